@@ -1,0 +1,1 @@
+"""The bridge to machine code: compiling, caching, pointers and SIMD. It knows nothing of tapes."""

@@ -1,0 +1,61 @@
+"""Decorators that make kernels: compiled on first use, for one signature, and cached on disk."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+
+from autodiff.native import internals
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Kernel:
+    """A function that is compiled, or loaded from the cache, when it is first needed."""
+
+    def __init__(self, build: Callable[[], Any]) -> None:
+        self._build = build
+        self._compiled: Any = None
+
+    @property
+    def compiled(self) -> Any:
+        """Numba's own object. Hot callers keep it, to save a Python call."""
+        if self._compiled is None:
+            with internals.compiler_lock:
+                if self._compiled is None:
+                    self._compiled = self._build()
+        return self._compiled
+
+    @property
+    def address(self) -> int:
+        """Where a `c_kernel` can be called."""
+        return self.compiled.address
+
+    def __call__(self, *args: Any) -> Any:
+        return self.compiled(*args)
+
+
+def _options(allocates: bool) -> dict[str, Any]:
+    counting = {} if allocates else internals.without_reference_counts()
+    return {"error_model": "numpy", **counting}
+
+
+def kernel(
+    signature: Any, *, nogil: bool = False, allocates: bool = False
+) -> Callable[[Callable[..., Any]], Kernel]:
+    """Make a kernel that Python calls. It can create arrays only if it `allocates`."""
+    build = functools.partial(internals.compile_for_python, nogil=nogil, **_options(allocates))
+    return lambda function: Kernel(functools.partial(build, function, signature))
+
+
+def c_kernel(signature: Any) -> Callable[[Callable[..., Any]], Kernel]:
+    """Make a kernel that machine code calls by its address, so that it is compiled only once."""
+    build = functools.partial(internals.compile_for_c, **_options(allocates=False))
+    return lambda function: Kernel(functools.partial(build, function, signature))
+
+
+def helper(function: Function) -> Function:
+    """Make a function that only kernels call. It is compiled into each of them."""
+    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(**wrappers, **_options(allocates=False))(function)

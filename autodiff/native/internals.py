@@ -1,0 +1,88 @@
+"""Every use of Numba's private API. ``tests/native/test_internals.py`` watches over it."""
+
+import os
+import pickle
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite
+import numba
+from llvmlite.binding import ffi
+from numba.core import caching, ccallback, compiler, registry, serialize, sigutils
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
+
+from autodiff.native import cache
+
+#: Held for every compile. It is reentrant.
+compiler_lock = global_compiler_lock
+
+_announcement = threading.Lock()  # taken once and never released
+
+
+def _hold_compiler() -> None:
+    compiler_lock.acquire()
+    ffi.lib._lock.__enter__()
+
+
+def _release_compiler() -> None:
+    ffi.lib._lock.__exit__(None, None, None)
+    compiler_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    # A child that inherits these locks from a compiling thread would wait for ever.
+    os.register_at_fork(
+        before=_hold_compiler, after_in_parent=_release_compiler, after_in_child=_release_compiler
+    )
+
+
+def target() -> tuple[str, str, str]:
+    """The triple, processor and features that Numba compiles for."""
+    return tuple(registry.cpu_target.target_context.codegen().magic_tuple())
+
+
+class _DiskCache(caching.NullCache):
+    """Plugs `autodiff.native.cache` into Numba, for a function with one signature."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        settings = numba.config.BOUNDSCHECK, int(numba.config.OPT)
+        toolchain = numba.__version__, llvmlite.__version__, target(), settings
+        self._path = cache.path_for(function.__module__, function.__qualname__, toolchain)
+
+    def load_overload(self, signature: object, context: Any) -> Any:
+        payload = self._path and cache.read(self._path)
+        if payload:
+            rtsys.initialize(context)
+            return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
+        if sys.stderr and sys.stderr.isatty() and _announcement.acquire(blocking=False):
+            print("autodiff: compiling kernels, which later runs will reuse...", file=sys.stderr)
+        return None
+
+    def save_overload(self, signature: object, result: Any) -> None:
+        if self._path and not result.library.has_dynamic_globals:
+            cache.write(self._path, serialize.dumps(result._reduce()))
+
+
+def compile_for_python(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
+    """A dispatcher that accepts `signature` and nothing else."""
+    dispatcher = numba.njit(no_cfunc_wrapper=True, **options)(function)
+    dispatcher._cache = _DiskCache(function)
+    dispatcher.compile(signature)
+    dispatcher.disable_compile()
+    return dispatcher
+
+
+def compile_for_c(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
+    """An object with the `address` of a C function, valid while the object lives."""
+    compiled = ccallback.CFunc(function, sigutils.normalize_signature(signature), {}, options)
+    compiled._cache = _DiskCache(function)
+    compiled.compile()
+    return compiled
+
+
+def without_reference_counts() -> dict[str, bool]:
+    """Options for code that allocates no array, and so need not count references to any."""
+    return {"_nrt": False}

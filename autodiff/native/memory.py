@@ -1,0 +1,122 @@
+"""Raw memory for kernels: pointers, records, atomics, the C heap, and calls by address.
+
+Addresses are plain 64-bit integers. Whoever hands one to a kernel keeps its memory alive.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+I64 = ir.IntType(64)
+BYTES = ir.IntType(8).as_pointer()
+
+
+def operation(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Make an intrinsic of a function that takes an IR builder and the IR of each argument.
+
+    `result` may be a function of the argument types. Without `parameters`, any arguments go.
+    """
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        def typer(typing_context: Any, *given: Any) -> Any:
+            arguments = parameters or tuple(map(types.unliteral, given))
+            returned = result if isinstance(result, types.Type) else result(*arguments)
+
+            def lower(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+                values = cgutils.unpack_tuple(builder, args[0], len(given))
+                values = [
+                    context.cast(builder, *cast)
+                    for cast in zip(values, given, arguments, strict=True)
+                ]
+                value = emit(builder, *values)
+                return context.get_dummy_value() if value is None else value
+
+            return returned(types.StarArgTuple.from_types(given)), lower
+
+        typer.__name__ = typer.__qualname__ = emit.__name__
+        typer.__doc__ = emit.__doc__
+        return intrinsic(typer)
+
+    return decorate
+
+
+def c_call(builder: ir.IRBuilder, callee: str | ir.Value, result: ir.Type, *args: ir.Value) -> Any:
+    """Emit a call of a C function or an LLVM intrinsic, given by name or by address."""
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    if isinstance(callee, str):
+        return builder.call(cgutils.get_or_insert_function(builder.module, signature, callee), args)
+    return builder.call(builder.inttoptr(callee, signature.as_pointer()), args)
+
+
+def _viewer(kind: Any, target: ir.Type) -> Any:
+    return operation(kind, types.int64)(lambda builder, address: builder.inttoptr(address, target))
+
+
+def record_viewer(dtype: np.dtype) -> Any:
+    """An intrinsic that sees an address as one record of `dtype`, with its named fields."""
+    return _viewer(numba.from_dtype(dtype), BYTES)
+
+
+floats_at = _viewer(types.CPointer(types.float64), ir.DoubleType().as_pointer())
+integers_at = _viewer(types.CPointer(types.int64), I64.as_pointer())
+bytes_at = _viewer(types.CPointer(types.uint8), BYTES)
+
+
+@operation(types.int64)
+def call(builder: ir.IRBuilder, address: ir.Value, *args: ir.Value) -> ir.Value:
+    """Call the C function at `address`, which returns a 64-bit integer."""
+    return c_call(builder, address, I64, *args)
+
+
+@operation(types.int32)
+def call_int(builder: ir.IRBuilder, address: ir.Value, *args: ir.Value) -> ir.Value:
+    """Call the C function at `address`, which returns an ``int``."""
+    return c_call(builder, address, ir.IntType(32), *args)
+
+
+@operation(types.void)
+def call_void(builder: ir.IRBuilder, address: ir.Value, *args: ir.Value) -> None:
+    """Call the C function at `address`, which returns nothing."""
+    c_call(builder, address, ir.VoidType(), *args)
+
+
+@operation(types.int64, types.int64)
+def allocate(builder: ir.IRBuilder, size: ir.Value) -> ir.Value:
+    """The address of `size` fresh bytes, or 0."""
+    return builder.ptrtoint(c_call(builder, "malloc", BYTES, size), I64)
+
+
+@operation(types.void, types.int64)
+def release(builder: ir.IRBuilder, address: ir.Value) -> None:
+    """Return what `allocate` gave."""
+    c_call(builder, "free", ir.VoidType(), builder.inttoptr(address, BYTES))
+
+
+@operation(types.int64, types.int64)
+def atomic_load(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
+    """Read the integer at `address`. Unlike a plain read, this is never hoisted out of a loop."""
+    return builder.load_atomic(builder.inttoptr(address, I64.as_pointer()), "seq_cst", 8)
+
+
+@operation(types.void, types.int64, types.int64)
+def atomic_store(builder: ir.IRBuilder, address: ir.Value, value: ir.Value) -> None:
+    """Write the integer at `address`, after all earlier writes."""
+    builder.store_atomic(value, builder.inttoptr(address, I64.as_pointer()), "release", 8)
+
+
+@operation(types.int64, types.int64, types.int64)
+def atomic_add(builder: ir.IRBuilder, address: ir.Value, value: ir.Value) -> ir.Value:
+    """Add to the integer at `address`, and return what it was."""
+    return builder.atomic_rmw("add", builder.inttoptr(address, I64.as_pointer()), value, "seq_cst")
+
+
+@operation(types.int64, types.int64, types.int64)
+def atomic_swap(builder: ir.IRBuilder, address: ir.Value, value: ir.Value) -> ir.Value:
+    """Replace the integer at `address`, and return what it was."""
+    return builder.atomic_rmw("xchg", builder.inttoptr(address, I64.as_pointer()), value, "seq_cst")
