@@ -60,7 +60,9 @@ def _viewer(kind: Any, target: ir.Type) -> Any:
 
 def record_viewer(dtype: np.dtype) -> Any:
     """An intrinsic that sees an address as one record of `dtype`, with its named fields."""
-    return _viewer(numba.from_dtype(dtype), BYTES)
+    return _viewer(
+        numba.from_dtype(dtype), ir.ArrayType(ir.IntType(8), dtype.itemsize).as_pointer()
+    )
 
 
 floats_at = _viewer(types.CPointer(types.float64), ir.DoubleType().as_pointer())
