@@ -1,0 +1,1 @@
+"""From Python and NumPy to a tape."""

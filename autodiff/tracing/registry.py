@@ -1,0 +1,128 @@
+"""Which of our implementations stands in for which library callable.
+
+The call hook and the tracers' NumPy protocols both look here. Callables are told apart by
+identity, so it does not matter under which name the user imported them.
+
+The tables are written only while a module is imported, one entry at a time, and an entry is never
+changed afterwards. So readers take no lock.
+"""
+
+import importlib
+import sys
+from collections.abc import Callable, Hashable
+from types import BuiltinMethodType, MethodType, ModuleType
+from typing import Any, NamedTuple, TypeVar
+
+Function = Callable[..., Any]
+F = TypeVar("F", bound=Function)
+
+
+class Entry(NamedTuple):
+    """An implementation, and when the hook prefers it to the original."""
+
+    original: Any  # the callable, or (class, name); holding it keeps its id from being reused
+    implementation: Function
+    always: bool  # whether it runs even if no argument holds a traced value
+
+
+_functions: dict[Hashable, Entry] = {}
+_methods: dict[str, dict[type, Entry]] = {}
+_late: dict[str, str] = {}  # our module -> the library module that it waits for
+
+
+def implements(*callables: Any, always: bool = False) -> Callable[[F], F]:
+    """Register the decorated function as the traceable form of each of `callables`.
+
+    It receives the arguments as the user gave them. A bound method of one particular object, such
+    as ``np.add.at`` or ``stats.norm.logpdf``, may be listed too: the object is then not passed.
+    """
+
+    def register(implementation: F) -> F:
+        for original in callables:
+            _insert(_functions, _key(original), Entry(original, implementation, always))
+        return implementation
+
+    return register
+
+
+def implements_method(cls: type, *names: str, always: bool = False) -> Callable[[F], F]:
+    """Register the decorated function for methods of `cls` and its subclasses; `self` comes first.
+
+    ``__call__``, ``__getitem__`` and binary operators such as ``__matmul__`` count as methods.
+    """
+
+    def register(implementation: F) -> F:
+        for name in names:
+            _insert(_methods.setdefault(name, {}), cls, Entry((cls, name), implementation, always))
+        return implementation
+
+    return register
+
+
+def register_late(library: str, module: str) -> None:
+    """Import our `module` at the first look-up after the process has imported `library`."""
+    _late[module] = library
+
+
+def implementation_of(callee: Any) -> Function | None:
+    """What to call, with the same arguments, in place of `callee`."""
+    entry = entry_of(callee)
+    return None if entry is None else entry.implementation
+
+
+def entry_of(callee: Any) -> Entry | None:
+    """The entry for `callee`. That of a method comes bound to the method's object."""
+    entry = _functions.get(id(callee))
+    if entry is not None:
+        return entry
+    _import_due()
+    entry = _functions.get(_key(callee))
+    if entry is not None:
+        return entry
+    if _is_bound(callee):
+        return method_entry(callee.__self__, getattr(callee, "__name__", ""))
+    return method_entry(callee, "__call__")
+
+
+def method_entry(owner: Any, name: str) -> Entry | None:
+    """The entry for the method `name` of `owner`, bound to it."""
+    _import_due()
+    if by_class := _methods.get(name):
+        for cls in type(owner).__mro__:
+            if entry := by_class.get(cls):
+                return Entry(entry.original, MethodType(entry.implementation, owner), entry.always)
+    return None
+
+
+def entries() -> list[Entry]:
+    """Everything that is registered, for the libraries that the process has imported."""
+    _import_due()
+    tables: list[dict[Any, Entry]] = [_functions, *_methods.copy().values()]
+    return [entry for table in tables for entry in table.copy().values()]
+
+
+def _is_bound(callee: Any) -> bool:
+    kind = type(callee)
+    return kind is MethodType or (
+        kind is BuiltinMethodType and not isinstance(callee.__self__, ModuleType | None)
+    )
+
+
+def _key(callee: Any) -> Hashable:
+    # Each attribute access makes a new bound method, so its own identity says nothing.
+    if _is_bound(callee):
+        return id(callee.__self__), getattr(callee, "__name__", "")
+    return id(callee)
+
+
+def _insert(table: dict[Any, Entry], key: Hashable, entry: Entry) -> None:
+    if table.setdefault(key, entry).implementation is not entry.implementation:
+        raise ValueError(f"{entry.original!r} already has an implementation")
+
+
+def _import_due() -> None:
+    for module, library in _late.copy().items():
+        if library in sys.modules:
+            # Forgotten only afterwards, so that other threads wait here for the whole import.
+            importlib.import_module(module)
+            _late.pop(module, None)
