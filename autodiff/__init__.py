@@ -7,11 +7,14 @@ from autodiff.errors import (
     TapeLimitError,
     TraceError,
 )
+from autodiff.parallel.pool import RunHandlerPool, global_pool
 
 __all__ = [
     "ConcurrentUseError",
     "PerformanceWarning",
+    "RunHandlerPool",
     "StaleConfigError",
     "TapeLimitError",
     "TraceError",
+    "global_pool",
 ]

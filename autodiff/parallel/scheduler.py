@@ -1,0 +1,328 @@
+"""The worker threads behind a pool, and the order in which they take closures.
+
+One lock guards a scheduler and all its requests. No user code runs under it. Workers hold the
+scheduler but never the pool, so a pool that is dropped lets its threads go.
+"""
+
+import atexit
+import bisect
+import contextvars
+import functools
+import itertools
+import operator
+import os
+import sys
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor
+from queue import SimpleQueue
+from typing import Any
+
+from autodiff.parallel.waiting import CooperativeFuture, Result, wait_until
+
+_this_thread = threading.local()
+_schedulers: "weakref.WeakSet[Scheduler]" = weakref.WeakSet()
+_schedulers_lock = threading.Lock()
+_by_rank = operator.attrgetter("rank")
+
+
+class Request:
+    """The closures of one handler. Requests are served from the lowest `rank` up."""
+
+    def __init__(self, rank: tuple[float, int]) -> None:
+        self.rank = rank
+        self.waiting: OrderedDict[Closure[Any], None] = OrderedDict()
+        self.unfinished: set[Closure[Any]] = set()
+        self.closed = False
+        self.cancelled = False
+
+
+class Closure(CooperativeFuture[Result]):
+    """A submitted call and its outcome. Whoever takes it from its queue must `run` it."""
+
+    def __init__(
+        self, scheduler: "Scheduler", request: Request, call: Callable[[], Result]
+    ) -> None:
+        super().__init__()
+        self.request = request
+        self.runner: threading.Thread | None = None
+        self._scheduler = scheduler
+        self._call, self._context = call, contextvars.copy_context()
+
+    def work_here(self) -> None:
+        if self._scheduler.on_worker() and self._scheduler.take(self):
+            self.run()
+
+    def cancel(self) -> bool:
+        if not super().cancel():
+            return False
+        if self._scheduler.take(self):
+            self.run()
+        return True
+
+    def run(self) -> None:
+        """Make the call unless it was cancelled, and publish the outcome."""
+        try:
+            if self.set_running_or_notify_cancel():
+                try:
+                    result = self._context.run(self._call)
+                except BaseException as error:
+                    self.set_exception(error)
+                else:
+                    self.set_result(result)
+        finally:
+            del self._call, self._context
+            self._scheduler.retire(self)
+            del self  # An exception's traceback holds this frame, and the future holds both.
+
+    def abandon(self) -> None:
+        """Fail in a forked child, where neither its thread nor its callbacks belong."""
+        self._condition = threading.Condition()
+        self._done_callbacks: list[Any] = []
+        if not self.done():
+            self.set_exception(BrokenExecutor("this closure stayed in the parent of a fork"))
+
+
+class Scheduler:
+    """Up to `threads` workers, each started when first needed, and the queues they serve."""
+
+    def __init__(self, threads: int, max_requests: int) -> None:
+        self.threads = threads
+        self.max_requests = max_requests
+        self.closed = False
+        self._stopping = False
+        self._ages = itertools.count()
+        self._start_empty()
+        with _schedulers_lock:
+            _schedulers.add(self)
+
+    def _start_empty(self) -> None:
+        self._lock = threading.RLock()
+        self._place_freed = threading.Condition(self._lock)
+        self._work_changed = threading.Condition(self._lock)
+        self._workers: list[threading.Thread] = []
+        self._idle: list[SimpleQueue[None]] = []  # The bell of each sleeping worker.
+        self._out: set[Request] = set()
+        self._ready: list[Request] = []  # In order of rank; holds every request that has a queue.
+        self._unfinished: set[Closure[Any]] = set()
+
+    def on_worker(self) -> bool:
+        """Whether the calling thread is one of this scheduler's workers."""
+        return getattr(_this_thread, "scheduler", None) is self
+
+    def open(self, priority: float, timeout: float | None) -> Request:
+        """Wait for a free place, and give it to a new request."""
+
+        def has_place() -> bool:
+            return self.closed or len(self._out) < self.max_requests
+
+        with self._lock:
+            if not self.on_worker():
+                if not self._wait(self._place_freed, has_place, timeout):
+                    raise TimeoutError(f"all {self.max_requests} handlers of the pool are in use")
+                if self.closed:
+                    raise RuntimeError("cannot get a handler from a pool that was shut down")
+            request = Request((-priority, next(self._ages)))
+            self._out.add(request)
+            return request
+
+    def submit(self, request: Request, call: Callable[[], Result]) -> Closure[Result]:
+        """Queue `call`, to run in a copy of the caller's context."""
+        closure = Closure(self, request, call)
+        with self._lock:
+            if request.closed or self.closed:
+                self._check_late_submission(request)
+            # Waking comes first, so that Ctrl-C here cannot leave a closure without a worker.
+            self._wake_a_worker()
+            if not request.waiting:
+                bisect.insort(self._ready, request, key=_by_rank)
+            request.waiting[closure] = None
+            request.unfinished.add(closure)
+            self._unfinished.add(closure)
+            if request.closed:
+                self._work_changed.notify_all()
+        return closure
+
+    def _check_late_submission(self, request: Request) -> None:
+        """Closures that are being waited for may still fan out. Nobody else may add work."""
+        draining = bool(request.unfinished) or not request.closed
+        if request.cancelled or not (draining and self.on_worker()):
+            what = "handler" if request.closed else "pool"
+            raise RuntimeError(f"cannot submit to a {what} that was shut down")
+
+    def _wake_a_worker(self) -> None:
+        if self._idle:
+            self._idle[-1].put(None)
+            self._idle.pop()
+        elif len(self._workers) < self.threads:
+            # A daemon, since Python joins other threads before `_drain_at_exit` could stop them.
+            name = f"autodiff-worker-{len(self._workers)}"
+            worker = threading.Thread(target=self._serve, name=name, daemon=True)
+            try:
+                worker.start()
+            except RuntimeError:
+                if not self._workers:
+                    raise
+            else:
+                self._workers.append(worker)
+
+    def _serve(self) -> None:
+        _this_thread.scheduler = self
+        bell: SimpleQueue[None] = SimpleQueue()
+        while True:
+            with self._lock:
+                closure = self._take_first()
+                if closure is None:
+                    # Listed before the check, since `dismiss_workers` does not take the lock.
+                    self._idle.append(bell)
+                    if self._stopping and not self._unfinished:
+                        return
+            if closure is None:
+                bell.get()
+                continue
+            try:
+                closure.run()
+            except BaseException:  # A callback's SystemExit must not cost the pool a worker.
+                sys.excepthook(*sys.exc_info())
+            del closure
+
+    def _take_first(self) -> Closure[Any] | None:
+        while self._ready:
+            if waiting := self._ready[0].waiting:
+                closure = next(iter(waiting))
+                self.take(closure)
+                return closure
+            del self._ready[0]
+        return None
+
+    def take(self, closure: Closure[Any]) -> bool:
+        """Remove `closure` from its queue. Return False if another thread did so first."""
+        request = closure.request
+        with self._lock:
+            if closure not in request.waiting:
+                return False
+            closure.runner = threading.current_thread()
+            del request.waiting[closure]
+            if not request.waiting:
+                self._ready.remove(request)
+            return True
+
+    def retire(self, closure: Closure[Any]) -> None:
+        """Note that `closure` and its callbacks have ended."""
+        request = closure.request
+        with self._lock:
+            request.unfinished.discard(closure)
+            self._unfinished.discard(closure)
+            if not request.unfinished:
+                if request.closed:
+                    self._free_place(request)
+                self._work_changed.notify_all()
+            if self._stopping and not self._unfinished:
+                self.dismiss_workers()
+
+    def _free_place(self, request: Request) -> None:
+        self._out.discard(request)
+        self._place_freed.notify_all()
+
+    def close(self, request: Request, cancel: bool) -> None:
+        """Take no more work for `request`. Its place is freed when its last closure ends."""
+        with self._lock:
+            request.closed = True
+            request.cancelled |= cancel
+            doomed = list(request.waiting) if cancel else []
+            if not request.unfinished:
+                self._free_place(request)
+        # From the back, so that a worker cannot start a closure whose forerunner was cancelled.
+        for closure in reversed(doomed):
+            closure.cancel()
+
+    def drain(self, request: Request) -> None:
+        """Wait for every closure of a closed request. A worker runs them itself."""
+        helps, thread = self.on_worker(), threading.current_thread()
+        while True:
+            with self._lock:
+                if helps and not request.waiting:
+                    self._refuse_to_wait_for(thread, request)
+                self._wait(
+                    self._work_changed,
+                    lambda: not request.unfinished or (helps and request.waiting),
+                )
+                if not request.unfinished:
+                    return
+                closure = next(iter(request.waiting))
+            closure.work_here()
+
+    @staticmethod
+    def _refuse_to_wait_for(thread: threading.Thread, request: Request) -> None:
+        if any(closure.runner is thread for closure in request.unfinished):
+            raise RuntimeError("a closure cannot wait for its own handler to shut down")
+
+    def shut(self, cancel: bool) -> None:
+        """Take no more work from outside. The workers leave once all closures have ended."""
+        with self._lock:
+            self.closed = True
+            self._place_freed.notify_all()
+            doomed = sorted(self._out, key=_by_rank, reverse=True) if cancel else []
+        for request in doomed:
+            self.close(request, cancel=True)
+        self.dismiss_workers()
+
+    def dismiss_workers(self) -> None:
+        """Let the workers go once all closures have ended. A finalizer calls this: no locking."""
+        self._stopping = True
+        for bell in self._idle.copy():
+            bell.put(None)
+
+    def wait_until_quiet(self) -> bool:
+        """Wait until no closure is queued or running. Return whether there was any."""
+        with self._lock:
+            was_busy = bool(self._unfinished)
+            self._wait(self._work_changed, lambda: not self._unfinished)
+            return was_busy
+
+    def join(self) -> None:
+        """Wait for the workers of a scheduler that was shut."""
+        if self.on_worker():
+            raise RuntimeError("a closure cannot wait for its own pool to shut down")
+        self.wait_until_quiet()
+        for worker in self._workers:
+            worker.join()
+
+    @staticmethod
+    def _wait(
+        condition: threading.Condition, holds: Callable[[], object], timeout: float | None = None
+    ) -> bool:
+        return bool(holds()) or wait_until(functools.partial(condition.wait_for, holds), timeout)
+
+    def restart_in_child(self) -> None:
+        """Forget the parent's threads and work. The pool and its open handlers stay usable."""
+        inherited = self._unfinished
+        self._start_empty()
+        for closure in inherited:
+            closure.request.waiting.clear()
+            closure.request.unfinished.clear()
+            closure.abandon()
+
+
+@atexit.register
+def _drain_at_exit() -> None:
+    """Finish submitted work, so that no kernel is running while Python frees its arrays."""
+    while True:
+        with _schedulers_lock:
+            schedulers = list(_schedulers)
+        if not any(scheduler.wait_until_quiet() for scheduler in schedulers):
+            return
+
+
+def _restart_in_child() -> None:
+    global _schedulers_lock
+    _schedulers_lock = threading.Lock()
+    _this_thread.scheduler = None
+    for scheduler in _schedulers:
+        scheduler.restart_in_child()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_restart_in_child)
