@@ -10,7 +10,7 @@ changed afterwards. So readers take no lock.
 import importlib
 import sys
 from collections.abc import Callable, Hashable
-from types import BuiltinMethodType, MethodType, ModuleType
+from types import BuiltinMethodType, MethodType, ModuleType, NoneType
 from typing import Any, NamedTuple, TypeVar
 
 Function = Callable[..., Any]
@@ -76,17 +76,21 @@ def entry_of(callee: Any) -> Entry | None:
     if entry is not None:
         return entry
     _import_due()
-    entry = _functions.get(_key(callee))
-    if entry is not None:
+    if entry := _functions.get(id(callee)):
         return entry
     if _is_bound(callee):
-        return method_entry(callee.__self__, getattr(callee, "__name__", ""))
-    return method_entry(callee, "__call__")
+        owner, name = callee.__self__, getattr(callee, "__name__", "")
+        return _functions.get((id(owner), name)) or _inherited(owner, name)
+    return None if type(callee) is BuiltinMethodType else _inherited(callee, "__call__")
 
 
 def method_entry(owner: Any, name: str) -> Entry | None:
     """The entry for the method `name` of `owner`, bound to it."""
     _import_due()
+    return _inherited(owner, name)
+
+
+def _inherited(owner: Any, name: str) -> Entry | None:
     if by_class := _methods.get(name):
         for cls in type(owner).__mro__:
             if entry := by_class.get(cls):
@@ -104,7 +108,7 @@ def entries() -> list[Entry]:
 def _is_bound(callee: Any) -> bool:
     kind = type(callee)
     return kind is MethodType or (
-        kind is BuiltinMethodType and not isinstance(callee.__self__, ModuleType | None)
+        kind is BuiltinMethodType and type(callee.__self__) not in (ModuleType, NoneType)
     )
 
 

@@ -1,0 +1,206 @@
+"""Inserts calls of the hooks into bytecode.
+
+Every insertion has one form. Just before an instruction, a hook is shown the operands, and what it
+returns takes the place of one of them, the subject. The instruction itself then runs as it always
+did, in the user's frame, so tracebacks, warnings, ``super()`` and ``locals()`` notice nothing.
+
+Nested code objects are left alone: a function that the copy defines is an ordinary one, and is
+copied in its turn when it is called.
+"""
+
+import dis
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from types import CodeType
+from typing import Any
+
+from bytecode import Bytecode, Instr
+
+Hooks = Mapping[str, Callable[..., Any]]
+Step = tuple[Any, ...]  # the name of an instruction, and its argument if it has one
+
+_VERSION = sys.version_info[:2]
+_SUBSCRIPT = ("BINARY_OP", 26) if _VERSION >= (3, 14) else ("BINARY_SUBSCR",)
+_BINARY = (
+    "add", "and", "floordiv", "lshift", "matmul", "mul", "mod", "or", "pow", "rshift", "sub",
+    "truediv", "xor",
+)  # fmt: skip
+_BINARY_OPS = (*_BINARY, *("i" + name for name in _BINARY), "getitem")  # by BINARY_OP's argument
+
+# instruction -> (hook, number of operands, depth of the subject)
+_SIMPLE = {
+    "BINARY_SUBSCR": ("getitem", 2, 2),
+    "STORE_SUBSCR": ("setitem", 3, 2),
+    "UNARY_NEGATIVE": ("neg", 1, 1),
+    "UNARY_INVERT": ("invert", 1, 1),
+    "GET_ITER": ("iter", 1, 1),
+    "GET_YIELD_FROM_ITER": ("iter", 1, 1),
+    "UNPACK_SEQUENCE": ("iter", 1, 1),
+    "UNPACK_EX": ("iter", 1, 1),
+}
+_ENDS = {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"}
+_ALWAYS_JUMPS = {"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"}
+
+
+def rewrite(code: CodeType, hooks: Hooks) -> CodeType:
+    """A copy of `code` that consults `hooks`, with the same names, file and lines."""
+    program = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
+    instructions = [item for item in program if isinstance(item, Instr)]
+    rewriter = _Rewriter(code, instructions, hooks)
+    positions = iter(range(len(instructions)))
+    items: list[Any] = []
+    for item in program:
+        steps = rewriter.replace(next(positions)) if isinstance(item, Instr) else None
+        if steps is None:
+            items.append(item)
+        else:
+            items.extend(Instr(*step, location=item.location) for step in steps)  # type: ignore[union-attr]
+    program[:] = items
+    # An insertion at most doubles the stack, and leaves the depth of each handler as it was.
+    return program.to_code(
+        stacksize=2 * code.co_stacksize + 4, compute_exception_stack_depths=False
+    )
+
+
+class _Rewriter:
+    """Says what takes the place of each instruction of one code object."""
+
+    def __init__(self, code: CodeType, instructions: list[Instr], hooks: Hooks) -> None:
+        self.instructions = instructions
+        self.hooks = hooks
+        self.null_below = _null_below_callee(code) if _VERSION < (3, 13) else None
+
+    def replace(self, position: int) -> list[Step] | None:
+        """The steps for the instruction at `position`, or None to keep it."""
+        instruction = self.instructions[position]
+        name = instruction.name
+        argument: Any = instruction.arg
+        itself = (name, argument) if instruction.require_arg() else (name,)
+        if name in _SIMPLE:
+            return [*self.consult(*_SIMPLE[name]), itself]
+        match name:
+            case "BINARY_OP":
+                return [*self.before_operator(position, _BINARY_OPS[argument]), itself]
+            case "COMPARE_OP":
+                return [*self.consult(argument.name[:2].lower(), 2, 2), itself]
+            case "BINARY_SLICE":
+                return [("BUILD_SLICE", 2), *self.consult("getitem", 2, 2), _SUBSCRIPT]
+            case "STORE_SLICE":
+                return [("BUILD_SLICE", 2), *self.consult("setitem", 3, 2), ("STORE_SUBSCR",)]
+            case "LOAD_METHOD":
+                return self.load_attribute(argument, to_call=True)
+            case "LOAD_ATTR" if _VERSION == (3, 11):
+                return self.load_attribute(argument, to_call=False)
+            case "LOAD_ATTR":
+                return self.load_attribute(argument[1], to_call=argument[0])
+            case "LOAD_SUPER_ATTR":
+                # The stack holds `super`, the class and the instance: a call, ready to be made.
+                return [("CALL", 1), *self.load_attribute(argument[2], to_call=argument[0])]
+            case "STORE_ATTR":
+                return [*self.consult("setattr", 2, 1, argument), itself]
+            case "KW_NAMES" | "PRECALL" | "CALL" | "CALL_KW":
+                return [*self.before_call(position), itself]
+            case "CALL_FUNCTION_EX":
+                depth = 4 if _VERSION >= (3, 14) else 2 + (argument & 1) + (_VERSION == (3, 13))
+                return [*self.show("spread", [depth]), *_put_at(depth), itself]
+            # A borrowed reference is not counted, and adopting an array relies on the count.
+            case "LOAD_FAST_BORROW" | "LOAD_FAST_BORROW_LOAD_FAST_BORROW":
+                return [(name.replace("_BORROW", ""), argument)]
+        return None
+
+    def show(self, hook: str, depths: list[int], *constants: Any) -> list[Step]:
+        """Push what `hook` returns for the stack entries at `depths`, then `constants`."""
+        count = len(depths) + len(constants) - 1  # the first argument takes the place of `self`
+        return [
+            ("LOAD_CONST", self.hooks[hook]),
+            *(("COPY", depth + pushed) for pushed, depth in enumerate(depths, start=1)),
+            *(("LOAD_CONST", constant) for constant in constants),
+            *([("PRECALL", count)] if _VERSION == (3, 11) else []),
+            ("CALL", count),
+        ]
+
+    def consult(self, hook: str, operands: int, subject: int, *constants: Any) -> list[Step]:
+        """Show `hook` the top `operands` entries, and put its answer at the depth `subject`."""
+        return [*self.show(hook, list(range(operands, 0, -1)), *constants), *_put_at(subject)]
+
+    def before_operator(self, position: int, hook: str) -> list[Step]:
+        if hook.startswith("i"):
+            # In `a[i] += b`, the hook is also shown `a`, which lies under the index.
+            following = (each.name for each in self.instructions[position + 1 : position + 5])
+            store = next((name for name in following if name != "SWAP"), None)
+            swapped = self.instructions[position + 1].name == "SWAP"
+            if swapped and store in ("STORE_SUBSCR", "STORE_SLICE"):
+                container = 4 if store == "STORE_SUBSCR" else 5
+                return [*self.show(hook, [2, 1, container]), *_put_at(2)]
+        return self.consult(hook, 2, 2)
+
+    def load_attribute(self, name: str, *, to_call: bool) -> list[Step]:
+        """Load the attribute. A method comes bound, so that the call's hook sees its object."""
+        steps = self.consult("getattr", 1, 1, name)
+        steps.append(("LOAD_ATTR", name if _VERSION == (3, 11) else (False, name)))
+        if to_call:
+            steps += [("PUSH_NULL",)] if _VERSION >= (3, 13) else [("PUSH_NULL",), ("SWAP", 2)]
+        return steps
+
+    def before_call(self, position: int) -> list[Step]:
+        # Up to 3.12 a call is a run of instructions, which nothing may interrupt.
+        if self.instructions[position - 1].name in ("KW_NAMES", "PRECALL"):
+            return []
+        while not self.instructions[position].name.startswith("CALL"):
+            position += 1
+        call = self.instructions[position]
+        count: Any = call.arg
+        if self.null_below is not None:
+            operands = count + (1 if next(self.null_below) else 2)
+            return self.consult("call", operands, operands)
+        names = int(call.name == "CALL_KW")
+        callee = count + names + 2
+        return [*self.show("call", [callee, *range(count + names, names, -1)]), *_put_at(callee)]
+
+
+def _put_at(depth: int) -> list[Step]:
+    """Pop the top of the stack into the entry that is then at `depth`."""
+    return [("SWAP", depth + 1), ("POP_TOP",)]
+
+
+def _null_below_callee(code: CodeType) -> Iterator[bool]:
+    """For each CALL, whether the stack holds (NULL, callee) or else (callee, first argument).
+
+    Up to 3.12, decorators, comprehensions and ``with`` use the second form. Copying a NULL would
+    crash the interpreter, so this follows each one from its push to its call.
+    """
+    listing = dis.Bytecode(code)
+    instructions = list(listing)
+    position_of = {each.offset: position for position, each in enumerate(instructions)}
+    handlers = listing.exception_entries  # type: ignore[attr-defined]
+    # Depths are relative to where a walk starts. Handlers come last, as they may rejoin a call.
+    starts = [*(position_of[handler.target] for handler in handlers), 0]
+    pending: list[tuple[int, int, frozenset[int]]] = [(start, 0, frozenset()) for start in starts]
+    seen: dict[int, bool] = {}
+    while pending:
+        position, depth, nulls = pending.pop()
+        if position in seen:
+            continue
+        each = instructions[position]
+        if each.opcode in dis.hasjrel:
+            landing = depth + dis.stack_effect(each.opcode, each.arg, jump=True)
+            pending.append((position_of[each.argval], landing, nulls))
+        depth += dis.stack_effect(each.opcode, each.arg, jump=False)
+        seen[position] = depth - 1 in nulls
+        if each.opname in ("CALL", "CALL_FUNCTION_EX"):
+            nulls -= {depth - 1}
+        elif each.opname == "PUSH_NULL":
+            nulls |= {depth - 1}
+        elif _loads_callee(each):
+            nulls |= {depth - 2}
+        if each.opname not in _ENDS and each.opname not in _ALWAYS_JUMPS:
+            pending.append((position + 1, depth, nulls))
+    calls = (position for position, each in enumerate(instructions) if each.opname == "CALL")
+    return (seen.get(position, True) for position in calls)
+
+
+def _loads_callee(instruction: dis.Instruction) -> bool:
+    flagged = ["LOAD_GLOBAL"] + (["LOAD_ATTR", "LOAD_SUPER_ATTR"] if _VERSION > (3, 11) else [])
+    if instruction.opname in flagged:
+        return bool((instruction.arg or 0) & 1)
+    return instruction.opname == "LOAD_METHOD"
