@@ -94,23 +94,24 @@ def gather(futures: Iterable[Future[Result]]) -> list[Result]:
 
     def all_ended(seconds: float) -> bool:
         nonlocal seen
-        with contextlib.suppress(queue.Empty):
-            while seen < len(listed):
-                if (error := ended.get(timeout=seconds).exception()) is not None:
-                    raise error
-                seen += 1
-        return seen == len(listed)
+        while seen < len(listed):
+            try:
+                future = ended.get(timeout=seconds)
+            except queue.Empty:
+                return False
+            if (error := future.exception()) is not None:
+                raise error
+            seen += 1
+        return True
 
     try:
-        for future in futures:
-            listed.append(future)
-            future.add_done_callback(ended.put)
-            if not ended.empty():
-                all_ended(0)
+        listed.extend(futures)
         for future in listed:
-            work_on(future)
+            future.add_done_callback(ended.put)
+        for future in listed:
             if not ended.empty():
                 all_ended(0)
+            work_on(future)
         wait_until(all_ended)
         return [future.result() for future in listed]
     except BaseException:

@@ -3,7 +3,6 @@
 import functools
 import math
 import numbers
-import os
 import threading
 import time
 import weakref
@@ -13,6 +12,7 @@ from concurrent.futures import Executor, Future
 from types import TracebackType
 from typing import Any, NoReturn, Self
 
+from autodiff.parallel.forking import in_forked_child
 from autodiff.parallel.options import positive_integer, usable_cpus
 from autodiff.parallel.scheduler import Request, Scheduler
 from autodiff.parallel.waiting import Result, work_on
@@ -244,10 +244,7 @@ def global_pool() -> RunHandlerPool:
         return _global_pool
 
 
+@in_forked_child
 def _forget_global_pool() -> None:
     global _global_pool, _global_pool_lock
     _global_pool, _global_pool_lock = None, threading.Lock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_global_pool)

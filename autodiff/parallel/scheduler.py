@@ -9,22 +9,19 @@ import bisect
 import contextvars
 import functools
 import itertools
+import math
 import operator
-import os
 import sys
 import threading
-import weakref
 from collections import OrderedDict
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor
 from queue import SimpleQueue
 from typing import Any
 
+from autodiff.parallel.forking import ForkRegistry
 from autodiff.parallel.waiting import CooperativeFuture, Result, wait_until
 
-_this_thread = threading.local()
-_schedulers: "weakref.WeakSet[Scheduler]" = weakref.WeakSet()
-_schedulers_lock = threading.Lock()
+_schedulers: "ForkRegistry[Scheduler]" = ForkRegistry()
 _by_rank = operator.attrgetter("rank")
 
 
@@ -51,7 +48,7 @@ class Closure(CooperativeFuture[Result]):
         self._scheduler = scheduler
         self._call, self._context = call, contextvars.copy_context()
 
-    def work_here(self) -> None:
+    def work_here(self, deadline: float = math.inf) -> None:
         if self._scheduler.on_worker() and self._scheduler.take(self):
             self.run()
 
@@ -77,13 +74,6 @@ class Closure(CooperativeFuture[Result]):
             self._scheduler.retire(self)
             del self  # An exception's traceback holds this frame, and the future holds both.
 
-    def abandon(self) -> None:
-        """Fail in a forked child, where neither its thread nor its callbacks belong."""
-        self._condition = threading.Condition()
-        self._done_callbacks: list[Any] = []
-        if not self.done():
-            self.set_exception(BrokenExecutor("this closure stayed in the parent of a fork"))
-
 
 class Scheduler:
     """Up to `threads` workers, each started when first needed, and the queues they serve."""
@@ -95,13 +85,13 @@ class Scheduler:
         self._stopping = False
         self._ages = itertools.count()
         self._start_empty()
-        with _schedulers_lock:
-            _schedulers.add(self)
+        _schedulers.add(self)
 
     def _start_empty(self) -> None:
         self._lock = threading.RLock()
         self._place_freed = threading.Condition(self._lock)
         self._work_changed = threading.Condition(self._lock)
+        self._this_thread = threading.local()
         self._workers: list[threading.Thread] = []
         self._idle: list[SimpleQueue[None]] = []  # The bell of each sleeping worker.
         self._out: set[Request] = set()
@@ -110,7 +100,7 @@ class Scheduler:
 
     def on_worker(self) -> bool:
         """Whether the calling thread is one of this scheduler's workers."""
-        return getattr(_this_thread, "scheduler", None) is self
+        return hasattr(self._this_thread, "is_worker")
 
     def open(self, priority: float, timeout: float | None) -> Request:
         """Wait for a free place, and give it to a new request."""
@@ -169,7 +159,7 @@ class Scheduler:
                 self._workers.append(worker)
 
     def _serve(self) -> None:
-        _this_thread.scheduler = self
+        self._this_thread.is_worker = True
         bell: SimpleQueue[None] = SimpleQueue()
         while True:
             with self._lock:
@@ -190,11 +180,12 @@ class Scheduler:
 
     def _take_first(self) -> Closure[Any] | None:
         while self._ready:
-            if waiting := self._ready[0].waiting:
-                closure = next(iter(waiting))
-                self.take(closure)
+            request = self._ready[0]
+            closure = next(iter(request.waiting), None)
+            if closure is not None and self.take(closure):
                 return closure
-            del self._ready[0]
+            if not request.waiting and request in self._ready:  # Ctrl-C cut a `submit` short.
+                self._ready.remove(request)
         return None
 
     def take(self, closure: Closure[Any]) -> bool:
@@ -306,23 +297,13 @@ class Scheduler:
             closure.abandon()
 
 
+def on_any_worker() -> bool:
+    """Whether the calling thread is a worker of some pool."""
+    return any(scheduler.on_worker() for scheduler in _schedulers.members())
+
+
 @atexit.register
 def _drain_at_exit() -> None:
     """Finish submitted work, so that no kernel is running while Python frees its arrays."""
-    while True:
-        with _schedulers_lock:
-            schedulers = list(_schedulers)
-        if not any(scheduler.wait_until_quiet() for scheduler in schedulers):
-            return
-
-
-def _restart_in_child() -> None:
-    global _schedulers_lock
-    _schedulers_lock = threading.Lock()
-    _this_thread.scheduler = None
-    for scheduler in _schedulers:
-        scheduler.restart_in_child()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_restart_in_child)
+    while any(scheduler.wait_until_quiet() for scheduler in _schedulers.members()):
+        pass  # Those closures may have submitted to a pool that was quiet before.

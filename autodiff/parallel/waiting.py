@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import BrokenExecutor, CancelledError, Future
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -30,26 +30,35 @@ def wait_until(arrived: Callable[[float], object], timeout: float | None = None)
 class CooperativeFuture(Future[Result]):
     """A future that a pool's worker works on, where waiting for it could deadlock the pool."""
 
-    def work_here(self) -> None:
-        """Do on this thread whatever the future still needs, if this thread is entitled to."""
+    def work_here(self, deadline: float = math.inf) -> None:
+        """Do what the future still needs, if this thread may. Begin nothing after `deadline`."""
         raise NotImplementedError
 
     def result(self, timeout: float | None = None) -> Result:
-        self._wait(timeout)
+        self.wait(timeout)
         try:
             return super().result(0)
         finally:
             del self  # The exception's traceback holds this frame, and the future holds both.
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        self._wait(timeout)
+        self.wait(timeout)
         return super().exception(0)
 
-    def _wait(self, timeout: float | None) -> None:
+    def abandon(self) -> None:
+        """Fail in a forked child, where neither its thread nor its callbacks belong."""
+        self._condition = threading.Condition()
+        self._done_callbacks: list[Any] = []
+        if not self.done():
+            self.set_exception(BrokenExecutor("this work stayed in the parent of a fork"))
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Return once the future is done or the time is up, whatever the outcome."""
         if self.done() or (timeout is not None and timeout <= 0):
             return
-        self.work_here()
-        wait_until(self._ends_within, timeout)
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        self.work_here(deadline)
+        wait_until(self._ends_within, deadline - time.monotonic())
 
     def _ends_within(self, seconds: float) -> bool:
         try:
