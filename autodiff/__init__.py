@@ -8,9 +8,14 @@ from autodiff.errors import (
     TraceError,
 )
 from autodiff.parallel.pool import RunHandlerPool, global_pool
+from autodiff.parallel.strategy import MirroredStrategy
+from autodiff.parallel.values import Mirrored, PerReplica
 
 __all__ = [
     "ConcurrentUseError",
+    "Mirrored",
+    "MirroredStrategy",
+    "PerReplica",
     "PerformanceWarning",
     "RunHandlerPool",
     "StaleConfigError",

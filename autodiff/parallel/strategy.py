@@ -1,0 +1,321 @@
+"""Data parallelism: replicas that compute on their own parts, and update equal copies together."""
+
+import contextlib
+import copy
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Executor, Future
+from typing import Any, NoReturn
+
+import numpy as np
+
+from autodiff.parallel import nests
+from autodiff.parallel.blas import single_threaded_blas
+from autodiff.parallel.executors import executor_for, gather, shares_memory, submit
+from autodiff.parallel.options import check_executor, positive_integer
+from autodiff.parallel.updates import Update, UpdateQueue
+from autodiff.parallel.values import Mirrored, PerReplica, frozen, frozen_copy, read_only_view
+
+_DISTRIBUTED = (Mirrored, PerReplica)
+
+
+class MirroredStrategy:
+    """Replicas that each work on their own data, and keep equal copies of shared values.
+
+    Updates apply in the order in which they were issued, each to all mirrors or to none. Whoever
+    sees any part of an update's result, or the new value on any mirror, knows that every mirror is
+    updated. The strategy is thread-safe, and works with more replicas than workers.
+
+    Parameters
+    ----------
+    replicas : int
+        How many replicas there are.
+    executor : concurrent.futures.Executor, optional
+        Where they run. Mirrors live in this process, so it must share this process's memory. By
+        default, each call takes a handler from `global_pool`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import autodiff as ad
+    >>> strategy = ad.MirroredStrategy(replicas=2)
+    >>> weights = strategy.mirror(np.ones(2))
+    >>> partial = strategy.run(np.multiply, weights, strategy.distribute([1.0, 2.0]))
+    >>> def add(component, amount):
+    ...     component += amount
+    >>> strategy.update(weights, add, strategy.reduce("sum", partial))
+    >>> strategy.unwrap(weights)
+    [array([4., 4.]), array([4., 4.])]
+    """
+
+    def __init__(self, replicas: int = 2, executor: Executor | None = None) -> None:
+        self._replicas = positive_integer("replicas", replicas)
+        check_executor(executor)
+        if not shares_memory(executor):
+            raise ValueError(
+                "mirrors live in this process, so executor must share its memory, which "
+                f"{type(executor).__name__} does not: use a pool of threads, or executor=None"
+            )
+        self._executor = executor
+        self._queue = UpdateQueue(executor)
+
+    @property
+    def replicas(self) -> int:
+        """How many replicas there are."""
+        return self._replicas
+
+    def mirror(self, array: Any) -> Mirrored:
+        """Give each replica its own copy of an array of numbers, which keeps its dtype."""
+        return self._mirrored(_numeric("the value to mirror", array))
+
+    def distribute(self, values: Iterable[Any]) -> PerReplica:
+        """Give each replica one of `values`, in order. They are not copied."""
+        distributed = PerReplica(values)
+        self._check_own(distributed)
+        return distributed
+
+    def run(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call `fn` for all replicas concurrently, each with its own parts of the arguments.
+
+        `Mirrored` and `PerReplica` arguments, also inside tuples, lists and dicts, are replaced by
+        the replica's component. Mirrors are read-only, and are all taken at one moment, after
+        the ungrouped updates already issued to them. With several replicas, BLAS is held to one
+        thread.
+
+        Returns
+        -------
+        PerReplica
+            The results. If `fn` returns tuples, lists or dicts of one form, then that form with
+            `PerReplica` leaves.
+        """
+        several = self._replicas > 1
+        limit = single_threaded_blas if several else contextlib.nullcontext
+
+        def call(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+            with limit():
+                return fn(*args, **kwargs)
+
+        mirrors = {leaf for leaf in nests.leaves((args, kwargs)) if isinstance(leaf, Mirrored)}
+        self._queue.catch_up(mirrors)
+        parts = self._split((args, kwargs))
+        with limit(), executor_for(self._replicas, self._executor) as executor:
+            futures = [submit(executor, call, *part) for part in parts]
+            try:
+                return nests.zip_nests(PerReplica, gather(futures))
+            except Exception:
+                # The caller may go on to reuse what the other replicas are working on.
+                self._wait_for([future for future in futures if not future.cancelled()])
+                raise
+
+    def reduce(self, operation: str, value: Any) -> Any:
+        """Combine the replicas' components, adding them in replica order.
+
+        Parameters
+        ----------
+        operation : {"sum", "mean"}
+        value : PerReplica
+            Numbers or arrays of one shape. A tuple, list or dict of these is reduced leaf by leaf.
+
+        Returns
+        -------
+        Mirrored
+            Or a tuple, list or dict of them.
+        """
+        if operation not in ("sum", "mean"):
+            raise ValueError(f"operation must be 'sum' or 'mean', not {operation!r}")
+
+        def combine(parts: Sequence[Any]) -> Mirrored:
+            total = _sum_in_order([_numeric("a value to reduce", part) for part in parts])
+            return self._mirrored(total / len(parts) if operation == "mean" else total[()])
+
+        def reduce_leaf(leaf: Any) -> Any:
+            if not isinstance(leaf, _DISTRIBUTED):
+                raise TypeError(f"reduce takes PerReplica values, not {type(leaf).__name__}")
+            parts = self._split(leaf)
+            return combine(parts) if isinstance(parts[0], list) else nests.zip_nests(combine, parts)
+
+        return nests.map_leaves(reduce_leaf, value)
+
+    def update(
+        self, variable: Mirrored, fn: Callable[..., Any], /, *args: Any, grouped: bool = True
+    ) -> Any:
+        """Call ``fn(component, *args)``, which changes the component in place, on every mirror.
+
+        `fn` works on scratch copies, which are committed together. If it raises on any mirror, or
+        leaves the mirrors unequal, none changes, and the updates queued behind it fail too.
+
+        Parameters
+        ----------
+        variable : Mirrored
+        fn : callable
+        *args
+            Copied now, and arrays are read-only. A `Mirrored` gives each replica its component,
+            as the updates issued before this one leave it. A `PerReplica` is a `TypeError`.
+        grouped : bool
+            Whether to wait for the update.
+
+        Returns
+        -------
+        object
+            If grouped, what `fn` returns, with `Mirrored` leaves; None stays None. Otherwise a
+            list with a future for each replica, which resolve only once every mirror is updated.
+        """
+        if not isinstance(variable, Mirrored):
+            raise TypeError(f"update takes a Mirrored value, not {type(variable).__name__}")
+        self._check_update(fn, (variable, args), grouped)
+        arguments = nests.map_leaves(_as_it_is_now, args)
+
+        def change(replica: int) -> tuple[np.ndarray, Any]:
+            component, own = self._split((variable, arguments), [replica])[0]
+            scratch = np.array(component, subok=True)
+            result = fn(scratch, *own)
+            # The copies keep a result that is a view of the scratch from writing to the mirror.
+            return frozen(scratch), nests.replace(np.ndarray, frozen_copy, result)
+
+        def commit(outcomes: list[Any]) -> list[Any]:
+            components, results = zip(*outcomes, strict=True)
+            _check_equal(components)
+            with self._queue.lock:
+                variable._components = components
+            return list(results)
+
+        futures = self._queue.issue(Update(self._replicas, change, commit, variable))
+        if not grouped:
+            return futures
+        self.group(futures)
+        return nests.zip_nests(self._mirrored_result, [future.result() for future in futures])
+
+    def update_non_slot(self, fn: Callable[..., Any], /, *args: Any, grouped: bool = True) -> Any:
+        """Call ``fn(*args)`` once, in its turn among the updates, for state that is not mirrored.
+
+        That state, such as a step counter, is `fn`'s to change. So the arguments are passed as
+        they are, without a copy, and a failure undoes nothing. A `Mirrored` gives its value.
+
+        Returns
+        -------
+        object
+            If grouped, what `fn` returns. Otherwise a list with one future.
+        """
+        self._check_update(fn, args, grouped)
+
+        def call(replica: int) -> Any:
+            return fn(*self._split(args, [replica])[0])
+
+        futures = self._queue.issue(Update(1, call, list))
+        return futures[0].result() if grouped else futures
+
+    def unwrap(self, value: Any) -> list[Any]:
+        """Each replica's component, in order and with arrays read-only; ``[value]`` if it is plain.
+
+        A tuple, list or dict with distributed leaves gives one of that form for each replica, all
+        taken at one moment.
+        """
+        if not any(isinstance(leaf, _DISTRIBUTED) for leaf in nests.leaves(value)):
+            return [value]
+        return nests.replace(np.ndarray, read_only_view, self._split(value))
+
+    def group(self, *values: Any) -> None:
+        """Wait for any number of ungrouped updates, and then raise the first one's error, if any.
+
+        Each value is a list that `update` or `update_non_slot` returned, or any nest of futures.
+        The result of a grouped update is accepted too, and needs no waiting.
+        """
+        futures = [leaf for leaf in nests.leaves(values) if isinstance(leaf, Future)]
+        for error in self._wait_for(futures):
+            if error is not None:
+                raise error
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a MirroredStrategy belongs to this process: it cannot be pickled or copied"
+        )
+
+    def __repr__(self) -> str:
+        executor = "" if self._executor is None else f", executor={self._executor!r}"
+        return f"MirroredStrategy(replicas={self._replicas}{executor})"
+
+    @staticmethod
+    def _wait_for(futures: list[Future[Any]]) -> list[BaseException | None]:
+        return [future.exception() for future in futures]
+
+    def _mirrored(self, value: Any) -> Mirrored:
+        return Mirrored(self._queue, [frozen_copy(value) for _ in range(self._replicas)])
+
+    def _mirrored_result(self, parts: Sequence[Any]) -> Any:
+        nothing = all(leaf is None for leaf in nests.leaves(list(parts)))
+        return parts[0] if nothing else Mirrored(self._queue, parts)
+
+    def _split(self, nest: Any, replicas: Iterable[int] | None = None) -> list[Any]:
+        """`nest` as each of the replicas sees it, with every mirror taken at the same moment."""
+        distributed = [leaf for leaf in nests.leaves(nest) if isinstance(leaf, _DISTRIBUTED)]
+        for value in distributed:
+            self._check_own(value)
+        with self._queue.lock:
+            components = {value: value._components for value in distributed}
+
+        def component(replica: int, value: Mirrored | PerReplica) -> Any:
+            return components[value][replica]
+
+        return [
+            nests.replace(_DISTRIBUTED, functools.partial(component, replica), nest)
+            for replica in (range(self._replicas) if replicas is None else replicas)
+        ]
+
+    def _check_own(self, value: Mirrored | PerReplica) -> None:
+        if isinstance(value, Mirrored):
+            if value._queue is not self._queue:
+                raise ValueError("this Mirrored value belongs to another strategy")
+        elif (count := len(value._components)) != self._replicas:
+            raise ValueError(f"expected {self._replicas} values, one per replica, but got {count}")
+
+    def _check_update(self, fn: object, arguments: Any, grouped: bool) -> None:
+        if not callable(fn):
+            raise TypeError(f"fn must be callable, not {type(fn).__name__}")
+        for leaf in nests.leaves(arguments):
+            if isinstance(leaf, PerReplica):
+                raise TypeError(
+                    "a PerReplica argument would make the mirrors differ: reduce it first"
+                )
+            if isinstance(leaf, Mirrored):
+                self._check_own(leaf)
+        if grouped:
+            self._queue.refuse_to_wait_inside()
+
+
+def _numeric(what: str, value: Any) -> np.ndarray:
+    array = np.asanyarray(value)
+    if array.dtype.kind not in "biufc":
+        raise TypeError(f"{what} must be a number or an array of numbers, not {value!r:.60}")
+    return array
+
+
+def _sum_in_order(parts: list[np.ndarray]) -> np.ndarray:
+    if len(shapes := {part.shape for part in parts}) > 1:
+        raise ValueError(f"expected one shape on every replica, but got {sorted(shapes)}")
+    # As in np.sum, booleans and small integers are widened.
+    dtype = np.empty(0, np.result_type(*parts)).sum().dtype
+    return np.asanyarray(functools.reduce(np.add, parts[1:], parts[0].astype(dtype)))
+
+
+def _as_it_is_now(leaf: Any) -> Any:
+    """An argument that later changes by the caller cannot reach."""
+    if isinstance(leaf, np.random.Generator | np.random.RandomState):
+        raise TypeError("every mirror needs the same random numbers: draw them before the update")
+    if isinstance(leaf, np.ndarray):
+        return frozen_copy(leaf)
+    if isinstance(leaf, Mirrored) or callable(leaf):
+        return leaf
+    try:
+        return copy.deepcopy(leaf)
+    except (TypeError, copy.Error):  # A lock, a file or the like, which is there to be shared.
+        return leaf
+
+
+def _check_equal(components: Sequence[np.ndarray]) -> None:
+    first, *others = components
+    for replica, other in enumerate(others, start=1):
+        if not (np.array_equal(first, other) or np.array_equal(first, other, equal_nan=True)):
+            raise ValueError(
+                f"the update left mirror {replica} different from mirror 0, so none was changed: "
+                "fn must depend only on its arguments"
+            )

@@ -1,0 +1,83 @@
+"""Values with a component for each replica: equal ones, and ones that may differ."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from autodiff.parallel.updates import UpdateQueue
+
+
+class PerReplica:
+    """One value for each replica, in replica order.
+
+    `MirroredStrategy.distribute` and `MirroredStrategy.run` make these. The values are held, not
+    copied. The holder itself is immutable, and so thread-safe.
+
+    Examples
+    --------
+    >>> import autodiff as ad
+    >>> ad.MirroredStrategy(replicas=2).distribute(["left", "right"])
+    PerReplica(['left', 'right'])
+    """
+
+    def __init__(self, values: Iterable[Any]) -> None:
+        self._components = tuple(values)
+
+    def __repr__(self) -> str:
+        return f"PerReplica({list(self._components)!r})"
+
+
+class Mirrored:
+    """A value of which each replica has an equal copy.
+
+    `MirroredStrategy.mirror`, ``reduce`` and ``update`` make these, and only ``update`` changes
+    one. It is thread-safe: a reader sees all the mirrors before an update, or all after it.
+
+    Examples
+    --------
+    >>> import autodiff as ad
+    >>> ad.MirroredStrategy(replicas=2).mirror([1.0, 2.0]).read()
+    array([1., 2.])
+    """
+
+    def __init__(self, queue: "UpdateQueue", components: Iterable[Any]) -> None:
+        self._queue = queue
+        # Never written to: an update replaces the whole tuple, under the queue's lock.
+        self._components = tuple(components)
+
+    def read(self) -> Any:
+        """The value after the last update that has finished. An array is the caller's own copy."""
+        with self._queue.lock:
+            first = self._components[0]
+        return first.copy() if isinstance(first, np.ndarray) else first
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("a Mirrored value cannot be viewed as an array without a copy")
+        return np.asarray(self.read(), dtype=dtype)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Mirrored value belongs to its strategy: pickle or copy its read()")
+
+    def __repr__(self) -> str:
+        return f"Mirrored({self.read()!r}, replicas={len(self._components)})"
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    """Make an array that nobody else owns read-only, and give a view that cannot undo that."""
+    array.flags.writeable = False
+    return array.view()
+
+
+def frozen_copy(value: Any) -> Any:
+    """A read-only copy of an array. Any other value is returned as it is."""
+    return frozen(value.copy(order="K")) if isinstance(value, np.ndarray) else value
+
+
+def read_only_view(array: np.ndarray) -> np.ndarray:
+    """A view through which `array` cannot be changed."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
