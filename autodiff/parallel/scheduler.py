@@ -19,7 +19,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from autodiff.parallel.forking import ForkRegistry
-from autodiff.parallel.waiting import CooperativeFuture, Result, wait_until
+from autodiff.parallel.waiting import Condition, CooperativeFuture, Result, wait_until
 
 _schedulers: "ForkRegistry[Scheduler]" = ForkRegistry()
 _by_rank = operator.attrgetter("rank")
@@ -89,8 +89,8 @@ class Scheduler:
 
     def _start_empty(self) -> None:
         self._lock = threading.RLock()
-        self._place_freed = threading.Condition(self._lock)
-        self._work_changed = threading.Condition(self._lock)
+        self._place_freed = Condition(self._lock)
+        self._work_changed = Condition(self._lock)
         self._this_thread = threading.local()
         self._workers: list[threading.Thread] = []
         self._idle: list[SimpleQueue[None]] = []  # The bell of each sleeping worker.
@@ -283,7 +283,7 @@ class Scheduler:
 
     @staticmethod
     def _wait(
-        condition: threading.Condition, holds: Callable[[], object], timeout: float | None = None
+        condition: Condition, holds: Callable[[], object], timeout: float | None = None
     ) -> bool:
         return bool(holds()) or wait_until(functools.partial(condition.wait_for, holds), timeout)
 

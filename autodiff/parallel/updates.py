@@ -1,7 +1,8 @@
 """The queue that applies a strategy's updates one after another, each wholly or not at all.
 
-Only the update at the head has tasks on the executor, and whichever thread ends its last task
-commits it and launches the next. No task waits for another, so any number of workers will do.
+Only the update at the head has tasks on the executor, and whichever thread ends its last job
+commits it and launches the next. No job waits for another, so any number of workers will do, and
+the issuing thread, which Ctrl-C can strike anywhere, has no part in the commit.
 """
 
 import contextlib
@@ -9,18 +10,18 @@ import contextvars
 import functools
 import logging
 import math
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import CancelledError, Executor, Future
 from typing import Any
 
-from autodiff.parallel.executors import InlineExecutor
 from autodiff.parallel.forking import ForkRegistry
 from autodiff.parallel.pool import global_pool
 from autodiff.parallel.scheduler import on_any_worker
-from autodiff.parallel.waiting import CooperativeFuture, wait_until, work_on
+from autodiff.parallel.waiting import Condition, CooperativeFuture, wait_until, work_on
 
 _queues: "ForkRegistry[UpdateQueue]" = ForkRegistry()
 # The updates on whose behalf the current code runs.
@@ -32,7 +33,7 @@ class Failure:
 
     def __init__(self, error: BaseException) -> None:
         self.error = error
-        self.reported = False
+        self.reported = isinstance(error, KeyboardInterrupt)  # That was raised on the caller.
 
     def __del__(self) -> None:
         if not self.reported:
@@ -57,7 +58,11 @@ class Update:
         self.context = contextvars.copy_context()
         self.tasks: list[Future[Any]] = []
         self.futures: list[UpdateFuture] = []
-        self.launch_error: BaseException | None = None
+        self.outcomes: list[Any] = [None] * size
+        # The rest is guarded by the queue's lock.
+        self.unbegun = set(range(size))
+        self.busy = 0  # Threads that are running a job, or launching on a forerunner's behalf.
+        self.error: BaseException | None = None
         self.launched = False
         self.claimed = False
         self.over = False
@@ -81,11 +86,14 @@ class Update:
     def resolve(self, outcome: list[Any] | Failure) -> None:
         """Hand out the results or the error. This runs the callbacks of the futures."""
         for index, future in enumerate(self.futures):
-            if isinstance(outcome, Failure):
-                future.failure = outcome
-                future.set_exception(outcome.error)
-            else:
-                future.set_result(outcome[index])
+            try:
+                if isinstance(outcome, Failure):
+                    future.failure = outcome
+                    future.set_exception(outcome.error)
+                else:
+                    future.set_result(outcome[index])
+            except BaseException:  # A callback's SystemExit must not stall the queue.
+                sys.excepthook(*sys.exc_info())
 
 
 class UpdateFuture(CooperativeFuture[Any]):
@@ -121,21 +129,23 @@ class UpdateQueue:
 
     def _start_empty(self) -> None:
         self.lock = threading.RLock()
-        self._changed = threading.Condition(self.lock)
+        self._changed = Condition(self.lock)
         self._updates: deque[Update] = deque()
 
     def issue(self, update: Update) -> list[Future[Any]]:
         """Queue `update`, and give a future for each of its jobs."""
         update.futures = [UpdateFuture(self) for _ in range(update.size)]
         futures: list[Future[Any]] = list(update.futures)
-        with self.lock:
-            self._updates.append(update)
-            first = len(self._updates) == 1
-        if first:
-            try:
+        try:
+            with self.lock:
+                self._updates.append(update)
+                first = len(self._updates) == 1
+            if first:
                 self._launch(update, inherited=False)
-            finally:
-                self._advance(update)
+        except BaseException as error:
+            self._abort(update, error)
+            if not isinstance(error, Exception):
+                raise
         return futures
 
     def catch_up(self, targets: Collection[object]) -> None:
@@ -181,25 +191,20 @@ class UpdateQueue:
 
     def _launch(self, update: Update, inherited: bool) -> None:
         """Submit the update's jobs. It is `inherited` if its issuer has already returned."""
-        try:
-            with self._open_executor() as executor:
-                for index in range(update.size):
-                    try:
-                        task = executor.submit(update.run, index)
-                    except RuntimeError:
-                        if not inherited:
-                            raise
-                        # The executor is shutting down, but it took this work before that.
-                        task = InlineExecutor().submit(update.run, index)
-                    update.tasks.append(task)
-                    task.add_done_callback(functools.partial(self._advance, update))
-        except BaseException as error:
-            update.launch_error = error
-            if not inherited and not isinstance(error, Exception):
-                raise
-        finally:
-            with self.lock:
-                update.launched = True
+        tasks = []
+        with self._open_executor() as executor:
+            for index in range(update.size):
+                try:
+                    tasks.append(executor.submit(self._work, update, index))
+                except RuntimeError:
+                    if not inherited:
+                        raise
+                    self._work(update, index)  # The executor is shutting down since the issue.
+                else:
+                    tasks[-1].add_done_callback(functools.partial(self._notice_loss, update))
+        with self.lock:
+            if not update.over:
+                update.tasks, update.launched = tasks, True
                 self._changed.notify_all()
 
     @contextlib.contextmanager
@@ -213,30 +218,64 @@ class UpdateQueue:
         finally:
             handler.shutdown(wait=False)
 
-    def _advance(self, update: Update | None, _task: object = None) -> None:
-        """Finish `update` if its tasks have ended, and likewise each update after it."""
-        while update is not None and self._claim(update):
+    def _work(self, update: Update, index: int) -> None:
+        with self.lock:
+            if index not in update.unbegun:
+                return
+            update.unbegun.remove(index)
+            update.busy += 1
+        try:
+            update.outcomes[index] = update.run(index)
+        except BaseException as error:
+            self._abort(update, error)
+        with self.lock:
+            update.busy -= 1
+        self._advance(update)
+
+    def _notice_loss(self, update: Update, task: Future[None]) -> None:
+        """Fail the update if the executor dropped one of its tasks."""
+        error = CancelledError() if task.cancelled() else task.exception()
+        if error is not None:
+            self._abort(update, error)
+
+    def _abort(self, update: Update, error: BaseException) -> None:
+        """Have the update at the head fail, once the jobs that have begun are over."""
+        with self.lock:
+            if update.claimed or not self._updates or self._updates[0] is not update:
+                return
+            if update.error is None:
+                update.error = error
+            update.unbegun.clear()
+        self._advance(update)
+
+    def _advance(self, update: Update) -> None:
+        """Finish `update` if its jobs have ended, and likewise each update after it."""
+        while self._claim(update):
+            self._finish(update)
+            if (successor := self._pop()) is None:
+                return
+            update = successor
             try:
-                self._finish(update)
-            finally:
-                update = self._pop()
-                if update is not None:
-                    self._launch(update, inherited=True)
+                self._launch(update, inherited=True)
+            except BaseException as error:
+                self._abort(update, error)
+            with self.lock:
+                update.busy -= 1
 
     def _claim(self, update: Update) -> bool:
         with self.lock:
-            if update.claimed or not update.launched:
+            if update.claimed or update.unbegun or update.busy:
                 return False
-            update.claimed = all(task.done() for task in update.tasks)
-            return update.claimed
+            update.claimed = True
+            return True
 
     def _finish(self, update: Update) -> None:
         affected = [update]
         outcome: list[Any] | Failure
         try:
-            if update.launch_error is not None:
-                raise update.launch_error
-            outcome = update.commit([task.result() for task in update.tasks])
+            if update.error is not None:
+                raise update.error
+            outcome = update.commit(update.outcomes)
         except BaseException as error:
             outcome = Failure(error)
             # The head keeps its place until its futures resolve, so that they resolve in order.
@@ -253,7 +292,11 @@ class UpdateQueue:
             update.over = True
             update.tasks, update.futures = [], []  # The tasks' callbacks refer to the update.
             self._changed.notify_all()
-            return self._updates[0] if self._updates else None
+            if not self._updates:
+                return None
+            # No job can now finish it during its launch, which would recurse down a long queue.
+            self._updates[0].busy += 1
+            return self._updates[0]
 
     def restart_in_child(self) -> None:
         """Fail the updates that were under way. Each mirrored value is whole, old or new."""

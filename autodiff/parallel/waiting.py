@@ -1,6 +1,7 @@
 """Waits that Ctrl-C interrupts, and futures whose work a waiting worker can take over."""
 
 import math
+import operator
 import threading
 import time
 from collections.abc import Callable
@@ -27,8 +28,31 @@ def wait_until(arrived: Callable[[float], object], timeout: float | None = None)
     return True
 
 
+class Condition(threading.Condition):
+    """A condition, on a re-entrant lock, whose lock stays sound wherever Ctrl-C strikes.
+
+    The standard one takes and releases its lock in Python frames. An interrupt there leaves the
+    lock held for ever, and the worker that next needs it is lost.
+    """
+
+    __enter__ = property(operator.attrgetter("_lock.__enter__"))
+    __exit__ = property(operator.attrgetter("_lock.__exit__"))
+
+    def wait(self, timeout: float | None = None) -> bool:
+        try:
+            return super().wait(timeout)
+        except BaseException:
+            if not self._is_owned():  # type: ignore[attr-defined]
+                self.acquire()
+            raise
+
+
 class CooperativeFuture(Future[Result]):
     """A future that a pool's worker works on, where waiting for it could deadlock the pool."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._condition = Condition()
 
     def work_here(self, deadline: float = math.inf) -> None:
         """Do what the future still needs, if this thread may. Begin nothing after `deadline`."""
@@ -47,7 +71,7 @@ class CooperativeFuture(Future[Result]):
 
     def abandon(self) -> None:
         """Fail in a forked child, where neither its thread nor its callbacks belong."""
-        self._condition = threading.Condition()
+        self._condition = Condition()
         self._done_callbacks: list[Any] = []
         if not self.done():
             self.set_exception(BrokenExecutor("this work stayed in the parent of a fork"))

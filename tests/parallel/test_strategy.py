@@ -6,6 +6,7 @@ import gc
 import itertools
 import operator
 import pickle
+import sys
 import threading
 import types
 from concurrent.futures import (
@@ -329,6 +330,42 @@ def test_ctrl_c_ends_the_wait_and_the_update_stays_whole(gate, ctrl_c):
     gate.open()
     strategy.update(weights, add)
     assert mirrors(strategy, weights) == [2] * 3
+
+
+def interrupt_at(step, action):
+    """Raise KeyboardInterrupt at one of the calls and returns where Python looks for signals."""
+    steps = itertools.count()
+
+    def strike(frame, event, callee):
+        if event == "c_return" and callee.__name__ == "__enter__":
+            return  # CPython 3.14 can strike here, and then no `with` releases its lock.
+        if event in ("call", "c_return") and next(steps) == step:
+            raise KeyboardInterrupt
+
+    sys.setprofile(strike)
+    try:
+        action()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+    return False
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_at_any_step_of_an_update_leaves_strategy_and_pool_usable():
+    pool = ad.RunHandlerPool(1)
+    strategy = ad.MirroredStrategy(2, pool.get())
+    weights, hits = strategy.mirror(0), 0
+    strategy.update(weights, add)
+    for step in range(400):
+        hits += interrupt_at(step, lambda: strategy.update(weights, add))
+        strategy.update_non_slot(int, grouped=False)[0].exception(30)
+        before = weights.read()
+        strategy.update(weights, add)
+        assert mirrors(strategy, weights) == [before + 1] * 2
+    assert 100 < hits < 400
+    pool.shutdown()
 
 
 def test_forked_child_drops_pending_updates_and_goes_on(gate, in_child):
