@@ -47,8 +47,8 @@ def target() -> tuple[str, str, str]:
 class _DiskCache(caching.NullCache):
     """Plugs `autodiff.native.cache` into Numba, for a function with one signature."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        settings = numba.config.BOUNDSCHECK, int(numba.config.OPT)
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        settings = numba.config.BOUNDSCHECK, int(numba.config.OPT), sorted(options.items())
         toolchain = numba.__version__, llvmlite.__version__, target(), settings
         self._path = cache.path_for(function.__module__, function.__qualname__, toolchain)
 
@@ -69,7 +69,7 @@ class _DiskCache(caching.NullCache):
 def compile_for_python(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
     """A dispatcher that accepts `signature` and nothing else."""
     dispatcher = numba.njit(no_cfunc_wrapper=True, **options)(function)
-    dispatcher._cache = _DiskCache(function)
+    dispatcher._cache = _DiskCache(function, options)
     dispatcher.compile(signature)
     dispatcher.disable_compile()
     return dispatcher
@@ -78,7 +78,7 @@ def compile_for_python(function: Callable[..., Any], signature: Any, **options: 
 def compile_for_c(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
     """An object with the `address` of a C function, valid while the object lives."""
     compiled = ccallback.CFunc(function, sigutils.normalize_signature(signature), {}, options)
-    compiled._cache = _DiskCache(function)
+    compiled._cache = _DiskCache(function, options)
     compiled.compile()
     return compiled
 

@@ -3,6 +3,7 @@
 Addresses are plain 64-bit integers. Whoever hands one to a kernel keeps its memory alive.
 """
 
+import ctypes
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,14 @@ from numba.extending import intrinsic
 
 I64 = ir.IntType(64)
 BYTES = ir.IntType(8).as_pointer()
+
+
+def address_in_memory(array: np.ndarray) -> int:
+    """Where a contiguous array's data is. For most, this is much quicker than ``ctypes.data``."""
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    except (TypeError, ValueError):  # read-only or empty
+        return array.ctypes.data
 
 
 def operation(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -67,13 +76,46 @@ def record_viewer(dtype: np.dtype) -> Any:
 
 floats_at = _viewer(types.CPointer(types.float64), ir.DoubleType().as_pointer())
 integers_at = _viewer(types.CPointer(types.int64), I64.as_pointer())
+ints_at = _viewer(types.CPointer(types.int32), ir.IntType(32).as_pointer())
 bytes_at = _viewer(types.CPointer(types.uint8), BYTES)
+
+
+@operation(types.float64, types.int64)
+def get(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
+    """The double at `address`."""
+    return builder.load(builder.inttoptr(address, ir.DoubleType().as_pointer()))
+
+
+@operation(types.void, types.int64, types.float64)
+def put(builder: ir.IRBuilder, address: ir.Value, number: ir.Value) -> None:
+    """Write the double at `address`."""
+    builder.store(number, builder.inttoptr(address, ir.DoubleType().as_pointer()))
+
+
+def scratch(size: int) -> Any:
+    """An intrinsic that gives the address of `size` bytes on the calling function's stack."""
+
+    def reserve(builder: ir.IRBuilder) -> ir.Value:
+        space = cgutils.alloca_once(builder, ir.IntType(8), size=size)
+        space.align = 64
+        return builder.ptrtoint(space, I64)
+
+    return operation(types.int64)(reserve)
 
 
 @operation(types.int64)
 def call(builder: ir.IRBuilder, address: ir.Value, *args: ir.Value) -> ir.Value:
-    """Call the C function at `address`, which returns a 64-bit integer."""
-    return c_call(builder, address, I64, *args)
+    """Call the C function at `address`, which returns a 64-bit integer.
+
+    A tuple is passed as the address of a copy.
+    """
+    words = [
+        builder.ptrtoint(cgutils.alloca_once_value(builder, arg), I64)
+        if isinstance(arg.type, ir.ArrayType)
+        else arg
+        for arg in args
+    ]
+    return c_call(builder, address, I64, *words)
 
 
 @operation(types.int32)
@@ -118,7 +160,10 @@ def atomic_add(builder: ir.IRBuilder, address: ir.Value, value: ir.Value) -> ir.
     return builder.atomic_rmw("add", builder.inttoptr(address, I64.as_pointer()), value, "seq_cst")
 
 
-@operation(types.int64, types.int64, types.int64)
-def atomic_swap(builder: ir.IRBuilder, address: ir.Value, value: ir.Value) -> ir.Value:
-    """Replace the integer at `address`, and return what it was."""
-    return builder.atomic_rmw("xchg", builder.inttoptr(address, I64.as_pointer()), value, "seq_cst")
+@operation(types.boolean, types.int64, types.int64, types.int64)
+def atomic_replace(
+    builder: ir.IRBuilder, address: ir.Value, old: ir.Value, new: ir.Value
+) -> ir.Value:
+    """Write `new` at `address` if `old` is there, and tell whether it was."""
+    pointer = builder.inttoptr(address, I64.as_pointer())
+    return builder.extract_value(builder.cmpxchg(pointer, old, new, "seq_cst"), 1)

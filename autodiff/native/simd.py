@@ -1,0 +1,127 @@
+"""A vector of `WIDTH` doubles as a value in Numba kernels, held in SIMD registers."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import models, overload, register_model
+
+from autodiff.native import values
+from autodiff.native.memory import I64, c_call, operation
+from autodiff.native.values import DOUBLE, I32, WIDTH, Value, Writer
+
+_VECTOR = ir.VectorType(DOUBLE, WIDTH)
+_LANES = ir.Constant(ir.VectorType(I64, WIDTH), list(range(WIDTH)))
+
+
+class VectorType(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="autodiff.vector")
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: VectorType) -> None:
+        super().__init__(manager, kind, _VECTOR)
+
+
+vector = VectorType()
+_address = _count = types.int64
+
+
+def formula(result: Any, *parameters: Any) -> Callable[[Callable[..., Value]], Any]:
+    """Make an intrinsic of a function of `Value`s."""
+
+    def decorate(function: Callable[..., Value]) -> Any:
+        def emit(builder: ir.IRBuilder, *args: ir.Value) -> ir.Value:
+            return function(*map(Writer(builder).wrap, args)).ir
+
+        emit.__name__, emit.__doc__ = function.__name__, function.__doc__
+        return operation(result, *parameters)(emit)
+
+    return decorate
+
+
+def like_last(*arguments: Any) -> Any:
+    return arguments[-1]
+
+
+def _define(symbol: Callable[..., Any]) -> None:
+    intrinsic = formula(vector, vector, vector)(symbol)
+
+    @overload(symbol)
+    def on_vectors(a, b):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
+        if a == vector and b == vector:
+            return lambda a, b: intrinsic(a, b)
+        return None
+
+
+for _symbol in (operator.add, operator.sub, operator.mul, operator.truediv):
+    _define(_symbol)
+
+fma = formula(like_last)(values.fma)
+add_product = formula(like_last)(values.add_product)
+add_lanes = formula(types.float64, vector)(values.add_lanes)
+
+
+@formula(vector, types.float64)
+def splat(number: Value) -> Value:
+    """`number` in every lane."""
+    return number.splat(WIDTH)
+
+
+def _first(count: Value) -> Value:
+    return count.writer.wrap(_LANES) < count.splat(WIDTH)
+
+
+@formula(vector, _count, vector, vector)
+def blend(count: Value, first: Value, rest: Value) -> Value:
+    """`count` lanes of `first`, and then those of `rest`."""
+    return values.select(_first(count), first, rest)
+
+
+@operation(types.float64, vector, types.int64)
+def lane(builder: ir.IRBuilder, lanes: ir.Value, index: ir.Value) -> ir.Value:
+    return builder.extract_element(lanes, index)
+
+
+@operation(types.boolean, vector)
+def any_nan(builder: ir.IRBuilder, lanes: ir.Value) -> ir.Value:
+    mask = builder.bitcast(builder.fcmp_unordered("uno", lanes, lanes), ir.IntType(WIDTH))
+    return builder.icmp_unsigned("!=", mask, mask.type(0))
+
+
+@operation(vector, _address)
+def load(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
+    return builder.load(builder.inttoptr(address, _VECTOR.as_pointer()), align=8)
+
+
+@operation(vector, _address, _count)
+def load_first(builder: ir.IRBuilder, address: ir.Value, count: ir.Value) -> ir.Value:
+    """Up to `count` adjacent doubles, and then zeros. Nothing beyond them is read."""
+    pointer = builder.inttoptr(address, _VECTOR.as_pointer())
+    mask = _first(Writer(builder).wrap(count)).ir
+    name = f"llvm.masked.load.v{WIDTH}f64.p0"
+    return c_call(builder, name, _VECTOR, pointer, I32(8), mask, ir.Constant(_VECTOR, None))
+
+
+@formula(vector, _address, types.int64, _count)
+def load_spaced(address: Value, step: Value, count: Value) -> Value:
+    """Up to `count` doubles `step` bytes apart, and then the last of them again."""
+    writer, last = address.writer, count - 1
+    places = [address + step * values.select(last < i, last, i) for i in range(WIDTH)]
+    pointers = [writer.builder.inttoptr(place.ir, DOUBLE.as_pointer()) for place in places]
+    return writer.pack([writer.wrap(writer.builder.load(pointer)) for pointer in pointers])
+
+
+@operation(types.void, _address, vector)
+def store(builder: ir.IRBuilder, address: ir.Value, lanes: ir.Value) -> None:
+    builder.store(lanes, builder.inttoptr(address, _VECTOR.as_pointer()), align=8)
+
+
+@operation(types.void, _address, vector)
+def store_half(builder: ir.IRBuilder, address: ir.Value, lanes: ir.Value) -> None:
+    half = Writer(builder).wrap(lanes).shuffle(range(WIDTH // 2)).ir
+    builder.store(half, builder.inttoptr(address, half.type.as_pointer()), align=8)

@@ -1,0 +1,57 @@
+"""What a rule is, and the symbols in which its partial derivatives are written."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from autodiff.native.values import Value
+
+
+def _operator(name: str, *, swap: bool = False) -> Any:
+    def method(*operands: "Symbol | float") -> "Symbol":
+        return Symbol(name, operands[::-1] if swap else operands)
+
+    return method
+
+
+class Symbol:
+    """The result of the rule `name` on `operands`, in a formula for a partial derivative."""
+
+    def __init__(self, name: str, operands: tuple["Symbol | float", ...] = ()) -> None:
+        self.name, self.operands = name, operands
+
+    __add__, __radd__ = _operator("add"), _operator("add", swap=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swap=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", swap=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", swap=True)
+    __neg__, __abs__ = _operator("negative"), _operator("absolute")
+    __lt__, __gt__ = _operator("less"), _operator("greater")
+
+
+class _Operations:
+    """``op.cos(x)`` is the symbol for the rule named ``cos``."""
+
+    def __getattr__(self, name: str) -> Any:
+        return _operator(name)
+
+
+op = _Operations()
+
+
+class Rule(NamedTuple):
+    """An elementwise operation on doubles.
+
+    Partials are formulas in other rules, so they can be differentiated in turn, to any order.
+    """
+
+    #: The name of the ufunc that it stands for, if there is one.
+    name: str
+    #: Writes the machine code. None leaves the value to SciPy's compiled ufunc of that name.
+    value: Callable[..., Value] | None
+    #: From the operands and then the result, gives a partial per operand; 0 for none.
+    partials: Callable[..., Any]
+    #: Rough nanoseconds per element, for choices that must not depend on a timing.
+    cost: float = 0.25
+
+    @property
+    def arity(self) -> int:
+        return self.partials.__code__.co_argcount - 1

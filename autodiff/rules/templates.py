@@ -1,0 +1,59 @@
+"""The partials of every rule as flat tables, which a kernel can copy onto a tape.
+
+A step is ``(opcode, wanted, a, b, c)``, where `wanted` has a bit for each operand whose partial
+needs it. A reference below `RESULT` is that operand of the rule; `FIRST_STEP` and above are the
+rule's steps; and a negative one counts from the end of `CONSTANTS`.
+"""
+
+import numpy as np
+
+from autodiff.rules import OPCODE, RULES
+from autodiff.rules.rule import Rule, Symbol
+
+MAX_OPERANDS = 3
+RESULT, FIRST_STEP = MAX_OPERANDS, MAX_OPERANDS + 1
+#: The reference to the constant zero, which as a partial means that there is none.
+NO_PARTIAL = -1
+_WANTED = 1
+
+
+def _flatten(rule: Rule, constants: dict[float, int]) -> tuple[list[list[int]], list[int]]:
+    leaves = [Symbol("") for _ in range(rule.arity + 1)]
+    references = dict(zip(leaves, [*range(rule.arity), RESULT], strict=True))
+    steps: list[list[int]] = []
+
+    def visit(node: Symbol | float, bit: int) -> int:
+        if not isinstance(node, Symbol):
+            return -1 - constants.setdefault(float(node), len(constants))
+        operands = [visit(operand, bit) for operand in node.operands]
+        if node not in references:
+            references[node] = FIRST_STEP + len(steps)
+            unused = [NO_PARTIAL] * (MAX_OPERANDS - len(operands))
+            steps.append([OPCODE[node.name], 0, *operands, *unused])
+        if node.operands:
+            steps[references[node] - FIRST_STEP][_WANTED] |= bit
+        return references[node]
+
+    formulas = rule.partials(*leaves)
+    formulas = formulas if isinstance(formulas, tuple) else (formulas,)
+    partials = [visit(formula, 1 << k) for k, formula in enumerate(formulas)]
+    return steps, partials + [NO_PARTIAL] * (MAX_OPERANDS - len(partials))
+
+
+def _tables() -> tuple[np.ndarray, ...]:
+    constants = {0.0: 0, 1.0: 1, -1.0: 2}
+    steps, partials = zip(*(_flatten(rule, constants) for rule in RULES), strict=True)
+    tables = (
+        np.array([step for some in steps for step in some], np.int64),
+        np.cumsum([0, *map(len, steps)], dtype=np.int64),
+        np.array(partials, np.int64),
+        np.array(list(constants)[::-1]),
+    )
+    for table in tables:
+        table.flags.writeable = False
+    return tables
+
+
+#: The steps of the rule `opcode` are ``STEPS[STARTS[opcode] : STARTS[opcode + 1]]``.
+STEPS, STARTS, PARTIALS, CONSTANTS = _tables()
+MAX_STEPS = int(np.diff(STARTS).max())
