@@ -1,0 +1,159 @@
+"""Writes a tape: its instructions, and the views, constants and sites that they refer to."""
+
+import struct
+
+import numpy as np
+
+from autodiff.errors import TapeLimitError
+from autodiff.rules.templates import CONSTANTS
+from autodiff.tape.constants import ConstantStore
+from autodiff.tape.format import (
+    ADDRESS_MASK,
+    COLUMNS,
+    FIXED_BLOCKS,
+    LITERALS,
+    MAX_BLOCKS,
+    MAX_SLOTS,
+    MAX_VIEWS,
+    RULE_CONSTANTS,
+    VIEW_SHIFT,
+    ZERO,
+    address,
+    pack_instruction,
+    pack_view,
+)
+from autodiff.tape.tape import Site, Tape
+
+View = tuple[int, int, int, int]  # rows, columns, and the stride of each
+
+_SCALAR: View = (1, 1, 0, 0)
+_SCALAR_VIEWS = pack_view(*_SCALAR) * 2
+_FIRST_LITERAL = address(LITERALS)
+_FIXED: list[np.ndarray | int] = [0] * FIXED_BLOCKS
+_FIXED[RULE_CONSTANTS] = CONSTANTS
+_NO_SITE = Site()
+#: Constants of at least this many numbers have a block of their own, which tapes can share.
+LARGE = 2048
+_pack_number = struct.Struct("d").pack
+
+
+class Builder:
+    """A tape in the making. It has one writer at a time."""
+
+    def __init__(self, size: int = 0, store: ConstantStore | None = None) -> None:
+        self.code = bytearray()
+        self.views = bytearray(_SCALAR_VIEWS)
+        self.literals = bytearray()
+        self.blocks = _FIXED.copy()
+        self.sites = [_NO_SITE]
+        self.size = size
+        self.site = 0  # of the instructions to come
+        self._store = store
+        self._view_bits: dict[View, int] = {_SCALAR: 0}
+        self._literal_addresses: dict[bytes, int] = {}
+        self._block_numbers: dict[int, int] = {}
+
+    @classmethod
+    def after(cls, tape: Tape) -> "Builder":
+        """A builder with no code, in which the operands of `tape` keep their meaning."""
+        builder = cls(tape.size)
+        builder.views = bytearray(tape.views.tobytes())
+        builder.literals = bytearray(np.asarray(tape.blocks[LITERALS]).tobytes())
+        builder._view_bits.update(
+            (tuple(view), number << VIEW_SHIFT)
+            for number, view in enumerate(tape.views[2:].tolist(), start=2)
+        )
+        builder.blocks, builder.sites = list(tape.blocks), list(tape.sites)
+        return builder
+
+    def emit(self, op: int, out: int, a: int, b: int = ZERO, c: int = ZERO, flags: int = 0) -> None:
+        self.code += pack_instruction(op, flags, self.site, out, a, b, c)
+
+    def extend(self, code: np.ndarray) -> None:
+        self.code += code.tobytes()
+
+    def allocate(self, count: int) -> int:
+        """The address of `count` new work slots."""
+        start = self.size
+        self.size = start + count
+        if self.size >= MAX_SLOTS:
+            raise TapeLimitError(f"a tape can hold {MAX_SLOTS - 1} numbers at most")
+        return start
+
+    def view(self, rows: int, columns: int, row_stride: int, column_stride: int) -> int:
+        """The bits that, added to an address, make an operand with this view."""
+        view = rows, columns, row_stride if rows > 1 else 0, column_stride if columns > 1 else 0
+        bits = self._view_bits.get(view)
+        if bits is None:
+            number = len(self.views) // len(_SCALAR_VIEWS) * 2
+            if number >= MAX_VIEWS:
+                raise TapeLimitError(f"a tape can hold {MAX_VIEWS // 2} array shapes at most")
+            flipped = columns, rows, view[3], view[2]
+            self.views += pack_view(*view) + pack_view(*flipped)
+            self._view_bits[flipped] = (number + 1) << VIEW_SHIFT
+            self._view_bits[view] = bits = number << VIEW_SHIFT
+        return bits
+
+    def view_of(self, operand: int) -> View:
+        return struct.unpack_from("=4q", self.views, (operand >> VIEW_SHIFT) * 32)
+
+    def vector(self, start: int, count: int) -> int:
+        """The operand for `count` adjacent slots from where the operand `start` begins."""
+        return (start & ADDRESS_MASK) + self.view(1, count, 0, 1)
+
+    def matrix(self, start: int, rows: int, columns: int) -> int:
+        """The same, for a matrix stored row by row."""
+        return (start & ADDRESS_MASK) + self.view(rows, columns, columns, 1)
+
+    def number(self, value: float) -> int:
+        """The address of a constant."""
+        return self._literal(_pack_number(value))
+
+    def constant(self, flat: np.ndarray) -> int:
+        """The address of a copy of a contiguous vector of doubles."""
+        if len(flat) < LARGE or len(self.blocks) >= MAX_BLOCKS - 1:
+            return self._literal(flat.tobytes())
+        self._store = self._store or ConstantStore()
+        return self.shared(self._store.intern(flat))
+
+    def shared(self, data: np.ndarray) -> int:
+        """The address of a vector that nobody writes to."""
+        if id(data) not in self._block_numbers:
+            self._block_numbers[id(data)] = self.add_block(data)
+        return address(self._block_numbers[id(data)])
+
+    def add_block(self, block: np.ndarray | int) -> int:
+        if len(self.blocks) >= MAX_BLOCKS:
+            raise TapeLimitError(f"a tape can refer to {MAX_BLOCKS} large arrays at most")
+        self.blocks.append(block)
+        return len(self.blocks) - 1
+
+    def add_site(self, site: Site) -> int:
+        self.sites.append(site)
+        return len(self.sites) - 1
+
+    def take_code(self) -> np.ndarray:
+        """The instructions written since this was last called."""
+        code, self.code = self.code, bytearray()
+        return np.frombuffer(code, np.int64).reshape(-1, COLUMNS)
+
+    def finish(self, inputs: int, output: int, nested: bool = False) -> Tape:
+        """The tape. It takes over the builder's memory, so nothing can be added afterwards."""
+        return Tape(self.take_code(), *self._tables(), self.size, inputs, (output,), nested)
+
+    def revise(self, tape: Tape, code: np.ndarray) -> Tape:
+        """`tape`, which this builder came `after`, with other code and all that was added."""
+        views, blocks, sites = self._tables()
+        return tape._replace(code=code, views=views, blocks=blocks, sites=sites, size=self.size)
+
+    def _tables(self) -> tuple[np.ndarray, tuple[np.ndarray | int, ...], tuple[Site, ...]]:
+        self.blocks[LITERALS] = np.frombuffer(self.literals)
+        views = np.frombuffer(self.views, np.int64).reshape(-1, 4)
+        return views, tuple(self.blocks), tuple(self.sites)
+
+    def _literal(self, data: bytes) -> int:
+        start = self._literal_addresses.get(data)
+        if start is None:
+            start = self._literal_addresses[data] = _FIRST_LITERAL + len(self.literals) // 8
+            self.literals += data
+        return start

@@ -1,0 +1,51 @@
+"""Which slots an operand covers, for the kernels that analyse a tape."""
+
+import numpy as np
+
+from autodiff.native.compile import helper
+from autodiff.tape.format import OFFSET_MASK, VIEW_SHIFT, block_of
+
+
+@helper
+def view_of(views: np.ndarray, operand: int) -> tuple[int, int, int, int]:
+    """Rows, columns, and the stride of each."""
+    view = operand >> VIEW_SHIFT
+    return views[view, 0], views[view, 1], views[view, 2], views[view, 3]
+
+
+@helper
+def size_of(views: np.ndarray, operand: int) -> int:
+    return views[operand >> VIEW_SHIFT, 0] * views[operand >> VIEW_SHIFT, 1]
+
+
+@helper
+def span_of(views: np.ndarray, operand: int) -> tuple[int, int]:
+    """The least offset that it covers, and one more than the greatest."""
+    rows, columns, row_stride, column_stride = view_of(views, operand)
+    down, across, offset = (rows - 1) * row_stride, (columns - 1) * column_stride, operand
+    offset &= OFFSET_MASK
+    return offset + min(down, 0) + min(across, 0), offset + max(down, 0) + max(across, 0) + 1
+
+
+@helper
+def any_marked(marks: np.ndarray, block: int, views: np.ndarray, operand: int) -> bool:
+    """Whether it covers a marked slot of `block`."""
+    if block_of(operand) != block:
+        return False
+    rows, columns, row_stride, column_stride = view_of(views, operand)
+    for i in range(rows):
+        for j in range(columns):
+            if marks[(operand & OFFSET_MASK) + i * row_stride + j * column_stride]:
+                return True
+    return False
+
+
+@helper
+def mark(marks: np.ndarray, block: int, views: np.ndarray, operand: int) -> None:
+    """Count, up to two, each slot of `block` that it covers."""
+    if block_of(operand) == block:
+        rows, columns, row_stride, column_stride = view_of(views, operand)
+        for i in range(rows):
+            for j in range(columns):
+                slot = (operand & OFFSET_MASK) + i * row_stride + j * column_stride
+                marks[slot] = 2 if marks[slot] else 1

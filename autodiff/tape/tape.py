@@ -1,0 +1,96 @@
+"""The immutable record of one path through a function."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from autodiff.tape.format import (
+    OFFSET_MASK,
+    VIEW_SHIFT,
+    ZERO,
+    Op,
+    block_number,
+    fields,
+)
+
+
+class Callback(Protocol):
+    """A function of flat arrays that runs in Python during a replay."""
+
+    name: str
+
+    def evaluate(self, inputs: np.ndarray) -> np.ndarray:
+        """Its value."""
+
+    def apply_derivative(self, point: np.ndarray, rows: np.ndarray, transposed: bool) -> np.ndarray:
+        """Its derivative, or the transpose, times each row. `point` is its inputs and value."""
+
+    def differentiated(self, transposed: bool, size: int) -> "Callback":
+        """`apply_derivative` for one row of `size`, as a function of the point and that row."""
+
+
+class Site(NamedTuple):
+    """The user's line that an instruction came from, and the Python that it calls, if any."""
+
+    filename: str = ""
+    line: int = 0
+    callback: Callback | None = None
+
+
+class Tape(NamedTuple):
+    """Instructions and all that they refer to. Nothing in a tape is written once it is made."""
+
+    code: np.ndarray
+    views: np.ndarray
+    #: By block number: a constant's data, or the length of a block that each replay supplies.
+    blocks: tuple[np.ndarray | int, ...]
+    sites: Sequence[Site]
+    size: int  # of the work block
+    inputs: int  # the operand for x, at the start of the work block
+    #: Flat operands in the work block: the value, and then any derivative of it.
+    outputs: tuple[int, ...]
+    #: Whether it uses a derivative as an ordinary value, and so might hide a NaN in one.
+    nested: bool = False
+    # A linearised tape ends with a linear program, from `seeds` to `slopes` in the tangent block.
+    tangent_size: int = 0
+    seeds: int = ZERO
+    slopes: int = ZERO
+    linear_count: int = 0
+
+    @property
+    def value_code(self) -> np.ndarray:
+        return self.code[: len(self.code) - self.linear_count]
+
+    @property
+    def linear_code(self) -> np.ndarray:
+        return self.code[len(self.code) - self.linear_count :]
+
+    def length(self, operand: int) -> int:
+        """How many elements an operand has."""
+        view = operand >> VIEW_SHIFT
+        return self.views.item(view, 0) * self.views.item(view, 1) if view else 1
+
+    def guards(self) -> np.ndarray:
+        """The positions of its guards."""
+        return np.flatnonzero(fields(self.code)["op"] == Op.GUARD)
+
+    def decisions(self) -> list[bytes]:
+        """What each guard expects. These tell one path from another."""
+        expected = []
+        for operand in fields(self.code)["b"][self.guards()].tolist():
+            data, start = self.blocks[block_number(operand)], operand & OFFSET_MASK
+            assert isinstance(data, np.ndarray)
+            expected.append(data[start : start + self.length(operand)].tobytes())
+        return expected
+
+    def digest(self) -> bytes:
+        """Equal for tapes that compute the same in the same way, also between processes."""
+        calls = [site.callback and site.callback.name for site in self.sites]
+        lengths = [block if isinstance(block, int) else len(block) for block in self.blocks]
+        digest = hashlib.sha256(repr((self.inputs, self.outputs, lengths, calls)).encode())
+        for part in (self.code, self.views, *self.blocks):
+            if isinstance(part, np.ndarray):
+                digest.update(part.data)
+        return digest.digest()
