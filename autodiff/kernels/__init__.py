@@ -1,0 +1,1 @@
+"""The fixed kernels that replay any tape. They are compiled once and cached on disk."""

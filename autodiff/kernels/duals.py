@@ -1,0 +1,213 @@
+"""Dual numbers: runs a linear program on a chunk of directions at once, in SIMD registers.
+
+Each tangent slot has `width` adjacent partials, and a flag. A slot whose flag is clear depends on
+none of this sweep's directions: its partials are never read, and it costs no arithmetic.
+"""
+
+from typing import Any, NamedTuple
+
+from numba import types
+
+from autodiff.kernels.matrix import (
+    DOUBLE,
+    Matrix,
+    address_of,
+    at,
+    fill,
+    matrix_of,
+    read,
+    transposed,
+    viewed,
+    write,
+)
+from autodiff.kernels.records import library_at, program_at
+from autodiff.kernels.values import index_in
+from autodiff.native.compile import c_kernel, helper
+from autodiff.native.memory import bytes_at, call, get, integers_at, put
+from autodiff.native.simd import add_product, fma, splat
+from autodiff.native.values import WIDTH
+from autodiff.tape.format import (
+    INSTRUCTION_BYTES,
+    OFFSET_MASK,
+    ON_THE_LEFT,
+    TRANSPOSED,
+    VIEW_SHIFT,
+    Op,
+    instruction_at,
+)
+
+
+class Duals(NamedTuple):
+    partials: int
+    flags: int
+    width: int
+
+
+@helper
+def _duals(program: Any, frame: int) -> Duals:
+    return Duals(frame + program.tangent_offset, frame + program.flag_offset, program.width)
+
+
+@helper
+def _partials(duals: Duals, slot: int) -> int:
+    return duals.partials + DOUBLE * duals.width * slot
+
+
+@helper
+def _add_scaled(duals: Duals, out: int, a: int, weight: float) -> None:
+    """``out += weight * a``, on the partials of two slots."""
+    flags = bytes_at(duals.flags)
+    if not flags[a] or weight == 0:
+        return
+    source, target, scale = _partials(duals, a), _partials(duals, out), splat(weight)
+    begun, finite = flags[out], weight - weight == 0
+    flags[out] = 1
+    for k in range(0, duals.width, WIDTH):
+        count, place = duals.width - k, target + DOUBLE * k
+        before = read(place, DOUBLE, count) if begun else splat(0.0)
+        term = read(source + DOUBLE * k, DOUBLE, count)
+        after = fma(scale, term, before) if finite else add_product(before, scale, term)
+        write(place, DOUBLE, count, after)
+
+
+@helper
+def _axpy(duals: Duals, out: Matrix, a: Matrix, weights: Matrix) -> None:
+    """Here and below, the address of a tangent `Matrix` is the number of a slot."""
+    columns = max(out.columns, a.columns, weights.columns)
+    for i in range(max(out.rows, a.rows, weights.rows)):
+        j = 0
+        while j < columns:
+            if a.across == 1 and j + 8 <= columns and not integers_at(duals.flags + at(a, i, j))[0]:
+                j += 8  # eight flags are clear
+                continue
+            _add_scaled(duals, at(out, i, j), at(a, i, j), get(at(weights, i, j)))
+            j += 1
+
+
+@helper
+def _gather(duals: Duals, out: Matrix, a: Matrix, indices: Matrix, scatter: bool) -> None:
+    for j in range(indices.columns):
+        target = at(out, 0, index_in(indices, j, out.columns) if scatter else j)
+        _add_scaled(duals, target, at(a, 0, j if scatter else index_in(indices, j, a.columns)), 1.0)
+
+
+@helper
+def _cumsum(duals: Duals, out: Matrix, a: Matrix, backwards: bool, spare: int) -> None:
+    for i in range(a.rows):
+        bytes_at(duals.flags)[spare] = 0
+        for k in range(a.columns):
+            j = a.columns - 1 - k if backwards else k
+            _add_scaled(duals, spare, at(a, i, j), 1.0)
+            _add_scaled(duals, at(out, i, j), spare, 1.0)
+
+
+@helper
+def _any_flag(duals: Duals, slots: Matrix) -> bool:
+    for i in range(slots.rows):
+        for j in range(slots.columns):
+            if bytes_at(duals.flags)[at(slots, i, j)]:
+                return True
+    return False
+
+
+@helper
+def _make_dense(duals: Duals, slots: Matrix) -> None:
+    """Give every slot real partials, for a kernel that does not read flags."""
+    for i in range(slots.rows):
+        for j in range(slots.columns):
+            if not bytes_at(duals.flags)[at(slots, i, j)]:
+                bytes_at(duals.flags)[at(slots, i, j)] = 1
+                for k in range(0, duals.width, WIDTH):
+                    place = _partials(duals, at(slots, i, j)) + DOUBLE * k
+                    write(place, DOUBLE, duals.width - k, splat(0.0))
+
+
+@helper
+def _as_columns(duals: Duals, slots: Matrix, j: int, count: int) -> Matrix:
+    """The partials of `count` adjacent columns from `j`, side by side as a matrix of doubles."""
+    down = DOUBLE * duals.width * slots.down
+    return Matrix(_partials(duals, at(slots, 0, j)), slots.rows, count * duals.width, down, DOUBLE)
+
+
+@helper
+def _multiply(library: Any, duals: Duals, flags: int, out: Matrix, b: Matrix, a: Matrix) -> None:
+    """``out += b @ a``, as one product if the columns are adjacent."""
+    together = a.columns if a.across == 1 and out.across == 1 else 1
+    for j in range(0, a.columns, together):
+        target, source = _as_columns(duals, out, j, together), _as_columns(duals, a, j, together)
+        call(library.multiply, library.lapack, flags, target, b, source)
+
+
+@helper
+def _matrix_step(program: Any, frame: int, step: Any, out: Matrix, a: Matrix, b: Matrix) -> None:
+    duals, library = _duals(program, frame), library_at(program.library)
+    if not _any_flag(duals, a):
+        return
+    _make_dense(duals, a)
+    _make_dense(duals, out)
+    op, flags = step.op + 0, step.flags + 0
+    if op != Op.MATMUL:
+        factors = matrix_of(frame, program.views, step.c).address
+        target, source = _as_columns(duals, out, 0, a.columns), _as_columns(duals, a, 0, a.columns)
+        call(library.solve, library.lapack, op, flags, factors, target, source, b)
+    elif flags & ON_THE_LEFT:
+        _multiply(library, duals, flags, out, b, a)
+    else:
+        _multiply(library, duals, flags, transposed(out), transposed(b), transposed(a))
+
+
+@c_kernel(types.int64(*[types.int64] * 4))
+def push(program_address: int, frame: int, start: int, stop: int) -> int:
+    """Run the linear instructions from `start`. Returns `stop`, or the call that came first."""
+    program = program_at(program_address)
+    code, views, duals = program.code, program.views, _duals(program, frame)
+    for index in range(start, stop):
+        step = instruction_at(code + index * INSTRUCTION_BYTES)
+        target, source = step.out & OFFSET_MASK, step.a & OFFSET_MASK
+        if step.op == Op.AXPY and (step.out | step.a | step.b) >> VIEW_SHIFT == 0:
+            _add_scaled(duals, target, source, get(address_of(frame, step.b)))
+            continue
+        out, a = viewed(views, step.out, target, 1), viewed(views, step.a, source, 1)
+        b, turned = matrix_of(frame, views, step.b), step.flags & TRANSPOSED != 0
+        if step.op == Op.AXPY:
+            _axpy(duals, out, a, b)
+        elif step.op == Op.GATHER:
+            _gather(duals, out, a, b, turned)
+        elif step.op == Op.CUMSUM:
+            _cumsum(duals, out, a, turned, program.tangent_size)
+        elif step.op == Op.CALL_LINEAR:
+            return index
+        else:
+            _matrix_step(program, frame, step, out, a, b)
+    return stop
+
+
+@c_kernel(types.int64(*[types.int64] * 3))
+def seed(program_address: int, frame: int, first: int) -> int:
+    """Begin the sweep for the directions from `first` on."""
+    program = program_at(program_address)
+    duals = _duals(program, frame)
+    for slot in range(program.tangent_size):
+        bytes_at(duals.flags)[slot] = 0
+    for k in range(min(program.chunk, program.seed_count - first)):
+        slot = program.seeds + first + k
+        bytes_at(duals.flags)[slot] = 1
+        fill(_partials(duals, slot), duals.width, 0.0)
+        put(_partials(duals, slot) + DOUBLE * k, 1.0)
+    return 0
+
+
+@c_kernel(types.int64(*[types.int64] * 4))
+def harvest(program_address: int, frame: int, first: int, result: int) -> int:
+    """Copy that sweep's partials into the matrix at `result`, and tell whether any is NaN."""
+    program = program_at(program_address)
+    duals, found = _duals(program, frame), False
+    down, across = DOUBLE * program.slope_stride, DOUBLE * program.seed_stride
+    for i in range(program.slope_count):
+        slot = program.slopes + i
+        for k in range(min(program.chunk, program.seed_count - first)):
+            flagged = bytes_at(duals.flags)[slot]
+            partial = get(_partials(duals, slot) + DOUBLE * k) if flagged else 0.0
+            put(result + i * down + (first + k) * across, partial + 0.0)  # never -0.0
+            found |= partial != partial
+    return found

@@ -1,0 +1,228 @@
+"""Factorisations and sorting. Small ones run in loops here, and the others in LAPACK."""
+
+import math
+
+from numba import types
+
+from autodiff.kernels.foreign import DGESDD, DGETRF, DPOTRF, DSYEVD
+from autodiff.kernels.fortran import arguments, integer, letter
+from autodiff.kernels.matrix import (
+    DOUBLE,
+    Matrix,
+    at,
+    copy,
+    fill,
+    matrix_at,
+    read,
+    transposed,
+    write,
+)
+from autodiff.kernels.products import TILE_ROWS, all_finite, tile
+from autodiff.kernels.solves import swap_rows
+from autodiff.native.compile import c_kernel, helper
+from autodiff.native.memory import allocate, call_void, get, integers_at, ints_at, put, release
+from autodiff.native.simd import fma, splat
+from autodiff.native.values import WIDTH
+from autodiff.tape.format import Op
+from autodiff.tape.survey import LARGE_ORDER
+
+
+@helper
+def _by_columns(address: int, rows: int, columns: int) -> Matrix:
+    return Matrix(address, rows, columns, DOUBLE, DOUBLE * rows)
+
+
+@helper
+def _subtract_multiple(target: int, source: int, count: int, weight: float) -> None:
+    for k in range(0, count, WIDTH):
+        place = target + DOUBLE * k
+        term, before = read(source + DOUBLE * k, DOUBLE, count - k), read(place, DOUBLE, count - k)
+        write(place, DOUBLE, count - k, fma(splat(-weight), term, before))
+
+
+@helper
+def _divide(target: int, count: int, divisor: float) -> None:
+    for k in range(0, count, WIDTH):
+        place = target + DOUBLE * k
+        write(place, DOUBLE, count - k, read(place, DOUBLE, count - k) / splat(divisor))
+
+
+@helper
+def _cholesky_in_loops(lower: Matrix) -> bool:
+    """In place, four columns at a time. What it leaves above the diagonal is arbitrary."""
+    n = lower.rows
+    for left in range(0, n, TILE_ROWS):
+        right = min(left + TILE_ROWS, n)
+        for i in range(left, n, WIDTH):
+            sums = tile(lower, left, left, at(lower, i, 0), lower.across, n - i)
+            for j in range(left, right):
+                place = at(lower, i, j)
+                write(place, DOUBLE, n - i, read(place, DOUBLE, n - i) - sums[j - left])
+        for j in range(left, right):
+            corner = at(lower, j, j)
+            for k in range(left, j):
+                _subtract_multiple(corner, at(lower, j, k), n - j, get(at(lower, j, k)))
+            if get(corner) <= 0:
+                return True
+            put(corner, math.sqrt(get(corner)))
+            _divide(corner + DOUBLE, n - j - 1, get(corner))
+    return False
+
+
+@helper
+def _cholesky(lapack: int, out: int, a: Matrix) -> bool:
+    n = a.rows
+    lower = _by_columns(out, n, n)
+    copy(transposed(lower), transposed(a))
+    if n < LARGE_ORDER:
+        failed = _cholesky_in_loops(lower)
+    else:
+        cells = arguments()
+        order, info = integer(cells, 0, n), integer(cells, 1, 0)
+        call_void(integers_at(lapack)[DPOTRF], letter(cells, 2, ord("L")), order, out, order, info)
+        failed = ints_at(info)[0] != 0
+    for j in range(n):  # the result is stored by rows
+        for i in range(j + 1, n):
+            put(at(lower, j, i), get(at(lower, i, j)))
+            put(at(lower, i, j), 0.0)
+    return failed
+
+
+@helper
+def _lu_in_loops(lu: Matrix, swaps: int) -> None:
+    n = lu.rows
+    for j in range(n):
+        pivot = j
+        for i in range(j + 1, n):
+            if abs(get(at(lu, i, j))) > abs(get(at(lu, pivot, j))):
+                pivot = i
+        put(swaps + DOUBLE * j, pivot)
+        swap_rows(lu, j, pivot)
+        if get(at(lu, j, j)) != 0:
+            _divide(at(lu, j + 1, j), n - j - 1, get(at(lu, j, j)))
+        for k in range(j + 1, n):
+            _subtract_multiple(at(lu, j + 1, k), at(lu, j + 1, j), n - j - 1, get(at(lu, j, k)))
+
+
+@helper
+def _lu(lapack: int, out: int, a: Matrix) -> bool:
+    n = a.rows
+    lu, swaps = _by_columns(out, n, n), out + DOUBLE * n * n
+    copy(transposed(lu), transposed(a))
+    if n < LARGE_ORDER:
+        _lu_in_loops(lu, swaps)
+    else:
+        cells = arguments()
+        order = integer(cells, 0, n)
+        call_void(
+            integers_at(lapack)[DGETRF], order, order, out, order, swaps, integer(cells, 1, 0)
+        )
+        for i in range(n - 1, -1, -1):  # backwards, since doubles are wider than its integers
+            put(swaps + DOUBLE * i, ints_at(swaps)[i] - 1)
+    singular = False
+    for i in range(n):
+        singular |= get(at(lu, i, i)) == 0
+    return singular
+
+
+@helper
+def _logdet(lu: Matrix) -> float:
+    total = 0.0
+    for i in range(lu.rows):
+        total += math.log(abs(get(at(lu, i, i))))
+    return total
+
+
+@helper
+def _eigh(lapack: int, out: int, a: Matrix) -> bool:
+    n, cells = a.rows, arguments()
+    vectors, doubles, integers = out + DOUBLE * n, 2 * n * n + 64 * n + 1, 5 * n + 3
+    space = allocate(DOUBLE * (doubles + integers))
+    copy(transposed(_by_columns(vectors, n, n)), transposed(a))
+    order, info = integer(cells, 0, n), integer(cells, 1, 1)
+    if space:
+        call_void(
+            integers_at(lapack)[DSYEVD], letter(cells, 2, ord("V")), letter(cells, 3, ord("L")),
+            order, vectors, order, out, space, integer(cells, 4, doubles),
+            space + DOUBLE * doubles, integer(cells, 5, integers), info,
+        )  # fmt: skip
+    release(space)
+    return ints_at(info)[0] != 0
+
+
+@helper
+def _svd(lapack: int, out: int, a: Matrix) -> bool:
+    m, n, cells = a.rows, a.columns, arguments()
+    u, doubles = out + DOUBLE * n, 4 * n * n + 64 * (n + m)
+    space = allocate(DOUBLE * (m * n + doubles + 4 * n))
+    rows, columns, info = integer(cells, 0, m), integer(cells, 1, n), integer(cells, 2, 1)
+    if space:
+        work = space + DOUBLE * m * n
+        copy(transposed(_by_columns(space, m, n)), transposed(a))
+        call_void(
+            integers_at(lapack)[DGESDD], letter(cells, 3, ord("S")), rows, columns, space, rows,
+            out, u, rows, u + DOUBLE * m * n, columns, work, integer(cells, 4, doubles),
+            work + DOUBLE * doubles, info,
+        )  # fmt: skip
+    release(space)
+    return ints_at(info)[0] != 0
+
+
+@helper
+def _before(keys: Matrix, i: float, j: float) -> bool:
+    """Whether entry `i` sorts before entry `j`. No two tie, so any sort by this is stable."""
+    a, b = get(at(keys, 0, int(i))), get(at(keys, 0, int(j)))
+    if a == b or (a != a and b != b):
+        return i < j
+    return a < b or b != b
+
+
+@helper
+def _sift(order: Matrix, keys: Matrix, top: int, end: int) -> None:
+    root = top
+    while 2 * root + 1 < end:
+        left, right = 2 * root + 1, min(2 * root + 2, end - 1)
+        child = right if _before(keys, get(at(order, left, 0)), get(at(order, right, 0))) else left
+        if not _before(keys, get(at(order, root, 0)), get(at(order, child, 0))):
+            return
+        swap_rows(order, root, child)
+        root = child
+
+
+@helper
+def _argsort(order: Matrix, keys: Matrix) -> None:
+    """A heap sort, which needs no other memory. `order` is a column."""
+    n = order.rows
+    for i in range(n):
+        put(at(order, i, 0), i)
+    for top in range(n // 2 - 1, -1, -1):
+        _sift(order, keys, top, n)
+    for end in range(n - 1, 0, -1):
+        swap_rows(order, 0, end)
+        _sift(order, keys, 0, end)
+
+
+@c_kernel(types.int64(*[types.int64] * 5))
+def factorise(lapack: int, op: int, lu: int, result: int, operand: int) -> int:
+    """Run one of the operations from CHOLESKY on. The last two are the addresses of matrices."""
+    out, a = matrix_at(result), matrix_at(operand)
+    if op == Op.LOGDET:
+        put(out.address, _logdet(_by_columns(lu, a.rows, a.rows)))
+    elif op == Op.ARGSORT:
+        for i in range(a.rows):
+            keys = Matrix(at(a, i, 0), 1, a.columns, 0, a.across)
+            _argsort(Matrix(at(out, i, 0), a.columns, 1, out.across, 0), keys)
+    else:
+        if op == Op.CHOLESKY:
+            failed = _cholesky(lapack, out.address, a)
+        elif op == Op.LU:
+            failed = _lu(lapack, out.address, a)
+        elif not all_finite(a):  # on which LAPACK may never return
+            fill(out.address, out.columns, math.nan)
+            failed = True
+        else:
+            failed = (
+                _eigh(lapack, out.address, a) if op == Op.EIGH else _svd(lapack, out.address, a)
+            )
+        put(at(out, 0, out.columns - 1), failed)
+    return 0

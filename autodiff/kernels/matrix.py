@@ -1,0 +1,100 @@
+"""An operand as kernels see it, and vector access to its rows."""
+
+from typing import Any, NamedTuple
+
+from autodiff.native.compile import helper
+from autodiff.native.memory import get, integers_at, put
+from autodiff.native.simd import lane, load, load_first, load_spaced, splat, store, store_half
+from autodiff.native.values import WIDTH
+from autodiff.tape.format import OFFSET_MASK, VIEW_SHIFT, block_of
+
+#: Bytes in a double.
+DOUBLE = 8
+
+
+class Matrix(NamedTuple):
+    """Doubles in memory. Steps are in bytes, and zero along an axis that is broadcast."""
+
+    address: int
+    rows: int
+    columns: int
+    down: int
+    across: int
+
+
+@helper
+def address_of(frame: int, operand: int) -> int:
+    return integers_at(frame)[block_of(operand)] + DOUBLE * (operand & OFFSET_MASK)
+
+
+@helper
+def viewed(views: int, operand: int, address: int, step: int) -> Matrix:
+    """The operand's view from `address`, with `step` bytes from each slot to the next."""
+    view = integers_at(views + 4 * DOUBLE * (operand >> VIEW_SHIFT))
+    return Matrix(address, view[0], view[1], step * view[2], step * view[3])
+
+
+@helper
+def matrix_of(frame: int, views: int, operand: int) -> Matrix:
+    return viewed(views, operand, address_of(frame, operand), DOUBLE)
+
+
+@helper
+def at(matrix: Matrix, i: int, j: int) -> int:
+    return matrix.address + i * matrix.down + j * matrix.across
+
+
+@helper
+def transposed(matrix: Matrix) -> Matrix:
+    return Matrix(matrix.address, matrix.columns, matrix.rows, matrix.across, matrix.down)
+
+
+@helper
+def read(address: int, step: int, count: int) -> Any:
+    """A vector of up to `count` doubles, `step` bytes apart. Its other lanes are arbitrary."""
+    if step == DOUBLE:
+        return load(address) if count >= WIDTH else load_first(address, count)
+    return splat(get(address)) if step == 0 else load_spaced(address, step, count)
+
+
+@helper
+def write(address: int, step: int, count: int, vector: Any) -> None:
+    """Store up to `count` lanes, `step` bytes apart."""
+    if step == DOUBLE and count >= WIDTH:
+        store(address, vector)
+    elif step == DOUBLE and count == WIDTH // 2:
+        store_half(address, vector)
+    else:
+        for k in range(min(count, WIDTH)):
+            put(address + k * step, lane(vector, k))
+
+
+@helper
+def fill(address: int, count: int, number: float) -> None:
+    for i in range(count):
+        put(address + DOUBLE * i, number)
+
+
+@helper
+def copy(target: Matrix, source: Matrix) -> None:
+    for i in range(target.rows):
+        for j in range(0, target.columns, WIDTH):
+            count = target.columns - j
+            write(
+                at(target, i, j), target.across, count, read(at(source, i, j), source.across, count)
+            )
+
+
+@helper
+def any_nan_in(address: int, count: int) -> bool:
+    found = False
+    for i in range(count):
+        found |= get(address + DOUBLE * i) != get(address + DOUBLE * i)
+    return found
+
+
+@helper
+def matrix_at(address: int) -> Matrix:
+    """A `Matrix` that was an argument of `call`, which passes a tuple by its address."""
+    words = integers_at(address)
+    return Matrix(words[0], words[1], words[2], words[3], words[4])

@@ -1,0 +1,121 @@
+"""The records that Python fills in and kernels read. Every field is a 64-bit integer."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autodiff.native.memory import record_viewer
+
+
+def dtype_of(record: Any) -> np.dtype:
+    return np.dtype([(name, np.int64) for name in record._fields], align=True)
+
+
+def offset_of(record: Any, name: str) -> int:
+    """The place of a field, in bytes."""
+    return 8 * record._fields.index(name)
+
+
+class Library(NamedTuple):
+    """The addresses of the kernels and foreign functions that a tape needs; 0 for the others."""
+
+    evaluate: int
+    seed: int
+    push: int
+    harvest: int
+    multiply: int
+    solve: int
+    factorise: int
+    special: int  # by opcode, the loop and the data of SciPy's ufunc
+    lapack: int
+
+
+class ProgramRecord(NamedTuple):
+    """A tape as kernels see it. Only the last three fields ever change, and atomically."""
+
+    library: int
+    code: int
+    views: int
+    value_count: int  # instructions before the linear program
+    total_count: int
+    # A frame holds the address of each block, the work block, the partials, and a byte for each
+    # slot that tells whether it has any partials yet.
+    blocks: int
+    block_count: int
+    live_count: int
+    size: int
+    work_offset: int
+    tangent_offset: int
+    flag_offset: int
+    frame_bytes: int
+    # Where the inputs and the results are among the work slots.
+    input_count: int
+    value_at: int
+    value_size: int
+    product_at: int  # a gradient, or another product with a derivative
+    product_size: int
+    second_product_at: int
+    second_product_size: int
+    # The dual-number sweeps.
+    chunk: int  # directions in one sweep
+    width: int  # doubles that each slot has for them
+    tangent_size: int
+    seeds: int
+    seed_count: int
+    seed_stride: int  # in the resulting matrix
+    slopes: int
+    slope_count: int
+    slope_stride: int
+    order: int  # which result that matrix is
+    patience: int  # what a caller must have, to run this in one piece
+    guards_before: int  # the address of a 32-bit count for each instruction
+    budget: int  # interpreted runs until it is hot; 0 for never
+    machine: int  # specialised code for the value instructions, or 0
+    machine_push: int  # and for the linear program
+
+
+class PlanRecord(NamedTuple):
+    """The programs for all known paths. Two lists of `count` integers follow this record.
+
+    The first has their addresses, in the order of a walk through the tree of decisions. The second
+    tells how many decisions each shares with the one before.
+    """
+
+    count: int
+    frame_bytes: int
+    latest: int  # the program that last succeeded; a hint, which changes atomically
+
+
+class WorkspaceRecord(NamedTuple):
+    owner: int  # 0 while it is free
+    frame: int
+    frame_bytes: int
+
+
+class Request(NamedTuple):
+    """The addresses for one replay."""
+
+    x: int
+    live: int  # a list of the live blocks' addresses, or 0 for those of the recording
+    direction: int
+    value: int
+    first: int  # derivative
+    second: int
+    workspace: int  # or 0, for a frame on the heap
+    patience: int
+
+
+REQUEST_FIELDS = len(Request._fields)
+
+# Levels of patience. A caller without enough takes the program in steps, from Python.
+QUICK, LONG, CALLS_PYTHON = 0, 1, 2
+
+# How a replay ends. The last two are added to a multiple of STATUSES, which tells the program.
+DONE, UNKNOWN_PATH, BUSY, NO_MEMORY, FRAME_TOO_SMALL, HOT, TAKE_STEPS = range(7)
+STATUSES = 8
+
+library_at = record_viewer(dtype_of(Library))
+program_at = record_viewer(dtype_of(ProgramRecord))
+plan_at = record_viewer(dtype_of(PlanRecord))
+workspace_at = record_viewer(dtype_of(WorkspaceRecord))
+request_at = record_viewer(dtype_of(Request))

@@ -1,0 +1,69 @@
+"""The quickest way from Python into a replay, for a flat x and a scalar function.
+
+Numba refuses any other kind of array with a TypeError, which is all the checking that is needed.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from autodiff.kernels.matrix import DOUBLE
+from autodiff.kernels.records import DONE, QUICK, REQUEST_FIELDS, dtype_of, request_at
+from autodiff.native.compile import Kernel, helper, kernel
+from autodiff.native.memory import call, get, record_viewer, scratch
+
+#: Room for a request, and for one double after it.
+new_request = scratch(DOUBLE * (REQUEST_FIELDS + 1))
+
+
+class Shortcut(NamedTuple):
+    """All that a common call needs besides its arrays, so that Python passes one integer."""
+
+    replay: int
+    plan: int
+    workspace: int
+    input_count: int
+
+
+_shortcut_at = record_viewer(dtype_of(Shortcut))
+
+
+@helper
+def _shortcut(address: int, x: np.ndarray, direction: int, first: int, second: int) -> float:
+    """The value. NaN sends the caller the long way, which finds out what the matter is."""
+    shortcut, place = _shortcut_at(address), new_request()
+    request, value = request_at(place), place + DOUBLE * REQUEST_FIELDS
+    request.x, request.live, request.direction = x.ctypes.data, 0, direction
+    request.value, request.first, request.second = value, first, second
+    request.workspace, request.patience = shortcut.workspace, QUICK
+    if len(x) != shortcut.input_count or call(shortcut.replay, shortcut.plan, place) != DONE:
+        return math.nan
+    return get(value)
+
+
+def _value(shortcut: int, x: np.ndarray) -> float:
+    return _shortcut(shortcut, x, 0, 0, 0)
+
+
+def _gradient(shortcut: int, x: np.ndarray, gradient: np.ndarray) -> float:
+    return _shortcut(shortcut, x, 0, np.int64(gradient.ctypes.data), 0)
+
+
+def _hvp(shortcut: int, x: np.ndarray, v: np.ndarray, product: np.ndarray) -> float:
+    if len(v) != len(x):
+        return math.nan
+    return _shortcut(shortcut, x, np.int64(v.ctypes.data), 0, np.int64(product.ctypes.data))
+
+
+def _both_ways(function: Any, *arrays: Any) -> tuple[Kernel, Kernel]:
+    """A kernel that holds the GIL, and one that releases it."""
+    signature = types.float64(types.int64, *arrays)
+    return kernel(signature)(function), kernel(signature, nogil=True)(function)
+
+
+_IN, _OUT = types.Array(types.float64, 1, "C", readonly=True), types.float64[::1]
+VALUE_SHORTCUTS = _both_ways(_value, _IN)
+GRADIENT_SHORTCUTS = _both_ways(_gradient, _IN, _OUT)
+HVP_SHORTCUTS = _both_ways(_hvp, _IN, _IN, _OUT)
