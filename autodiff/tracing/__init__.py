@@ -1,1 +1,7 @@
 """From Python and NumPy to a tape."""
+
+# The tracers come first, since they and their operations import each other.
+from autodiff.tracing import tracers  # isort: skip
+from autodiff.tracing import numpy_functions
+
+__all__ = ["numpy_functions", "tracers"]

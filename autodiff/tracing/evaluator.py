@@ -1,0 +1,116 @@
+"""Computes the values on a tape while it is still being written, when a decision needs them.
+
+The kernels do the arithmetic, and not NumPy, so a guard always holds where it was recorded.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from autodiff.kernels.program import Program
+from autodiff.kernels.stepping import run_values
+from autodiff.native.memory import address_in_memory
+from autodiff.tape.builder import Builder
+from autodiff.tape.format import (
+    COLUMNS,
+    INSTRUCTION_BYTES,
+    LITERALS,
+    OFFSET_MASK,
+    WORK,
+    ZERO,
+    block_number,
+)
+from autodiff.tape.linearize import spread_dependence
+from autodiff.tape.tape import Tape
+
+
+def _grown(array: np.ndarray, size: int, filler: float) -> np.ndarray:
+    """`array`, or a copy that has room for `size` and more."""
+    if size <= len(array):
+        return array
+    larger = np.full(max(size, len(array) * 3 // 2), filler, array.dtype)
+    larger[: len(array)] = array
+    return larger
+
+
+class _Mirror:
+    """A NumPy copy of a growing bytearray, which could not grow if NumPy viewed it."""
+
+    def __init__(self, source: bytearray, dtype: type) -> None:
+        self._source, self._copy, self._size = source, np.empty(0, dtype), 0
+
+    def current(self) -> np.ndarray:
+        size = len(self._source) // 8
+        if size > self._size:
+            self._copy = _grown(self._copy, size, 0)
+            new = np.frombuffer(self._source[8 * self._size :], self._copy.dtype)
+            self._copy[self._size : size], self._size = new, size
+        return self._copy[:size]
+
+
+class Evaluator:
+    """Follows one builder. The builder's owner also guards this with its lock."""
+
+    def __init__(self, builder: Builder, x: np.ndarray, live: Mapping[int, np.ndarray]) -> None:
+        self.work = x.copy()
+        self.done = 0  # instructions that have been run
+        self._builder, self._live = builder, live
+        self._views, self._literals = (
+            _Mirror(builder.views, np.int64),
+            _Mirror(builder.literals, float),
+        )
+        self._blocks: list[np.ndarray | int] = []
+        self._varies, self._examined = np.ones(len(x), np.uint8), 0
+
+    def _code_from(self, start: int) -> np.ndarray:
+        pending = self._builder.code[start * INSTRUCTION_BYTES :]
+        return np.frombuffer(pending, np.int64).reshape(-1, COLUMNS)
+
+    def catch_up(self) -> None:
+        builder, pending = self._builder, self._code_from(self.done)
+        self.work = _grown(self.work, builder.size, -0.0)
+        self._blocks = blocks = builder.blocks.copy()
+        blocks[LITERALS] = self._literals.current()
+        for number, data in self._live.items():
+            blocks[number] = data
+        if len(pending):
+            views = self._views.current().reshape(-1, 4)
+            program = Program(
+                Tape(pending, views, tuple(blocks), builder.sites, builder.size, ZERO, ())
+            )
+            program.blocks[WORK] = address_in_memory(self.work)
+            if run_values(program, program.blocks) is not None:
+                raise AssertionError("autodiff recorded a guard that fails at once: a bug")
+            self.done += len(pending)
+        blocks[WORK] = self.work
+
+    def accept(self, start: int = 0, result: np.ndarray | None = None) -> None:
+        """Count the one instruction since `catch_up` as run, with this result from slot `start`."""
+        self.done += 1
+        if result is not None:
+            self.work = _grown(self.work, self._builder.size, -0.0)
+            self.work[start : start + len(result)] = result
+
+    def values(self, slots: np.ndarray) -> np.ndarray:
+        """The numbers in these slots, in an array of their shape."""
+        self.catch_up()
+        if slots.size == 1:
+            slot = slots.item()
+            return np.full(
+                slots.shape, np.asarray(self._blocks[block_number(slot)])[slot & OFFSET_MASK]
+            )
+        numbers, blocks = np.empty(slots.shape), block_number(slots)
+        for block in np.flatnonzero(np.bincount(blocks.ravel())).tolist():
+            inside = blocks == block
+            numbers[inside] = np.asarray(self._blocks[block])[slots[inside] & OFFSET_MASK]
+        return numbers
+
+    def varies(self, slots: np.ndarray) -> bool:
+        """Whether any of these slots has a derivative in x."""
+        code, self._varies = (
+            self._code_from(self._examined),
+            _grown(self._varies, self._builder.size, 0),
+        )
+        spread_dependence(code, self._views.current().reshape(-1, 4), self._varies)
+        self._examined += len(code)
+        return bool(self._varies[slots[block_number(slots) == WORK]].any())

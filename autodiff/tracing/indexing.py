@@ -1,0 +1,149 @@
+"""Subscripts. A plain key costs nothing; a traced one is a gather, or else is guarded."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from autodiff.tracing.primitives import cumulative_sum, gather, rule, scatter_add, total
+from autodiff.tracing.traced import holds_traced
+from autodiff.tracing.tracers import FLOAT, INTEGER, TRUTH, TracedArray, Tracer
+from autodiff.tracing.ufuncs import convert, holds_everywhere, relabel
+from autodiff.tracing.values import concrete, dtype_of, lift, slots_in
+
+
+def _parts(key: Any) -> list[Any]:
+    parts = [
+        lift(part) if holds_traced([part]) else part
+        for part in (key if type(key) is tuple else (key,))
+    ]
+    for part in parts:
+        if isinstance(part, Tracer) and part.dtype.kind == "f":
+            raise IndexError("arrays used as indices must be of integer (or boolean) type")
+    return parts
+
+
+def nonzero(mask: Tracer) -> tuple[Any, ...]:
+    """``np.nonzero`` of an array of truths. Only their count is guarded."""
+    flat = mask.reshape(-1)
+    count = int(concrete(total(flat, (0,))))
+    if count in (0, flat.size):
+        return np.nonzero(np.full(mask.shape, bool(count)))
+    rank = rule("subtract", cumulative_sum(flat[None])[0], 1.0)
+    places = scatter_add(rule("multiply", flat, np.arange(flat.size)), rank, count)
+    coordinates = []
+    for length in mask.shape[:0:-1]:
+        coordinates.append(rule("remainder", places, length, dtype=INTEGER))
+        places = rule("floor_divide", places, length)
+    return relabel(places, INTEGER), *coordinates[::-1]
+
+
+def _axes_taken(part: Any) -> int:
+    if part is None or part is Ellipsis:
+        return 0
+    array = part if isinstance(part, (Tracer, slice)) else np.asarray(part)
+    return array.ndim if getattr(array, "dtype", None) == TRUTH else 1  # type: ignore[union-attr]
+
+
+def _integer_parts(parts: list[Any], shape: tuple[int, ...]) -> tuple[list[Any], dict[int, int]]:
+    """The key with traced masks made into integers, and the axis of each traced part by place."""
+    np.broadcast_to(0, shape)[tuple(_stand_in(part) for part in parts)]  # NumPy's own errors
+    new: list[Any] = []
+    axes, axis = {}, 0
+    for part in parts:
+        if isinstance(part, Tracer) and part.dtype == TRUTH:
+            pieces = nonzero(part) if part.ndim else (concrete(part),)
+        else:
+            pieces = (part,)
+        for piece in pieces:
+            if isinstance(piece, Tracer):
+                axes[len(new)] = axis
+            new.append(piece)
+            axis += (
+                len(shape) - sum(map(_axes_taken, parts))
+                if piece is Ellipsis
+                else _axes_taken(piece)
+            )
+    return new, axes
+
+
+def _stand_in(part: Any) -> Any:
+    """A part with which NumPy checks the axes of a key, but not yet how its arrays broadcast."""
+    if isinstance(part, Tracer) and part.dtype == TRUTH:
+        one = np.zeros(part.shape, bool)
+        one.flat[:1] = True
+        return one
+    return np.zeros((1,) * part.ndim, int) if isinstance(part, Tracer) else part
+
+
+def _positions(shape: tuple[int, ...], parts: list[Any]) -> Any:
+    """Where each selected element is in the flat array; None if the key has to be guarded."""
+    parts, axes = _integer_parts(parts, shape)
+    if not axes:
+        return None
+    zeroed = [np.zeros(part.shape, int) if k in axes else part for k, part in enumerate(parts)]
+
+    def coordinates(axis: int, length: int, key: list[Any]) -> np.ndarray:
+        line = np.arange(length).reshape(-1, *[1] * (len(shape) - axis - 1))
+        return np.broadcast_to(line, (*shape[:axis], length, *shape[axis + 1 :]))[tuple(key)]
+
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    positions = sum(
+        stride * coordinates(axis, shape[axis], zeroed) for axis, stride in enumerate(strides)
+    )
+    if not np.size(positions):
+        return None
+    for k, axis in axes.items():
+        index, length = parts[k], shape[axis]
+        index = rule("where", rule("less", index, 0.0), rule("add", index, length), index)
+        if not holds_everywhere(
+            rule("logical_and", rule("greater_equal", index, 0.0), rule("less", index, length))
+        ):
+            return None
+        # NumPy itself tells which element of this part each selected element comes from.
+        numbered = [*zeroed[:k], np.arange(index.size).reshape(index.shape), *zeroed[k + 1 :]]
+        offsets = rule("multiply", index, strides[axis])
+        spread = offsets.with_slots(offsets.slots.ravel()[coordinates(axis, index.size, numbered)])
+        positions = rule("add", spread, positions)
+    return positions
+
+
+def select(array: Any, key: Any) -> Any:
+    """``array[key]``, where either is traced."""
+    if not holds_traced([key]):
+        return array.with_slots(array.slots[key])
+    parts = _parts(key)
+    # With scalars alone the result can be a view, which a gather is not.
+    copies = any(isinstance(part, Tracer) and part.ndim for part in parts)
+    one_element = len(parts) == array.ndim and all(
+        isinstance(part, (Tracer, int)) for part in parts
+    )
+    positions = _positions(array.shape, parts) if array.size and (copies or one_element) else None
+    if positions is None:
+        return array[tuple(map(concrete, parts))]
+    return relabel(gather(array.reshape(-1), positions), dtype_of(array))
+
+
+def assign(array: TracedArray, key: Any, value: Any) -> None:
+    """``array[key] = value``"""
+    value = convert(lift(value), array.dtype)
+    if holds_traced([key]):
+        parts = _parts(key)
+        mask = parts[0]
+        if len(parts) == 1 and mask.dtype == TRUTH and mask.shape == array.shape != ():
+            key, value = Ellipsis, _masked(array, mask, value)
+        else:
+            key = tuple(map(concrete, parts))
+    array.slots[key] = slots_in(array.recording, value)
+
+
+def _masked(array: TracedArray, mask: Tracer, value: Any) -> Any:
+    """The whole array after ``array[mask] = value``, with a guard on the count at most."""
+    if np.size(value) != 1 or np.ndim(value) > 1:
+        count = int(concrete(total(mask, range(mask.ndim))))
+        np.empty(count)[np.ones(count, bool)] = np.empty(value.shape)  # NumPy's own errors
+        if not count:
+            return array
+        rank = rule("subtract", cumulative_sum(mask.reshape(1, -1), FLOAT), 1.0)
+        value = gather(value, rank.reshape(mask.shape))
+    return rule("where", mask, value, array)

@@ -1,0 +1,181 @@
+"""From arrays of slot numbers to operands: in place where they are regular, else gathered."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numba import types
+
+from autodiff.native.compile import kernel
+from autodiff.native.values import WIDTH
+from autodiff.tape.builder import Builder
+from autodiff.tape.format import BLOCK_SHIFT, COPY, Op
+
+_IRREGULAR = 1 << 62
+_GAP = 8  # slots that are worth copying along, to save an instruction
+
+
+class Strided(NamedTuple):
+    """An array in a tape's memory. Its stride is zero along any axis of length one."""
+
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def strides_for(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """Its strides when it is broadcast to `shape`."""
+        return (0,) * (len(shape) - len(self.shape)) + self.strides
+
+
+def packed(address: int, shape: tuple[int, ...], order: Sequence[int] | None = None) -> Strided:
+    """An array without gaps, whose axes are stored in `order`, from the slowest."""
+    strides, stride = [0] * len(shape), 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis], stride = stride if shape[axis] > 1 else 0, stride * shape[axis]
+    return Strided(address, shape, tuple(strides))
+
+
+def slots_of(array: Strided) -> np.ndarray:
+    slots = np.array(array.address)
+    for length, stride in zip(array.shape, array.strides, strict=True):
+        slots = slots[..., None] + stride * np.arange(length)
+    return slots
+
+
+@kernel(types.int64(types.Array(types.int64, 1, "A", readonly=True)))
+def _stride_of(slots: np.ndarray) -> int:
+    stride, regular = slots[min(1, len(slots) - 1)] - slots[0], True
+    for i in range(2, len(slots)):
+        regular &= slots[i] - slots[i - 1] == stride
+    same_block = slots[0] >> BLOCK_SHIFT == slots[len(slots) - 1] >> BLOCK_SHIFT
+    return stride if regular and same_block else _IRREGULAR
+
+
+def _without_repeats(array: np.ndarray) -> np.ndarray:
+    """A broadcast array, cut down to length one along the axes that repeat."""
+    if 0 not in array.strides:
+        return array
+    return array[tuple(slice(None if stride else 1) for stride in array.strides)]
+
+
+def _regular(slots: np.ndarray) -> Strided | None:
+    if (stride := _stride_of(slots.ravel())) != _IRREGULAR:
+        whole = packed(slots.item(0), slots.shape)
+        return whole._replace(strides=tuple(stride * step for step in whole.strides))
+    strides = packed(0, slots.shape).strides
+    first = slots.item(0)
+    guess = Strided(first, slots.shape, tuple(slots.item(step) - first for step in strides))
+    in_one_block = slots.min() >> BLOCK_SHIFT == slots.max() >> BLOCK_SHIFT
+    return guess if in_one_block and np.array_equal(slots, slots_of(guess)) else None
+
+
+def _copy_runs(builder: Builder, starts: np.ndarray, lengths: np.ndarray) -> int:
+    """Copy ranges of slots end to end, and return where they begin."""
+    place = first = builder.allocate(int(lengths.sum()))
+    for start, length in zip(starts.tolist(), lengths.tolist(), strict=True):
+        view = builder.view(1, length, 0, 1)
+        builder.emit(COPY, place + view, start + view)
+        place += length
+    return first
+
+
+def _gather(builder: Builder, flat: np.ndarray) -> int:
+    """Copy slots so that they are adjacent, and return where they begin."""
+    heads = np.flatnonzero(np.diff(flat, prepend=flat[0]) != 1)
+    if len(heads) <= _GAP + len(flat) // 64:
+        return _copy_runs(builder, flat[heads], np.diff(heads, append=len(flat)))
+    low, span = int(flat.min()), int(np.ptp(flat)) + 1
+    indices = flat - low
+    if span > _GAP * len(flat):
+        # Passes treat a gather as reading its whole span, so first bring the slots together.
+        distinct = np.unique(flat)
+        breaks = np.flatnonzero(np.diff(distinct) > _GAP)
+        starts = distinct[np.append(0, breaks + 1)]
+        lengths = distinct[np.append(breaks, -1)] - starts + 1
+        if len(starts) > len(heads) // 2:
+            return _copy_runs(builder, flat[heads], np.diff(heads, append=len(flat)))
+        run = np.searchsorted(starts, flat, side="right") - 1
+        indices = flat - starts[run] + (np.cumsum(lengths) - lengths)[run]
+        low, span = _copy_runs(builder, starts, lengths), int(lengths.sum())
+    out, table = builder.allocate(len(flat)), builder.constant(indices.view(np.float64))
+    vectors = builder.vector(out, len(flat)), builder.vector(low, span)
+    builder.emit(Op.GATHER, *vectors, builder.vector(table, len(flat)))
+    return out
+
+
+def vector_operand(builder: Builder, slots: np.ndarray) -> int:
+    """The operand for a vector of slots, which is not empty."""
+    stride = _stride_of(slots)
+    if stride == _IRREGULAR:
+        return builder.vector(_gather(builder, slots), len(slots))
+    return slots.item(0) + builder.view(1, len(slots), 0, stride)
+
+
+def adjacent(builder: Builder, slots: np.ndarray) -> int:
+    """The address from which these slots lie side by side, row by row."""
+    flat = slots.ravel()
+    return flat.item(0) if len(flat) == 1 or _stride_of(flat) == 1 else _gather(builder, flat)
+
+
+def locate_slots(builder: Builder, slots: np.ndarray) -> Strided:
+    """Where a traced array is. It is not empty."""
+    core = _without_repeats(slots)
+    found = _regular(core) or packed(_gather(builder, core.ravel()), core.shape)
+    return found._replace(shape=slots.shape)
+
+
+def locate_constant(builder: Builder, array: np.ndarray) -> Strided:
+    """Where a copy of a plain array is. A matrix and its transpose share one."""
+    core = _without_repeats(array)
+    order = range(core.ndim)[:: -1 if core.flags.f_contiguous else 1]
+    flat = np.ascontiguousarray(core.transpose(order), np.float64).reshape(-1)
+    return packed(builder.constant(flat), core.shape, order)._replace(shape=array.shape)
+
+
+def _merge(
+    shape: Sequence[int], axes: list[int], strides: list[tuple[int, ...]]
+) -> list[list[int]]:
+    groups = [axes[:1]]
+    for outer, inner in itertools.pairwise(axes):
+        if all(each[outer] == each[inner] * shape[inner] for each in strides):
+            groups[-1].append(inner)
+        else:
+            groups.append([inner])
+    return groups
+
+
+class Loops:
+    """Covers a shape with matrices, by merging the axes that every operand steps through alike."""
+
+    def __init__(self, shape: tuple[int, ...], arrays: Sequence[Strided]) -> None:
+        self._shape = shape
+        axes = [axis for axis, length in enumerate(shape) if length > 1]
+        strides = [array.strides_for(shape) for array in arrays]
+        groups = min(_merge(shape, axes, strides), _merge(shape, axes[::-1], strides), key=len)
+        longest = sorted(groups, key=self._length)[-2:]
+        inner = [group for group in groups if group in longest]
+        if self._length(inner[-1]) < WIDTH:  # too short to fill a vector
+            inner = longest
+        self._groups = (
+            [group for group in groups if group not in inner] + [[]] * (2 - len(inner)) + inner
+        )
+
+    def _length(self, group: list[int]) -> int:
+        return math.prod(self._shape[axis] for axis in group)
+
+    @property
+    def order(self) -> list[int]:
+        """The axes of more than one element, from the outermost loop."""
+        return [axis for group in self._groups for axis in group]
+
+    def operands(self, builder: Builder, array: Strided) -> Iterator[int]:
+        """The array's operand for each of the matrices."""
+        each = array.strides_for(self._shape)
+        *outer, (rows, down), (columns, across) = (
+            (self._length(group), each[group[-1]] if group else 0) for group in self._groups
+        )
+        first = array.address + (builder.view(rows, columns, down, across) if array.shape else 0)
+        for offsets in itertools.product(*([k * step for k in range(n)] for n, step in outer)):
+            yield first + sum(offsets)

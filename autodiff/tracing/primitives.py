@@ -1,0 +1,280 @@
+"""The few operations that write instructions. Everything else is NumPy code in terms of them.
+
+Operands are lifted values, of which at least one is traced. Results are doubles unless said.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autodiff.rules import OPCODE
+from autodiff.tape.builder import Builder
+from autodiff.tape.format import ADDRESS_MASK, INDEX, ONE, TRANSPOSED, ZERO, Op, flip
+from autodiff.tracing.layout import Loops, Strided, adjacent, packed, slots_of, vector_operand
+from autodiff.tracing.recording import Recording
+from autodiff.tracing.tracers import FLOAT, INTEGER, TracedArray, TracedScalar, Tracer
+from autodiff.tracing.values import locate, recording_of, slots_in, traced
+
+#: Arrays of up to this many elements are cheaper as scalar instructions.
+SMALL = 4
+_ADD = OPCODE["add"]
+
+
+def _recording(*operands: Any) -> Recording:
+    recording = recording_of(operands)
+    assert recording is not None
+    return recording
+
+
+def _scalars(recording: Recording, value: Any, shape: tuple[int, ...], size: int) -> list:
+    """Each element of a broadcast operand: its slot as an int, or its constant as a float."""
+    if type(value) is TracedScalar and value.recording is recording:
+        return [value.slot] * size
+    if isinstance(value, Tracer):
+        array = slots_in(recording, value)
+    elif isinstance(value, np.ndarray):
+        array = value.astype(FLOAT, copy=False)
+    else:
+        return [float(value)] * size
+    return (array if array.shape == shape else np.broadcast_to(array, shape)).ravel().tolist()
+
+
+def _vector(recording: Recording, builder: Builder, value: Any) -> int:
+    """The operand for a scalar or a vector."""
+    if type(value) is TracedScalar and value.recording is recording:
+        return value.slot
+    if isinstance(value, Tracer):
+        return vector_operand(builder, slots_in(recording, value).reshape(-1))
+    if isinstance(value, np.ndarray) and value.ndim:
+        return builder.vector(builder.constant(np.ascontiguousarray(value, FLOAT)), len(value))
+    return builder.number(float(value))
+
+
+def _laid_out_like(slots: np.ndarray, operands: Sequence[Any]) -> np.ndarray:
+    """`slots` in the memory order of NumPy's result, which decides what later aliases it."""
+    arrays = [getattr(one, "slots", one) for one in operands if getattr(one, "ndim", 0) > 1]
+    if all(array.flags.c_contiguous for array in arrays):
+        return slots
+    models = [np.broadcast_to(array, slots.shape) for array in arrays]
+    types: Any = [None] * len(models) + [np.int64]
+    result = np.nditer([*models, None], op_dtypes=types).operands[-1]
+    result[...] = slots
+    return result
+
+
+def elementwise(opcode: int, operands: Sequence[Any], dtype: np.dtype = FLOAT) -> Any:
+    """A rule, on operands that broadcast."""
+    recording, shape = _recording(*operands), ()
+    for operand in operands:
+        other = getattr(operand, "shape", ())
+        if other and other != shape:
+            shape = np.broadcast_shapes(shape, other) if shape else other
+    size = math.prod(shape)
+    if size <= SMALL:
+        columns = [_scalars(recording, operand, shape, size) for operand in operands]
+        results = [recording.scalar(opcode, *row) for row in zip(*columns, strict=True)]
+        if not shape:
+            return TracedScalar(recording, results[0], dtype)
+        slots = np.array(results, np.int64)
+        if len(shape) > 1 and size:
+            return TracedArray(recording, _laid_out_like(slots.reshape(shape), operands), dtype)
+        return TracedArray(recording, slots.reshape(shape), dtype)
+    with recording as builder:
+        if len(shape) == 1:
+            inputs = [_vector(recording, builder, operand) for operand in operands]
+            start = recording.reserve(size)
+            builder.emit(opcode, builder.vector(start, size), *inputs)
+            return TracedArray(recording, np.arange(start, start + size), dtype)
+        arrays = [locate(recording, builder, operand) for operand in operands]
+        loops = Loops(shape, arrays)
+        out = packed(recording.reserve(size), shape, loops.order)
+        for step in zip(*(loops.operands(builder, array) for array in (out, *arrays)), strict=True):
+            builder.emit(opcode, *step)
+    return TracedArray(recording, _laid_out_like(slots_of(out), operands), dtype)
+
+
+def rule(name: str, *operands: Any, dtype: np.dtype = FLOAT) -> Any:
+    """The rule of that name."""
+    return elementwise(OPCODE[name], operands, dtype)
+
+
+def zeros(recording: Recording, shape: tuple[int, ...], dtype: np.dtype = FLOAT) -> Any:
+    return traced(recording, np.full(shape, ZERO), dtype)
+
+
+def total(array: Tracer, axes: Sequence[int], dtype: np.dtype = FLOAT) -> Any:
+    """The sum over these axes, which are not negative, and are dropped."""
+    recording, slots = array.recording, array.slots
+    shape = tuple(length for axis, length in enumerate(slots.shape) if axis not in axes)
+    size = math.prod(shape)
+    if not slots.size:
+        return zeros(recording, shape, dtype)
+    if slots.size == size:
+        return traced(recording, slots.reshape(shape).copy(), dtype)
+    if slots.size <= SMALL:
+        rows = np.moveaxis(slots, axes, range(-len(axes), 0)) if shape else slots
+        add = functools.partial(recording.scalar, _ADD)
+        sums = [functools.reduce(add, row) for row in rows.reshape(size, -1).tolist()]
+        return traced(recording, np.array(sums).reshape(shape), dtype)
+    with recording as builder:
+        if slots.ndim == 1:
+            terms = vector_operand(builder, slots)
+            builder.emit(Op.AXPY, out := builder.allocate(1), terms, ONE)
+            return TracedScalar(recording, out, dtype)
+        source = locate(recording, builder, array)
+        kept = tuple(1 if axis in axes else length for axis, length in enumerate(slots.shape))
+        result = packed(recording.reserve(size), kept)
+        loops = Loops(slots.shape, (source, result))
+        for step in zip(
+            loops.operands(builder, result), loops.operands(builder, source), strict=True
+        ):
+            builder.emit(Op.AXPY, *step, ONE)
+    return traced(recording, slots_of(result).reshape(shape), dtype)
+
+
+def _matrix(builder: Builder, array: Strided) -> int:
+    return array.address + builder.view(*array.shape, *array.strides)
+
+
+def _emit_matrix(
+    op: Op, shape: tuple[int, int], *matrices: Any, flags: int = 0, dtype: np.dtype = FLOAT
+) -> TracedArray:
+    """An operation on matrices that are not empty, with a contiguous result."""
+    recording = _recording(*matrices)
+    with recording as builder:
+        inputs = [_matrix(builder, locate(recording, builder, matrix)) for matrix in matrices]
+        start = recording.reserve(size := math.prod(shape))
+        builder.emit(op, builder.matrix(start, *shape), *inputs, flags=flags)
+    return TracedArray(recording, np.arange(start, start + size).reshape(shape), dtype)
+
+
+def matrix_product(a: Any, b: Any) -> TracedArray:
+    """``a @ b``, for two matrices whose shapes agree."""
+    (rows, depth), (_, columns) = a.shape, b.shape
+    if rows == columns == 1 or rows * depth * columns <= SMALL:
+        return total(rule("multiply", a[:, :, None], b[None]), (1,))
+    return _emit_matrix(Op.MATMUL, (rows, columns), a, b)
+
+
+def cumulative_sum(rows: TracedArray, dtype: np.dtype = FLOAT) -> TracedArray:
+    """Along each row of a matrix that is not empty."""
+    return _emit_matrix(Op.CUMSUM, rows.shape, rows, dtype=dtype)  # type: ignore[arg-type]
+
+
+def sort_order(rows: TracedArray) -> TracedArray:
+    """The stable ``argsort`` of each row of a matrix that is not empty. It needs no guard."""
+    return _emit_matrix(Op.ARGSORT, rows.shape, rows, dtype=INTEGER)  # type: ignore[arg-type]
+
+
+def _indexed(vector: Any, indices: Any, count: int, size: int, flags: int) -> TracedArray:
+    recording = _recording(vector, indices)
+    if not indices.size:
+        return zeros(recording, (size,))
+    if isinstance(indices, Tracer):
+        table = elementwise(INDEX, (indices.reshape(-1), count))
+    else:
+        table = np.ascontiguousarray(indices, np.int64).reshape(-1).view(FLOAT)
+    with recording as builder:
+        if isinstance(table, Tracer):
+            places = vector_operand(builder, slots_in(recording, table))
+        else:
+            places = _vector(recording, builder, table)
+        source, start = _vector(recording, builder, vector), recording.reserve(size)
+        builder.emit(Op.GATHER, builder.vector(start, size), source, places, flags=flags)
+    return TracedArray(recording, np.arange(start, start + size))
+
+
+def gather(vector: Any, indices: Any) -> Any:
+    """``vector[indices]``, with no guard. An index outside ``range(len(vector))`` is clipped."""
+    flat = _indexed(vector, indices, len(vector), indices.size, 0)
+    return traced(flat.recording, flat.slots.reshape(indices.shape))
+
+
+def scatter_add(vector: Any, indices: Any, size: int) -> TracedArray:
+    """``np.bincount(indices, vector, size)``, with no guard. Indices are clipped likewise."""
+    return _indexed(vector, indices, size, size, TRANSPOSED)
+
+
+def cholesky(a: TracedArray) -> tuple[TracedArray, TracedScalar]:
+    """The lower factor, from the lower triangle of `a`, and whether there is none."""
+    n = len(a)
+    flat = _emit_matrix(Op.CHOLESKY, (1, n * n + 1), a)[0]
+    with a.recording as builder:
+        a.recording.cholesky_factors.add(builder.matrix(flat.slots.item(0), n, n))
+    return flat[:-1].reshape(n, n), flat[-1]
+
+
+def cholesky_side(a: Any) -> str | None:
+    """Whether `a` is a Cholesky factor as it was computed, "lower", or its transpose, "upper"."""
+    if isinstance(a, Tracer) and a.recording.cholesky_factors:
+        with a.recording as builder:
+            operand = _matrix(builder, locate(a.recording, builder, a))
+            if operand in a.recording.cholesky_factors:
+                return "lower"
+            if flip(operand) in a.recording.cholesky_factors:
+                return "upper"
+    return None
+
+
+def as_traced(recording: Recording, value: Any) -> Any:
+    """A lifted value as a tracer of `recording`, even if it is a constant."""
+    return traced(recording, slots_in(recording, value))
+
+
+def _contiguous(recording: Recording, matrix: Any) -> TracedArray:
+    with recording as builder:
+        start = adjacent(builder, slots_in(recording, matrix)) & ADDRESS_MASK
+    return TracedArray(recording, np.arange(start, start + matrix.size).reshape(matrix.shape))
+
+
+def solve_lower(lower: Any, b: Any, *, transposed: bool = False) -> TracedArray:
+    """``inv(L) @ b`` or ``inv(L.T) @ b``, for a matrix `b` and the lower triangle of `lower`."""
+    recording = _recording(lower, b)
+    if isinstance(lower, Tracer) and cholesky_side(lower) != "lower":
+        # The tangent is written for a whole matrix, so the rest must have none.
+        lower = lower.with_slots(np.where(np.tri(len(lower), dtype=bool), lower.slots, ZERO))
+    flags = TRANSPOSED if transposed else 0
+    return _emit_matrix(Op.SOLVE_LOWER, b.shape, _contiguous(recording, b), lower, flags=flags)
+
+
+class LU:
+    """A square matrix with its factors, by partial pivoting."""
+
+    def __init__(self, a: TracedArray) -> None:
+        n = len(a)
+        self._a, self._packed = a.copy(), _emit_matrix(Op.LU, (1, n * n + n + 1), a)
+        flat = self._packed[0]
+        #: These three have no derivative. Row i was swapped with row ``swaps[i]``, in turn.
+        self.pivots, self.swaps, self.singular = flat[: n * n : n + 1], flat[n * n : -1], flat[-1]
+
+    def solve(self, b: Any, *, transposed: bool = False) -> TracedArray:
+        """``inv(a) @ b`` or ``inv(a.T) @ b``, for a matrix `b`."""
+        right_side = _contiguous(_recording(self._a, b), b)
+        flags = TRANSPOSED if transposed else 0
+        return _emit_matrix(Op.SOLVE, b.shape, right_side, self._a, self._packed, flags=flags)
+
+    def log_determinant(self) -> TracedScalar:
+        """``log(abs(det(a)))``"""
+        return _emit_matrix(Op.LOGDET, (1, 1), self._a, np.zeros((1, 1)), self._packed)[0, 0]
+
+
+def eigh(a: TracedArray) -> tuple[TracedArray, TracedArray, TracedScalar]:
+    """Eigenvalues, eigenvectors and whether they failed. `a` is symmetric, slot for slot."""
+    n = len(a)
+    flat = _emit_matrix(Op.EIGH, (1, n * n + n + 1), a)[0]
+    return flat[:n], flat[n:-1].reshape(n, n).T, flat[-1]
+
+
+def svd(a: TracedArray) -> tuple[TracedArray, TracedArray, TracedArray, TracedScalar]:
+    """The thin U, s and ``V.T`` of a matrix that is not wide, and whether they failed."""
+    m, n = a.shape
+    flat = _emit_matrix(Op.SVD, (1, n + m * n + n * n + 1), a)[0]
+    return (
+        flat[n : n + m * n].reshape(n, m).T,
+        flat[:n],
+        flat[n + m * n : -1].reshape(n, n).T,
+        flat[-1],
+    )

@@ -1,0 +1,211 @@
+"""One run of a function on traced values, and the tape that it writes."""
+
+import threading
+
+import numpy as np
+
+from autodiff.errors import TapeLimitError
+from autodiff.parallel.locks import ProcessLock
+from autodiff.tape.builder import Builder
+from autodiff.tape.constants import ConstantStore
+from autodiff.tape.format import COPY, INSTRUCTION_BYTES, ZERO, Op, address, pack_instruction
+from autodiff.tape.limits import current_limits
+from autodiff.tape.tape import Callback, Site, Tape
+from autodiff.tracing.evaluator import Evaluator
+from autodiff.tracing.layout import adjacent, vector_operand
+from autodiff.tracing.refusal import describe, refuse, user_frame
+
+# What counts against the limit on a tape, besides 8 bytes for each slot.
+_SCALAR_BYTES, _ARRAY_BYTES, _DECISION_BYTES = 128, 256, 256
+_CODE_FACTOR = _SCALAR_BYTES // INSTRUCTION_BYTES
+
+
+class _Ages:
+    """Numbers recordings as they begin. Of two that meet, the younger is inside the older."""
+
+    def __init__(self) -> None:
+        self._lock, self._count = ProcessLock(), 0
+
+    def next(self) -> int:
+        with self._lock:
+            self._count += 1
+            return self._count
+
+
+_ages = _Ages()
+
+
+class Recording:
+    """Slots are its currency. Any thread may add to it, since every write takes its lock.
+
+    To write with the builder, use ``with recording as builder``.
+    """
+
+    def __init__(self, x: np.ndarray, store: ConstantStore | None = None) -> None:
+        """`x` is flat. A recording with a `store` is for keeps, and notes every step's line."""
+        self.age = _ages.next()
+        self.is_open = True
+        self.nested = False
+        self.error: Exception | None = None
+        #: The values of outer recordings that it has read, in the order of their block.
+        self.captures: list[tuple[Recording, np.ndarray]] = []
+        self.captured_block = 0
+        self.evaluator: Evaluator | None = None
+        #: Operands that are known to be lower triangular, with a positive diagonal.
+        self.cholesky_factors: set[int] = set()
+        self._x, self._builder = x, Builder(len(x), store)
+        self._lock = threading.RLock()
+        self._live: dict[int, np.ndarray] = {}
+        self._captured: dict[tuple[int, bytes], int] = {}
+        self._evaluated_captures = 0
+        self._locates = store is not None
+        self._site_numbers: dict[tuple[str, int], int] = {}
+        self._limit = self._allowance = current_limits.get().tape_bytes
+
+    def __enter__(self) -> Builder:
+        self._lock.acquire()
+        try:
+            self._begin_step(_ARRAY_BYTES)
+        except BaseException:
+            self._lock.release()
+            raise
+        return self._builder
+
+    def __exit__(self, *error: object) -> None:
+        self._lock.release()
+
+    def _begin_step(self, cost: int) -> None:
+        builder = self._builder
+        if not self.is_open:
+            refuse(
+                "A traced value was used after its recording ended.",
+                "Do not keep it, as in a cache or an attribute: compute it again in each call.",
+            )
+        self._allowance -= cost
+        if _CODE_FACTOR * len(builder.code) + 8 * builder.size > self._allowance:
+            self._exceed()
+        if self._locates:
+            builder.site = self._site_number()
+
+    def _exceed(self) -> None:
+        error = TapeLimitError(
+            f"The recording has outgrown its limit of {self._limit} bytes. Does this loop end?\n"
+            f"  {describe(self._builder.sites[self._site_number()])}\n"
+            "If so, write it with arrays, or raise the limit: "
+            f"with autodiff.limits(tape_bytes={4 * self._limit}): ..."
+        )
+        self.note(error)
+        raise error
+
+    def _site_number(self) -> int:
+        frame = user_frame(3)
+        key = frame.f_code.co_filename, frame.f_lineno
+        number = self._site_numbers.get(key)
+        if number is None:
+            number = self._site_numbers[key] = self._builder.add_site(Site(*key))
+        return number
+
+    def note(self, error: Exception) -> None:
+        """Remember the first refusal, which is raised again when the function returns."""
+        with self._lock:
+            if self.is_open and self.error is None:
+                self.error = error
+
+    def reserve(self, count: int) -> int:
+        """The address of new slots, unless that many would break the limit. Hold the lock."""
+        if 8 * (self._builder.size + count) > self._allowance:
+            self._exceed()
+        return self._builder.allocate(count)
+
+    def scalar(self, op: int, a: int | float, b: int | float = ZERO, c: int | float = ZERO) -> int:
+        """The slot of a rule's result. An operand is a slot if it is an int, else a constant."""
+        with self._lock:
+            builder = self._builder
+            self._begin_step(0)
+            if type(a) is not int:
+                a = builder.number(a)
+            if type(b) is not int:
+                b = builder.number(b)
+            if type(c) is not int:
+                c = builder.number(c)
+            out = builder.size
+            builder.size = out + 1
+            builder.code += pack_instruction(op, 0, builder.site, out, a, b, c)
+            return out
+
+    def add_live_block(self, data: np.ndarray) -> int:
+        """The address of a flat array that each replay supplies anew."""
+        with self._lock:
+            number = self._builder.add_block(len(data))
+            self._live[number] = data
+            return address(number)
+
+    def capture(self, outer: "Recording", slots: np.ndarray) -> np.ndarray:
+        """This recording's slots for those of an outer one. Here they are constants."""
+        with self as builder:
+            self.captured_block = self.captured_block or builder.add_block(0)
+            key = outer.age, slots.tobytes()
+            if key not in self._captured:
+                self._captured[key] = start = builder.blocks[self.captured_block]  # type: ignore[assignment]
+                builder.blocks[self.captured_block] = start + slots.size
+                self.captures.append((outer, slots.flatten()))
+            first = address(self.captured_block, self._captured[key])
+            return np.arange(first, first + slots.size).reshape(slots.shape)
+
+    def _evaluator(self) -> Evaluator:
+        if self._evaluated_captures < len(self.captures):
+            new = [outer.peek(slots) for outer, slots in self.captures[self._evaluated_captures :]]
+            self._live[self.captured_block] = np.concatenate(
+                [self._live.get(self.captured_block, ()), *new]
+            )
+            self._evaluated_captures = len(self.captures)
+        self.evaluator = self.evaluator or Evaluator(self._builder, self._x, self._live)
+        return self.evaluator
+
+    def peek(self, slots: np.ndarray) -> np.ndarray:
+        """The numbers in these slots, with no guard. They must not steer the function."""
+        with self:
+            return self._evaluator().values(slots)
+
+    def decide(self, slots: np.ndarray) -> np.ndarray:
+        """The numbers in these slots. A replay goes on only where it finds the same."""
+        if not slots.size:
+            return np.empty(slots.shape)
+        with self as builder:
+            self._allowance -= _DECISION_BYTES
+            builder.site = self._site_number()
+            seen = vector_operand(builder, slots.ravel())
+            numbers = (evaluator := self._evaluator()).values(slots)
+            expected = builder.vector(builder.constant(numbers.ravel()), numbers.size)
+            builder.emit(Op.GUARD, ZERO, seen, expected)
+            evaluator.accept()
+            return numbers
+
+    def call(self, callback: Callback, slots: np.ndarray, result: np.ndarray) -> int:
+        """The address of what `callback` gives for the flat `slots`, which here is `result`."""
+        with self as builder:
+            inputs = builder.vector(adjacent(builder, slots), len(slots))
+            (evaluator := self._evaluator()).catch_up()
+            before, site = builder.site, builder.sites[self._site_number()]
+            builder.site = builder.add_site(site._replace(callback=callback))
+            builder.emit(
+                Op.CALL, builder.vector(out := self.reserve(len(result)), len(result)), inputs
+            )
+            builder.site = before
+            evaluator.accept(out, result)
+            return out
+
+    def varies(self, slots: np.ndarray) -> bool:
+        """Whether any of these slots may have a derivative, here or in an outer recording."""
+        with self:
+            return bool(self.captures) or self._evaluator().varies(slots)
+
+    def finish(self, slots: np.ndarray) -> Tape:
+        """End the recording. The tape's output is these slots, flat."""
+        with self._lock:
+            self.is_open, builder = False, self._builder
+            output = builder.vector(builder.allocate(slots.size), slots.size)
+            if slots.size:
+                source = slots.item() if slots.size == 1 else vector_operand(builder, slots.ravel())
+                builder.emit(COPY, output, source)
+            return builder.finish(builder.vector(0, len(self._x)), output, self.nested)

@@ -1,0 +1,46 @@
+"""Finds the user's line, and words a TraceError that `except` cannot hide."""
+
+import contextvars
+import linecache
+import sys
+from types import FrameType
+from typing import Any, NoReturn
+
+from autodiff.errors import TraceError
+from autodiff.tape.tape import Site
+from autodiff.tracing.user_code import is_user_file
+
+#: The innermost recording that this thread or task is making, if any.
+current_recording: contextvars.ContextVar[Any] = contextvars.ContextVar("recording", default=None)
+
+GIVE_A_RULE = (
+    "Give it one with autodiff.primitive, or see docs/operations.md for what is supported."
+)
+
+
+def user_frame(skip: int = 1) -> FrameType:
+    """The innermost frame of the user's code."""
+    frame = sys._getframe(skip)
+    while not is_user_file(frame.f_code.co_filename) and frame.f_back is not None:
+        frame = frame.f_back
+    return frame
+
+
+def describe(site: Site) -> str:
+    """``model.py, line 41: tail = special.hyp2f1(a, b, c, z)``"""
+    source = linecache.getline(site.filename, site.line).strip()
+    return f"{site.filename}, line {site.line}" + (f": {source}" if source else "")
+
+
+def refuse(problem: str, way_out: str, *values: Any) -> NoReturn:
+    """Raise a TraceError, and have the recording raise it again if the function swallows it.
+
+    `values` are the traced values concerned, whose recording may belong to another thread.
+    """
+    frame = user_frame()
+    where = describe(Site(frame.f_code.co_filename, frame.f_lineno))
+    error = TraceError(f"{problem}\n  {where}\n{way_out}")
+    for recording in (current_recording.get(), *(getattr(v, "recording", None) for v in values)):
+        if recording is not None:
+            recording.note(error)
+    raise error

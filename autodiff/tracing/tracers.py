@@ -1,0 +1,289 @@
+"""The stand-ins for NumPy's scalars and arrays while a function is recorded.
+
+A traced array is a NumPy array of slot numbers. So slicing, reshaping and assignment are NumPy's
+own, they cost no instruction, and views alias exactly as they would on numbers.
+"""
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from autodiff.rules import OPCODE
+from autodiff.tracing.recording import Recording
+from autodiff.tracing.refusal import refuse
+from autodiff.tracing.registry import implementation_of, method_entry
+from autodiff.tracing.traced import Traced
+
+FLOAT, INTEGER, TRUTH = np.dtype(np.float64), np.dtype(np.int64), np.dtype(np.bool_)
+_NUMBERS = frozenset({float, int, np.float64})
+
+
+def _operator(ufunc: np.ufunc, *, swap: bool = False, mirror: str = "") -> Any:
+    """A binary operator. `mirror` names the other operand's method, for a library's classes."""
+
+    def method(self: "Tracer", other: Any) -> Any:
+        if not values.is_numeric(other):
+            entry = method_entry(other, mirror)
+            return NotImplemented if entry is None else entry.implementation(self)
+        return ufuncs.call(ufunc, other, self) if swap else ufuncs.call(ufunc, self, other)
+
+    return method
+
+
+def _operators(ufunc: np.ufunc, name: str) -> tuple[Any, Any]:
+    return _operator(ufunc, mirror=f"__r{name}__"), _operator(
+        ufunc, swap=True, mirror=f"__{name}__"
+    )
+
+
+def _unary(ufunc: np.ufunc) -> Any:
+    return lambda self: ufuncs.call(ufunc, self)
+
+
+def _method(function: Callable[..., Any]) -> Any:
+    """The array method that is `function` with the array first."""
+    return lambda self, *args, **kwargs: _dispatch(function, (self, *args), kwargs)
+
+
+def _dispatch(function: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> Any:
+    implementation = implementation_of(function)
+    if implementation is None:
+        return values.without_a_rule(function, args, kwargs)
+    return implementation(*args, **kwargs)
+
+
+class Tracer(Traced):
+    """What traced scalars and arrays share. Whatever the `dtype`, a slot holds a double."""
+
+    __slots__ = ("dtype", "recording")
+    __array_priority__ = 1000.0
+    dtype: np.dtype
+    recording: Recording
+    slots: np.ndarray
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if method == "__call__":
+            return ufuncs.call(ufunc, *args, **kwargs)
+        return _dispatch(getattr(ufunc, method), args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: tuple, kwargs: Any) -> Any:
+        return _dispatch(function, args, kwargs)
+
+    __add__, __radd__ = _operators(np.add, "add")
+    __sub__, __rsub__ = _operators(np.subtract, "sub")
+    __mul__, __rmul__ = _operators(np.multiply, "mul")
+    __truediv__, __rtruediv__ = _operators(np.divide, "truediv")
+    __floordiv__, __rfloordiv__ = _operators(np.floor_divide, "floordiv")
+    __mod__, __rmod__ = _operators(np.remainder, "mod")
+    __divmod__, __rdivmod__ = _operators(np.divmod, "divmod")
+    __pow__, __rpow__ = _operators(np.power, "pow")
+    __matmul__, __rmatmul__ = _operators(np.matmul, "matmul")
+    __and__, __rand__ = _operators(np.bitwise_and, "and")
+    __or__, __ror__ = _operators(np.bitwise_or, "or")
+    __xor__, __rxor__ = _operators(np.bitwise_xor, "xor")
+    __lshift__, __rlshift__ = _operators(np.left_shift, "lshift")
+    __rshift__, __rrshift__ = _operators(np.right_shift, "rshift")
+    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
+    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
+    __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)
+    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
+    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
+
+    all, any, argmax, argmin = map(_method, (np.all, np.any, np.argmax, np.argmin))
+    argsort, cumprod, cumsum = map(_method, (np.argsort, np.cumprod, np.cumsum))
+    diagonal, dot, max, mean = map(_method, (np.diagonal, np.dot, np.max, np.mean))
+    min, nonzero, prod, ravel = map(_method, (np.min, np.nonzero, np.prod, np.ravel))
+    repeat, round, searchsorted = map(_method, (np.repeat, np.round, np.searchsorted))
+    squeeze, std, sum, swapaxes = map(_method, (np.squeeze, np.std, np.sum, np.swapaxes))
+    take, trace, var = map(_method, (np.take, np.trace, np.var))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.slots.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.slots.ndim
+
+    @property
+    def size(self) -> int:
+        return self.slots.size
+
+    @property
+    def T(self) -> Any:
+        return self.with_slots(self.slots.T)
+
+    @property
+    def real(self) -> Any:
+        return self
+
+    def with_slots(self, slots: Any) -> Any:
+        """A tracer of this recording and dtype, for an array of slots or for one."""
+        if type(slots) is np.ndarray:
+            return TracedArray(self.recording, slots, self.dtype)
+        return TracedScalar(self.recording, int(slots), self.dtype)
+
+    def reshape(self, *shape: Any, **options: Any) -> Any:
+        return self.with_slots(self.slots.reshape(*shape, **options))
+
+    def transpose(self, *axes: Any) -> Any:
+        return self.with_slots(self.slots.transpose(*axes))
+
+    def flatten(self, order: Any = "C") -> Any:
+        return self.with_slots(self.slots.flatten(order))
+
+    def clip(self, min: Any = None, max: Any = None, **options: Any) -> Any:
+        return _dispatch(np.clip, (self, min, max), options)
+
+    def astype(self, dtype: Any, order: Any = "K", *, copy: bool = True) -> Any:
+        converted = ufuncs.convert(self, np.dtype(dtype))
+        if converted is self and not copy:
+            return self
+        return converted.copy(order) if isinstance(converted, TracedArray) else converted
+
+    def __getitem__(self, key: Any) -> Any:
+        return indexing.select(self, key)
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            return bool(np.empty(self.shape))  # NumPy's own error
+        return bool(values.concrete(ufuncs.convert(self, TRUTH)))
+
+    def __index__(self) -> int:
+        if self.dtype.kind == "f":
+            return operator.index(np.empty(self.shape)[()])  # NumPy's own error
+        return operator.index(values.concrete(self))
+
+    def __int__(self) -> int:
+        return int(values.concrete(np.trunc(self) if self.dtype.kind == "f" else self))
+
+    def __float__(self) -> float:
+        if values.has_derivative(self):
+            self._escape("was converted to a plain float")
+        return float(values.concrete(self))
+
+    def __reduce__(self) -> NoReturn:
+        self._escape("was pickled")
+
+    def __copy__(self) -> Any:
+        return self.with_slots(self.slots.copy("K") if self.ndim else self.slots.item())
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.__copy__()
+
+    def _escape(self, how: str) -> NoReturn:
+        refuse(
+            f"A traced value {how}, which would drop its derivative.",
+            "Keep it in NumPy operations, or wrap the code that needs numbers in autodiff.primitive.",
+            self,
+        )
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype} of shape {self.shape}>"
+
+
+def _scalar_operator(ufunc: np.ufunc, general: Any, *, swap: bool = False) -> Any:
+    """`general`, with a short way for the floats that scalar loops are made of."""
+    opcode, dtype = OPCODE[ufunc.__name__], TRUTH if "dd->?" in ufunc.types else FLOAT
+
+    def method(self: "TracedScalar", other: Any) -> Any:
+        recording, kind = self.recording, type(other)
+        if self.dtype is not FLOAT:
+            return general(self, other)
+        if kind is TracedScalar and other.recording is recording:
+            operand = other.slot
+        elif kind in _NUMBERS:
+            operand = float(other)
+        else:
+            return general(self, other)
+        a, b = (operand, self.slot) if swap else (self.slot, operand)
+        return TracedScalar(recording, recording.scalar(opcode, a, b), dtype)
+
+    return method
+
+
+class TracedScalar(Tracer):
+    """Stands for one of NumPy's scalars. It is not a sequence, so NumPy does not look inside it."""
+
+    __slots__ = ("slot",)
+    shape, ndim, size = (), 0, 1  # type: ignore[assignment]
+
+    def __init__(self, recording: Recording, slot: int, dtype: np.dtype = FLOAT) -> None:
+        self.recording, self.slot, self.dtype = recording, slot, dtype
+
+    @property
+    def slots(self) -> np.ndarray:  # type: ignore[override]
+        return np.array(self.slot)
+
+    __add__ = _scalar_operator(np.add, Tracer.__add__)
+    __radd__ = _scalar_operator(np.add, Tracer.__radd__, swap=True)
+    __sub__ = _scalar_operator(np.subtract, Tracer.__sub__)
+    __rsub__ = _scalar_operator(np.subtract, Tracer.__rsub__, swap=True)
+    __mul__ = _scalar_operator(np.multiply, Tracer.__mul__)
+    __rmul__ = _scalar_operator(np.multiply, Tracer.__rmul__, swap=True)
+    __truediv__ = _scalar_operator(np.divide, Tracer.__truediv__)
+    __rtruediv__ = _scalar_operator(np.divide, Tracer.__rtruediv__, swap=True)
+    __lt__ = _scalar_operator(np.less, Tracer.__lt__)
+    __gt__ = _scalar_operator(np.greater, Tracer.__gt__)
+
+    def copy(self, order: Any = "C") -> "TracedScalar":
+        return self
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(f"'numpy.{self.dtype}' object is not iterable")
+
+    def __hash__(self) -> int:
+        if values.has_derivative(self):
+            self._escape("was hashed, as the key of a cache is")
+        return hash(values.concrete(self))
+
+
+def _in_place(ufunc: np.ufunc) -> Any:
+    return lambda self, other: ufuncs.call(ufunc, self, other, out=self)
+
+
+class TracedArray(Tracer):
+    """Stands for an ndarray."""
+
+    __slots__ = ("slots",)
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(self, recording: Recording, slots: np.ndarray, dtype: np.dtype = FLOAT) -> None:
+        self.recording, self.slots, self.dtype = recording, slots, dtype
+
+    __iadd__, __isub__, __imul__ = map(_in_place, (np.add, np.subtract, np.multiply))
+    __itruediv__, __ifloordiv__ = _in_place(np.divide), _in_place(np.floor_divide)
+    __imod__, __ipow__, __imatmul__ = map(_in_place, (np.remainder, np.power, np.matmul))
+    __iand__, __ior__, __ixor__ = map(_in_place, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
+
+    @property
+    def mT(self) -> Any:
+        return self.with_slots(self.slots.mT)
+
+    def copy(self, order: Any = "C") -> "TracedArray":
+        return self.with_slots(self.slots.copy(order))
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def __len__(self) -> int:
+        return len(self.slots)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.with_slots, self.slots)
+
+    def __contains__(self, value: Any) -> bool:
+        return bool((self == value).any())
+
+    def __getitem__(self, key: Any) -> Any:
+        if type(key) is int or type(key) is slice:
+            return self.with_slots(self.slots[key])
+        return indexing.select(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        indexing.assign(self, key, value)
+
+
+from autodiff.tracing import indexing, ufuncs, values  # noqa: E402

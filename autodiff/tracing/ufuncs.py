@@ -1,0 +1,177 @@
+"""Calls of ufuncs on traced values, with NumPy's rules for dtypes, ``out=`` and ``where=``."""
+
+from typing import Any
+
+import numpy as np
+
+from autodiff.rules import OPCODE
+from autodiff.tracing.primitives import elementwise, rule, total
+from autodiff.tracing.refusal import refuse
+from autodiff.tracing.registry import implementation_of
+from autodiff.tracing.tracers import FLOAT, TRUTH, TracedArray, Tracer
+from autodiff.tracing.values import concrete, lift, name_of, recording_of, without_a_rule
+
+_EXACT = 2**53  # a double holds every integer below this
+#: NumPy's ufuncs that are rules. Other libraries' are in the registry.
+RULE_OF = {
+    getattr(np, name): op for name, op in OPCODE.items() if type(getattr(np, name, 0)) is np.ufunc
+}
+RULE_OF[np.fabs], RULE_OF[np.conjugate] = OPCODE["absolute"], OPCODE["positive"]
+RULE_OF[np.float_power] = OPCODE["power"]
+_TRUTHS = frozenset(ufunc for ufunc in RULE_OF if {"d->?", "dd->?"} & set(ufunc.types))
+_ON_TRUTHS = {
+    np.add: np.logical_or, np.multiply: np.logical_and, np.invert: np.logical_not,
+    np.bitwise_or: np.logical_or, np.bitwise_and: np.logical_and, np.bitwise_xor: np.logical_xor,
+}  # fmt: skip
+_ON_INTEGERS = frozenset({
+    np.add, np.subtract, np.multiply, np.negative, np.positive, np.absolute, np.square, np.sign,
+    np.maximum, np.minimum, np.fmax, np.fmin, np.floor_divide, np.remainder, np.fmod,
+    np.floor, np.ceil, np.trunc,
+})  # fmt: skip
+
+
+def call(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
+    """``ufunc(*inputs, **options)``, where something is traced."""
+    if options or len(inputs) > ufunc.nin:
+        return _with_options(ufunc, inputs, options)
+    opcode = RULE_OF.get(ufunc)
+    if opcode is None and (implementation := implementation_of(ufunc)):
+        return implementation(*inputs)
+    operands = [lift(value) for value in inputs]
+    if recording_of(operands) is None:
+        return ufunc(*operands)
+    for operand in operands:
+        if type(operand) is float or getattr(operand, "dtype", None) is FLOAT:
+            break
+    else:
+        return _on_integers(ufunc, operands)
+    if opcode is None:
+        return without_a_rule(ufunc, operands, {})
+    if ufunc is np.power:
+        return _power(*operands)
+    return elementwise(opcode, operands, TRUTH if ufunc in _TRUTHS else FLOAT)
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    """The common exponents need no call of ``pow``."""
+    if not isinstance(exponent, Tracer) and not getattr(exponent, "ndim", 0):
+        if name := {2: "square", 0.5: "sqrt", -1: "reciprocal", 1: "positive"}.get(float(exponent)):
+            return rule(name, base)
+        if exponent == 3:
+            return rule("multiply", rule("square", base), base)
+        if exponent == 4:
+            return rule("square", rule("square", base))
+    return rule("power", base, exponent)
+
+
+def _on_integers(ufunc: np.ufunc, operands: list[Any]) -> Any:
+    """Operands that are not doubles. An integer result that would wrap round is left to NumPy."""
+    kinds = [
+        getattr(operand, "dtype", TRUTH if type(operand) is bool else int) for operand in operands
+    ]
+    dtype = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout))[-1]
+    if dtype == TRUTH:
+        ufunc = _ON_TRUTHS.get(ufunc, ufunc)
+    if ufunc in RULE_OF and dtype.kind in "bf":
+        return elementwise(RULE_OF[ufunc], operands, TRUTH if dtype == TRUTH else FLOAT)
+    if ufunc in _ON_INTEGERS or (
+        ufunc is np.power and type(operands[1]) is int and operands[1] >= 0
+    ):
+        exact = all(isinstance(one, Tracer) or np.all(np.abs(one) < _EXACT) for one in operands)
+        result = rule("add", elementwise(RULE_OF[ufunc], operands), 0.0, dtype=dtype)  # no -0.0
+        if exact and fits(result, dtype):
+            return result
+    return without_a_rule(ufunc, operands, {})
+
+
+def holds_everywhere(truths: Tracer) -> bool:
+    """Whether all are true, with one guard on that alone."""
+    misses = total(rule("logical_not", truths), range(truths.ndim))
+    return bool(concrete(rule("equal", misses, 0.0)))
+
+
+def fits(value: Tracer, dtype: np.dtype) -> bool:
+    """Whether whole numbers are exact both as doubles and in an integer `dtype`. This is guarded."""
+    low, high = max(np.iinfo(dtype).min, 1 - _EXACT), min(np.iinfo(dtype).max, _EXACT - 1)
+    inside = rule("logical_and", rule("greater_equal", value, low), rule("less_equal", value, high))
+    return holds_everywhere(inside)
+
+
+def relabel(value: Tracer, dtype: np.dtype) -> Any:
+    """The same numbers in a new tracer of another dtype, in which they are exact."""
+    result = value.__copy__()
+    result.dtype = dtype
+    return result
+
+
+def convert(value: Any, dtype: np.dtype) -> Any:
+    """A lifted value as `dtype`, as ``astype`` converts it. It may be `value` itself."""
+    if not isinstance(value, Tracer):
+        return value if dtype == FLOAT else np.asarray(value).astype(dtype)
+    if dtype == value.dtype:
+        return value
+    if dtype == TRUTH:
+        return rule("not_equal", value, 0.0, dtype=TRUTH)
+    if dtype == FLOAT:
+        return relabel(value, FLOAT)
+    if dtype.kind not in "iu":
+        refuse(
+            f"A traced value cannot be converted to {dtype}.",
+            "Leave it as float64, which all traced arithmetic uses.",
+            value,
+        )
+    whole = rule("add", rule("trunc", value), 0.0)
+    if value.dtype == TRUTH or fits(whole, dtype):
+        return relabel(whole, dtype)
+    return np.asarray(concrete(whole)).astype(value.dtype).astype(dtype)[()]
+
+
+def _with_options(ufunc: np.ufunc, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    inputs, out = arguments[: ufunc.nin], arguments[ufunc.nin :] or options.pop("out", None)
+    outs = out if isinstance(out, tuple) else (out,) * ufunc.nout
+    where, dtype = options.pop("where", True), options.pop("dtype", None)
+    casting = options.pop("casting", "same_kind")
+    unknown = [
+        name
+        for name, value in options.items()
+        if (name, value) not in (("order", "K"), ("subok", True))
+    ]
+    if dtype is not None and np.dtype(dtype) != FLOAT:
+        unknown.append("dtype")
+    if where is not True and any(target is None for target in outs):
+        unknown.append("where")
+    if unknown:
+        refuse(
+            f"{name_of(ufunc)} cannot be differentiated with {unknown[0]}= as it is given here.",
+            "Leave that argument out. For a mask, use np.where, or give out= as well.",
+            *inputs,
+        )
+    if dtype is not None:
+        inputs = tuple(np.multiply(lift(value), 1.0) for value in inputs)
+    results = call(ufunc, *inputs)
+    stored = [
+        result if target is None else store(ufunc, target, result, where, casting)
+        for target, result in zip(outs, results if ufunc.nout > 1 else [results], strict=True)
+    ]
+    return stored[0] if ufunc.nout == 1 else tuple(stored)
+
+
+def store(
+    function: Any, out: Any, result: Any, where: Any = True, casting: Any = "same_kind"
+) -> Any:
+    """Write the `result` of `function` to its ``out=`` argument, and return that."""
+    if not isinstance(out, TracedArray):
+        refuse(
+            f"{name_of(function)} would write a traced value into a plain array.",
+            "Write a = a + b for a += b, and leave out= away.",
+            result,
+        )
+    if result.dtype != out.dtype and not np.can_cast(result.dtype, out.dtype, casting):
+        raise TypeError(
+            f"Cannot cast the output of {name_of(function)} from {result.dtype!r} "
+            f"to {out.dtype!r} with casting rule {casting!r}"
+        )
+    if result.shape != out.shape and np.broadcast_shapes(result.shape, out.shape) != out.shape:
+        raise ValueError(f"the output has shape {out.shape}, but the result has {result.shape}")
+    out[...] = result if where is True else np.where(where, result, out)
+    return out

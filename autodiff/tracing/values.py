@@ -1,0 +1,182 @@
+"""Moves values between the plain world and a recording, in both directions."""
+
+import numbers
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from autodiff.tracing.layout import Strided, locate_constant, locate_slots, slots_of
+from autodiff.tracing.recording import Recording
+from autodiff.tracing.refusal import GIVE_A_RULE, refuse
+from autodiff.tracing.traced import holds_traced
+from autodiff.tracing.tracers import FLOAT, TracedArray, TracedScalar, Tracer
+
+_READY = frozenset({TracedArray, TracedScalar, float, int, bool, np.float64})
+_NUMERIC = (Tracer, np.ndarray, np.generic, numbers.Number, list, tuple, range)
+
+
+def is_numeric(value: Any) -> bool:
+    """Whether an operator should treat `value` as an array, and not leave the matter to it."""
+    return type(value) in _READY or isinstance(value, _NUMERIC)
+
+
+def lift(value: Any) -> Any:
+    """`value` as a tracer, a real ndarray or a Python number. A nest of tracers is stacked."""
+    if type(value) in _READY or isinstance(value, Tracer):
+        return value
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        value = value.tolist()
+    if isinstance(value, Tracer):
+        return value
+    if isinstance(value, (list, tuple)) and holds_traced(value):
+        return rearrange(np.array, value)
+    if isinstance(value, (np.ma.MaskedArray, np.matrix)):
+        refuse(
+            f"A {type(value).__name__} has rules of its own, which a recording does not follow.",
+            "Convert it to a plain array first.",
+        )
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        refuse(
+            f"A traced value met a {type(value).__name__} of dtype {array.dtype}.",
+            "Only real numbers can be differentiated: write real and imaginary parts separately.",
+        )
+    return array
+
+
+def recording_of(values: Iterable[Any]) -> Recording | None:
+    """The innermost recording among those of the lifted `values`; None if all are plain."""
+    found = None
+    for value in values:
+        if isinstance(value, Tracer) and (found is None or value.recording.age > found.age):
+            found = value.recording
+    return found
+
+
+def slots_in(recording: Recording, value: Any) -> np.ndarray:
+    """The slots that hold a lifted value in `recording`."""
+    if isinstance(value, Tracer):
+        if value.recording is recording:
+            return value.slots
+        with value.recording:  # which refuses if it has ended
+            if value.recording.age > recording.age:
+                refuse(
+                    "A traced value escaped from an inner derivative to an outer one.",
+                    "Return it from the inner function, and do not store it outside.",
+                    value,
+                )
+        return recording.capture(value.recording, value.slots)
+    array = np.asarray(value)
+    if not array.size:
+        return np.empty(array.shape, np.int64)
+    with recording as builder:
+        if not array.ndim:
+            return np.array(builder.number(float(array)))
+        return slots_of(locate_constant(builder, array))
+
+
+def locate(recording: Recording, builder: Any, value: Any) -> Strided:
+    """Where a lifted value, which is not empty, is in the memory of `recording`."""
+    if isinstance(value, Tracer):
+        slots = slots_in(recording, value)
+        return locate_slots(builder, slots) if slots.ndim else Strided(slots.item(), (), ())
+    if np.ndim(value):
+        return locate_constant(builder, value)
+    return Strided(builder.number(float(value)), (), ())
+
+
+def traced(recording: Recording, slots: Any, dtype: np.dtype = FLOAT) -> Any:
+    """The tracer for the result of an operation, which is a scalar if it has no axes."""
+    if np.ndim(slots):
+        return TracedArray(recording, slots, dtype)
+    return TracedScalar(recording, int(slots), dtype)
+
+
+def dtype_of(*values: Any) -> np.dtype:
+    """The dtype that lifted values promote to. Every float is a double."""
+    dtype = np.result_type(*(getattr(value, "dtype", value) for value in values))
+    return FLOAT if dtype.kind == "f" else dtype
+
+
+def _map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
+    if isinstance(nest, (list, tuple)) and holds_traced(nest):
+        parts = [_map_leaves(function, part) for part in nest]
+        return parts if isinstance(nest, list) else tuple(parts)
+    return function(nest)
+
+
+def rearrange(function: Callable[..., Any], *arrays: Any) -> Any:
+    """Apply a NumPy function that only moves elements, to the slots of `arrays`.
+
+    Each of them may be a nest of lists, and at least one leaf is traced.
+    """
+    leaves: list[Any] = []
+    _map_leaves(lambda leaf: leaves.append(lift(leaf)), arrays)
+    recording, remaining = recording_of(leaves), iter(leaves)
+    assert recording is not None
+    dtype = FLOAT if getattr(leaves[0], "dtype", None) is FLOAT else dtype_of(*leaves)
+    result = function(*_map_leaves(lambda _: slots_in(recording, next(remaining)), arrays))
+
+    def wrap(slots: Any) -> Any:
+        if isinstance(slots, (list, tuple)):
+            return type(slots)(map(wrap, slots))
+        if isinstance(slots, np.ndarray):
+            return TracedArray(recording, slots, dtype)
+        return TracedScalar(recording, int(slots), dtype)
+
+    return wrap(result)
+
+
+def _plain(value: Tracer, numbers: np.ndarray) -> Any:
+    array = numbers.astype(value.dtype, copy=False)
+    return array[()] if isinstance(value, TracedScalar) else array
+
+
+def concrete(value: Any) -> Any:
+    """The plain value. The tape is guarded by it, and its derivative is the caller's business."""
+    if not isinstance(value, Tracer):
+        return value
+    return _plain(value, value.recording.decide(value.slots))
+
+
+def peek(value: Any) -> Any:
+    """The plain value, with no guard. It must not steer the function."""
+    if not isinstance(value, Tracer):
+        return value
+    return _plain(value, value.recording.peek(value.slots))
+
+
+def has_derivative(value: Any) -> bool:
+    """Whether a lifted value may have a derivative in anything that is being differentiated."""
+    return (
+        isinstance(value, Tracer)
+        and value.dtype.kind == "f"
+        and value.recording.varies(value.slots)
+    )
+
+
+def name_of(function: Any) -> str:
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return f"{name_of(owner)}.{function.__name__}"
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", repr(function))
+    module = getattr(function, "__module__", None)
+    if isinstance(function, np.ufunc) and module is None:
+        module = "numpy" if hasattr(np, name) else "scipy.special"
+    return f"{module}.{name}" if module else name
+
+
+def without_a_rule(function: Any, args: Iterable[Any], kwargs: dict[str, Any]) -> Any:
+    """Call `function` on plain values, guarded by them, unless that would drop a derivative."""
+
+    def plain(value: Any) -> Any:
+        if has_derivative(value):
+            refuse(f"{name_of(function)} has no derivative rule.", GIVE_A_RULE, value)
+        number = concrete(value)
+        if isinstance(value, TracedArray):
+            number.flags.writeable = False  # a write to this copy would be lost
+        return number
+
+    args, keywords = _map_leaves(plain, tuple(args)), _map_leaves(plain, tuple(kwargs.values()))
+    return function(*args, **dict(zip(kwargs, keywords, strict=True)))
