@@ -1,5 +1,16 @@
 """Thread-safe automatic differentiation of plain NumPy and SciPy code, in Numba kernels."""
 
+from autodiff.derivatives.configs import GradientConfig, HessianConfig, JacobianConfig
+from autodiff.derivatives.functions import (
+    derivative,
+    gradient,
+    hessian,
+    hvp,
+    jacobian,
+    jvp,
+    value_and_gradient,
+    vjp,
+)
 from autodiff.errors import (
     ConcurrentUseError,
     PerformanceWarning,
@@ -7,12 +18,19 @@ from autodiff.errors import (
     TapeLimitError,
     TraceError,
 )
+from autodiff.logdensity.problems import capabilities, stresstest
+from autodiff.logdensity.wrapper import ADGradient
 from autodiff.parallel.pool import RunHandlerPool, global_pool
 from autodiff.parallel.strategy import MirroredStrategy
 from autodiff.parallel.values import Mirrored, PerReplica
+from autodiff.tape.limits import limits
 
 __all__ = [
+    "ADGradient",
     "ConcurrentUseError",
+    "GradientConfig",
+    "HessianConfig",
+    "JacobianConfig",
     "Mirrored",
     "MirroredStrategy",
     "PerReplica",
@@ -21,5 +39,16 @@ __all__ = [
     "StaleConfigError",
     "TapeLimitError",
     "TraceError",
+    "capabilities",
+    "derivative",
     "global_pool",
+    "gradient",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "jvp",
+    "limits",
+    "stresstest",
+    "value_and_gradient",
+    "vjp",
 ]

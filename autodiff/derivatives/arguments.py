@@ -1,0 +1,179 @@
+"""A config's `args`: which parts are live data, and which select a path."""
+
+import dataclasses
+import enum
+import fractions
+import numbers
+import pathlib
+import types
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autodiff.tape.builder import LARGE
+from autodiff.tracing.recording import Recording
+from autodiff.tracing.tracers import FLOAT, TracedArray, TracedScalar, Tracer
+from autodiff.tracing.values import peek
+
+_MOST_BLOCKS = 1000
+_EXACT = 2**53
+_IMMUTABLE = (
+    type(None), type(Ellipsis), numbers.Number, fractions.Fraction, str, bytes, range, enum.Enum,
+    np.generic, np.dtype, np.ufunc, type(np.sum), pathlib.PurePath, type, types.ModuleType,
+    types.FunctionType, types.BuiltinFunctionType,
+)  # fmt: skip
+
+
+class _Live(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    is_array: bool
+
+
+class _Fixed(NamedTuple):
+    kind: type  # since 1 == True
+    value: Hashable
+
+
+class _Nest(NamedTuple):
+    kind: type
+    names: tuple[Hashable, ...] | None  # of a dict
+    parts: tuple[Any, ...]
+
+
+def _is_immutable(value: Any) -> bool:
+    if isinstance(value, (tuple, frozenset)):
+        return all(map(_is_immutable, value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = (getattr(value, field.name) for field in dataclasses.fields(value))
+        return value.__dataclass_params__.frozen and all(map(_is_immutable, fields))  # type: ignore[attr-defined]
+    return isinstance(value, _IMMUTABLE)
+
+
+def _describe(value: Any, leaves: list[Any], name: str) -> _Live | _Fixed | _Nest:
+    """The hashable form of `value`. Its live leaves are added to `leaves`."""
+    if isinstance(value, (float, np.floating, TracedScalar)):
+        leaves.append(value)
+        return _Live((), value.dtype if isinstance(value, Tracer) else FLOAT, False)
+    if isinstance(value, TracedArray) or (
+        type(value) in (np.ndarray, np.memmap) and value.dtype.kind in "biuf"
+    ):
+        if (
+            value.dtype.kind in "iu"
+            and value.size
+            and not isinstance(value, Tracer)
+            and not -_EXACT < value.min() <= value.max() < _EXACT
+        ):
+            raise ValueError(
+                f"expected integers below 2**53 in {name}, which is all that doubles hold"
+            )
+        leaves.append(value)
+        return _Live(value.shape, FLOAT if value.dtype.kind == "f" else value.dtype, True)
+    if type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_make")):
+        parts = [_describe(part, leaves, f"{name}[{k}]") for k, part in enumerate(value)]
+        return _Nest(type(value), None, tuple(parts))
+    if type(value) is dict:
+        parts = [_describe(part, leaves, f"{name}[{key!r}]") for key, part in value.items()]
+        return _Nest(dict, tuple(value), tuple(parts))
+    if isinstance(value, slice):
+        return _Nest(
+            slice,
+            None,
+            tuple(_describe(end, leaves, name) for end in (value.start, value.stop, value.step)),
+        )
+    if not _is_immutable(value):
+        raise TypeError(
+            f"{name} is a {type(value).__name__}, which could change unseen. Pass floats and real "
+            "arrays, in tuples, lists and dicts, or values that are immutable."
+        )
+    return _Fixed(type(value), value)
+
+
+def _build(form: Any, leaves: Iterator[Any]) -> Any:
+    if isinstance(form, _Live):
+        return next(leaves)
+    if isinstance(form, _Fixed):
+        return form.value
+    parts = [_build(part, leaves) for part in form.parts]
+    if form.names is not None:
+        return dict(zip(form.names, parts, strict=True))
+    return form.kind(parts) if form.kind in (tuple, list) else form.kind(*parts)
+
+
+def _compare(expected: Any, received: Any, name: str) -> None:
+    """Raise ValueError unless both have the same nesting and shapes."""
+    if isinstance(expected, _Nest) and isinstance(received, _Nest):
+        keys, given = (form.names or range(len(form.parts)) for form in (expected, received))
+        if set(keys) != set(given):
+            told = (
+                list(form.names) if form.names else f"{len(form.parts)} entries"
+                for form in (expected, received)
+            )
+            raise ValueError("expected {} with {}, received {}".format(name, *told))
+        parts = dict(zip(given, received.parts, strict=True))
+        for key, part in zip(keys, expected.parts, strict=True):
+            _compare(part, parts[key], f"{name}[{key!r}]")
+    elif isinstance(expected, _Live) and not isinstance(received, _Fixed):
+        shape = received.shape if isinstance(received, _Live) else f"a {received.kind.__name__}"
+        if shape != expected.shape:
+            raise ValueError(f"expected {name} of shape {expected.shape}, received {shape}")
+    elif (
+        isinstance(expected, _Live)
+        and expected.shape
+        and isinstance(received.value, numbers.Number)
+    ):
+        raise ValueError(f"expected {name} of shape {expected.shape}, received ()")
+
+
+class Arguments:
+    """One call's arguments. Paths are shared by all calls with an equal `form`."""
+
+    def __init__(self, args: tuple[Any, ...], like: "Arguments | None" = None) -> None:
+        self._leaves: list[Any] = []
+        self.form = _describe(args, self._leaves, "args")
+        if like is not None and self.form != like.form:
+            _compare(like.form, self.form, "args")
+        self.is_traced = any(isinstance(leaf, Tracer) for leaf in self._leaves)
+        # A large array is read where it is. The others share the last block.
+        large = [k for k, leaf in enumerate(self._leaves) if getattr(leaf, "size", 1) >= LARGE]
+        self._groups = [[k] for k in large[:_MOST_BLOCKS]]
+        if small := sorted(set(range(len(self._leaves))).difference(large[:_MOST_BLOCKS])):
+            self._groups.append(small)
+        #: The flat contents of each live block.
+        self.blocks = [self._block(group) for group in self._groups]
+
+    def _block(self, group: list[int]) -> Any:
+        parts = [np.ravel(self._leaves[k]) for k in group]
+        flat = parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
+        return flat if isinstance(flat, Tracer) else np.require(flat, FLOAT, "CAE")
+
+    def plain(self, *, copy: bool = True) -> tuple[Any, ...]:
+        """The arguments themselves, with no tracer."""
+        leaves = (peek(leaf) for leaf in self._leaves)
+        return _build(self.form, (
+            np.array(leaf, FLOAT if leaf.dtype.kind == "f" else None, order="C", copy=copy or None)
+            if isinstance(leaf, np.ndarray) else leaf
+            for leaf in leaves
+        ))  # fmt: skip
+
+    def traced(self, recording: Recording) -> tuple[Any, ...]:
+        """The arguments with a tracer for each live leaf."""
+        tracers = {}
+        for group, block in zip(self._groups, self.blocks, strict=True):
+            start = recording.add_live_block(block)
+            for k in group:
+                leaf = self._leaves[k]
+                if isinstance(leaf, np.ndarray):
+                    slots = np.arange(start, start + leaf.size).reshape(leaf.shape)
+                    tracers[k] = TracedArray(
+                        recording, slots, FLOAT if leaf.dtype.kind == "f" else leaf.dtype
+                    )
+                else:
+                    tracers[k] = TracedScalar(
+                        recording,
+                        start,
+                        FLOAT if isinstance(leaf, float | np.floating) else leaf.dtype,
+                    )
+                start += np.size(leaf)
+        return _build(self.form, (tracers[k] for k in sorted(tracers)))

@@ -1,0 +1,266 @@
+"""`gradient` and its family. Without a config, each records its function once and runs the tape."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autodiff.derivatives.configs import Config, GradientConfig, HessianConfig, JacobianConfig
+from autodiff.derivatives.inputs import (
+    Form,
+    Shape,
+    as_number,
+    check_out,
+    checked_args,
+    deliver,
+    flatten,
+    flatten_like,
+    require_scalar,
+    unflatten,
+)
+from autodiff.derivatives.nesting import nested_results
+from autodiff.derivatives.programs import Kind, Options, as_it_is, derive, result_sizes
+from autodiff.derivatives.record import Recorded, captured, is_nested, record
+from autodiff.kernels.program import Program
+from autodiff.kernels.stepping import new_frame, run_in_steps
+from autodiff.tape.limits import current_limits
+from autodiff.tracing.tracers import Tracer
+
+Function = Callable[..., Any]
+_AUTO, _REVERSE = Options(), Options("reverse")
+
+
+def _record(f: Function, x: Any, form: Form, args: Sequence[Any]) -> Recorded:
+    arguments = checked_args(args)
+    return record(f, x, form, lambda _: arguments)
+
+
+def _run(
+    recorded: Recorded, kind: Kind, x: Any, direction: Any = None, options: Options = _AUTO
+) -> list:
+    """The flat results for `kind`."""
+    tape, _, recording = recorded
+    if is_nested(x, recording) or isinstance(direction, Tracer):
+        return nested_results(tape, kind, x, captured(recording), direction)
+    program = Program(*derive(tape, kind, options, current_limits.get().tape_bytes, as_it_is))
+    results = [np.empty(size) for size in result_sizes(kind, tape.length(tape.outputs[0]), len(x))]
+    # What the recording has computed is not computed again, so no primitive runs twice.
+    begun = recording.evaluator
+    known, start = (begun.work[: tape.size], begun.done) if begun else (x, 0)
+    frame = new_frame(program.record.frame_bytes)
+    if run_in_steps(program, frame, known, results, direction=direction, start=start) is not None:
+        raise AssertionError("autodiff recorded a guard that fails at once: a bug")
+    return results
+
+
+def _matching(config: Any, kind: type[Config], f: Function) -> Any:
+    if not isinstance(config, kind):
+        raise ValueError(
+            f"expected config to be a {kind.__name__}, received {type(config).__name__}"
+        )
+    if config._store.f != f:
+        raise ValueError(f"expected a config of {f!r}, received one of {config._store.f!r}")
+    return config
+
+
+def _shape(form: Form) -> Shape:
+    assert isinstance(form, tuple)
+    return form
+
+
+def value_and_gradient(
+    f: Function,
+    x: Any,
+    config: GradientConfig | None = None,
+    *,
+    args: Sequence[Any] = (),
+    out: Any = None,
+) -> tuple[float, Any]:
+    """The value and the gradient of a scalar function. See `gradient` for the parameters.
+
+    Examples
+    --------
+    >>> value_and_gradient(lambda x: np.sum(x**2), [1.0, 2.0])
+    (5.0, array([2., 4.]))
+    """
+    if config is not None:
+        return _matching(config, GradientConfig, f).value_and_gradient(
+            x, *checked_args(args), out=out
+        )
+    flat, form = flatten(x, "x", dicts=True)
+    check_out(out, form)
+    recorded = _record(f, flat, form, args)
+    require_scalar(recorded.shape)
+    # On a tape that runs once, choosing a mode would cost more than a second input does.
+    value, slopes = _run(
+        recorded, Kind.JACOBIAN, flat, options=_REVERSE if len(flat) > 1 else _AUTO
+    )
+    return as_number(value), deliver(slopes, form, out)
+
+
+def gradient(
+    f: Function,
+    x: Any,
+    config: GradientConfig | None = None,
+    *,
+    args: Sequence[Any] = (),
+    out: Any = None,
+) -> Any:
+    """The exact gradient of a scalar function.
+
+    Without a config it is thread-safe, and `f` runs exactly once, on today's data.
+
+    Parameters
+    ----------
+    f : callable
+        Ordinary NumPy and SciPy code, called as ``f(x, *args)``.
+    x : array_like or dict of array_like
+        Where to differentiate. It is never modified.
+    config : GradientConfig, optional
+        A recording of `f`, which is replayed in its place. That is far quicker.
+    args : tuple, optional
+        More arguments for `f`. They are not differentiated.
+    out : ndarray, optional
+        A float64 array of the shape of `x`, to hold the result.
+
+    Returns
+    -------
+    ndarray or dict of ndarray
+        Of the shape of `x`.
+
+    Raises
+    ------
+    TraceError
+        If `f` does something that cannot be differentiated.
+
+    Examples
+    --------
+    >>> gradient(lambda x: np.sum(x**3), [1.0, 2.0])
+    array([ 3., 12.])
+    >>> gradient(lambda p: p["a"] * p["b"], {"a": 2.0, "b": 5.0})
+    {'a': array(5.), 'b': array(2.)}
+    """
+    return value_and_gradient(f, x, config, args=args, out=out)[1]
+
+
+def derivative(f: Function, t: Any, *, args: Sequence[Any] = ()) -> Any:
+    """The derivative of a function of one number: a float, or an array if `f` gives one.
+
+    It is thread-safe, and nests to any depth.
+
+    Examples
+    --------
+    >>> derivative(lambda s: derivative(lambda t: t**3, s), 2.0)
+    12.0
+    """
+    flat = flatten_like(t, (), "t")
+    recorded = _record(f, flat, (), args)
+    _, slopes = _run(recorded, Kind.JACOBIAN, flat)
+    return _in_shape(slopes, recorded.shape)
+
+
+def jacobian(
+    f: Function,
+    x: Any,
+    config: JacobianConfig | None = None,
+    *,
+    args: Sequence[Any] = (),
+    out: Any = None,
+) -> Any:
+    """All first derivatives, in an array of shape ``f(x).shape + x.shape``.
+
+    The parameters and the thread safety are those of `gradient`.
+
+    Examples
+    --------
+    >>> jacobian(lambda x: x[0] * x, [2.0, 3.0])
+    array([[4., 0.],
+           [3., 2.]])
+    """
+    if config is not None:
+        return _matching(config, JacobianConfig, f).jacobian(x, *checked_args(args), out=out)
+    flat, form = flatten(x, "x")
+    recorded = _record(f, flat, form, args)
+    check_out(out, shape := recorded.shape + _shape(form))
+    return deliver(_run(recorded, Kind.JACOBIAN, flat)[1], shape, out)
+
+
+def hessian(
+    f: Function,
+    x: Any,
+    config: HessianConfig | None = None,
+    *,
+    args: Sequence[Any] = (),
+    out: Any = None,
+) -> Any:
+    """All second derivatives of a scalar function, in an array of shape ``x.shape + x.shape``.
+
+    The parameters and the thread safety are those of `gradient`.
+
+    Examples
+    --------
+    >>> hessian(lambda x: x[0] ** 2 * x[1], [3.0, 5.0])
+    array([[10.,  6.],
+           [ 6.,  0.]])
+    """
+    if config is not None:
+        return _matching(config, HessianConfig, f).hessian(x, *checked_args(args), out=out)
+    flat, form = flatten(x, "x")
+    check_out(out, shape := 2 * _shape(form))
+    recorded = _record(f, flat, form, args)
+    require_scalar(recorded.shape)
+    return deliver(_run(recorded, Kind.HESSIAN, flat)[2], shape, out)
+
+
+def _in_shape(flat: Any, shape: Shape) -> Any:
+    return unflatten(flat, shape) if shape else as_number(flat)
+
+
+def jvp(f: Function, x: Any, v: Any, *, args: Sequence[Any] = ()) -> tuple[Any, Any]:
+    """``f(x)``, and its derivative along `v`, which has the shape of `x`. It is thread-safe.
+
+    Examples
+    --------
+    >>> jvp(lambda x: x**2, [1.0, 2.0], [1.0, 10.0])
+    (array([1., 4.]), array([ 2., 40.]))
+    """
+    flat, form = flatten(x, "x")
+    direction = flatten_like(v, form, "v")
+    recorded = _record(f, flat, form, args)
+    value, product = _run(recorded, Kind.JVP, flat, direction)
+    return _in_shape(value, recorded.shape), _in_shape(product, recorded.shape)
+
+
+def vjp(f: Function, x: Any, w: Any, *, args: Sequence[Any] = ()) -> tuple[Any, Any]:
+    """``f(x)``, and the gradient of ``sum(w * f(x))``; `w` has its shape. It is thread-safe.
+
+    Examples
+    --------
+    >>> vjp(np.cumsum, [1.0, 2.0], [1.0, 10.0])
+    (array([1., 3.]), array([11., 10.]))
+    """
+    flat, form = flatten(x, "x")
+    recorded = _record(f, flat, form, args)
+    value, product = _run(recorded, Kind.VJP, flat, flatten_like(w, recorded.shape, "w"))
+    return _in_shape(value, recorded.shape), unflatten(product, form)
+
+
+def hvp(
+    f: Function, x: Any, v: Any, config: HessianConfig | None = None, *, args: Sequence[Any] = ()
+) -> Any:
+    """The Hessian of a scalar function times `v`, without forming the Hessian.
+
+    The parameters and the thread safety are those of `gradient`, and `v` has the shape of `x`.
+
+    Examples
+    --------
+    >>> hvp(lambda x: np.sum(x**3), [1.0, 2.0], [1.0, 10.0])
+    array([  6., 120.])
+    """
+    if config is not None:
+        return _matching(config, HessianConfig, f).hvp(x, v, *checked_args(args))
+    flat, form = flatten(x, "x")
+    direction = flatten_like(v, form, "v")
+    recorded = _record(f, flat, form, args)
+    require_scalar(recorded.shape)
+    return unflatten(_run(recorded, Kind.HVP, flat, direction)[2], form)

@@ -1,0 +1,198 @@
+"""Serves one call from a store's paths, and deals with whatever a kernel hands back to Python."""
+
+import contextlib
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autodiff.derivatives.arguments import Arguments
+from autodiff.derivatives.inputs import Shape
+from autodiff.derivatives.nesting import nested_results
+from autodiff.derivatives.plans import Path, Plan
+from autodiff.derivatives.programs import Kind, result_sizes
+from autodiff.derivatives.store import PathStore
+from autodiff.derivatives.workspace import Workspace, busy
+from autodiff.errors import TraceError
+from autodiff.kernels import records, shortcuts
+from autodiff.kernels.records import Request
+from autodiff.kernels.replay import replay
+from autodiff.kernels.stepping import RELEASE_COST, invoke, new_frame, run_in_steps
+from autodiff.native.memory import address_in_memory
+from autodiff.specialise import specialise
+from autodiff.tape.format import FIXED_BLOCKS
+from autodiff.tape.survey import PYTHON
+from autodiff.tracing.tracers import Tracer
+from autodiff.tracing.values import concrete, peek
+
+_SHORTCUTS = {
+    Kind.VALUE: shortcuts.VALUE_SHORTCUTS,
+    Kind.JACOBIAN: shortcuts.GRADIENT_SHORTCUTS,
+    Kind.HVP: shortcuts.HVP_SHORTCUTS,
+}
+#: A kernel, its first argument, and whatever that points to. This one always says to go on.
+NO_SHORTCUT: tuple[Callable[..., float], int, object] = (lambda *args: math.nan, 0, None)
+
+
+class Call(NamedTuple):
+    """What is asked. Arrays are flat."""
+
+    kind: Kind
+    x: Any
+    arguments: Arguments
+    direction: Any = None
+
+
+class Answer(NamedTuple):
+    results: Sequence[Any]
+    shape: Shape  # of the function's value
+
+
+def new_results(kind: Kind, shape: Shape, inputs: int) -> list[np.ndarray]:
+    return [np.empty(size) for size in result_sizes(kind, math.prod(shape), inputs)]
+
+
+class Runner:
+    """As thread-safe as its workspace: wholly, if it has none."""
+
+    def __init__(self, store: PathStore, workspace: Workspace | None) -> None:
+        self.store, self.workspace = store, workspace
+
+    def copy(self) -> "Runner":
+        return Runner(self.store, self.workspace and Workspace(self.workspace.frame_bytes))
+
+    def arguments(self, args: tuple[Any, ...]) -> Arguments:
+        return Arguments(args, self.store.arguments) if args else self.store.arguments
+
+    def shortcut(self, kind: Kind, inputs: int) -> tuple[Callable[..., float], int, object]:
+        """The quickest way to today's paths, for a scalar function on its recorded arguments."""
+        (plan,) = self.store.plans(self.store.arguments.form, kind)
+        place = self.workspace.address if self.workspace else 0
+        words = np.array(shortcuts.Shortcut(replay.address, plan.address, place, inputs))
+        kernel = _SHORTCUTS[kind][plan.cost > RELEASE_COST]
+        return kernel.compiled, address_in_memory(words), (words, plan, self.workspace)
+
+    def run(self, call: Call) -> Answer:
+        if (
+            isinstance(call.x, Tracer)
+            or isinstance(call.direction, Tracer)
+            or call.arguments.is_traced
+        ):
+            return self._run_traced(call)
+        # Most calls need no more than a kernel, which guards the workspace by itself.
+        for plan in self.store.plans(call.arguments.form, call.kind)[:1]:
+            results = new_results(call.kind, plan.shape, len(call.x))
+            place = self.workspace.address if self.workspace else 0
+            status = self._replay(plan, call, results, place)
+            if status == records.DONE:
+                return Answer(results, plan.shape)
+            if status == records.BUSY:
+                raise busy()
+            self.attend(status, plan)
+        with self.workspace.held() if self.workspace else contextlib.nullcontext():
+            return self._run_patiently(call)
+
+    def _replay(self, plan: Plan, call: Call, results: Sequence[np.ndarray], workspace: int) -> int:
+        live = self.live_addresses(call.arguments)
+        direction = 0 if call.direction is None else address_in_memory(call.direction)
+        places = [*map(address_in_memory, results), 0, 0][:3]
+        request = np.array(Request(
+            address_in_memory(call.x), 0 if live is None else address_in_memory(live), direction,
+            *places, workspace, records.QUICK,
+        ))  # fmt: skip
+        return invoke(replay, plan.cost, plan.address, address_in_memory(request))
+
+    def live_addresses(self, arguments: Arguments) -> np.ndarray | None:
+        if arguments is self.store.arguments:
+            return None
+        return np.array([address_in_memory(block) for block in arguments.blocks], np.int64)
+
+    @staticmethod
+    def attend(status: int, plan: Plan) -> None:
+        """Do what a status asks that concerns no one call."""
+        index, status = divmod(status, records.STATUSES)
+        if status == records.HOT:
+            specialise(plan.programs[index])
+        elif status == records.NO_MEMORY:
+            raise MemoryError(f"could not allocate {plan.frame_bytes} bytes of work buffers")
+
+    def _run_patiently(self, call: Call) -> Answer:
+        """The workspace is held here."""
+        store, call = self.store, call._replace(x=call.x.copy())
+        if not store.paths:
+            store.begin(call.x)
+        while True:
+            seen = store.paths
+            for plan in store.plans(call.arguments.form, call.kind):
+                if answer := self._try(plan, call):
+                    return answer
+            if path := store.add_path(call.x, call.arguments, seen):
+                program = store.program(path, call.kind)
+                if answer := self._try(Plan([path], call.kind, path), call):
+                    return answer
+                if program.needs & PYTHON:
+                    raise TraceError(
+                        "A primitive gave two results for one input, and a branch depends on it."
+                    )
+                raise AssertionError("autodiff recorded a path that fails its own guards: a bug")
+
+    def _try(self, plan: Plan, call: Call) -> Answer | None:
+        results = new_results(call.kind, plan.shape, len(call.x))
+        if self.workspace:
+            self.workspace.reserve(plan.frame_bytes)
+        while True:
+            status = self._replay(
+                plan, call, results, self.workspace.held_address if self.workspace else 0
+            )
+            if status % records.STATUSES == records.TAKE_STEPS:
+                status = (
+                    records.DONE if self.step_through(plan, call, results) else records.UNKNOWN_PATH
+                )
+            if status == records.DONE:
+                return Answer(results, plan.shape)
+            if status == records.UNKNOWN_PATH:
+                return None
+            self.attend(status, plan)
+
+    def step_through(
+        self, plan: Plan, call: Call, results: Sequence[Any], share: tuple[int, int] = (0, 1)
+    ) -> Path | None:
+        """Run the path that holds from Python, and return it."""
+        frame = self.workspace.frame if self.workspace else new_frame(plan.frame_bytes)
+        refuted: list[tuple[Path, int]] = []
+        for path, program in zip(plan.paths, plan.programs, strict=True):
+            if not any(path.agreement(other) > decision for other, decision in refuted):
+                live = call.arguments.blocks
+                failed = run_in_steps(
+                    program, frame, call.x, results, live, call.direction, 0, share
+                )
+                if failed is None:
+                    return path
+                refuted = [(path, int(np.searchsorted(program.tape.guards(), failed)))]
+        return None
+
+    def path_at(self, x: np.ndarray, arguments: Arguments) -> Path:
+        """The path that holds at `x`, which is recorded if need be. It uses no workspace."""
+        safe, call = Runner(self.store, None), Call(Kind.VALUE, x, arguments)
+        self.store.begin(x)
+        while True:
+            seen = self.store.paths
+            for plan in self.store.plans(arguments.form, Kind.VALUE):
+                if path := safe.step_through(plan, call, [None]):
+                    return path
+            if path := self.store.add_path(x, arguments, seen):
+                return path
+
+    def _run_traced(self, call: Call) -> Answer:
+        try:
+            path = self.path_at(peek(call.x), Arguments(call.arguments.plain(copy=False)))
+        except Exception:
+            # The outer function may catch this, and then holds for this very point alone.
+            for value in (call.x, *call.arguments.blocks):
+                concrete(value)
+            raise
+        live = dict(enumerate(call.arguments.blocks, start=FIXED_BLOCKS))
+        return Answer(
+            nested_results(path.tape, call.kind, call.x, live, call.direction), path.shape
+        )

@@ -1,0 +1,205 @@
+"""The paths that have been recorded for one function, shared by a config and all its copies."""
+
+import contextvars
+import warnings
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from autodiff.derivatives.arguments import Arguments
+from autodiff.derivatives.checks import check_against_plain_call, same_tapes
+from autodiff.derivatives.inputs import Form, require_scalar
+from autodiff.derivatives.plans import Path, Plan
+from autodiff.derivatives.programs import Kind, Options, derive, simplify
+from autodiff.derivatives.record import Recorded, record
+from autodiff.errors import PerformanceWarning, StaleConfigError, TraceError
+from autodiff.kernels.program import Program
+from autodiff.parallel.locks import ProcessLock
+from autodiff.specialise import first_budget
+from autodiff.tape.constants import ConstantStore
+from autodiff.tape.limits import Limits, current_limits
+from autodiff.tracing.reach import reachable_digest
+from autodiff.tracing.refusal import describe, refuse
+
+_RECORDINGS_BEFORE_WARNING = 64
+#: The stores whose function this thread or task is running.
+_running: contextvars.ContextVar[tuple["PathStore", ...]] = contextvars.ContextVar(
+    "running", default=()
+)
+
+
+class PathStore:
+    """Thread-safe. Readers take no lock: `paths` and the plans are replaced, never changed."""
+
+    def __init__(
+        self,
+        f: Callable[..., Any],
+        form: Form,
+        args: tuple[Any, ...],
+        options: Options,
+        *,
+        scalar: bool,
+        check: bool,
+        limits: Limits | None = None,
+    ) -> None:
+        if not callable(f):
+            raise TypeError(f"expected f to be callable, received {type(f).__name__}")
+        self.f, self.form, self.options, self.scalar, self.check = f, form, options, scalar, check
+        self.limits = limits or current_limits.get()
+        self.arguments = Arguments(Arguments(args).plain())
+        #: Where it was first recorded. It may be set before then, for the first call to use.
+        self.point: np.ndarray | None = None
+        #: The digest that the first tape must have, if another process recorded it first.
+        self.expected_digest: bytes | None = None
+        self.paths: tuple[Path, ...] = ()
+        self._plans: dict[tuple[Hashable, Kind], tuple[Plan, ...]] = {}
+        self._lock, self._constants = ProcessLock(), ConstantStore()
+        self._first: Recorded | None = None
+        self._reach, self._digest = b"", b""
+        self._recordings = 0
+
+    def again(self) -> "PathStore":
+        """A store with the same settings and point, and nothing recorded."""
+        args, settings = (
+            self.arguments.plain(copy=False),
+            {"scalar": self.scalar, "check": self.check},
+        )
+        store = PathStore(self.f, self.form, args, self.options, **settings, limits=self.limits)
+        store.point = self.point
+        return store
+
+    def _record(self, x: np.ndarray, arguments: Arguments) -> Recorded:
+        tokens = current_limits.set(self.limits), _running.set((*_running.get(), self))
+        try:
+            recorded = record(self.f, x, self.form, arguments.traced, self._constants)
+        finally:
+            current_limits.reset(tokens[0])
+            _running.reset(tokens[1])
+        if recorded.recording.captures:
+            refuse(
+                "The function of a config captures a value that an outer derivative traces.",
+                "Pass that value in args, or differentiate here without a config.",
+            )
+        if self.scalar:
+            require_scalar(recorded.shape)
+        return recorded
+
+    def _refuse_reentry(self) -> None:
+        if self in _running.get():
+            refuse(
+                "A config was called from inside its own function, where it would record for ever.",
+                "Call the function itself there, or autodiff.gradient without a config.",
+            )
+
+    def begin(self, x: np.ndarray) -> None:
+        """Record the first path, at `x` unless there is a `point` already. Later calls do nothing."""
+        self._refuse_reentry()
+        with self._lock:
+            if self.paths:
+                return
+            point = x.copy() if self.point is None else self.point
+            first = self._record(point, self.arguments)
+            if self.expected_digest and self.expected_digest != first.tape.digest():
+                raise StaleConfigError(
+                    f"{self.f!r} records another tape in this process than where it was sent from. "
+                    "Does it read a global, a file or a library that differs here?"
+                )
+            if self.check:
+                if not same_tapes(first.tape, self._record(point, self.arguments).tape):
+                    raise TraceError(
+                        f"Two recordings of {self.f!r} at one point differ, so it is random or has "
+                        "hidden state. Pass what changes in args, or use no config."
+                    )
+                token = _running.set((*_running.get(), self))
+                try:
+                    check_against_plain_call(self, point, first, self._record)
+                finally:
+                    _running.reset(token)
+            self._reach = reachable_digest(self.f)
+            self._first, self.point = first._replace(recording=None), point  # type: ignore[arg-type]
+            self.paths = (Path(simplify(first.tape), first.shape, self.arguments.form),)
+
+    def check_fresh(self) -> None:
+        """Raise StaleConfigError if the function no longer records what it first did."""
+        self._refuse_reentry()
+        with self._lock:
+            if self._first is None or self.point is None:
+                return
+            again = self._record(self.point, self.arguments)
+            if (
+                not same_tapes(self._first.tape, again.tape)
+                or reachable_digest(self.f) != self._reach
+            ):
+                raise StaleConfigError(
+                    f"Data that {self.f!r} captures has changed since it was recorded. Use "
+                    "refresh() for a config on today's data, or pass data that changes in args."
+                )
+
+    def digest(self) -> bytes:
+        """Of the first tape, which another process must record too."""
+        with self._lock:
+            if self._first is not None and not self._digest:
+                self._digest = self._first.tape.digest()
+            return self._digest
+
+    def add_path(self, x: np.ndarray, arguments: Arguments, seen: tuple[Path, ...]) -> Path | None:
+        """Record the path at `x`; or None, if others have been added to those `seen`."""
+        self._refuse_reentry()
+        with self._lock:
+            if self.paths is not seen:
+                return None
+            self.check_fresh()
+            tape, shape, _ = self._record(x, arguments)
+            path = Path(simplify(tape), shape, arguments.form)
+            self._recordings += 1
+            # The first stays, since `explain` and the attributes describe it.
+            newer = (*self.paths[1:], path)
+            kept = newer[max(len(newer) + 1 - self.limits.paths, 0) :]
+            self._plans, self.paths = {}, (self.paths[0], *kept)
+            if self._recordings == min(_RECORDINGS_BEFORE_WARNING, 2 * self.limits.paths):
+                self._warn(path, seen)
+            return path
+
+    def _warn(self, path: Path, others: tuple[Path, ...]) -> None:
+        rivals = [path.agreement(other) for other in others if other.arguments == path.arguments]
+        sites = path.branch_sites()
+        if rivals and max(rivals) < len(sites):
+            site = sites[max(rivals)]
+            cause = f"this line keeps deciding anew:\n  {describe(site)}\n"
+            cure = "Choose with np.where, np.maximum or np.clip, which need no new recording."
+        else:
+            cause, cure = (
+                "its args keep taking new values.\n",
+                "Pass numbers as floats or in arrays, which are live.",
+            )
+        message = f"{self.f!r} has been recorded {self._recordings} times, because {cause}{cure}"
+        warnings.warn(message, PerformanceWarning, stacklevel=2)
+
+    def program(self, path: Path, kind: Kind) -> Program:
+        with self._lock:
+            if kind not in path.programs:
+                derived = derive(path.tape, kind, self.options, self.limits.tape_bytes, simplify)
+                defaults = self.arguments.blocks if path.arguments == self.arguments.form else ()
+                program = Program(*derived, defaults)
+                program.prepare_for_plans(first_budget(program))
+                path.programs[kind] = program
+            return path.programs[kind]
+
+    def plans(self, arguments: Hashable, kind: Kind) -> tuple[Plan, ...]:
+        """A plan for each shape of value that the paths for this form of arguments have."""
+        plans = self._plans.get((arguments, kind))
+        if plans is not None:
+            return plans
+        self._refuse_reentry()
+        with self._lock:
+            paths = [path for path in self.paths if path.arguments == arguments]
+            for path in paths:
+                self.program(path, kind)
+            shapes = dict.fromkeys(path.shape for path in paths)
+            plans = tuple(
+                Plan([p for p in paths if p.shape == shape], kind, paths[-1]) for shape in shapes
+            )
+            if plans:
+                self._plans = {**self._plans, (arguments, kind): plans}
+            return plans

@@ -1,0 +1,74 @@
+"""The stored form of a config or a wrapper: its function, point, arguments and options.
+
+It holds no address and no tape. Every release opens every earlier `FORMAT`.
+"""
+
+import contextlib
+import copyreg
+import pkgutil
+from typing import Any
+
+import numpy as np
+
+from autodiff.derivatives.programs import Options
+from autodiff.derivatives.shipping import for_a_worker
+from autodiff.derivatives.store import PathStore
+from autodiff.tape.limits import Limits
+
+FORMAT = 1
+
+
+class _PublicClass:
+    """Pickles as ``autodiff.<name>``, so that stored objects do not depend on our layout."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, (f"autodiff:{self._name}",)
+
+
+def reduced(instance: object, state: dict[str, Any]) -> tuple[Any, ...]:
+    """What `__reduce__` returns, for an object that `__setstate__` fills in."""
+    cls = type(instance)
+    named = _PublicClass(cls.__name__) if cls.__module__.startswith("autodiff.") else cls
+    return copyreg._reconstructor, (named, object, None), {"format": FORMAT, **state}  # type: ignore[attr-defined]
+
+
+def state_of(store: PathStore) -> dict[str, Any]:
+    """All but the function. Raises StaleConfigError if loading would record something else."""
+    store.check_fresh()
+    state = {
+        "shape": store.form,
+        "point": store.point,
+        "args": store.arguments.plain(copy=False),
+        "mode": store.options.mode,
+        "chunk": store.options.chunk,
+        "check": store.check,
+        "limits": store.limits._asdict(),
+    }
+    return {**state, "digest": store.digest()} if for_a_worker.get() else state
+
+
+def check_format(state: dict[str, Any]) -> None:
+    if state["format"] > FORMAT:
+        raise ValueError(
+            f"This pickle has format {state['format']}, but this release of autodiff reads only up "
+            f"to {FORMAT}. Upgrade it."
+        )
+
+
+def store_from(f: Any, state: dict[str, Any], *, scalar: bool) -> PathStore:
+    """The store that `state_of` described, recorded afresh."""
+    options, limits = Options(state["mode"], state["chunk"]), Limits(**state["limits"])
+    digest = state.get("digest")
+    check = state["check"] and not digest  # the digest is the stronger check
+    store = PathStore(
+        f, state["shape"], state["args"], options, scalar=scalar, check=check, limits=limits
+    )
+    if state["point"] is not None:
+        store.point, store.expected_digest = np.array(state["point"]), digest
+        # An object that holds its own config is still empty here. The first call records then.
+        with contextlib.suppress(AttributeError):
+            store.begin(store.point)
+    return store

@@ -1,0 +1,1 @@
+"""Log densities: their gradients, their constraints, their shards and their C form."""

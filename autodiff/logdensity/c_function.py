@@ -1,0 +1,141 @@
+"""A log density as a C function, for samplers that run their own native threads."""
+
+import ctypes
+import math
+import threading
+import weakref
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from autodiff.derivatives.plans import Plan
+from autodiff.derivatives.programs import Kind
+from autodiff.derivatives.runner import Call, Runner
+from autodiff.derivatives.store import PathStore
+from autodiff.derivatives.workspace import Workspace
+from autodiff.kernels.records import DONE, LONG, UNKNOWN_PATH, dtype_of, offset_of, request_at
+from autodiff.kernels.replay import exchange, replay
+from autodiff.kernels.shortcuts import new_request
+from autodiff.kernels.stepping import invoke
+from autodiff.native.compile import c_kernel
+from autodiff.native.memory import address_in_memory, atomic_add, atomic_load, call, record_viewer
+
+_LOGP = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_size_t, *[ctypes.c_void_p] * 4)
+_FALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 6)
+
+
+class _Data(NamedTuple):
+    """What `data` points to. The last two fields change, atomically."""
+
+    dimension: int
+    replay: int
+    fallback: int
+    workspace: int
+    plan: int  # or 0
+    readers: int  # threads that may be using a plan, so that an old one must be kept
+
+
+_data_at = record_viewer(dtype_of(_Data))
+_PLAN, _READERS = offset_of(_Data, "plan"), offset_of(_Data, "readers")
+
+
+@c_kernel(types.int32(*[types.int64] * 5))
+def _logp(n: int, x: int, gradient: int, value: int, address: int) -> int:
+    data, place = _data_at(address), new_request()
+    request, status = request_at(place), UNKNOWN_PATH
+    request.x, request.value, request.first = x, value, gradient
+    request.live = request.direction = request.second = 0
+    request.workspace, request.patience = data.workspace, LONG
+    shared = not data.workspace
+    if shared:
+        atomic_add(address + _READERS, 1)
+    plan = atomic_load(address + _PLAN)
+    if plan and n == data.dimension:
+        status = call(data.replay, plan, place)
+    failed = status != DONE and call(data.fallback, n, x, gradient, value, plan, status) != 1
+    if shared:
+        atomic_add(address + _READERS, -1)
+    return failed
+
+
+def _doubles(address: int, count: int) -> np.ndarray:
+    return np.frombuffer((ctypes.c_double * count).from_address(address)) if count else np.empty(0)
+
+
+class CFunction:
+    """See `ADGradient.c_function`.
+
+    Attributes
+    ----------
+    address, data : int
+        The function, and its last argument.
+    ctypes : callable
+        The function, as ctypes calls it.
+    error : BaseException or None
+        The first exception that the density raised.
+    """
+
+    def __init__(self, store: PathStore, *, preallocate: bool) -> None:
+        self.error: BaseException | None = None
+        self._runner = Runner(store, Workspace() if preallocate else None)
+        self._lock = threading.Lock()
+        self._plans: list[Plan] = []  # the published one is last
+        fallback = weakref.WeakMethod(self._fall_back)  # so that no cycle keeps the tapes alive
+        self._callback: Any = _FALLBACK(lambda *args: fallback()(*args))  # type: ignore[misc]
+        (self._dimension,), workspace = store.form, self._runner.workspace
+        entry = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+        record = _Data(
+            self._dimension, replay.address, entry, workspace.address if workspace else 0, 0, 0
+        )
+        self._words = np.array(record)
+        self.address: int = _logp.address
+        self.data: int = address_in_memory(self._words)
+        self._publish()
+
+    @property
+    def ctypes(self) -> Any:
+        function: Any = _LOGP(self.address)
+        function.owner = self
+        return function
+
+    def _publish(self) -> None:
+        store = self._runner.store
+        for plan in store.plans(store.arguments.form, Kind.JACOBIAN):
+            with self._lock:
+                current = self._plans[-1] if self._plans else None
+                if plan is not current:
+                    self._plans.append(plan)
+                    invoke(
+                        exchange,
+                        0,
+                        self.data + _PLAN,
+                        current.address if current else 0,
+                        plan.address,
+                    )
+                # Whoever comes later sees the new plan, and this thread has done with the old.
+                if any(invoke(exchange, 0, self.data + _READERS, count, count) for count in (0, 1)):
+                    del self._plans[:-1]
+
+    def _fall_back(self, n: int, x: int, gradient: int, value: int, plan: int, status: int) -> int:
+        """Serve a call in Python. Returns 1 for success, since a callback that is cut short gives 0."""
+        try:
+            if n != self._dimension:
+                raise ValueError(f"expected {self._dimension} coordinates, received {n}")
+            with self._lock:
+                used = [known for known in self._plans if known.address == plan]
+            for known in used:
+                self._runner.attend(status, known)
+            arguments = self._runner.store.arguments
+            results, _ = self._runner.run(Call(Kind.JACOBIAN, _doubles(x, n), arguments))
+            _doubles(value, 1)[:], _doubles(gradient, n)[:] = results
+            self._publish()
+        except BaseException as error:
+            _doubles(value, 1)[0] = math.nan
+            with self._lock:
+                self.error = error if self.error is None else self.error
+            return 0
+        return 1
+
+    def __reduce__(self) -> Any:
+        raise TypeError("A C function cannot be pickled. Pickle its wrapper, and ask that again.")
