@@ -19,6 +19,7 @@ from autodiff.errors import (
     TraceError,
 )
 from autodiff.logdensity.problems import capabilities, stresstest
+from autodiff.logdensity.sharded import ShardedLogDensity
 from autodiff.logdensity.wrapper import ADGradient
 from autodiff.parallel.pool import RunHandlerPool, global_pool
 from autodiff.parallel.strategy import MirroredStrategy
@@ -36,6 +37,7 @@ __all__ = [
     "PerReplica",
     "PerformanceWarning",
     "RunHandlerPool",
+    "ShardedLogDensity",
     "StaleConfigError",
     "TapeLimitError",
     "TraceError",
