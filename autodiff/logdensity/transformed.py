@@ -1,0 +1,129 @@
+"""A log density over named, constrained parameters, seen as one over an unconstrained vector."""
+
+from collections.abc import Callable, Iterator, Mapping
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from autodiff.logdensity.constraints import Constraint, as_floats
+from autodiff.tracing.hook import hooked
+from autodiff.tracing.traced import Traced
+
+_FORMAT = 1
+
+
+class TransformedLogDensity:
+    """A log-density problem made from a function of named, constrained parameters.
+
+    It has no mutable state, so it is as thread-safe as `logp`.
+
+    Parameters
+    ----------
+    logp : callable
+        Takes the parameters by keyword and returns their log density. The log-Jacobian of the
+        constraints is added to it.
+    parameters : mapping
+        A constraint from `autodiff.constraints` for each name. The unconstrained vector holds the
+        parameters in this order.
+
+    Attributes
+    ----------
+    dimension : int
+        The length of the unconstrained vector.
+
+    Examples
+    --------
+    >>> import autodiff as ad
+    >>> def logp(mu, tau):
+    ...     return -0.5 * (mu / tau) ** 2 - tau
+    >>> c = ad.constraints
+    >>> model = ad.TransformedLogDensity(logp, {"mu": c.Real(), "tau": c.Positive()})
+    >>> model.unconstrain({"mu": 2.0, "tau": 1.0})
+    array([2., 0.])
+    >>> print(model.logdensity([2.0, 0.0]))
+    -3.0
+    """
+
+    __module__ = "autodiff"
+
+    def __init__(self, logp: Callable[..., Any], parameters: Mapping[str, Constraint]) -> None:
+        if not callable(logp):
+            raise TypeError(f"logp must be callable, got {logp!r}")
+        if not isinstance(parameters, Mapping):
+            raise TypeError(f"parameters must map names to constraints, got {parameters!r}")
+        for name, constraint in parameters.items():
+            if not (isinstance(name, str) and isinstance(constraint, Constraint)):
+                raise TypeError(
+                    "parameters must map names to constraints, such as "
+                    f"{{'tau': autodiff.constraints.Positive()}}, got {name!r}: {constraint!r}"
+                )
+        if not parameters:
+            raise ValueError("parameters must name at least one parameter")
+        self.logp = logp
+        self._parameters = dict(parameters)
+        self.dimension = sum(constraint.size for constraint in parameters.values())
+
+    @property
+    def parameters(self) -> Mapping[str, Constraint]:
+        """The constraint of each name, in the order of the unconstrained vector."""
+        return MappingProxyType(self._parameters)
+
+    def logdensity(self, x: ArrayLike) -> Any:
+        """The log density of the unconstrained vector `x`, with the log-Jacobian."""
+        point = as_floats(x)
+        if point.shape != (self.dimension,):
+            raise ValueError(f"expected x of shape ({self.dimension},), got {point.shape}")
+        values, log_jacobian = {}, 0.0
+        for name, constraint, part in self._split(point):
+            values[name], terms = constraint._transform(part)
+            if terms is not None:
+                log_jacobian = log_jacobian + np.sum(terms)
+        # The hook does not enter this package, so it would not find `logp` by itself.
+        logp = hooked(self.logp) if isinstance(point, Traced) else self.logp
+        return logp(**values) + log_jacobian
+
+    def constrain(self, x: ArrayLike) -> dict[str, Any]:
+        """The parameters by name, for `x` of shape ``(..., dimension)``."""
+        points = as_floats(x)
+        if points.shape[-1:] != (self.dimension,):
+            raise ValueError(f"expected x of shape (..., {self.dimension}), got {points.shape}")
+        return {name: constraint.constrain(part) for name, constraint, part in self._split(points)}
+
+    def unconstrain(self, values: Mapping[str, ArrayLike]) -> np.ndarray:
+        """The inverse of `constrain`. Raises ValueError unless each value is inside its support."""
+        if set(values) != set(self._parameters):
+            raise ValueError(f"expected values for {list(self._parameters)}, got {list(values)}")
+        parts = {}
+        for name, constraint in self._parameters.items():
+            try:
+                parts[name] = constraint.unconstrain(values[name])
+            except ValueError as error:
+                raise ValueError(f"{name}: {error}") from None
+        batches = {name: part.shape[:-1] for name, part in parts.items()}
+        if len(set(batches.values())) > 1:
+            raise ValueError(f"expected values with the same leading axes, got {batches}")
+        return np.concatenate(list(parts.values()), axis=-1)
+
+    @property
+    def _traced_parts(self) -> tuple[Any, ...]:
+        return (self.logp,)
+
+    def _split(self, x: Any) -> Iterator[tuple[str, Constraint, Any]]:
+        start = 0
+        for name, constraint in self._parameters.items():
+            yield name, constraint, x[..., start : start + constraint.size]
+            start += constraint.size
+
+    def __repr__(self) -> str:
+        name = getattr(self.logp, "__name__", None) or repr(self.logp)
+        return f"TransformedLogDensity({name}, {self._parameters})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"format": _FORMAT, "logp": self.logp, "parameters": self._parameters}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > _FORMAT:
+            raise ValueError("this model was pickled by a newer version of autodiff")
+        TransformedLogDensity.__init__(self, state["logp"], state["parameters"])
