@@ -1,0 +1,195 @@
+"""One Markov chain: it owns its buffers and its random stream, and runs a slice at a time."""
+
+import ctypes
+import functools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autodiff.sampling import low_rank, state, warmup
+from autodiff.sampling.advance import DENSITY_FAILED, NEEDS_DENSITY, advance
+from autodiff.sampling.starts import Start
+
+#: The C function of a wrapper, or a Python function from a position to (value, gradient).
+Density = Any
+
+_INITIAL_STEP_SIZE = 0.25
+#: A kernel call aims to last this long, which is how late a deadline or Ctrl-C is noticed.
+_CALL_SECONDS = 0.005
+_BUFFER_FLOATS = 2**18
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What all chains of a run share."""
+
+    draws: int
+    warmup: int
+    target_accept: float
+    max_depth: int
+    adaptation: str
+
+
+class Draws(NamedTuple):
+    """Consecutive draws of one chain."""
+
+    positions: np.ndarray
+    stats: np.ndarray
+
+
+@functools.cache
+def _kernel(*, holds_gil: bool) -> Callable[[int, int], int]:
+    prototype = ctypes.PYFUNCTYPE if holds_gil else ctypes.CFUNCTYPE
+    return prototype(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(advance.address)
+
+
+class Chain:
+    """A chain's whole state. It pickles between runs, and is for one thread at a time."""
+
+    def __init__(self, settings: Settings, start: Start, random: np.random.BitGenerator) -> None:
+        n = start.position.size
+        self.settings = settings
+        self._random = random
+        self._record = np.zeros(1, state.CHAIN)
+        self._vectors = np.zeros((state.row_count(settings.max_depth), n))
+        self._vectors[state.DRAW] = start.position
+        self._vectors[state.DRAW_GRADIENT] = start.gradient
+        self._vectors[state.SCALE] = 1.0
+        if settings.warmup:
+            self._vectors[state.SCALE] /= np.sqrt(np.maximum(np.abs(start.gradient), 1))
+        self._directions, self._stretches = np.empty((0, n)), np.empty(0)
+        self._finished: list[Draws] = []
+        self._steps_per_second = 0.0
+
+        early_end = round(warmup.EARLY_SHARE * settings.warmup)
+        metric_end = round(warmup.METRIC_SHARE * settings.warmup)
+        self._history = np.zeros((metric_end, 2, n))
+        self._refits = _refit_times(early_end, metric_end, settings.adaptation)
+        self._last_refit = 0, 0  # the iteration, and the gradients spent until then
+        self._set(
+            n=n,
+            max_depth=settings.max_depth,
+            depth_limit=min(settings.max_depth, warmup.EARLY_DEPTH if early_end else 64),
+            target_accept=settings.target_accept,
+            step_size=_INITIAL_STEP_SIZE,
+            draw_lp=start.lp,
+            warmup=settings.warmup,
+            early_end=early_end,
+            metric_end=metric_end,
+        )
+
+    def __getitem__(self, field: str) -> Any:
+        return self._record[field].item()
+
+    def _set(self, **fields: float) -> None:
+        for field, value in fields.items():
+            self._record[field] = value
+
+    @property
+    def remaining(self) -> int:
+        """The iterations still to do, warm-up included."""
+        return self.settings.warmup + self.settings.draws - self["iteration"]
+
+    def take_draws(self) -> list[Draws]:
+        """Hand over the draws made since the last call."""
+        finished, self._finished = self._finished, []
+        return finished
+
+    def run(self, density: Density, deadline: float, stop: np.ndarray) -> None:
+        """Go on until the chain ends, `deadline` passes or ``stop[0]`` is set."""
+        native = hasattr(density, "address")
+        n = self["n"]
+        capacity = min(self.settings.draws, 1 + _BUFFER_FLOATS // n)
+        buffer = Draws(np.empty((capacity, n)), np.zeros(capacity, state.STATS))
+        random = self._random.ctypes
+        self._set(
+            density=density.address if native else 0,
+            density_data=density.data if native else 0,
+            random=ctypes.cast(random.next_uint64, ctypes.c_void_p).value or 0,
+            random_state=random.state_address,
+            stop=stop.ctypes.data,
+            vectors=self._vectors.ctypes.data,
+            history=self._history.ctypes.data,
+            positions=buffer.positions.ctypes.data,
+            stats=buffer.stats.ctypes.data,
+            stored=0,
+        )
+        end = max(self["iteration"], self.settings.warmup) + capacity
+        end = min(end, self.settings.warmup + self.settings.draws)
+        proceed = self._proceed_natively if native else self._proceed_in_python
+        try:
+            while self["iteration"] < end:
+                pause = self._refits[0] if self._refits else end
+                self._set(
+                    pause=pause,
+                    directions=self._directions.ctypes.data,
+                    stretches=self._stretches.ctypes.data,
+                )
+                if not proceed(density, pause, deadline, stop):
+                    break
+                if self._refits:
+                    self._refit(self._refits.pop(0))
+        finally:
+            if stored := self["stored"]:
+                self._finished.append(Draws(*(part[:stored].copy() for part in buffer)))
+            if self["iteration"] > self["metric_end"]:
+                self._history = np.empty((0, 2, n))
+
+    def _proceed_natively(
+        self, function: Density, pause: int, deadline: float, stop: np.ndarray
+    ) -> bool:
+        kernel, address = _kernel(holds_gil=False), self._record.ctypes.data
+        iteration = self._record["iteration"]
+        while True:
+            began = time.perf_counter()
+            budget = 1 + int(self._steps_per_second * min(max(deadline - began, 0), _CALL_SECONDS))
+            if kernel(address, budget) == DENSITY_FAILED:
+                # Only Ctrl-C can cut the function's call into Python short of keeping an error.
+                raise KeyboardInterrupt if function.error is None else function.error
+            if iteration[0] == pause:
+                return True
+            now = time.perf_counter()
+            self._steps_per_second = budget / max(now - began, 1e-6)
+            if now > deadline or stop[0]:
+                return False
+
+    def _proceed_in_python(
+        self, function: Density, pause: int, deadline: float, stop: np.ndarray
+    ) -> bool:
+        # Letting go of the GIL for so short a call would only make threads fight over it.
+        kernel, address = _kernel(holds_gil=True), self._record.ctypes.data
+        position, gradient = self._vectors[state.POSITION], self._vectors[state.GRADIENT]
+        lp = self._record["lp"]
+        budget = 1
+        while kernel(address, budget) == NEEDS_DENSITY:
+            lp[0], gradient[:] = function(position.copy())
+            budget = int(time.perf_counter() < deadline)
+        return self["iteration"] == pause
+
+    def _refit(self, iteration: int) -> None:
+        """Fit a low-rank metric to the latter half of the draws so far, if that is wanted."""
+        then, steps_then = self._last_refit
+        self._last_refit = iteration, self["warmup_steps"]
+        steps_per_draw = (self["warmup_steps"] - steps_then) / (iteration - then)
+        window = self._history[iteration // 2 : iteration]
+        thrifty = self.settings.adaptation == "auto"
+        optional = thrifty and not self["rank"]
+        if optional and not low_rank.may_pay(window, steps_per_draw, len(self._refits)):
+            return
+        metric = low_rank.fit(window, thrifty=thrifty)
+        if metric is None or not (metric.stretches.size or self["rank"]):
+            return
+        self._vectors[state.SCALE], self._directions, self._stretches = metric
+        self._set(rank=metric.stretches.size, tuned_draws=0)
+
+
+def _refit_times(early_end: int, metric_end: int, adaptation: str) -> list[int]:
+    """The iterations after which to fit a low-rank metric, at growing intervals."""
+    times, time = [], float(metric_end)
+    while adaptation != "diagonal" and time >= 16:
+        times.append(round(time))
+        time /= 1.5 if time <= early_end else 1.7
+    return times[::-1]

@@ -1,0 +1,125 @@
+"""Running chains in short blocks on an executor. No draw depends on how the work is cut up."""
+
+import collections
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future, wait
+from typing import Any
+
+import numpy as np
+
+from autodiff.derivatives.shipping import Parcel
+from autodiff.parallel.blas import single_threaded_blas
+from autodiff.parallel.executors import gather, submit
+from autodiff.sampling.chain import Chain, Draws
+from autodiff.sampling.target import Target
+
+#: How long a task keeps a worker, and so how often progress is shown.
+_BLOCK_SECONDS = 0.1
+#: Longer, since each block sends the chain and the problem.
+_REMOTE_BLOCK_SECONDS = 0.5
+_SHORTEST_SLICE = 0.002
+
+
+class Run:
+    """The chains of one call, and the draws that they have made."""
+
+    def __init__(self, target: Target, chains: list[Chain]) -> None:
+        self.chains = chains
+        self._target = target
+        self._draws: list[list[Draws]] = [[] for _ in chains]
+
+    def draws(self) -> list[list[Draws]]:
+        """The draws so far, for each chain. They may be taken after an interruption."""
+        for index in range(len(self.chains)):
+            self._collect(index)
+        return self._draws
+
+    def _collect(self, index: int) -> None:
+        self._draws[index] += self.chains[index].take_draws()
+
+    def here(self, executor: Executor, workers: int, show: Callable[[], None]) -> None:
+        """Finish the chains on an executor that shares this process's memory."""
+        rota = _Rota(self._target, self.chains)
+        lanes = min(workers, len(self.chains)) if self._target.concurrent else 1
+        pending: collections.deque[Future[None]] = collections.deque()
+        try:
+            while True:
+                for _ in range(min(lanes - len(pending), rota.waiting)):
+                    pending.append(submit(executor, rota.work))
+                if not pending:
+                    return
+                gather([pending[0]])
+                pending.popleft()
+                show()
+        finally:
+            rota.stop[0] = 1
+            wait([future for future in pending if not future.cancel()])
+
+    def elsewhere(self, executor: Executor, limit: int | None, show: Callable[[], None]) -> None:
+        """Finish the chains in other processes, with at most `limit` of them away at once."""
+        parcel = Parcel(self._target)
+        waiting = collections.deque(range(len(self.chains)))
+        away: collections.deque[tuple[int, Future[Chain]]] = collections.deque()
+        try:
+            while waiting or away:
+                while waiting and len(away) != limit:
+                    index = waiting.popleft()
+                    away.append((index, submit(executor, _run_block, parcel, self.chains[index])))
+                index, future = away.popleft()
+                (self.chains[index],) = gather([future])
+                self._collect(index)
+                if self.chains[index].remaining:
+                    waiting.append(index)
+                show()
+        finally:
+            for _, future in away:
+                future.cancel()
+
+
+class _Rota:
+    """Hands each worker the chain that is furthest behind, so that all chains end together."""
+
+    def __init__(self, target: Target, chains: Sequence[Chain]) -> None:
+        self._idle = [(chain, target.chain_density()) for chain in chains]
+        self._lock = threading.Lock()
+        #: Set to halt every chain at its next leapfrog step.
+        self.stop = np.zeros(1, np.int64)
+        self._began = time.perf_counter()
+
+    @property
+    def waiting(self) -> int:
+        """How many unfinished chains no worker holds."""
+        with self._lock:
+            return len(self._idle)
+
+    def work(self) -> None:
+        """Run slices of chains for one block's time."""
+        end = time.perf_counter() + _BLOCK_SECONDS
+        while (now := time.perf_counter()) < end:
+            with self._lock:
+                if self.stop[0] or not self._idle:
+                    return
+                self._idle.sort(key=lambda pair: pair[0].remaining)
+                chain, density = self._idle.pop()
+            seconds = max(_SHORTEST_SLICE, min((now - self._began) / 4, _BLOCK_SECONDS / 4))
+            try:
+                chain.run(density, now + seconds, self.stop)
+            except BaseException:
+                self.stop[0] = 1
+                raise
+            if chain.remaining:
+                with self._lock:
+                    self._idle.append((chain, density))
+
+
+def _run_block(parcel: Any, chain: Chain) -> Chain:
+    target = parcel.open()
+    with target.turn, single_threaded_blas():
+        density, never = target.chain_density(), np.zeros(1, np.int64)
+        deadline = time.perf_counter() + _REMOTE_BLOCK_SECONDS
+        while True:
+            chain.run(density, deadline, never)
+            if not chain.remaining or time.perf_counter() > deadline:
+                return chain

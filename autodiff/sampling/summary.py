@@ -1,0 +1,164 @@
+"""The table of estimates and diagnostics for a set of draws."""
+
+import html
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from autodiff.sampling import diagnostics
+
+_FORMAT = 1
+_ROWS_SHOWN = 60
+
+
+class SamplingSummary(Mapping[str, np.ndarray]):
+    """What `SamplingResult.summary` returns: a table with a row for each scalar quantity.
+
+    It maps the name of a column to an array, and prints as a table. Threads may share it.
+
+    Attributes
+    ----------
+    names : tuple of str
+        The labels of the rows, such as ``"theta[0]"``.
+
+    Examples
+    --------
+    >>> import autodiff as ad
+    >>> summary = ad.sample(lambda x: -0.5 * x @ x, dimension=2, seed=1).summary()
+    >>> summary.names
+    ('x[0]', 'x[1]')
+    >>> summary["sd"].round()
+    array([1., 1.])
+    >>> summary.row("x[0]")["r_hat"] < 1.01
+    True
+    """
+
+    __module__ = "autodiff"
+
+    def __init__(self, names: Sequence[str], columns: Mapping[str, np.ndarray]) -> None:
+        self.names = tuple(names)
+        self._columns = dict(columns)
+
+    def __getitem__(self, column: str) -> np.ndarray:
+        if column not in self._columns:
+            raise KeyError(f"{column!r} is not among the columns {list(self)}; see also row()")
+        return self._columns[column]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, SamplingSummary)
+            and (self.names, list(self)) == (other.names, list(other))
+            and all(np.array_equal(self[key], other[key], equal_nan=True) for key in self)
+        )
+
+    def row(self, name: str) -> dict[str, float]:
+        """The numbers of one quantity, by column."""
+        if name not in self.names:
+            raise KeyError(name)
+        index = self.names.index(name)
+        return {column: float(values[index]) for column, values in self.items()}
+
+    def to_pandas(self) -> Any:
+        """The same table as a ``pandas.DataFrame``."""
+        import pandas as pd
+
+        return pd.DataFrame(self._columns, index=list(self.names))
+
+    def _cells(self, limit: float) -> list[list[str]]:
+        """The header and the rows as text, with a gap in the middle if there are over `limit`."""
+        count, half = len(self.names), _ROWS_SHOWN // 2
+        shown = range(count) if count <= limit else [*range(half), *range(count - half, count)]
+        rows = [
+            [self.names[i], *(_format(key, self[key][i], self["sd"][i]) for key in self)]
+            for i in shown
+        ]
+        if count > limit:
+            rows.insert(half, ["..."] * (1 + len(self)))
+        return [["", *self], *rows]
+
+    def _text(self, limit: float) -> str:
+        cells = self._cells(limit)
+        first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+        return "\n".join(
+            "  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells
+        )
+
+    def __str__(self) -> str:
+        return self._text(math.inf)
+
+    def __repr__(self) -> str:
+        return self._text(_ROWS_SHOWN)
+
+    def _repr_html_(self) -> str:
+        def line(tag: str, cells: list[str]) -> str:
+            return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+        header, *rows = self._cells(_ROWS_SHOWN)
+        body = "".join(line("td", row) for row in rows)
+        return f"<table><thead>{line('th', header)}</thead><tbody>{body}</tbody></table>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"format": _FORMAT, "names": self.names, "columns": self._columns}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > _FORMAT:
+            raise ValueError("this summary was pickled by a newer version of autodiff")
+        self.names, self._columns = state["names"], state["columns"]
+
+
+def _format(column: str, value: float, sd: float) -> str:
+    """Estimates get the decimals that show their sd to three digits."""
+    if column.startswith("ess"):
+        return f"{value:.0f}"
+    if column == "r_hat":
+        return f"{value:.3f}"
+    if not (1e-6 < sd < 1e8 and abs(value) < 1e12):
+        return f"{value:.4g}"
+    return f"{value:.{max(0, 2 - math.floor(math.log10(sd)))}f}"
+
+
+def labels(variables: Mapping[str, np.ndarray]) -> list[str]:
+    """A name for each scalar quantity, in the order of `by_quantity`."""
+    return [
+        f"{name}[{', '.join(map(str, index))}]" if index else name
+        for name, values in variables.items()
+        for index in np.ndindex(values.shape[2:])
+    ]
+
+
+def by_quantity(variables: Mapping[str, np.ndarray]) -> np.ndarray:
+    """All draws in one array of shape (quantities, chains, draws)."""
+    parts = [
+        values.reshape(*values.shape[:2], math.prod(values.shape[2:])).transpose(2, 0, 1)
+        for values in variables.values()
+    ]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def summarise(variables: Mapping[str, np.ndarray], quantiles: Sequence[float]) -> SamplingSummary:
+    """The table for arrays of shape (chains, draws, ...)."""
+    draws = np.ascontiguousarray(by_quantity(variables))
+    quantities, chains, length = draws.shape
+    # Without two draws there is no spread, and NumPy would warn of it.
+    pooled = draws.reshape(quantities, chains * length)
+    if chains * length < 2:
+        pooled = np.full((quantities, 2), np.nan)
+    with np.errstate(all="ignore"):
+        cuts = np.quantile(pooled, quantiles, axis=1)
+        columns = {"mean": pooled.mean(axis=1), "sd": pooled.std(axis=1, ddof=1)}
+    columns |= {f"{100 * share:g}%": cut for share, cut in zip(quantiles, cuts, strict=True)}
+    columns |= {
+        "mcse_mean": diagnostics.mcse_mean(draws),
+        "ess_bulk": diagnostics.ess_bulk(draws),
+        "ess_tail": diagnostics.ess_tail(draws),
+        "r_hat": diagnostics.r_hat(draws),
+    }
+    return SamplingSummary(labels(variables), columns)

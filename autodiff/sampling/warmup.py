@@ -1,0 +1,105 @@
+"""What a kernel tunes after each warm-up draw: the step size, and the diagonal of the metric.
+
+The warm-up has three parts. In the early one the chain finds the bulk of the distribution, so its
+window is short and forgets fast. In the second the window grows. The last tunes only the step size.
+"""
+
+import math
+from typing import Any
+
+from autodiff.native.compile import helper
+from autodiff.native.memory import floats_at
+from autodiff.sampling.state import DRAW, SCALE, SCRATCH, SECOND_SCRATCH, THIRD_SCRATCH, row
+from autodiff.sampling.vectors import copy
+
+EARLY_SHARE = 0.3
+METRIC_SHARE = 0.8
+EARLY_WINDOW = 15
+#: Long trajectories are wasted on a metric that is about to change.
+EARLY_DEPTH = 7
+
+# Dual averaging (Hoffman and Gelman 2014, arXiv:1111.4246, section 3.2).
+_DELAY = 10
+_FORGETTING = 0.75
+_SEARCHING_SHRINKAGE = 0.1
+_SETTLING_SHRINKAGE = 0.2
+# In whitened coordinates leapfrog is unstable beyond this, and would only visit absurd points.
+_MAX_LOG_STEP = math.log(2.0)
+_MIN_LOG_STEP = -200.0
+
+
+@helper
+def _tune_step_size(chain: Any) -> None:
+    if chain.tuned_draws == 0:
+        chain.log_step_centre, chain.shortfall = math.log(chain.step_size), 0.0
+    chain.tuned_draws += 1
+    count = float(chain.tuned_draws)
+    shrinkage = _SETTLING_SHRINKAGE if chain.iteration > chain.metric_end else _SEARCHING_SHRINKAGE
+    gain = math.sqrt(count) / (shrinkage * (count + _DELAY))
+    chain.shortfall += chain.target_accept - chain.acceptance / chain.steps
+    log_step = chain.log_step_centre - gain * chain.shortfall
+    if not _MIN_LOG_STEP <= log_step <= _MAX_LOG_STEP:
+        log_step = _MAX_LOG_STEP if log_step > 0 else _MIN_LOG_STEP
+        chain.shortfall = (chain.log_step_centre - log_step) / gain
+    chain.log_step_average += count**-_FORGETTING * (log_step - chain.log_step_average)
+    chain.step_size = math.exp(log_step)
+
+
+@helper
+def _scatter(chain: Any, start: int, column: int, squares: Any) -> None:
+    """Summed squared deviations of the history's positions (column 0) or gradients (column 1)."""
+    n = chain.n
+    mean = row(chain, THIRD_SCRATCH)
+    for i in range(n):
+        mean[i] = squares[i] = 0.0
+    for draw in range(start, chain.iteration):
+        values = floats_at(chain.history + 8 * n * (2 * draw + column))
+        share = 1 / (draw - start + 1)
+        for i in range(n):
+            deviation = values[i] - mean[i]
+            mean[i] += share * deviation
+            squares[i] += deviation * (values[i] - mean[i])
+
+
+@helper
+def _fit_scale(chain: Any) -> None:
+    """Set the variances to sqrt(Var x / Var gradient), which is exact for independent normals."""
+    if chain.iteration <= chain.early_end:
+        start, slack = chain.iteration - EARLY_WINDOW, 30.0
+    else:
+        start, slack = max(chain.iteration // 2, chain.early_end - EARLY_WINDOW), 4.0
+    start = max(start, 0)
+    positions, gradients, scale = row(chain, SCRATCH), row(chain, SECOND_SCRATCH), row(chain, SCALE)
+    _scatter(chain, start, 0, positions)
+    _scatter(chain, start, 1, gradients)
+    widest = 0.0
+    for i in range(chain.n):
+        widest = max(widest, positions[i] / scale[i] ** 2)
+    for i in range(chain.n):
+        variance = math.sqrt(positions[i] / gradients[i])
+        # Only a density that is flat between walls gives more than Var x. But tiny steps also make
+        # Var x small, so it shrinks a sloping axis only if the others move further.
+        ceiling = slack * positions[i] / (chain.iteration - start)
+        if gradients[i] > 0:
+            ceiling = max(ceiling, min(scale[i] ** 2, slack * positions[i] / widest))
+        if variance > ceiling:
+            variance = ceiling
+        if 0 < variance < math.inf:
+            scale[i] = math.sqrt(variance)
+
+
+@helper
+def adapt(chain: Any) -> None:
+    """Learn from the draw that has just been counted in `iteration`."""
+    done = chain.iteration
+    _tune_step_size(chain)
+    if done <= chain.metric_end:
+        latest = floats_at(chain.history + 16 * chain.n * (done - 1))
+        copy(row(chain, DRAW), latest, 2 * chain.n)
+        interval = 1 if done < 2 * EARLY_WINDOW else 3 if done <= chain.early_end else 25
+        if chain.rank == 0 and done > 2 and (chain.metric_end - done) % interval == 0:
+            _fit_scale(chain)
+    if done == chain.early_end:
+        chain.depth_limit, chain.tuned_draws = chain.max_depth, 0
+    if done == chain.metric_end or done == chain.warmup:
+        chain.step_size, chain.tuned_draws = math.exp(chain.log_step_average), 0
