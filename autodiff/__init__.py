@@ -1,5 +1,6 @@
 """Thread-safe automatic differentiation of plain NumPy and SciPy code, in Numba kernels."""
 
+from autodiff import constraints, interop
 from autodiff.derivatives.configs import GradientConfig, HessianConfig, JacobianConfig
 from autodiff.derivatives.functions import (
     derivative,
@@ -20,10 +21,15 @@ from autodiff.errors import (
 )
 from autodiff.logdensity.problems import capabilities, stresstest
 from autodiff.logdensity.sharded import ShardedLogDensity
+from autodiff.logdensity.transformed import TransformedLogDensity
 from autodiff.logdensity.wrapper import ADGradient
 from autodiff.parallel.pool import RunHandlerPool, global_pool
 from autodiff.parallel.strategy import MirroredStrategy
 from autodiff.parallel.values import Mirrored, PerReplica
+from autodiff.sampling.checks import SamplingWarning
+from autodiff.sampling.result import SamplingResult
+from autodiff.sampling.sampler import sample
+from autodiff.sampling.summary import SamplingSummary
 from autodiff.tape.limits import limits
 
 __all__ = [
@@ -37,19 +43,26 @@ __all__ = [
     "PerReplica",
     "PerformanceWarning",
     "RunHandlerPool",
+    "SamplingResult",
+    "SamplingSummary",
+    "SamplingWarning",
     "ShardedLogDensity",
     "StaleConfigError",
     "TapeLimitError",
     "TraceError",
+    "TransformedLogDensity",
     "capabilities",
+    "constraints",
     "derivative",
     "global_pool",
     "gradient",
     "hessian",
     "hvp",
+    "interop",
     "jacobian",
     "jvp",
     "limits",
+    "sample",
     "stresstest",
     "value_and_gradient",
     "vjp",

@@ -1,0 +1,89 @@
+"""What the adapters share: late imports, starting points, and keeping the user's exception."""
+
+import contextlib
+import importlib
+import queue
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from autodiff.parallel.options import positive_integer
+from autodiff.sampling.starts import find_starts, random_streams
+from autodiff.sampling.target import Evaluate, Target
+
+
+def require(name: str) -> Any:
+    """Import an optional library, or say how to install it."""
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        extra = name.partition(".")[0]
+        error.add_note(f"Install it with: pip install 'numba-autodiff[{extra}]'")
+        raise
+
+
+def starting_points(target: Target, init: Any, seed: int | None, chains: int) -> np.ndarray:
+    """A row for each chain, where `autodiff.sample` would begin."""
+    streams = random_streams(seed, positive_integer("chains", chains))
+    return np.array([start.position for start in find_starts(target, init, streams)])
+
+
+def shared_density(target: Target) -> Evaluate:
+    """A density that any number of threads may call, whatever the problem allows."""
+    idle: queue.SimpleQueue[Evaluate] = queue.SimpleQueue()
+
+    def density(x: np.ndarray) -> tuple[float, np.ndarray]:
+        try:
+            evaluate = idle.get_nowait()
+        except queue.Empty:
+            evaluate = target.python_density()
+        with target.turn:
+            result = evaluate(x)
+        idle.put(evaluate)
+        return result
+
+    return density
+
+
+class Witness:
+    """Sees the user's exception before a library can garble or swallow it."""
+
+    def __init__(self) -> None:
+        self._errors: list[BaseException] = []
+
+    def watch(self, function: Callable[[Any], Any], instead: Any = None) -> Callable[[Any], Any]:
+        """`function`, until an exception. From then on it gives `instead`, or else fails."""
+
+        def watched(argument: Any) -> Any:
+            if not self._errors:
+                try:
+                    return function(argument)
+                except BaseException as error:
+                    self._errors.append(error)
+            if instead is None:
+                raise RuntimeError("the log density has failed") from self._errors[0]
+            return instead
+
+        return watched
+
+    def density(self, target: Target) -> Evaluate:
+        """A shared density that turns to -inf, on which a sampler ends soon and quietly."""
+        return self.watch(shared_density(target), (-np.inf, np.zeros(target.dimension)))
+
+    @property
+    def error(self) -> BaseException | None:
+        """The first exception that was seen."""
+        return self._errors[0] if self._errors else None
+
+
+@contextlib.contextmanager
+def raising_error_of(source: Any) -> Iterator[None]:
+    """However the block ends, raise ``source.error`` instead if there is one."""
+    try:
+        yield
+    except BaseException:
+        if source.error is None:
+            raise
+    if source.error is not None:
+        raise source.error

@@ -1,0 +1,81 @@
+"""The adapter for mici, which wants the negative log density, and the gradient before the value."""
+
+from typing import Any
+
+import numpy as np
+
+from autodiff.interop.common import (
+    Witness,
+    raising_error_of,
+    require,
+    shared_density,
+    starting_points,
+)
+from autodiff.parallel.options import positive_integer, usable_cpus
+from autodiff.sampling.progress import someone_is_watching
+from autodiff.sampling.target import Evaluate, Target
+
+
+def to_mici(problem: Any, *, dimension: int | None = None) -> dict[str, Any]:
+    """The keyword arguments that give a density to a mici system. Threads may share them.
+
+    They are ``neg_log_dens`` and ``grad_neg_log_dens``. `problem` and `dimension` are as for
+    `autodiff.sample`.
+    """
+    return _functions(shared_density(Target(problem, dimension)))
+
+
+def sample_mici(
+    problem: Any,
+    *,
+    dimension: int | None = None,
+    draws: int = 1000,
+    warmup: int = 500,
+    chains: int = 4,
+    seed: int | None = None,
+    init: Any = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> Any:
+    """Sample with mici, tuning the step size and a diagonal metric. Threads may call this at once.
+
+    The named options are those of `autodiff.sample`. Any others go to ``mici.sample_hmc_chains``.
+
+    Returns
+    -------
+    tuple
+        mici's ``(final_states, traces, statistics)``. The traces are the constrained parameters of
+        a `TransformedLogDensity`, or else ``"x"``.
+    """
+    mici = require("mici")
+    target, witness = Target(problem, dimension), Witness()
+    workers = usable_cpus() if threads is None else positive_integer("threads", threads)
+    inits = list(starting_points(target, init, seed, chains))
+
+    def trace(state: Any) -> dict[str, Any]:
+        return {"x": state.pos} if target.model is None else target.model.constrain(state.pos)
+
+    defaults = {
+        "adapters": [
+            mici.adapters.DualAveragingStepSizeAdapter(),
+            mici.adapters.OnlineVarianceMetricAdapter(),
+        ],
+        "trace_funcs": [trace],
+        "n_worker": min(workers, chains),
+        "use_thread_pool": True,
+        "display_progress": someone_is_watching() if progress is None else progress,
+    }
+    functions = _functions(witness.watch(shared_density(target)))
+    with raising_error_of(witness):
+        return mici.sample_hmc_chains(
+            warmup, draws, inits, seed=seed, **functions, **(defaults | options)
+        )
+
+
+def _functions(density: Evaluate) -> dict[str, Any]:
+    def gradient_and_value(x: np.ndarray) -> tuple[np.ndarray, float]:
+        value, gradient = density(x)
+        return -gradient, -value
+
+    return {"neg_log_dens": lambda x: -density(x)[0], "grad_neg_log_dens": gradient_and_value}

@@ -1,0 +1,91 @@
+"""The adapter for nutpie, by its public route: a Python function for each chain."""
+
+from typing import Any
+
+import numpy as np
+
+from autodiff.interop.common import (
+    Witness,
+    raising_error_of,
+    require,
+    shared_density,
+    starting_points,
+)
+from autodiff.sampling.progress import someone_is_watching
+from autodiff.sampling.target import Target
+
+
+def to_nutpie(problem: Any, *, dimension: int | None = None, init: Any = None) -> Any:
+    """A model for ``nutpie.sample``, which its threads may share.
+
+    Its variables are the constrained parameters of a `TransformedLogDensity`, or else ``"x"``.
+    nutpie replaces an exception from the density with its own; `sample_nutpie` restores it.
+
+    Parameters
+    ----------
+    problem, dimension
+        As for `autodiff.sample`.
+    init : array_like or dict, optional
+        One starting point for all chains. By default each starts at random.
+    """
+    return _model(Target(problem, dimension), init, None)
+
+
+def sample_nutpie(
+    problem: Any,
+    *,
+    dimension: int | None = None,
+    draws: int = 1000,
+    warmup: int | None = None,
+    chains: int = 4,
+    seed: int | None = None,
+    init: Any = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> Any:
+    """Sample with nutpie, and return its ArviZ object. Threads may call this at once.
+
+    The named options are those of `autodiff.sample`, but `init` is one point for all chains. Any
+    others go to ``nutpie.sample``.
+    """
+    witness = Witness()
+    model = _model(Target(problem, dimension), init, witness)
+    shown = someone_is_watching() if progress is None else progress
+    with raising_error_of(witness):
+        return require("nutpie").sample(
+            model,
+            draws=draws,
+            tune=warmup,
+            chains=chains,
+            seed=seed,
+            cores=threads,
+            progress_bar=shown,
+            **options,
+        )
+
+
+def _model(target: Target, init: Any, witness: Witness | None) -> Any:
+    from_pyfunc = require("nutpie.compiled_pyfunc").from_pyfunc
+
+    def expand(x: np.ndarray) -> dict[str, np.ndarray]:
+        values = {"x": x} if target.model is None else target.model.constrain(x)
+        return {name: np.array(value, order="C") for name, value in values.items()}
+
+    def start(seed: int) -> np.ndarray:
+        with target.turn:
+            return starting_points(target, init, seed, 1)[0]
+
+    # This also raises here, and not on one of nutpie's threads, if the problem cannot start.
+    first = start(0)
+    example = expand(first)
+    density = shared_density(target) if witness is None else witness.density(target)
+    return from_pyfunc(
+        target.dimension,
+        lambda: density,
+        lambda *seeds_and_chain: expand,
+        [value.dtype for value in example.values()],
+        [value.shape for value in example.values()],
+        list(example),
+        make_initial_point_fn=start if witness is None else witness.watch(start, first),
+    )
