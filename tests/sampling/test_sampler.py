@@ -1,0 +1,161 @@
+"""Options, starting points, warnings and progress."""
+
+import io
+import sys
+import types
+import warnings
+
+import numpy as np
+import pytest
+
+import autodiff as ad
+
+quiet = pytest.mark.filterwarnings("ignore::autodiff.SamplingWarning")
+
+
+def normal(x):
+    return -0.5 * np.sum(x**2)
+
+
+def positions(**options):
+    return ad.sample(normal, dimension=2, **{"draws": 20, "warmup": 30} | options).positions
+
+
+@quiet
+def test_seeds():
+    sequence = np.random.SeedSequence(5)
+    first = positions(seed=5)
+    assert np.array_equal(positions(seed=sequence), first)
+    assert np.array_equal(positions(seed=sequence), first)
+    assert np.array_equal(positions(seed=5, chains=2, draws=30)[:, :20], first[:2])
+    assert not np.array_equal(first[0], first[1])
+    assert not np.array_equal(positions(seed=6), first)
+    assert not np.array_equal(positions(), positions())
+    random = np.random.default_rng(1)
+    assert np.array_equal(positions(seed=random), positions(seed=np.random.default_rng(1)))
+    assert not np.array_equal(positions(seed=random), positions(seed=np.random.default_rng(1)))
+
+
+@quiet
+@pytest.mark.parametrize("adaptation", ["diagonal", "low_rank"])
+@pytest.mark.parametrize("warmup", [0, 1, 2, 5, 21])
+def test_any_short_warm_up_leaves_a_chain_that_moves(warmup, adaptation):
+    draws = positions(seed=1, warmup=warmup, draws=500, adaptation=adaptation)
+    assert draws.std() == pytest.approx(1, abs=0.2)
+
+
+@quiet
+def test_init_is_one_point_or_one_for_each_chain_and_may_be_named():
+    model = ad.TransformedLogDensity(lambda a: -np.log(a), {"a": ad.constraints.Positive()})
+    options = {"chains": 2, "warmup": 0, "draws": 1, "max_depth": 1, "seed": 0}
+    for init, expected in [
+        ([50], [50, 50]),
+        (np.array([[50], [-50]]), [50, -50]),
+        ({"a": np.exp(50)}, [50, 50]),
+        ([{"a": np.exp(50)}, {"a": 1}], [50, 0]),
+    ]:
+        first = ad.sample(model, init=init, **options).positions.ravel()
+        np.testing.assert_allclose(first, expected, atol=2)
+
+
+@quiet
+def test_a_start_is_found_where_few_random_points_are_finite():
+    def f(x):
+        return -np.sum(x) if (x > 0).all() else -np.inf
+
+    assert (ad.sample(f, dimension=30, draws=5, warmup=5, seed=1).positions > 0).all()
+
+
+def test_no_finite_start_is_an_error_that_says_what_was_tried():
+    with pytest.raises(ValueError, match=r"\(-2, 2\).* 500 gave a log density of -inf.*init="):
+        ad.sample(lambda x: x[0] - np.inf, dimension=1)
+    nan_slope = types.SimpleNamespace(logdensity_and_gradient=lambda x: (0, [np.nan]))
+    with pytest.raises(ValueError, match="500 gave a gradient that is not finite"):
+        ad.sample(nan_slope, dimension=1)
+    with pytest.raises(ValueError, match="init gives a log density of -inf for chain 1"):
+        ad.sample(lambda x: x[0] if x[0] < 0 else -np.inf, dimension=1, chains=2, init=[[-1], [1]])
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"draws": 0},
+        {"draws": 1.5},
+        {"warmup": -1},
+        {"chains": 0},
+        {"seed": -1},
+        {"target_accept": 1},
+        {"max_depth": 0},
+        {"max_depth": 64},
+        {"adaptation": "dense"},
+        {"threads": 0},
+        {"executor": 2},
+        {"dimension": None},
+        {"dimension": 0},
+        {"init": [0.0]},
+        {"init": np.zeros((3, 2))},
+        {"init": [0.0, np.nan]},
+    ],
+    ids=str,
+)
+def test_a_bad_option_is_named(option):
+    with pytest.raises((ValueError, TypeError), match=next(iter(option))):
+        ad.sample(normal, **{"dimension": 2} | option)
+
+
+def test_a_problem_must_agree_with_its_dimension():
+    problem = types.SimpleNamespace(dimension=lambda: 2, logdensity_and_gradient=lambda x: (0, 1))
+    with pytest.raises(ValueError, match="dimension is 2, got dimension=3"):
+        ad.sample(problem, dimension=3)
+    with pytest.raises(ValueError, match=r"gradient of shape \(2,\)"):
+        ad.sample(problem)
+
+
+def messages_of(f, **options):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        result = ad.sample(f, seed=1, **options)
+    assert all(w.category is ad.SamplingWarning and w.filename == __file__ for w in caught)
+    return result, " ".join(str(w.message) for w in caught)
+
+
+def test_a_good_run_is_silent(capfd):
+    assert messages_of(normal, dimension=3)[1] == ""
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_funnel_warns_of_divergences():
+    def funnel(x):
+        return -(x[0] ** 2) / 18 - 4 * x[0] - 0.5 * np.sum(x[1:] ** 2) * np.exp(-2 * x[0])
+
+    result, text = messages_of(funnel, dimension=5)
+    assert f"{result.stats['diverging'].sum()} of 4000 draws ended in a divergence" in text
+
+
+def test_short_trees_warn_of_their_depth():
+    result, text = messages_of(normal, dimension=50, max_depth=2)
+    assert "maximum tree depth of 2" in text
+    assert result.stats["n_steps"].max() == 3
+
+
+def test_chains_in_different_modes_warn_of_r_hat():
+    def two_modes(x):
+        return -0.5 * x[0] ** 2 - (x[1] ** 2 - 100) ** 2
+
+    _, text = messages_of(two_modes, dimension=2, chains=2, init=[[0, -10], [0, 10]])
+    assert "R-hat is above 1.01 for 1 of 2 quantities" in text
+    assert "x[1]" in text
+
+
+@quiet
+@pytest.mark.parametrize(
+    ("terminal", "progress", "shown"),
+    [(True, None, True), (True, False, False), (False, None, False), (False, True, True)],
+)
+def test_a_bar_for_each_chain(terminal, progress, shown, monkeypatch):
+    screen = io.StringIO()
+    screen.isatty = lambda: terminal
+    monkeypatch.setattr(sys, "stderr", screen)
+    positions(progress=progress, chains=2)
+    for text in ("chain 0: 100%", "chain 1: 100%", "50/50", "divergences"):
+        assert (text in screen.getvalue()) == shown
