@@ -25,6 +25,9 @@ class PerReplica:
     def __init__(self, values: Iterable[Any]) -> None:
         self._components = tuple(values)
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a PerReplica value cannot be pickled or copied: use strategy.unwrap")
+
     def __repr__(self) -> str:
         return f"PerReplica({list(self._components)!r})"
 

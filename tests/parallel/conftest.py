@@ -56,7 +56,7 @@ def ctrl_c():
 
     @contextlib.contextmanager
     def interrupted():
-        timer = threading.Timer(0.02, _thread.interrupt_main)
+        timer = threading.Timer(0.08, _thread.interrupt_main)
         with pytest.raises(KeyboardInterrupt):
             timer.start()
             yield

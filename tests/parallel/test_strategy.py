@@ -407,6 +407,7 @@ def test_forked_child_drops_pending_updates_and_goes_on(gate, in_child):
         (lambda s, w: s.update(w, add, np.random.default_rng(0)), TypeError, "random"),
         (lambda s, w: ad.MirroredStrategy(2).update(w, add), ValueError, "another strategy"),
         (lambda s, w: pickle.dumps(w), TypeError, "read"),
+        (lambda s, w: pickle.dumps(s.distribute([1, 2])), TypeError, "unwrap"),
         (lambda s, w: pickle.dumps(s), TypeError, "this process"),
     ],
 )
