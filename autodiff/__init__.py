@@ -2,6 +2,7 @@
 
 from autodiff import constraints, interop
 from autodiff.derivatives.configs import GradientConfig, HessianConfig, JacobianConfig
+from autodiff.derivatives.differences import check_gradient
 from autodiff.derivatives.functions import (
     derivative,
     gradient,
@@ -12,6 +13,7 @@ from autodiff.derivatives.functions import (
     value_and_gradient,
     vjp,
 )
+from autodiff.derivatives.primitive import primitive
 from autodiff.errors import (
     ConcurrentUseError,
     PerformanceWarning,
@@ -52,6 +54,7 @@ __all__ = [
     "TraceError",
     "TransformedLogDensity",
     "capabilities",
+    "check_gradient",
     "constraints",
     "derivative",
     "global_pool",
@@ -62,6 +65,7 @@ __all__ = [
     "jacobian",
     "jvp",
     "limits",
+    "primitive",
     "sample",
     "stresstest",
     "value_and_gradient",

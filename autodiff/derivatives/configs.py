@@ -5,12 +5,13 @@ from concurrent.futures import Executor
 from typing import Any, ClassVar
 
 from autodiff.derivatives import stored
-from autodiff.derivatives.batch import run_batch, run_shared
+from autodiff.derivatives.batch import run_batch
 from autodiff.derivatives.explain import explain
 from autodiff.derivatives.inputs import check_out, checked_args, deliver, flatten, flatten_like
 from autodiff.derivatives.programs import Kind, Options
 from autodiff.derivatives.replayer import Replayer
 from autodiff.derivatives.store import PathStore
+from autodiff.derivatives.wide import run_shared
 from autodiff.kernels.program import Program
 from autodiff.tracing.values import peek
 

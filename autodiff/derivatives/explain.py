@@ -1,2 +1,131 @@
-def explain(*a):
-    raise NotImplementedError
+"""`config.explain`: what a config holds, and where a NaN or an infinity comes from."""
+
+import collections
+
+import numpy as np
+
+from autodiff.derivatives.programs import Kind, gradient_tape
+from autodiff.derivatives.runner import Runner
+from autodiff.kernels.program import Program
+from autodiff.kernels.stepping import new_frame, run_in_steps
+from autodiff.rules import OPCODE, RULES
+from autodiff.tape.format import (
+    ADDRESS_MASK,
+    FIRST_STRUCTURAL,
+    FIXED_BLOCKS,
+    OFFSET_MASK,
+    VIEW_SHIFT,
+    WORK,
+    Instruction,
+    Op,
+    block_number,
+    fields,
+)
+from autodiff.tape.linearize import linearize
+from autodiff.tape.tape import Tape
+from autodiff.tracing.refusal import describe
+
+_MOST_LINES = 10
+
+
+class _Inquest:
+    """One replay with every slot kept, in which a bad number can be followed back to its source."""
+
+    def __init__(self, tape: Tape, x: np.ndarray, live: list[np.ndarray]) -> None:
+        program = Program(tape, None, live)
+        frame = new_frame(program.record.frame_bytes)
+        run_in_steps(program, frame, x, [])
+        self._tape, self._blocks = tape, list(tape.blocks)
+        self._blocks[FIXED_BLOCKS : FIXED_BLOCKS + len(live)] = live
+        self._blocks[WORK] = frame[program.record.work_offset // 8 :]
+
+    def _addresses(self, operand: int) -> np.ndarray:
+        rows, columns, down, across = self._tape.views[operand >> VIEW_SHIFT]
+        return (
+            (operand & ADDRESS_MASK) + down * np.arange(rows)[:, None] + across * np.arange(columns)
+        )
+
+    def _numbers(self, addresses: np.ndarray) -> np.ndarray:
+        return np.asarray(self._blocks[block_number(addresses.item(0))])[addresses & OFFSET_MASK]
+
+    def _suspects(self, step: Instruction, slot: int) -> list[np.ndarray]:
+        """The addresses that this instruction read to make `slot`."""
+        out, *inputs = map(self._addresses, (step.out, step.a, step.b, step.c))
+        if step.op > Op.AXPY:
+            return inputs[:1] if step.op == Op.GATHER else inputs
+        out, *inputs = np.broadcast_arrays(out, *inputs)
+        a, b, c = (addresses[out == slot] for addresses in inputs)
+        if step.op == OPCODE["where"]:
+            return [b if self._numbers(a).item(0) else c]
+        if step.op == Op.AXPY:
+            counts = (self._numbers(a) != 0) & (self._numbers(b) != 0)
+            return [b[counts], a[counts]]
+        return [a, b, c]
+
+    def source(self) -> tuple[int, float] | None:
+        """The instruction at which the last output stops being finite (-1 for x), and the number."""
+        output = self._addresses(self._tape.outputs[-1]).ravel()
+        bad = output[~np.isfinite(self._numbers(output))] if len(output) else output
+        if not len(bad):
+            return None
+        slot, culprit, code = int(bad[0]), -1, fields(self._tape.code)
+        # Scalar instructions that write other slots are passed over in bulk.
+        while slot >= self._tape.length(self._tape.inputs):
+            outs = code["out"][: culprit if culprit >= 0 else None]
+            earlier, culprit = None, len(outs)
+            for index in np.flatnonzero((outs == slot) | (outs >> VIEW_SHIFT != 0))[::-1].tolist():
+                step = Instruction(*code[index].item())
+                if (self._addresses(step.out) == slot).any():
+                    found = [
+                        one[~np.isfinite(self._numbers(one))]
+                        for one in self._suspects(step, slot)
+                        if one.size
+                    ]
+                    culprit = index if culprit == len(outs) or any(map(len, found)) else culprit
+                    if earlier := next((one.tolist() for one in found if len(one)), None):
+                        break
+            if not earlier or block_number(earlier[0]) != WORK:
+                return culprit, self._numbers(np.array([slot])).item()
+            slot = earlier[0]
+        return -1, self._numbers(np.array([slot])).item()
+
+
+def _first_trouble(runner: Runner, kind: Kind, x: np.ndarray) -> str:
+    arguments = runner.store.arguments
+    tape = runner.path_at(x, arguments).tape
+    for order, what in enumerate(
+        ("value", "derivative", "second derivative")[: 2 + (kind is Kind.HESSIAN)]
+    ):
+        if order:  # of the sum of the outputs, which is finite only if all are
+            tape = gradient_tape(linearize(tape))
+        if found := _Inquest(tape, x, arguments.blocks).source():
+            index, number = found
+            if index < 0:
+                return f"At this x the {what} is not finite, because x itself holds {number}."
+            step = Instruction(*fields(tape.code)[index].item())
+            name = f", in {RULES[step.op].name}" if step.op < FIRST_STRUCTURAL and not order else ""
+            where = describe(tape.sites[step.site])
+            return f"At this x the {what} first stops being finite ({number}{name}) at\n  {where}"
+    return "At this x the value and its derivatives are finite."
+
+
+def explain(title: str, runner: Runner, program: Program, kind: Kind, x: np.ndarray | None) -> str:
+    trouble = [] if x is None else [_first_trouble(runner, kind, x)]
+    store, record, sweeps = runner.store, program.record, program.sweeps
+    forward = sweeps and not sweeps.transposed
+    branches = collections.Counter(
+        site for path in store.paths for site in set(path.branch_sites())
+    )
+    ownership = "built for each call" if runner.workspace is None else "preallocated"
+    lines = [
+        title,
+        f"mode: {'forward' if forward else 'reverse'}",
+        f"chunk: {sweeps.chunk if sweeps and forward else None}",
+        f"tape: {len(store.paths[0].tape.code)} instructions, {record.total_count} with derivatives, "
+        f"{'specialised to machine code' if program.is_specialised else 'interpreted'}",
+        f"buffers: {record.frame_bytes} bytes, {ownership}",
+        f"paths: {len(store.paths)} of at most {store.limits.paths}",
+        f"lines that branch: {len(branches)}",
+        *(f"  {describe(site)}" for site, _ in branches.most_common(_MOST_LINES)),
+    ]
+    return "\n".join(lines + trouble)

@@ -1,7 +1,9 @@
 """One path through a function, and the plan by which kernels find the right one among many."""
 
+import functools
 import hashlib
 import itertools
+import operator
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -49,6 +51,7 @@ class Plan:
         self.programs = [path.programs[kind] for path in self.paths]
         self.shape = self.paths[0].shape
         self.cost = max(program.cost for program in self.programs)
+        self.needs = functools.reduce(operator.or_, (program.needs for program in self.programs))
         self.frame_bytes = max(program.record.frame_bytes for program in self.programs)
         start = self.paths.index(latest) if latest in self.paths else 0
         shared = [0, *(a.agreement(b) for a, b in itertools.pairwise(self.paths))]

@@ -155,18 +155,14 @@ class Runner:
                 return None
             self.attend(status, plan)
 
-    def step_through(
-        self, plan: Plan, call: Call, results: Sequence[Any], share: tuple[int, int] = (0, 1)
-    ) -> Path | None:
+    def step_through(self, plan: Plan, call: Call, results: Sequence[Any]) -> Path | None:
         """Run the path that holds from Python, and return it."""
         frame = self.workspace.frame if self.workspace else new_frame(plan.frame_bytes)
         refuted: list[tuple[Path, int]] = []
         for path, program in zip(plan.paths, plan.programs, strict=True):
             if not any(path.agreement(other) > decision for other, decision in refuted):
                 live = call.arguments.blocks
-                failed = run_in_steps(
-                    program, frame, call.x, results, live, call.direction, 0, share
-                )
+                failed = run_in_steps(program, frame, call.x, results, live, call.direction)
                 if failed is None:
                     return path
                 refuted = [(path, int(np.searchsorted(program.tape.guards(), failed)))]

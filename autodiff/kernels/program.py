@@ -127,6 +127,10 @@ class Program:
             self.record = self.record._replace(guards_before=address_in_memory(before))
         self.words[:] = self.record._replace(budget=budget)
 
+    @property
+    def is_specialised(self) -> bool:
+        return bool(ProgramRecord._make(self.words).machine)
+
     def keep(self, memory: object) -> None:
         """Keep alive something that the record points to."""
         self._kept.append(memory)

@@ -7,7 +7,7 @@ only once goes this way too, since it needs nothing built for it.
 import ctypes
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -114,7 +114,9 @@ def _call_on_duals(program: Program, frame: np.ndarray, index: int) -> None:
         flags[target] = True
 
 
-def run_sweeps(program: Program, frame: np.ndarray, matrix: np.ndarray, firsts: range) -> None:
+def _run_sweeps(
+    program: Program, frame: np.ndarray, matrix: np.ndarray, firsts: Iterable[int]
+) -> None:
     """Fill in `matrix` for the chunks that begin at `firsts`. The values are already in `frame`."""
     record, cost, place = program.record, program.cost, (program.address, address_in_memory(frame))
     pauses = _stretches(program, record.value_count, record.total_count, record.width)
@@ -136,12 +138,12 @@ def run_in_steps(
     live: Sequence[np.ndarray] = (),
     direction: np.ndarray | None = None,
     start: int = 0,
-    share: tuple[int, int] = (0, 1),
+    firsts: Iterable[int] | None = None,
 ) -> int | None:
     """One whole replay into the flat `results`. Returns a guard that failed, if any.
 
     `known` is the start of the work block: x, and all that the code before `start` computes.
-    With ``share = (k, n)``, it runs only every n-th sweep, from the k-th.
+    With `firsts`, it runs only the sweeps that begin at those directions.
     """
     record = program.record
     table = frame[: record.block_count].view(np.int64)
@@ -164,6 +166,6 @@ def run_in_steps(
             if order:
                 result += 0.0  # a derivative is never -0.0
     if record.chunk and (matrix := results[record.order]) is not None:
-        firsts = range(0, record.seed_count, record.chunk)
-        run_sweeps(program, frame, matrix, firsts[share[0] :: share[1]])
+        every = range(0, record.seed_count, record.chunk)
+        _run_sweeps(program, frame, matrix, every if firsts is None else firsts)
     return None
