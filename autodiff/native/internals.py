@@ -44,6 +44,13 @@ def target() -> tuple[str, str, str]:
     return tuple(registry.cpu_target.target_context.codegen().magic_tuple())
 
 
+def jit_options() -> dict[str, Any]:
+    """The rest of what Numba tells LLVM, for code that is loaded into this process."""
+    options: dict[str, Any] = {}
+    registry.cpu_target.target_context.codegen()._customize_tm_options(options)
+    return {name: value for name, value in options.items() if name not in ("cpu", "features")}
+
+
 class _DiskCache(caching.NullCache):
     """Plugs `autodiff.native.cache` into Numba, for a function with one signature."""
 

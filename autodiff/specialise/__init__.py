@@ -1,11 +1,9 @@
-"""Compiles a hot program to machine code that gives the same bits."""
+"""Compiles a hot program to machine code that gives the same bits.
 
-from autodiff.kernels.program import Program
+Scalar instructions become straight-line code in registers, and chains of vector instructions become
+single loops. Matrix kernels and SciPy's functions are called as the interpreter calls them.
+"""
 
+from autodiff.specialise.tiers import first_budget, specialise
 
-def first_budget(program: Program) -> int:
-    return 0
-
-
-def specialise(program: Program) -> None:
-    raise NotImplementedError
+__all__ = ["first_budget", "specialise"]

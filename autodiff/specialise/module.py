@@ -1,0 +1,146 @@
+"""The LLVM module of a specialised program: its functions, their memory access, and its loading."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+
+from autodiff.native import internals
+from autodiff.native.memory import I64, c_call
+from autodiff.native.values import DOUBLE, Value, Writer, shaped
+
+#: Like `evaluate` and `push`: the program, the frame, the first instruction and the end.
+_SIGNATURE = ir.FunctionType(I64, [I64] * 4)
+_LONGEST_PART = 400
+
+
+class Part:
+    """One function of a chain. It returns the end, or else a guard that failed."""
+
+    def __init__(self, module: ir.Module) -> None:
+        self.function = ir.Function(module, _SIGNATURE, module.get_unique_name("part"))
+        self.function.attributes.add("nounwind")
+        self.program, self.frame, _, self.end = self.function.args
+        self._entry = ir.IRBuilder(self.function.append_basic_block())
+        self.builder = ir.IRBuilder(self.function.append_basic_block())
+        self._first_block = self.builder.block
+        self._bases: dict[int, ir.Value] = {}
+        self.length = 0
+
+    def base(self, block: int) -> ir.Value:
+        """The start of a block, which is read from the frame once."""
+        if block not in self._bases:
+            entry = self._entry.inttoptr(
+                self._entry.add(self.frame, I64(8 * block)), DOUBLE.as_pointer().as_pointer()
+            )
+            self._bases[block] = self._entry.load(entry)
+        return self._bases[block]
+
+    def within_frame(self, offset: int, element: ir.Type) -> ir.Value:
+        """A pointer to `offset` bytes into the frame."""
+        if -offset not in self._bases:
+            self._bases[-offset] = self._entry.inttoptr(
+                self._entry.add(self.frame, I64(offset)), element.as_pointer()
+            )
+        return self._bases[-offset]
+
+    def at(self, pointer: ir.Value, offset: int | ir.Value, element: ir.Type = DOUBLE) -> ir.Value:
+        index = I64(offset) if isinstance(offset, int) else offset
+        place = self.builder.gep(pointer, [index], inbounds=True)
+        return (
+            place
+            if element == pointer.type.pointee
+            else self.builder.bitcast(place, element.as_pointer())
+        )
+
+    def load(self, pointer: ir.Value, offset: int | ir.Value, width: int = 1) -> ir.Value:
+        return self.builder.load(self.at(pointer, offset, shaped(DOUBLE, width)), align=8)
+
+    def store(self, pointer: ir.Value, offset: int | ir.Value, value: Value) -> None:
+        self.builder.store(value.ir, self.at(pointer, offset, value.ir.type), align=8)
+
+    def leave_unless(self, condition: ir.Value, reached: ir.Value) -> None:
+        with self.builder.if_then(self.builder.not_(condition), likely=False):
+            self.builder.ret(reached)
+
+    def interpret(self, kernel: int, start: int, stop: int) -> None:
+        """Hand instructions to the interpreter at the address `kernel`."""
+        reached = c_call(
+            self.builder, I64(kernel), I64, self.program, self.frame, I64(start), I64(stop)
+        )
+        self.leave_unless(self.builder.icmp_signed("==", reached, I64(stop)), reached)
+
+    @contextlib.contextmanager
+    def loop(
+        self, stop: int, step: int = 1, carried: Sequence[Value] = ()
+    ) -> Iterator[tuple[ir.Value, list[Value]]]:
+        """A loop of at least one turn. The body replaces the entries of the list that it is given."""
+        builder, before = self.builder, self.builder.block
+        builder.branch(body := builder.append_basic_block())
+        builder.position_at_end(body)
+        starts = [I64(0), *(value.ir for value in carried)]
+        counter, *merged = phis = [builder.phi(start.type) for start in starts]
+        values = [Value(Writer(builder), phi) for phi in merged]
+        yield counter, values
+        following = builder.add(counter, I64(step))
+        for phi, start, end in zip(phis, starts, [following, *(v.ir for v in values)], strict=True):
+            phi.add_incoming(start, before)
+            phi.add_incoming(end, builder.block)
+        after = builder.append_basic_block()
+        builder.cbranch(builder.icmp_signed("<", following, I64(stop)), body, after)
+        builder.position_at_end(after)
+
+    def finish(self) -> None:
+        self._entry.branch(self._first_block)
+        self.builder.ret(self.end)
+
+
+class Chain:
+    """Code that runs in order, cut into functions that LLVM compiles quickly."""
+
+    def __init__(self, module: ir.Module) -> None:
+        self.module, self._parts = module, [Part(module)]
+
+    def part_for(self, length: int) -> Part:
+        """Where to write the next unit of so many instructions."""
+        if self._parts[-1].length and self._parts[-1].length + length > _LONGEST_PART:
+            self._parts.append(Part(self.module))
+        self._parts[-1].length += length
+        return self._parts[-1]
+
+    def finish(self, prologue: Callable[[Part], None] = lambda part: None) -> str:
+        """The name of the function that runs `prologue`, and then it all."""
+        whole = Part(self.module)
+        prologue(whole)
+        for part in self._parts:
+            part.finish()
+            part.function.linkage = "internal"
+            reached = whole.builder.call(part.function, whole.function.args)
+            whole.leave_unless(whole.builder.icmp_signed("==", reached, whole.end), reached)
+        whole.finish()
+        return whole.function.name
+
+
+class MachineCode:
+    """Compiled functions, whose memory is freed with this object."""
+
+    def __init__(self, module: ir.Module) -> None:
+        triple, processor, features = internals.target()
+        module.triple, text = triple, str(module)
+        with internals.compiler_lock:
+            # A context of its own takes the module's types and constants with it.
+            context = llvm.create_context()
+            parsed = llvm.parse_assembly(text, context)
+            machine = llvm.Target.from_triple(triple).create_target_machine(
+                processor, features, opt=1, **internals.jit_options()
+            )
+            self._engine = llvm.create_mcjit_compiler(parsed, machine)
+            self._engine.finalize_object()
+            self._engine.remove_module(parsed)
+            parsed.close()
+            context.close()
+
+    def address(self, name: str) -> int:
+        with internals.compiler_lock:
+            return self._engine.get_function_address(name)

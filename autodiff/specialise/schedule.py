@@ -1,0 +1,105 @@
+"""Orders value instructions so that as many as possible share one loop.
+
+Each goes to the earliest stage that its operands allow. A stage is scalar code and calls, and then
+one loop. Additions to a slot keep their order, which is why the bits stay the same.
+"""
+
+import bisect
+import collections
+import dataclasses
+import itertools
+
+import numpy as np
+
+from autodiff.specialise.steps import Access, Form, Step
+from autodiff.tape.format import WORK, Op
+
+#: Instructions that are compiled together. LLVM's time grows faster than a block's length.
+LONGEST_UNIT = 300
+_LONGEST_LOOP = 80
+
+
+@dataclasses.dataclass
+class _Stage:
+    before: list[Step] = dataclasses.field(default_factory=list)
+    loop: list[Step] = dataclasses.field(default_factory=list)
+
+
+def _overlap(a: Access, b: Access) -> bool:
+    return a.block == b.block and a.span.start < b.span.stop and b.span.start < a.span.stop
+
+
+def visits_once(access: Access, rows: int, columns: int) -> bool:
+    """Whether a loop of this shape reaches each of its slots in one turn only."""
+    reach = 1
+    for stride, count in sorted([(abs(access.across), columns), (abs(access.down), rows)]):
+        if count > 1 and stride < reach:
+            return False
+        reach += stride * (count - 1)
+    return True
+
+
+def _can_join(step: Step, loop: list[Step]) -> bool:
+    """Whether every slot that it takes from this loop is complete in the same turn."""
+    rows, columns = step.shape
+    for other in loop:
+        plain = not other.scatters and not other.is_sum and visits_once(other.out, rows, columns)
+        for k, access in enumerate(step.inputs):
+            from_memory = step.op == Op.GATHER and (step.gathers or k == 1)
+            if _overlap(access, other.out) and (from_memory or not plain or access != other.out):
+                return False
+        if _overlap(step.out, other.out):
+            both_sums = step.is_sum and other.is_sum and (rows == 1 or step.out.down != 0)
+            if step.scatters or step.out != other.out or not (plain or both_sums):
+                return False
+    return True
+
+
+def schedule(steps: list[Step], size: int) -> list[list[Step]]:
+    """Units in the order to run them: scalar instructions, calls, or the body of a loop."""
+    # When each slot is complete: 2 s before the loop of stage s, and 2 s + 1 within it.
+    ready = np.zeros(size, np.int32)
+    stages: dict[int, _Stage] = collections.defaultdict(_Stage)
+    by_shape: dict[tuple[int, int], list[int]] = collections.defaultdict(list)
+    loops = last_guard = 0
+    for step in steps:
+        time = 0
+        for access in (step.out, *step.inputs):
+            if access.block == WORK:
+                time = max(
+                    time,
+                    ready.item(access.offset)
+                    if access.is_scalar
+                    else int(access.within(ready).max()),
+                )
+        if step.form is Form.LOOP:
+            alike = by_shape[step.shape]
+            for number in itertools.islice(alike, bisect.bisect_left(alike, time // 2), None):
+                loop = stages[number].loop
+                if len(loop) < _LONGEST_LOOP and (time <= 2 * number or _can_join(step, loop)):
+                    break
+            else:
+                number, loops = loops, loops + 1
+                alike.append(number)
+            stages[number].loop.append(step)
+            time = 2 * number + 1
+        else:
+            time += time % 2
+            if step.op == Op.GUARD:  # the first to fail must be the first on the tape
+                time = last_guard = max(time, last_guard)
+            stages[time // 2].before.append(step)
+        if step.out.block == WORK and step.out.is_scalar:
+            ready[step.out.offset] = time
+        elif step.out.block == WORK:
+            step.out.within(ready)[...] = time
+    units: list[list[Step]] = []
+    for number in sorted(stages):
+        units += split_runs(stages[number].before)
+        units += [stages[number].loop] if stages[number].loop else []
+    return units
+
+
+def split_runs(steps: list[Step]) -> list[list[Step]]:
+    """Runs of scalar instructions and runs of others, none longer than `LONGEST_UNIT`."""
+    runs = [list(run) for _, run in itertools.groupby(steps, lambda step: step.form is Form.SCALAR)]
+    return [run[k : k + LONGEST_UNIT] for run in runs for k in range(0, len(run), LONGEST_UNIT)]

@@ -1,0 +1,62 @@
+"""When a program is worth compiling, and the switch to its machine code."""
+
+import math
+
+import numpy as np
+from llvmlite import ir
+
+from autodiff.kernels.program import Program
+from autodiff.kernels.records import QUICK, ProgramRecord, offset_of
+from autodiff.kernels.replay import publish
+from autodiff.kernels.stepping import invoke
+from autodiff.specialise.duals import DualCode
+from autodiff.specialise.module import MachineCode
+from autodiff.specialise.values import ValueCode
+from autodiff.tape.format import VIEW_SHIFT, operands
+
+# Rough nanoseconds to compile: anything at all, a scalar instruction, and one on vectors.
+_FIXED, _SCALAR, _VECTOR = 1e7, 6e4, 1e6
+#: A tape that would take longer than this to compile is always interpreted.
+LONGEST_COMPILE = 8e9
+#: The share of the time to compile that a program is first interpreted for.
+_PATIENCE = 0.5
+_WIDEST_DUALS = 16
+
+
+def _count_scalars(code: np.ndarray) -> int:
+    return int(np.count_nonzero(operands(code).max(axis=1, initial=0) >> VIEW_SHIFT == 0))
+
+
+def _scalar_duals(program: Program) -> int:
+    """How many dual instructions compiling would speed up."""
+    count = _count_scalars(program.tape.linear_code)
+    return count if program.record.width <= _WIDEST_DUALS else 0
+
+
+def first_budget(program: Program) -> int:
+    """How many runs to interpret before compiling; 0 for all of them."""
+    code = program.tape.value_code
+    scalars = _count_scalars(code)
+    duals = _scalar_duals(program) * max(program.record.width // 8, 1)
+    cost = _FIXED + _SCALAR * (scalars + duals) + _VECTOR * (len(code) - scalars)
+    if cost > LONGEST_COMPILE or program.record.patience != QUICK:
+        return 0
+    return 2 + math.ceil(_PATIENCE * cost / (program.cost + 100))
+
+
+def specialise(program: Program) -> None:
+    """Compile a hot program. Other threads go on interpreting it until the code is there.
+
+    The first code leaves out the test for zero times infinity, and a run that meets a NaN is
+    repeated in the interpreter. If that makes the program hot again, the second code has the test.
+    """
+    careful, module = program.is_specialised, ir.Module()
+    names = {"machine": ValueCode(program.tape, module, careful).write()}
+    if _scalar_duals(program):
+        names = {"machine_push": DualCode(program, module, careful).write(), **names}
+    program.keep(code := MachineCode(module))
+    words = {field: code.address(name) for field, name in names.items()}
+    if not careful:
+        words["budget"] = first_budget(program)
+    for field, word in words.items():
+        invoke(publish, 0, program.address + offset_of(ProgramRecord, field), word)
