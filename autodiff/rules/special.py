@@ -1,17 +1,225 @@
-"""The rules for SciPy's special functions, whose values come from SciPy's own compiled loops."""
+"""The rules for SciPy's special functions, whose values come from SciPy's own compiled loops.
+
+Where the textbook partial cancels, in a tail or beside a removable singularity, `where` switches to
+a series. Each side is the same function, so the switch may be differentiated again.
+"""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
+from autodiff.native.values import select
 from autodiff.rules.rule import Rule, op
 
-SCIPY = 40.0  # cost
-_TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
+SCIPY, ITERATIVE = 40.0, 300.0  # costs
+#: Stands for a partial that has no closed form. Recording refuses an operand that would need it.
+UNKNOWN = math.nan
+
+_ROOT_HALF, _ROOT_TWO_PI = math.sqrt(0.5), math.sqrt(2 * math.pi)
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+
+
+def _polynomial(x: Any, coefficients: Sequence[float]) -> Any:
+    total = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def _psi_rise(a: Any, step: Any) -> Any:
+    """``psi(a + step) - psi(a)``. For large arguments, Stirling's series is subtracted termwise."""
+    end = a + step
+    u, v = 1 / a, 1 / end
+    squares, product = u * u + v * v, u * v
+    higher = 1 / 12 - squares / 120 + (squares * squares - product * product) / 252
+    series = op.log1p(ratio := step / a) + ratio * v * (0.5 + (u + v) * higher)
+    return op.where(op.minimum(a, end) > 100, series, op.psi(end) - op.psi(a))
+
+
+def _rgamma_slope(x: Any, y: Any) -> Any:
+    """The reflection formula carries it through the poles of gamma."""
+    reflected = op.gamma(1 - x) * op.cos(math.pi * x) - y * op.psi(1 - x)
+    return op.where(x > 0.5, -(y * op.psi(x)), reflected)
+
+
+def _binom_slopes(n: Any, k: Any, y: Any) -> tuple[Any, Any]:
+    """Likewise through the zeros where k exceeds n."""
+    rest = n - k + 1
+    direct, turn = rest > 0.5, op.beta(n + 1, k - n) * op.cos(math.pi * rest)
+    return (
+        op.where(direct, y * _psi_rise(rest, k), y * (op.psi(n + 1) - op.psi(k - n)) + turn),
+        op.where(
+            direct, y * (op.psi(rest) - op.psi(k + 1)), y * (op.psi(k - n) - op.psi(k + 1)) - turn
+        ),
+    )
+
+
+def _laplace_fraction(x: Any, sign: int) -> Any:
+    """The t in ``erfcx(x) = 1 / (sqrt(pi) (x + t))``, beyond 8. Dawson's has the other sign."""
+    tail = x
+    for k in range(13, 1, -1):
+        tail = x + (sign * k / 2) / tail
+    return 0.5 / tail
+
+
+def _normal_density(x: Any) -> Any:
+    return op.exp(-0.5 * x * x) / _ROOT_TWO_PI
+
+
+def _log_ndtr_slope(x: Any, y: Any) -> Any:
+    left = (2 / _ROOT_TWO_PI) / op.erfcx(-_ROOT_HALF * x)
+    return op.where(x < 0, left, op.exp(-0.5 * x * x - y) / _ROOT_TWO_PI)
+
+
+def _gamma_density(a: Any, x: Any) -> Any:
+    return op.exp(op.times(a - 1, op.log(x)) - x - op.gammaln(a))
+
+
+def _beta_density(a: Any, b: Any, x: Any) -> Any:
+    return op.exp(op.times(a - 1, op.log(x)) + op.times(b - 1, op.log1p(-x)) - op.betaln(a, b))
+
+
+def _t_density(df: Any, x: Any) -> Any:
+    df = op.minimum(df, 1e30)  # which is as good as infinite
+    peak = op.poch(0.5 * df, 0.5) / op.sqrt(math.pi * df)
+    return peak * op.exp(-0.5 * (df + 1) * op.log1p(x * x / df))
+
+
+def _box_cox_slope(logarithm: Any, power: Any, transformed: Any) -> Any:
+    """The partial in `power` of ``transformed = expm1(power * logarithm) / power``."""
+    z = power * logarithm
+    series = _polynomial(z, [(k + 1) / math.factorial(k + 2) for k in range(16)])
+    direct = (op.times(logarithm, op.exp(z)) - transformed) / power
+    return op.where(abs(z) < 0.5, logarithm * logarithm * series, direct)
+
+
+def _inverse_box_cox_slopes(x: Any, power: Any, logarithm: Any) -> tuple[Any, Any]:
+    slope = op.exp(op.times(1 - power, logarithm))
+    return slope, -(slope * _box_cox_slope(logarithm, power, x))
+
+
+def _hankel_slope(order: Any, size: Any, sign: int) -> Any:
+    """The derivative of Hankel's expansion: of ``ive`` for a `sign` of -1, of ``kve`` for 1."""
+    term = (math.pi if sign > 0 else 1) / _ROOT_TWO_PI / (size * op.sqrt(size))
+    total = -0.5 * term
+    for k in range(1, 10):
+        term = term * (sign * (4 * order * order - (2 * k - 1) ** 2) / (8 * k)) / size
+        total = total - (k + 0.5) * term
+    return total
+
+
+def _ive_slope(order: Any, x: Any, y: Any, unscaled: Any) -> Any:
+    """`unscaled` is the slope of ``iv``, times ``exp(-|x|)``."""
+    # For a negative x, the order is whole, and the sign of y gives its parity.
+    far = op.sign(x) * op.sign(y) * _hankel_slope(order, abs(x), -1)
+    return op.where(abs(x) > 100 + 20 * order * order, far, unscaled - op.sign(x) * y)
+
+
+def _kve_slope(order: Any, x: Any, y: Any, unscaled: Any) -> Any:
+    return op.where(x > 100 + 20 * order * order, _hankel_slope(order, x, 1), y + unscaled)
+
 
 # fmt: off
 SPECIAL = (
+    # ``a * logarithm``, but zero where `a` is, unless the logarithm's `argument` is NaN.
+    Rule("times_log",
+         lambda a, logarithm, argument: select((a == 0) & (argument == argument), 0, a * logarithm),
+         lambda a, logarithm, argument, y: (logarithm, a, 0)),
+
     Rule("gammaln", None, lambda x, y: op.psi(x), SCIPY),
+    Rule("loggamma", None, lambda x, y: op.psi(x), SCIPY),
+    Rule("gamma", None, lambda x, y: y * op.psi(x), SCIPY),
+    Rule("rgamma", None, _rgamma_slope, SCIPY),
+    Rule("gammasgn", None, lambda x, y: 0, SCIPY),
     Rule("psi", None, lambda x, y: op._zeta(2, x), SCIPY),
-    Rule("_zeta", None, lambda n, x, y: (math.nan, -(n * op._zeta(n + 1, x))), SCIPY),
-    Rule("erf", None, lambda x, y: _TWO_OVER_ROOT_PI * op.exp(-(x * x)), SCIPY),
+    Rule("_zeta", None, lambda n, x, y: (UNKNOWN, -(n * op._zeta(n + 1, x))), ITERATIVE),
+    Rule("poch", None, lambda x, m, y: (y * _psi_rise(x, m), y * op.psi(x + m)), SCIPY),
+    Rule("binom", None, _binom_slopes, SCIPY),
+    Rule("betaln", None, lambda a, b, y: (-_psi_rise(a, b), -_psi_rise(b, a)), SCIPY),
+    Rule("beta", None, lambda a, b, y: (-(y * _psi_rise(a, b)), -(y * _psi_rise(b, a))), SCIPY),
+
+    Rule("gammainc", None, lambda a, x, y: (UNKNOWN, _gamma_density(a, x)), ITERATIVE),
+    Rule("gammaincc", None, lambda a, x, y: (UNKNOWN, -_gamma_density(a, x)), ITERATIVE),
+    Rule("gammaincinv", None, lambda a, p, y: (UNKNOWN, 1 / _gamma_density(a, y)), ITERATIVE),
+    Rule("gammainccinv", None, lambda a, p, y: (UNKNOWN, -1 / _gamma_density(a, y)), ITERATIVE),
+    Rule("betainc", None,
+         lambda a, b, x, y: (UNKNOWN, UNKNOWN, _beta_density(a, b, x)), ITERATIVE),
+    Rule("betaincc", None,
+         lambda a, b, x, y: (UNKNOWN, UNKNOWN, -_beta_density(a, b, x)), ITERATIVE),
+    Rule("betaincinv", None,
+         lambda a, b, p, y: (UNKNOWN, UNKNOWN, 1 / _beta_density(a, b, y)), ITERATIVE),
+    Rule("betainccinv", None,
+         lambda a, b, p, y: (UNKNOWN, UNKNOWN, -1 / _beta_density(a, b, y)), ITERATIVE),
+    Rule("stdtr", None, lambda df, x, y: (UNKNOWN, _t_density(df, x)), ITERATIVE),
+    Rule("stdtrit", None, lambda df, p, y: (UNKNOWN, 1 / _t_density(df, y)), ITERATIVE),
+
+    Rule("erf", None, lambda x, y: _ERF_SLOPE * op.exp(-(x * x)), SCIPY),
+    Rule("erfc", None, lambda x, y: -_ERF_SLOPE * op.exp(-(x * x)), SCIPY),
+    Rule("erfi", None, lambda x, y: _ERF_SLOPE * op.exp(x * x), SCIPY),
+    Rule("erfinv", None, lambda x, y: op.exp(y * y) / _ERF_SLOPE, SCIPY),
+    Rule("erfcinv", None, lambda x, y: op.exp(y * y) / -_ERF_SLOPE, SCIPY),
+    Rule("erfcx", None,
+         lambda x, y: op.where(x > 8, -2 * y * _laplace_fraction(x, 1), 2 * x * y - _ERF_SLOPE),
+         SCIPY),
+    Rule("dawsn", None,
+         lambda x, y: op.where(abs(x) > 8, -2 * y * _laplace_fraction(x, -1), 1 - 2 * x * y),
+         SCIPY),
+    Rule("ndtr", None, lambda x, y: _normal_density(x), SCIPY),
+    Rule("log_ndtr", None, _log_ndtr_slope, SCIPY),
+    Rule("ndtri", None, lambda p, y: _ROOT_TWO_PI * op.exp(0.5 * y * y), SCIPY),
+    Rule("ndtri_exp", None, lambda x, y: 1 / _log_ndtr_slope(y, x), SCIPY),
+    Rule("owens_t", None,
+         lambda h, a, y: (-0.5 * _normal_density(h) * op.erf(_ROOT_HALF * a * h),
+                          _normal_density(h) * _normal_density(a * h) / (1 + a * a)), ITERATIVE),
+
+    Rule("logit", None, lambda x, y: 1 / (x * (1 - x)), SCIPY),
+    Rule("entr", None, lambda x, y: -1 - op.log(x), SCIPY),
+    Rule("rel_entr", None, lambda a, b, y: (1 + op.log(a / b), -op.times(a, 1 / b)), SCIPY),
+    Rule("kl_div", None, lambda a, b, y: (op.log(a / b), 1 - op.times(a, 1 / b)), SCIPY),
+    Rule("huber", None,
+         lambda delta, r, y: (op.where(far := abs(r) > delta, abs(r) - delta, 0),
+                              op.where(far, delta * op.sign(r), r)), SCIPY),
+    Rule("pseudo_huber", None,
+         lambda delta, r, y: (op.square(y / delta) / delta / (root := op.hypot(1, r / delta)),
+                              r / root), SCIPY),
+    Rule("exprel", None, lambda x, y: _box_cox_slope(1, x, y), SCIPY),
+    Rule("boxcox", None,
+         lambda x, p, y: (op.power(x, p - 1), _box_cox_slope(op.log(x), p, y)), SCIPY),
+    Rule("boxcox1p", None,
+         lambda x, p, y: (op.power(1 + x, p - 1), _box_cox_slope(op.log1p(x), p, y)), SCIPY),
+    Rule("inv_boxcox", None, lambda x, p, y: _inverse_box_cox_slopes(x, p, op.log(y)), SCIPY),
+    Rule("inv_boxcox1p", None, lambda x, p, y: _inverse_box_cox_slopes(x, p, op.log1p(y)), SCIPY),
+    Rule("expi", None, lambda x, y: op.exp(x) / x, SCIPY),
+    Rule("exp1", None, lambda x, y: -(op.exp(-x) / x), SCIPY),
+    Rule("wrightomega", None, lambda x, y: y / (1 + y), SCIPY),
+
+    Rule("i0", None, lambda x, y: op.i1(x), SCIPY),
+    Rule("i1", None, lambda x, y: 0.5 * (op.i0(x) + op.iv(2, x)), SCIPY),
+    Rule("iv", None,
+         lambda v, x, y: (UNKNOWN, 0.5 * (op.iv(v - 1, x) + op.iv(v + 1, x))), ITERATIVE),
+    Rule("i0e", None, lambda x, y: _ive_slope(0, x, y, op.i1e(x)), SCIPY),
+    Rule("i1e", None, lambda x, y: _ive_slope(1, x, y, 0.5 * (op.i0e(x) + op.ive(2, x))), SCIPY),
+    Rule("ive", None,
+         lambda v, x, y: (UNKNOWN,
+                          _ive_slope(v, x, y, 0.5 * (op.ive(v - 1, x) + op.ive(v + 1, x)))),
+         ITERATIVE),
+    Rule("k0", None, lambda x, y: -op.k1(x), SCIPY),
+    Rule("k1", None, lambda x, y: -op.k0(x) - y / x, SCIPY),
+    Rule("kv", None,
+         lambda v, x, y: (UNKNOWN, -0.5 * (op.kv(v - 1, x) + op.kv(v + 1, x))), ITERATIVE),
+    Rule("k0e", None, lambda x, y: _kve_slope(0, x, y, -op.k1e(x)), SCIPY),
+    Rule("k1e", None, lambda x, y: _kve_slope(1, x, y, -op.k0e(x) - y / x), SCIPY),
+    Rule("kve", None,
+         lambda v, x, y: (UNKNOWN,
+                          _kve_slope(v, x, y, -0.5 * (op.kve(v - 1, x) + op.kve(v + 1, x)))),
+         ITERATIVE),
+    Rule("j0", None, lambda x, y: -op.j1(x), SCIPY),
+    Rule("j1", None, lambda x, y: 0.5 * (op.j0(x) - op.jv(2, x)), SCIPY),
+    Rule("jv", None,
+         lambda v, x, y: (UNKNOWN, 0.5 * (op.jv(v - 1, x) - op.jv(v + 1, x))), ITERATIVE),
+    Rule("y0", None, lambda x, y: -op.y1(x), SCIPY),
+    Rule("y1", None, lambda x, y: op.y0(x) - y / x, SCIPY),
+    Rule("yv", None,
+         lambda v, x, y: (UNKNOWN, 0.5 * (op.yv(v - 1, x) - op.yv(v + 1, x))), ITERATIVE),
 )
 # fmt: on

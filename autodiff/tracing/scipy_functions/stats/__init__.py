@@ -1,0 +1,5 @@
+"""The distributions of scipy.stats. Importing this registers them."""
+
+from autodiff.tracing.scipy_functions.stats import univariate
+
+__all__ = ["univariate"]

@@ -1,0 +1,200 @@
+"""The methods of univariate distributions, frozen or not: location, scale, support and validity.
+
+No branch is taken on a traced value. Outside the support and for invalid parameters, `choose`
+gives what SciPy gives, and it records nothing where constants settle the matter.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy import inf, nan
+from scipy import stats
+from scipy.stats.distributions import rv_frozen
+
+from autodiff.tracing.registry import implements_method
+from autodiff.tracing.scipy_functions.common import (
+    both,
+    choose,
+    either,
+    is_constant,
+    on_constants,
+    real,
+    require_constant,
+)
+from autodiff.tracing.scipy_functions.stats.continuous import CONTINUOUS
+from autodiff.tracing.scipy_functions.stats.discrete import DISCRETE
+from autodiff.tracing.scipy_functions.stats.family import Family
+from autodiff.tracing.traced import holds_traced
+from autodiff.tracing.tracers import Tracer
+
+FAMILIES = CONTINUOUS | DISCRETE
+# By exact class, since a subclass may have any density. Freezing makes a new instance.
+_NAMES = {type(getattr(stats, name)): name for name in FAMILIES}
+#: What each function is below the support and above it.
+_LIMITS = {"cdf": (0.0, 1.0), "sf": (1.0, 0.0), "logcdf": (-inf, 0.0), "logsf": (0.0, -inf)}
+_OPPOSITE = {"cdf": "sf", "sf": "cdf"}
+
+
+def methods_of(name: str) -> list[str]:
+    """The methods of ``scipy.stats.<name>`` that can be differentiated."""
+    family = FAMILIES[name]
+    return [
+        *(("logpmf", "pmf") if name in DISCRETE else ("logpdf", "pdf")),
+        *(_LIMITS if family.cdf else ()),
+        *(("ppf", "isf") if family.ppf else ()),
+        *(("mean", "var", "std") if family.moments else ()),
+    ]
+
+
+class _Call:
+    """One call of a method, with its parameters parsed."""
+
+    def __init__(self, name: str, method: str, args: tuple, kwargs: dict[str, Any]) -> None:
+        self.family: Family = FAMILIES[name]
+        self.title, self.discrete = f"scipy.stats.{name}.{method}", name in DISCRETE
+        dist = getattr(stats, name)
+        shapes, loc, scale = dist._parse_args(*args, **kwargs)
+        self.shapes, self.loc, self.scale = [*map(real, shapes)], real(loc), real(scale)
+        self._named = dict(zip((dist.shapes or "").split(", "), self.shapes, strict=False))
+        self._require_constant(self.family.counts)
+        self.low, self.high = self.family.ends(*self.shapes)
+
+    def _require_constant(self, names: tuple[str, ...]) -> None:
+        for name in names:
+            require_constant(self.title, f"parameter {name}", self._named[name])
+
+    def _if_valid(self, value: Any) -> Any:
+        return choose(both(self.family.valid(*self.shapes), self.scale > 0), value, nan)
+
+    def _standardise(self, x: Any) -> tuple[Any, Any]:
+        """The standard point, and what to compare with the lower end: a constant, if possible."""
+        shifted = x if is_constant(self.loc, 0) else x - self.loc
+        if self.discrete:
+            require_constant(self.title, "count or its loc", shifted)
+        z = shifted if is_constant(self.scale, 1) else shifted / self.scale
+        return z, shifted if is_constant(self.low, 0) else z
+
+    def _beyond(self, z: Any, signed: Any, *, with_ends: bool) -> tuple[Any, Any]:
+        """Whether the point is below the support, and whether it is above."""
+        less = np.less_equal if with_ends else np.less
+        return (
+            False if is_constant(self.low, -inf) else less(signed, self.low),
+            False if is_constant(self.high, inf) and not with_ends else less(self.high, z),
+        )
+
+    def log_density(self, x: Any) -> Any:
+        z, signed = self._standardise(x)
+        outside = either(*self._beyond(z, signed, with_ends=self.family.is_open))
+        if self.discrete:
+            outside = either(outside, np.floor(z) < z)
+        kernel, constant = self.family.log_density(z, *self.shapes)
+        if not is_constant(self.scale, 1):
+            constant = constant - np.log(self.scale)
+        if self.shapes or not is_constant(self.low, -inf):
+            constant = self._if_valid(constant)  # otherwise the log of the scale sees to it
+        inside = kernel if is_constant(constant, 0) else kernel + constant
+        if is_constant(outside, False):
+            return inside
+        return np.where(outside, self._if_valid(-inf), inside)
+
+    def density(self, x: Any) -> Any:
+        return np.exp(self.log_density(x))
+
+    def _tail(self, method: str, z: Any) -> Any:
+        if formula := getattr(self.family, method):
+            return formula(z, *self.shapes)
+        method = method.removeprefix("log")
+        value, rest = self._tail(method, z), self._tail(_OPPOSITE[method], z)
+        return np.where(value < 0.5, np.log(value), np.log1p(-rest))
+
+    def tail(self, x: Any, method: str) -> Any:
+        self._require_constant(self.family.incomplete)
+        z, signed = self._standardise(x)
+        below, above = self._beyond(z, signed, with_ends=True)
+        if self.discrete:
+            z, below = np.floor(z), z < self.low
+        first, last = _LIMITS[method]
+        value = choose(below, first, choose(above, last, self._tail(method, z)))
+        return self._if_valid(choose(np.isnan(z), nan, value) if self.discrete else value)
+
+    def quantile(self, q: Any, method: str) -> Any:
+        self._require_constant(self.family.incomplete)
+        first, last = (self.low, self.high) if method == "ppf" else (self.high, self.low)
+        z = getattr(self.family, method)(q, *self.shapes)
+        z = choose(both(q > 0, q < 1), z, choose(q == 0, first, choose(q == 1, last, nan)))
+        return self._if_valid(z * self.scale + self.loc)
+
+    def moment(self, method: str) -> Any:
+        assert self.family.moments is not None
+        mean, variance = self.family.moments(*self.shapes)
+        if method == "mean":
+            return self._if_valid(mean * self.scale + self.loc)
+        spread = variance * self.scale**2 if method == "var" else np.sqrt(variance) * self.scale
+        return self._if_valid(spread)
+
+    def run(self, method: str, *point: Any) -> Any:
+        with np.errstate(all="ignore"):
+            if method in _LIMITS:
+                result = self.tail(point[0], method)
+            elif method in ("ppf", "isf"):
+                result = self.quantile(point[0], method)
+            elif point:
+                result = (self.log_density if method.startswith("log") else self.density)(*point)
+            else:
+                result = self.moment(method)
+        inputs = (*point, *self.shapes, self.loc, self.scale)
+        shape = np.broadcast_shapes(*(one.shape for one in inputs))
+        result = result if isinstance(result, Tracer) else np.asarray(result, float)
+        if result.shape != shape:
+            result = np.broadcast_to(result, shape).copy()
+        return result if shape else result[()]
+
+
+def _call(method: str, dist: Any, /, *args: Any, **kwargs: Any) -> Any:
+    name = _NAMES.get(type(dist), "")
+    standard = getattr(stats, name, None)
+    if standard is None or (dist.a, dist.b) != (standard.a, standard.b):
+        return on_constants(_title(dist, method), getattr(dist, method), *args, **kwargs)
+    if method not in methods_of(name):
+        return on_constants(_title(dist, method), getattr(dist, method), *args, **kwargs)
+    if method in ("mean", "var", "std"):
+        return _Call(name, method, args, kwargs).run(method)
+    keyword = "q" if method in ("ppf", "isf") else "k" if name in DISCRETE else "x"
+    if not args and keyword not in kwargs:
+        raise TypeError(f"{method}() missing 1 required positional argument: '{keyword}'")
+    point = args[0] if args else kwargs.pop(keyword)
+    return _Call(name, method, args[1:], kwargs).run(method, real(point))
+
+
+def _title(dist: Any, method: str) -> str:
+    is_scipys = type(getattr(stats, dist.name, None)) is type(dist)
+    return f"scipy.stats.{dist.name}.{method}" if is_scipys else f"{type(dist).__name__}.{method}"
+
+
+def _call_frozen(method: str, frozen: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not holds_traced([args, frozen.args, *kwargs.values(), *frozen.kwds.values()]):
+        return getattr(frozen, method)(*args, **kwargs)
+    if method in _PASS_THEIR_ARGUMENTS_ON:
+        return _call(method, frozen.dist, *args, *kwargs.values(), *frozen.args, **frozen.kwds)
+    title = _title(frozen.dist, method)
+    plain = on_constants(title, frozen.dist, *frozen.args, **frozen.kwds)
+    return on_constants(title, getattr(plain, method), *args, **kwargs)
+
+
+def _named(function: Callable[..., Any], method: str) -> Callable[..., Any]:
+    return functools.partial(function, method)
+
+
+_PASS_THEIR_ARGUMENTS_ON = (
+    "logpdf", "pdf", "logpmf", "pmf", *_LIMITS, "ppf", "isf", "mean", "var", "std",
+)  # fmt: skip
+_OTHERS = ("entropy", "expect", "interval", "median", "moment", "rvs", "stats", "support")
+for _method in (*_PASS_THEIR_ARGUMENTS_ON, *_OTHERS):
+    _implementation = _named(_call, _method)
+    for _class in (stats.rv_continuous, stats.rv_discrete):
+        if hasattr(_class, _method):
+            implements_method(_class, _method)(_implementation)
+    # A frozen distribution may hold traced parameters, whatever the arguments of the call.
+    implements_method(rv_frozen, _method, always=True)(_named(_call_frozen, _method))
