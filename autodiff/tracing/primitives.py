@@ -65,6 +65,13 @@ def _laid_out_like(slots: np.ndarray, operands: Sequence[Any]) -> np.ndarray:
     return result
 
 
+def laid_out_like(result: Any, model: Any) -> Any:
+    """A new array in the memory order of `model`, which has its shape."""
+    if result.ndim < 2 or not result.size or not isinstance(result, Tracer):
+        return result
+    return result.with_slots(_laid_out_like(np.ascontiguousarray(result.slots), [model]))
+
+
 def elementwise(opcode: int, operands: Sequence[Any], dtype: np.dtype = FLOAT) -> Any:
     """A rule, on operands that broadcast."""
     recording, shape = _recording(*operands), ()
@@ -133,6 +140,25 @@ def total(array: Tracer, axes: Sequence[int], dtype: np.dtype = FLOAT) -> Any:
         ):
             builder.emit(Op.AXPY, *step, ONE)
     return traced(recording, slots_of(result).reshape(shape), dtype)
+
+
+def root_of_squares(squares: Any) -> Any:
+    """A Euclidean norm. Its `square` is `squares` again, and so is smooth at zero."""
+    root = rule("sqrt", squares)
+    with root.recording:
+        pairs = zip(root.slots.ravel().tolist(), squares.slots.ravel().tolist(), strict=True)
+        root.recording.squares.update(pairs)
+    return root
+
+
+def square(value: Any) -> Any:
+    """``value * value``"""
+    known = value.recording.squares
+    if known and value.size and value.slots.item(0) in known:
+        slots = [known.get(slot) for slot in value.slots.ravel().tolist()]
+        if None not in slots:
+            return laid_out_like(traced(value.recording, np.reshape(slots, value.shape)), value)
+    return rule("square", value)
 
 
 def _matrix(builder: Builder, array: Strided) -> int:
@@ -228,6 +254,11 @@ def _contiguous(recording: Recording, matrix: Any) -> TracedArray:
     with recording as builder:
         start = adjacent(builder, slots_in(recording, matrix)) & ADDRESS_MASK
     return TracedArray(recording, np.arange(start, start + matrix.size).reshape(matrix.shape))
+
+
+def contiguous(array: TracedArray) -> TracedArray:
+    """The same doubles in adjacent slots, so that any strided view of them is read in place."""
+    return _contiguous(array.recording, array)
 
 
 def solve_lower(lower: Any, b: Any, *, transposed: bool = False) -> TracedArray:

@@ -53,6 +53,8 @@ class Recording:
         self.evaluator: Evaluator | None = None
         #: Operands that are known to be lower triangular, with a positive diagonal.
         self.cholesky_factors: set[int] = set()
+        #: For the slot of each Euclidean norm, the slot of its sum of squares.
+        self.squares: dict[int, int] = {}
         self._x, self._builder = x, Builder(len(x), store)
         self._lock = threading.RLock()
         self._live: dict[int, np.ndarray] = {}

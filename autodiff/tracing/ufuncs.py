@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.rules import OPCODE
-from autodiff.tracing.primitives import elementwise, rule, total
+from autodiff.tracing.primitives import elementwise, rule, square, total
 from autodiff.tracing.refusal import refuse
 from autodiff.tracing.registry import implementation_of
 from autodiff.tracing.tracers import FLOAT, TRUTH, TracedArray, Tracer
@@ -49,13 +49,17 @@ def call(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
         return without_a_rule(ufunc, operands, {})
     if ufunc is np.power:
         return _power(*operands)
+    if ufunc is np.square:
+        return square(operands[0])
     return elementwise(opcode, operands, TRUTH if ufunc in _TRUTHS else FLOAT)
 
 
 def _power(base: Any, exponent: Any) -> Any:
     """The common exponents need no call of ``pow``."""
     if not isinstance(exponent, Tracer) and not getattr(exponent, "ndim", 0):
-        if name := {2: "square", 0.5: "sqrt", -1: "reciprocal", 1: "positive"}.get(float(exponent)):
+        if exponent == 2:
+            return square(base)
+        if name := {0.5: "sqrt", -1: "reciprocal", 1: "positive"}.get(float(exponent)):
             return rule(name, base)
         if exponent == 3:
             return rule("multiply", rule("square", base), base)
@@ -131,6 +135,7 @@ def _with_options(ufunc: np.ufunc, arguments: tuple[Any, ...], options: dict[str
     outs = out if isinstance(out, tuple) else (out,) * ufunc.nout
     where, dtype = options.pop("where", True), options.pop("dtype", None)
     casting = options.pop("casting", "same_kind")
+    core = {"axis": options.pop("axis")} if ufunc is np.vecdot and "axis" in options else {}
     unknown = [
         name
         for name, value in options.items()
@@ -148,7 +153,8 @@ def _with_options(ufunc: np.ufunc, arguments: tuple[Any, ...], options: dict[str
         )
     if dtype is not None:
         inputs = tuple(np.multiply(lift(value), 1.0) for value in inputs)
-    results = call(ufunc, *inputs)
+    implementation = implementation_of(ufunc) if core else None
+    results = implementation(*inputs, **core) if implementation else call(ufunc, *inputs)
     stored = [
         result if target is None else store(ufunc, target, result, where, casting)
         for target, result in zip(outs, results if ufunc.nout > 1 else [results], strict=True)

@@ -1,5 +1,16 @@
 """NumPy's functions, written in terms of the primitives. Importing this registers them."""
 
-from autodiff.tracing.numpy_functions import basics
-
-__all__ = ["basics"]
+from autodiff.tracing.numpy_functions import (  # noqa: F401
+    calculus,
+    determinants,
+    einsum,
+    elementwise,
+    joining,
+    norms,
+    products,
+    reductions,
+    selection,
+    shapes,
+    solving,
+    statistics,
+)

@@ -1,0 +1,150 @@
+"""Functions that put the elements of several arrays, or of an array and zeros, into a new one."""
+
+from typing import Any
+
+import numpy as np
+
+from autodiff.tape.format import ZERO
+from autodiff.tracing.numpy_functions.arguments import (
+    Array,
+    Arrays,
+    Given,
+    UnsupportedError,
+    as_array,
+    numpy_function,
+    register,
+)
+from autodiff.tracing.numpy_functions.shapes import moved
+from autodiff.tracing.ufuncs import convert
+from autodiff.tracing.values import rearrange
+
+
+def _joined(function: Any, tup: Arrays) -> Any:
+    return rearrange(function, tup)
+
+
+for _function in (np.hstack, np.vstack, np.dstack, np.column_stack):
+    register(_function, _joined, _function)
+
+
+def _joined_along(function: Any, arrays: Arrays, axis: int | None = 0) -> Any:
+    return rearrange(lambda slots: function(slots, axis), arrays)
+
+
+for _function in (np.concatenate, np.stack):
+    register(_function, _joined_along, _function)
+
+
+@numpy_function(np.append)
+def append(arr: Array, values: Array, axis: int | None = None) -> Any:
+    return rearrange(lambda *slots: np.append(*slots, axis), arr, values)
+
+
+@numpy_function(np.insert)
+def insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Any:
+    values = values if arr.dtype.kind == "f" else convert(values, arr.dtype)
+    return rearrange(lambda old, new: np.insert(old, obj, new, axis), arr, values)
+
+
+@numpy_function(np.block)
+def block(arrays: Given) -> Any:
+    leaves = []
+
+    def numbered(nest: Any) -> Any:
+        if isinstance(nest, tuple):
+            raise TypeError("Only lists can be used to arrange blocks, and not tuples")
+        if isinstance(nest, list):
+            return [numbered(part) for part in nest]
+        leaves.append(as_array(nest))
+        return len(leaves) - 1
+
+    def filled(nest: Any, slots: tuple[np.ndarray, ...]) -> Any:
+        return [filled(part, slots) for part in nest] if isinstance(nest, list) else slots[nest]
+
+    layout = numbered(arrays)
+    return rearrange(lambda *slots: np.block(filled(layout, slots)), *leaves)
+
+
+def _among_zeros(function: Any, array: Array, /, *args: Any, **kwargs: Any) -> Any:
+    return array.with_slots(function(array.slots - ZERO, *args, **kwargs) + ZERO)
+
+
+for _function in (np.tril, np.triu, np.diagflat):
+    register(_function, _among_zeros, _function)
+
+
+@numpy_function(np.diag)
+def diag(v: Array, k: int = 0) -> Any:
+    return _among_zeros(np.diag, v, k) if v.ndim == 1 else moved(np.diag, v, k)
+
+
+_STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
+
+
+def _for_each_side(value: Any, ndim: int) -> Any:
+    return np.broadcast_to(value, (ndim, 2))
+
+
+def _reflect_oddly(line: Any, before: int, after: int, mode: str) -> Any:
+    """Along the first axis, by point reflections in the edges."""
+    edge = int(mode == "reflect")
+    reach = len(line) - edge
+    if not reach:
+        return np.repeat(line, before + 1 + after, axis=0)
+    while before or after:
+        left, right = min(before, reach), min(after, reach)
+        head = 2 * line[:1] - line[edge : edge + left][::-1]
+        tail = 2 * line[-1:] - line[::-1][edge : edge + right]
+        line, before, after = np.concatenate([head, line, tail]), before - left, after - right
+    return line
+
+
+def _border(line: Any, width: int, mode: str, value: Any) -> Any:
+    """What goes before the first axis of `line`."""
+    if mode == "linear_ramp":
+        edge = np.linspace(value, line[0], width, endpoint=False)
+    elif mode in _STATISTICS:
+        edge = _STATISTICS[mode](line[:value], axis=0)
+    else:
+        edge = value
+    if line.dtype.kind != "f":
+        whole = np.rint if mode in _STATISTICS else np.floor if mode == "linear_ramp" else np.trunc
+        edge = convert(as_array(whole(edge * 1.0)), line.dtype)
+    return np.broadcast_to(edge, (width, *line.shape[1:]))
+
+
+@numpy_function(np.pad)
+def pad(
+    array: Array,
+    pad_width: Any,
+    mode: Any = "constant",
+    *,
+    constant_values: Array = None,
+    end_values: Array = None,
+    stat_length: Any = None,
+    reflect_type: str | None = None,
+) -> Any:
+    if callable(mode) or isinstance(pad_width, dict):
+        raise UnsupportedError("a function as mode=" if callable(mode) else "a dict as pad_width=")
+    given = {"constant_values": constant_values, "end_values": end_values}
+    options = {name: 0 for name, value in given.items() if value is not None}
+    options |= {"stat_length": stat_length} if stat_length is not None else {}
+    options |= {"reflect_type": reflect_type} if reflect_type is not None else {}
+    np.pad(np.zeros(np.minimum(array.shape, 1).astype(int)), pad_width, mode, **options)  # errors
+    if mode in ("edge", "wrap", "reflect", "symmetric") and reflect_type != "odd":
+        return moved(np.pad, array, pad_width, mode)
+    value = end_values if mode == "linear_ramp" else constant_values
+    if mode in _STATISTICS:
+        value = max(array.shape, default=1) if stat_length is None else stat_length
+    sides = _for_each_side(0 if value is None else value, array.ndim)
+    result = array.copy()
+    for axis, (before, after) in enumerate(_for_each_side(pad_width, array.ndim).tolist()):
+        line = np.moveaxis(result, axis, 0)
+        if reflect_type == "odd":
+            line = _reflect_oddly(line, before, after, mode)
+        else:
+            head = _border(line, before, mode, sides[axis, 0])
+            tail = _border(line[::-1], after, mode, sides[axis, 1])[::-1]
+            line = np.concatenate([head, line, tail])
+        result = np.moveaxis(line, 0, axis)
+    return result.copy("F" if getattr(array, "slots", array).flags.fnc else "C")
