@@ -14,7 +14,6 @@ from types import (
     BuiltinMethodType,
     FunctionType,
     MappingProxyType,
-    MemberDescriptorType,
     MethodType,
     ModuleType,
     SimpleNamespace,
@@ -24,7 +23,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.tracing.names import CONSTRUCTORS, names_in
-from autodiff.tracing.user_code import is_user_class, is_user_file, is_user_function, package_of
+from autodiff.tracing.user_code import attributes_of, is_user_class, is_user_file, is_user_function, package_of
 
 _LEAVES = frozenset({bool, bytes, float, int, str, type(None), np.float64, np.int64})
 _REFLECTION = frozenset({"__dict__", "asdict", "astuple", "getattr", "vars"})
@@ -88,7 +87,7 @@ class _Walk:
         elif isinstance(value, type):
             yield from self.class_parts(value, constructed=True)
         elif is_user_class(type(value)) or isinstance(value, SimpleNamespace):
-            yield from self.named(_attributes(value))
+            yield from self.named(attributes_of(value))
             yield from self.class_parts(type(value), constructed=False)
         else:
             yield from _library_parts(value)
@@ -131,19 +130,6 @@ class _Walk:
                     implicit or (constructed and name in CONSTRUCTORS)
                 ):
                     yield value
-
-
-def _attributes(value: Any) -> dict[str, Any]:
-    """The attributes in the dict and the slots of `value`, read without running its code."""
-    found = dict(getattr(value, "__dict__", {})) if type(value).__dictoffset__ else {}
-    for base in type(value).__mro__:
-        for name, slot in vars(base).items():
-            if isinstance(slot, MemberDescriptorType) and not name.startswith("__"):
-                try:
-                    found[name] = slot.__get__(value)
-                except AttributeError:
-                    continue
-    return found
 
 
 def _library_parts(value: Any) -> list[Any]:

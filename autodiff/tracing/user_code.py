@@ -4,7 +4,7 @@ import functools
 import importlib.util
 import os
 import sys
-from types import FunctionType
+from types import FunctionType, MemberDescriptorType
 from typing import Any
 
 # Every other package counts as the user's, wherever it is installed.
@@ -64,3 +64,16 @@ def class_attribute(cls: type, name: str, after: type | None = None) -> Any:
         if name in base.__dict__:
             return base.__dict__[name]
     return None
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """The attributes in the dict and the slots of `value`, read without running its code."""
+    found = dict(getattr(value, "__dict__", {})) if type(value).__dictoffset__ else {}
+    for base in type(value).__mro__:
+        for name, slot in vars(base).items():
+            if isinstance(slot, MemberDescriptorType) and not name.startswith("__"):
+                try:
+                    found[name] = slot.__get__(value)
+                except AttributeError:
+                    continue
+    return found
