@@ -1,5 +1,6 @@
 """Runs the user's function on tracers, once, and nests the outcome in any outer recording."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,8 @@ from autodiff.errors import TapeLimitError, TraceError
 from autodiff.tape.constants import ConstantStore
 from autodiff.tape.splice import splice
 from autodiff.tape.tape import Tape
+from autodiff.tracing.adoption.allocation import MARKING, use_allocator
+from autodiff.tracing.adoption.arrays import release
 from autodiff.tracing.hook import hooked
 from autodiff.tracing.layout import adjacent
 from autodiff.tracing.primitives import rule
@@ -43,10 +46,15 @@ def record(
 ) -> Recorded:
     """Record `f` at the flat `x`, with what `arguments` makes for the recording after it."""
     recording, outer = Recording(peek(x), store), current_recording.get()
-    token = current_recording.set(recording)
+    recording.function, recording.entry_frame = f, id(sys._getframe())
+    token, allocator = current_recording.set(recording), use_allocator(MARKING)
     try:
         point = unflatten(TracedArray(recording, np.arange(len(x))), form)
-        slots = _result_slots(recording, hooked(f)(point, *arguments(recording)))
+        try:
+            slots = _result_slots(recording, hooked(f)(point, *arguments(recording))).copy()
+        finally:
+            if recording.buffers and outer is None:
+                release(recording, [f])
         if recording.error is not None:
             raise recording.error
     except BaseException as error:
@@ -65,6 +73,7 @@ def record(
         raise failure from None
     finally:
         current_recording.reset(token)
+        use_allocator(allocator)
     return Recorded(recording.finish(slots), slots.shape, recording)
 
 

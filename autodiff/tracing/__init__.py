@@ -2,6 +2,6 @@
 
 # The tracers come first, since they and their operations import each other.
 from autodiff.tracing import tracers  # isort: skip
-from autodiff.tracing import numpy_functions, scipy_functions
+from autodiff.tracing import habits, numpy_functions, scipy_functions
 
-__all__ = ["numpy_functions", "scipy_functions", "tracers"]
+__all__ = ["habits", "numpy_functions", "scipy_functions", "tracers"]

@@ -1,12 +1,13 @@
 """Subscripts. A plain key costs nothing; a traced one is a gather, or else is guarded."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from autodiff.tracing.primitives import cumulative_sum, gather, rule, scatter_add, total
-from autodiff.tracing.traced import holds_traced
+from autodiff.tracing.traced import Traced, holds_traced
 from autodiff.tracing.tracers import FLOAT, INTEGER, TRUTH, TracedArray, Tracer
 from autodiff.tracing.ufuncs import convert, holds_everywhere, relabel
 from autodiff.tracing.values import concrete, dtype_of, lift, slots_in
@@ -147,3 +148,31 @@ def _masked(array: TracedArray, mask: Tracer, value: Any) -> Any:
         rank = rule("subtract", cumulative_sum(mask.reshape(1, -1), FLOAT), 1.0)
         value = gather(value, rank.reshape(mask.shape))
     return rule("where", mask, value, array)
+
+
+class Flat(Traced):
+    """Stands for ``array.flat``."""
+
+    def __init__(self, array: TracedArray) -> None:
+        self.base = array
+
+    def example(self) -> Any:
+        return self.base.example().flat
+
+    def to_numpy(self) -> TracedArray:
+        return self.base.flatten()
+
+    def __len__(self) -> int:
+        return self.base.size
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.base.with_slots, self.base.slots.flat)
+
+    def __getitem__(self, key: Any) -> Any:
+        if holds_traced([key]):
+            return self.to_numpy()[key]
+        return self.base.with_slots(self.base.slots.flat[key])
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        slots = slots_in(self.base.recording, convert(lift(value), self.base.dtype))
+        self.base.slots.flat[concrete(key)] = slots

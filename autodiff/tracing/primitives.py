@@ -75,6 +75,16 @@ def laid_out_like(result: Any, model: Any) -> Any:
 def elementwise(opcode: int, operands: Sequence[Any], dtype: np.dtype = FLOAT) -> Any:
     """A rule, on operands that broadcast."""
     recording, shape = _recording(*operands), ()
+    scalars: list[int | float] = []
+    for operand in operands:
+        if isinstance(operand, TracedScalar) and operand.recording is recording:
+            scalars.append(operand.slot)
+        elif isinstance(operand, (float, int)):
+            scalars.append(float(operand))
+        else:
+            break
+    else:
+        return TracedScalar(recording, recording.scalar(opcode, *scalars), dtype)
     for operand in operands:
         other = getattr(operand, "shape", ())
         if other and other != shape:

@@ -5,11 +5,12 @@ path would read. It leaves out what the function itself writes (logs, counters, 
 caches), since that changes with every call, and attributes that none of its code mentions.
 """
 
+import contextlib
 import functools
 import hashlib
 import zlib
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from types import (
     BuiltinMethodType,
     FunctionType,
@@ -23,7 +24,13 @@ from typing import Any
 import numpy as np
 
 from autodiff.tracing.names import CONSTRUCTORS, names_in
-from autodiff.tracing.user_code import attributes_of, is_user_class, is_user_file, is_user_function, package_of
+from autodiff.tracing.user_code import (
+    attributes_of,
+    is_user_class,
+    is_user_file,
+    is_user_function,
+    package_of,
+)
 
 _LEAVES = frozenset({bool, bytes, float, int, str, type(None), np.float64, np.int64})
 _REFLECTION = frozenset({"__dict__", "asdict", "astuple", "getattr", "vars"})
@@ -44,12 +51,34 @@ def reachable_digest(f: Any, *more: Any) -> bytes:
     return digest.digest()
 
 
+def remembered_by(f: Any) -> dict[int, Any]:
+    """The objects, by id, in the globals, cells, attributes and keys that `f` itself writes."""
+    walk = _Walk()
+    walk.until_settled([f])
+    found: dict[int, Any] = {}
+    while walk.state:
+        value = walk.state.pop()
+        if id(value) not in found:
+            found[id(value)] = value
+            if isinstance(value, (dict, list, tuple, deque)):
+                walk.state.extend(value.values() if isinstance(value, dict) else value)
+    return found
+
+
 class _Walk:
     """Follows references, guided by the names in the code that it has met."""
 
     def __init__(self) -> None:
         self.mentioned: set[str] = set()
         self.written: set[str] = set()
+        self.state: list[Any] = []  # what it has passed over as written
+
+    def unwritten(self, items: Iterable[tuple[Any, Any]], written: Set[str]) -> Iterator[Any]:
+        for name, value in list(items):
+            if name in written:
+                self.state.append(value)
+            else:
+                yield value
 
     def until_settled(self, roots: list[Any]) -> list[Any]:
         """The data under `roots`, in an order that depends only on their structure."""
@@ -72,7 +101,7 @@ class _Walk:
 
     def parts(self, value: Any) -> Iterator[Any]:
         if isinstance(value, (dict, MappingProxyType)):
-            yield from (item for key, item in list(value.items()) if key not in self.written)
+            yield from self.unwritten(value.items(), self.written)
         elif isinstance(value, (list, tuple, deque)):
             yield from list(value)
         elif isinstance(value, np.ndarray):
@@ -97,28 +126,24 @@ class _Walk:
         names = names_in(code)
         self.mentioned |= names.mentioned
         self.written |= names.written
-        for name in sorted(names.globals - self.written):
-            yield function.__globals__.get(name)
+        variables = {name: function.__globals__.get(name) for name in sorted(names.globals)}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            if name not in self.written and name != "__class__":
-                try:
-                    yield cell.cell_contents
-                except ValueError:  # not yet assigned
-                    continue
+            if name != "__class__":
+                with contextlib.suppress(ValueError):  # not yet assigned
+                    variables[name] = cell.cell_contents
+        yield from self.unwritten(variables.items(), self.written)
         parameters = reversed(code.co_varnames[: code.co_argcount])
         defaults = dict(zip(parameters, reversed(function.__defaults__ or ()), strict=False))
-        for name, default in (defaults | (function.__kwdefaults__ or {})).items():
-            if name not in names.written_parameters:
-                yield default
+        defaults |= function.__kwdefaults__ or {}
+        yield from self.unwritten(defaults.items(), names.written_parameters)
         yield from self.named(vars(function))
 
     def named(self, namespace: Mapping[str, Any]) -> Iterator[Any]:
         """The entries of `namespace` that the code may read and does not write."""
         any_name = not self.mentioned.isdisjoint(_REFLECTION)
         for name, value in sorted(dict(namespace).items(), key=lambda item: str(item[0])):
-            may_be_read = name in self.mentioned or (any_name and not callable(value))
-            if may_be_read and name not in self.written:
-                yield value
+            if name in self.mentioned or (any_name and not callable(value)):
+                yield from self.unwritten([(name, value)], self.written)
 
     def class_parts(self, cls: type, *, constructed: bool) -> Iterator[Any]:
         for base in filter(is_user_class, cls.__mro__):

@@ -1,6 +1,8 @@
 """One run of a function on traced values, and the tape that it writes."""
 
 import threading
+import weakref
+from typing import Any
 
 import numpy as np
 
@@ -55,6 +57,14 @@ class Recording:
         self.cholesky_factors: set[int] = set()
         #: For the slot of each Euclidean norm, the slot of its sum of squares.
         self.squares: dict[int, int] = {}
+        #: What is being recorded, and the id of the frame that called it.
+        self.function: Any = None
+        self.entry_frame = 0
+        #: What the function has kept from earlier calls, by id, once `memos` has asked.
+        self.remembered: dict[int, Any] | None = None
+        #: The slots of the arrays that were made to be filled, and the iterators over plain ones.
+        self.buffers: list[weakref.ref[np.ndarray]] = []
+        self.iterators: list[weakref.ref[Any]] = []
         self._x, self._builder = x, Builder(len(x), store)
         self._lock = threading.RLock()
         self._live: dict[int, np.ndarray] = {}
@@ -168,6 +178,15 @@ class Recording:
         """The numbers in these slots, with no guard. They must not steer the function."""
         with self:
             return self._evaluator().values(slots)
+
+    def last_values(self, slots: np.ndarray) -> np.ndarray:
+        """`peek`, for tidying up: it works even if the recording has outgrown its limit."""
+        with self._lock:
+            return self._evaluator().values(slots)
+
+    def is_input(self, slots: np.ndarray) -> bool:
+        """Whether all these slots are entries of x."""
+        return bool((slots < len(self._x)).all())
 
     def decide(self, slots: np.ndarray) -> np.ndarray:
         """The numbers in these slots. A replay goes on only where it finds the same."""

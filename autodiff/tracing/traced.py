@@ -3,23 +3,37 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 
 class Traced:
     """A value that a recording follows."""
 
     __slots__ = ()
 
+    def example(self) -> Any:
+        """Some value of the class that the plain function would have here."""
+        return self
 
-_NUMBERS = frozenset({float, int, bool, str, type(None)})
+
+def plain_example(value: Any) -> Any:
+    """`value`, or if it is traced, something to ask about its class in its place."""
+    return value.example() if isinstance(value, Traced) else value
+
+
+_NUMBERS = frozenset({float, int, bool, str, type(None), np.float64})
 
 
 def holds_traced(values: Iterable[Any]) -> bool:
-    """Whether any of `values` is traced, or is a nest of lists and tuples with a traced leaf."""
+    """Whether any of `values` is traced, or is a list, tuple or array with a traced leaf."""
     for value in values:
         if type(value) in _NUMBERS:
             continue
         if isinstance(value, Traced):
             return True
-        if isinstance(value, (list, tuple)) and holds_traced(value):
+        if isinstance(value, (list, tuple)):
+            if holds_traced(value):
+                return True
+        elif type(value) is np.ndarray and value.dtype.kind == "O" and holds_traced(value.flat):
             return True
     return False

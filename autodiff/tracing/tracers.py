@@ -4,7 +4,9 @@ A traced array is a NumPy array of slot numbers. So slicing, reshaping and assig
 own, they cost no instruction, and views alias exactly as they would on numbers.
 """
 
+import math
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -13,7 +15,8 @@ import numpy as np
 from autodiff.rules import OPCODE
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.refusal import refuse
-from autodiff.tracing.registry import implementation_of, method_entry
+from autodiff.tracing.registry import method_entry
+from autodiff.tracing.text import is_formatting, show
 from autodiff.tracing.traced import Traced
 
 FLOAT, INTEGER, TRUTH = np.dtype(np.float64), np.dtype(np.int64), np.dtype(np.bool_)
@@ -22,14 +25,31 @@ _NUMBERS = frozenset({float, int, np.float64})
 
 def _operator(ufunc: np.ufunc, *, swap: bool = False, mirror: str = "") -> Any:
     """A binary operator. `mirror` names the other operand's method, for a library's classes."""
+    tests_equality = ufunc in (np.equal, np.not_equal)
 
     def method(self: "Tracer", other: Any) -> Any:
-        if not values.is_numeric(other):
-            entry = method_entry(other, mirror)
-            return NotImplemented if entry is None else entry.implementation(self)
-        return ufuncs.call(ufunc, other, self) if swap else ufuncs.call(ufunc, self, other)
+        operands = (other, self) if swap else (self, other)
+        if values.is_numeric(other):
+            if ufunc is np.multiply and _repeats(self, other):
+                return other * self.__index__()
+            return (
+                dispatch(ufunc, operands, {}) if tests_equality else ufuncs.call(ufunc, *operands)
+            )
+        if hasattr(other, "iloc"):
+            return dispatch(ufunc, operands, {})
+        if tests_equality and other is None:
+            return np.full(self.shape, ufunc is np.not_equal)[()]
+        entry = method_entry(other, mirror)
+        return NotImplemented if entry is None else entry.implementation(self)
 
     return method
+
+
+def _repeats(count: "Tracer", sequence: Any) -> bool:
+    """Whether their product is Python's, as in ``[0.0] * count``."""
+    return (
+        type(sequence) in (list, tuple) and type(count) is TracedScalar and count.dtype.kind in "iu"
+    )
 
 
 def _operators(ufunc: np.ufunc, name: str) -> tuple[Any, Any]:
@@ -44,32 +64,25 @@ def _unary(ufunc: np.ufunc) -> Any:
 
 def _method(function: Callable[..., Any]) -> Any:
     """The array method that is `function` with the array first."""
-    return lambda self, *args, **kwargs: _dispatch(function, (self, *args), kwargs)
-
-
-def _dispatch(function: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> Any:
-    implementation = implementation_of(function)
-    if implementation is None:
-        return values.without_a_rule(function, args, kwargs)
-    return implementation(*args, **kwargs)
+    return lambda self, *args, **kwargs: dispatch(function, (self, *args), kwargs)
 
 
 class Tracer(Traced):
     """What traced scalars and arrays share. Whatever the `dtype`, a slot holds a double."""
 
     __slots__ = ("dtype", "recording")
-    __array_priority__ = 1000.0
+    __array_priority__, __pandas_priority__ = 1000.0, 5000
+    __match_args__ = ("real",)  # as in ``case float(value)``
     dtype: np.dtype
     recording: Recording
     slots: np.ndarray
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        if method == "__call__":
-            return ufuncs.call(ufunc, *args, **kwargs)
-        return _dispatch(getattr(ufunc, method), args, kwargs)
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return dispatch(function, args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: tuple, kwargs: Any) -> Any:
-        return _dispatch(function, args, kwargs)
+        return dispatch(function, args, kwargs)
 
     __add__, __radd__ = _operators(np.add, "add")
     __sub__, __rsub__ = _operators(np.subtract, "sub")
@@ -119,6 +132,48 @@ class Tracer(Traced):
     def real(self) -> Any:
         return self
 
+    @property
+    def imag(self) -> Any:
+        return np.zeros(self.shape, self.dtype)[()]
+
+    def conjugate(self) -> Any:
+        return self
+
+    conj = conjugate
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    def peek(self) -> Any:
+        """The plain value, to show. It must not steer the function."""
+        return values.peek(self)
+
+    def item(self, *index: Any) -> Any:
+        element = self.with_slots(self.slots.item(*index))
+        return (
+            python_floats.as_float(element)
+            if self.dtype.kind == "f"
+            else values.concrete(element).item()
+        )
+
+    def tolist(self) -> Any:
+        if self.dtype.kind != "f":
+            return values.concrete(self).tolist()
+        return [self[i].tolist() for i in range(self.shape[0])] if self.ndim else self.item()
+
+    def tobytes(self, order: Any = "C") -> bytes:
+        if values.has_derivative(self):
+            self._escape("was converted to bytes, as the key of a cache is")
+        return values.concrete(self).tobytes(order)
+
+    def compress(self, condition: Any, *args: Any, **kwargs: Any) -> Any:
+        return dispatch(np.compress, (condition, self, *args), kwargs)
+
     def with_slots(self, slots: Any) -> Any:
         """A tracer of this recording and dtype, for an array of slots or for one."""
         if type(slots) is np.ndarray:
@@ -135,7 +190,7 @@ class Tracer(Traced):
         return self.with_slots(self.slots.flatten(order))
 
     def clip(self, min: Any = None, max: Any = None, **options: Any) -> Any:
-        return _dispatch(np.clip, (self, min, max), options)
+        return dispatch(np.clip, (self, min, max), options)
 
     def astype(self, dtype: Any, order: Any = "K", *, copy: bool = True) -> Any:
         converted = ufuncs.convert(self, np.dtype(dtype))
@@ -160,6 +215,8 @@ class Tracer(Traced):
         return int(values.concrete(np.trunc(self) if self.dtype.kind == "f" else self))
 
     def __float__(self) -> float:
+        if is_formatting(sys._getframe(1)):
+            return float(self.peek())
         if values.has_derivative(self):
             self._escape("was converted to a plain float")
         return float(values.concrete(self))
@@ -181,7 +238,13 @@ class Tracer(Traced):
         )
 
     def __repr__(self) -> str:
-        return f"<traced {self.dtype} of shape {self.shape}>"
+        return show(self, repr)
+
+    def __str__(self) -> str:
+        return show(self, str)
+
+    def __format__(self, specification: str) -> str:
+        return show(self, lambda value: format(value, specification))
 
 
 def _scalar_operator(ufunc: np.ufunc, general: Any, *, swap: bool = False) -> Any:
@@ -190,9 +253,9 @@ def _scalar_operator(ufunc: np.ufunc, general: Any, *, swap: bool = False) -> An
 
     def method(self: "TracedScalar", other: Any) -> Any:
         recording, kind = self.recording, type(other)
-        if self.dtype is not FLOAT:
+        if self.dtype is not FLOAT or float_errors.raising():
             return general(self, other)
-        if kind is TracedScalar and other.recording is recording:
+        if isinstance(other, TracedScalar) and other.recording is recording:
             operand = other.slot
         elif kind in _NUMBERS:
             operand = float(other)
@@ -231,6 +294,29 @@ class TracedScalar(Tracer):
     def copy(self, order: Any = "C") -> "TracedScalar":
         return self
 
+    def example(self) -> Any:
+        return self.dtype.type(0)
+
+    def __floor__(self) -> int:
+        return math.floor(values.concrete(np.floor(self)))
+
+    def __ceil__(self) -> int:
+        return math.ceil(values.concrete(np.ceil(self)))
+
+    def __trunc__(self) -> int:
+        return int(self)
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        if self.dtype.kind != "f":
+            return round(values.concrete(self), ndigits)
+        if ndigits is None:
+            return round(values.concrete(np.rint(self)))
+        scale = np.float64(10.0 ** abs(ndigits))
+        return np.rint(self * scale) / scale if ndigits >= 0 else np.rint(self / scale) * scale
+
+    def is_integer(self) -> bool:
+        return bool(np.isfinite(self) & (np.floor(self) == self))
+
     def __iter__(self) -> NoReturn:
         raise TypeError(f"'numpy.{self.dtype}' object is not iterable")
 
@@ -241,7 +327,7 @@ class TracedScalar(Tracer):
 
 
 def _in_place(ufunc: np.ufunc) -> Any:
-    return lambda self, other: ufuncs.call(ufunc, self, other, out=self)
+    return lambda self, other: dispatch(ufunc, (self, other), {"out": self})
 
 
 class TracedArray(Tracer):
@@ -268,6 +354,35 @@ class TracedArray(Tracer):
     def fill(self, value: Any) -> None:
         self[...] = value
 
+    def put(self, indices: Any, values: Any, mode: str = "raise") -> None:
+        dispatch(np.put, (self, indices, values, mode), {})
+
+    def sort(self, *args: Any, **kwargs: Any) -> None:
+        self[...] = dispatch(np.sort, (self, *args), kwargs)
+
+    def view(self, dtype: Any = None) -> "TracedArray":
+        if dtype not in (None, np.ndarray) and np.dtype(dtype) != self.dtype:
+            self._escape(f"was viewed as {np.dtype(dtype)}")
+        return self.with_slots(self.slots.view())
+
+    @property
+    def flat(self) -> "indexing.Flat":
+        return indexing.Flat(self)
+
+    @flat.setter
+    def flat(self, value: Any) -> None:
+        self.flat[:] = value
+
+    @property
+    def flags(self) -> Any:
+        return self.slots.flags
+
+    def setflags(self, write: bool | None = None) -> None:
+        self.slots.setflags(write)
+
+    def example(self) -> Any:
+        return np.empty((0,) * self.ndim, self.dtype)
+
     def __len__(self) -> int:
         return len(self.slots)
 
@@ -286,4 +401,5 @@ class TracedArray(Tracer):
         indexing.assign(self, key, value)
 
 
-from autodiff.tracing import indexing, ufuncs, values  # noqa: E402
+from autodiff.tracing import float_errors, indexing, python_floats, ufuncs, values  # noqa: E402
+from autodiff.tracing.dispatch import dispatch  # noqa: E402

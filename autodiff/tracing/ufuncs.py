@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.rules import OPCODE
+from autodiff.tracing import float_errors
 from autodiff.tracing.primitives import elementwise, rule, square, total
 from autodiff.tracing.refusal import refuse
 from autodiff.tracing.registry import implementation_of
@@ -47,14 +48,18 @@ def call(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
         return _on_integers(ufunc, operands)
     if opcode is None:
         return without_a_rule(ufunc, operands, {})
+    if ufunc in _TRUTHS:
+        return elementwise(opcode, operands, TRUTH)
     if ufunc is np.power:
-        return _power(*operands)
-    if ufunc is np.square:
-        return square(operands[0])
-    return elementwise(opcode, operands, TRUTH if ufunc in _TRUTHS else FLOAT)
+        result = power(*operands)
+    else:
+        result = square(*operands) if ufunc is np.square else elementwise(opcode, operands)
+    if float_errors.raising():
+        float_errors.check(ufunc, operands, result)
+    return result
 
 
-def _power(base: Any, exponent: Any) -> Any:
+def power(base: Any, exponent: Any) -> Any:
     """The common exponents need no call of ``pow``."""
     if not isinstance(exponent, Tracer) and not getattr(exponent, "ndim", 0):
         if exponent == 2:

@@ -9,7 +9,7 @@ import numpy as np
 from autodiff.tracing.layout import Strided, locate_constant, locate_slots, slots_of
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.refusal import GIVE_A_RULE, refuse
-from autodiff.tracing.traced import holds_traced
+from autodiff.tracing.traced import Traced, holds_traced
 from autodiff.tracing.tracers import FLOAT, TracedArray, TracedScalar, Tracer
 
 _READY = frozenset({TracedArray, TracedScalar, float, int, bool, np.float64})
@@ -25,6 +25,8 @@ def lift(value: Any) -> Any:
     """`value` as a tracer, a real ndarray or a Python number. A nest of tracers is stacked."""
     if type(value) in _READY or isinstance(value, Tracer):
         return value
+    if isinstance(value, Traced):
+        return value.to_numpy()  # type: ignore[attr-defined]
     if isinstance(value, np.ndarray) and value.dtype == object:
         value = value.tolist()
     if isinstance(value, Tracer):
@@ -171,6 +173,8 @@ def without_a_rule(function: Any, args: Iterable[Any], kwargs: dict[str, Any]) -
     """Call `function` on plain values, guarded by them, unless that would drop a derivative."""
 
     def plain(value: Any) -> Any:
+        if holds_traced([value]):
+            value = lift(value)
         if has_derivative(value):
             refuse(f"{name_of(function)} has no derivative rule.", GIVE_A_RULE, value)
         number = concrete(value)

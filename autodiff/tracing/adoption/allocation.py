@@ -34,7 +34,9 @@ def _never_freed(content: bytes) -> int:
     return address
 
 
-_pointer_in = _python_api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+_pointer_in = _python_api(
+    "PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
+)
 _numpy_api = ctypes.cast(
     _pointer_in(_multiarray_umath._ARRAY_API, None), ctypes.POINTER(ctypes.c_void_p)
 )

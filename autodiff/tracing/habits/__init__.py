@@ -1,5 +1,8 @@
 """Python's own functions and everyday idioms, on traced values. Importing this registers them."""
 
-from autodiff.tracing.habits import callbacks
+from autodiff.tracing.habits import arrays, built_ins, callbacks, math_module
+from autodiff.tracing.registry import register_late
 
-__all__ = ["callbacks"]
+register_late("pandas", "autodiff.tracing.habits.labelled")
+
+__all__ = ["arrays", "built_ins", "callbacks", "math_module"]

@@ -1,11 +1,17 @@
 """Standard functions that call a function which they are given: it has to be hooked too."""
 
 import functools
+import gc
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from autodiff.tracing.hook import hooked
+import numpy as np
+
+from autodiff.tracing.hook.calls import element_by_element, hooked
 from autodiff.tracing.registry import Function, implements, implements_method
+from autodiff.tracing.traced import holds_traced
+from autodiff.tracing.values import without_a_rule
 
 
 def _hooking(original: Function, position: int | None, keyword: str | None = None) -> Function:
@@ -37,3 +43,29 @@ _TAKERS: list[tuple[Function, int | None, str | None]] = [
 for _original, _position, _keyword in _TAKERS:
     implements(_original, always=True)(_hooking(_original, _position, _keyword))
 implements_method(list, "sort", always=True)(_hooking(list.sort, None, "key"))
+implements_method(ThreadPoolExecutor, "submit", always=True)(_hooking(ThreadPoolExecutor.submit, 1))
+implements_method(ThreadPoolExecutor, "map", always=True)(_hooking(ThreadPoolExecutor.map, 1))
+
+
+@implements_method(np.vectorize, "__call__", always=True)
+def vectorized(self: np.vectorize, *args: Any, **kwargs: Any) -> Any:
+    options: Any = vars(self)
+    is_simple = options["signature"] is None and options["pyfunc"] is not np._NoValue
+    if not holds_traced([args, *kwargs.values()]) and not (is_simple and _closes_over_tracer(self)):
+        return self(*args, **kwargs)
+    if not is_simple or not set(options["otypes"] or "d") <= set("dO"):
+        return without_a_rule(self, args, kwargs)
+    named = {**dict(enumerate(args)), **kwargs}
+    looped = [name for name in named if name not in options["excluded"]]
+
+    def call(*elements: Any) -> Any:
+        given = named | dict(zip(looped, elements, strict=True))
+        positional = [given.pop(position) for position in range(len(args))]
+        return hooked(self.pyfunc)(*positional, **given)
+
+    return element_by_element(call, [named[name] for name in looped])
+
+
+def _closes_over_tracer(self: np.vectorize) -> bool:
+    cells = getattr(self.pyfunc, "__closure__", None) or ()
+    return holds_traced(content for cell in cells for content in gc.get_referents(cell))

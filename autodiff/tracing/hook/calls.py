@@ -4,10 +4,15 @@ import functools
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType
 from typing import Any
 
+import numpy as np
+
+from autodiff.tracing.adoption.arrays import adopt, recording_for
+from autodiff.tracing.dispatch import call_from_hook
 from autodiff.tracing.hook.copies import copy_of
 from autodiff.tracing.registry import Function, entry_of
-from autodiff.tracing.traced import holds_traced
+from autodiff.tracing.traced import holds_traced, plain_example
 from autodiff.tracing.user_code import class_attribute, is_user_class, package_of
+from autodiff.tracing.values import lift, without_a_rule
 
 
 def hooked(function: Any) -> Function:
@@ -43,11 +48,50 @@ def resolve(callee: Any, *arguments: Any) -> Any:
             return MethodType(copy, callee)
 
     entry = entry_of(callee)
-    if entry is not None:
-        return entry.implementation if entry.always or holds_traced(arguments) else callee
-    if kind is BuiltinFunctionType:
+    if entry is not None and entry.always:
+        return entry.implementation
+    if not _is_numerical(callee):
+        if entry is not None:
+            return entry.implementation if holds_traced(arguments) else callee
+        return callee if kind is BuiltinFunctionType else _look_inside(callee, arguments)
+    if not holds_traced(arguments):
         return callee
-    return _look_inside(callee, arguments)
+    if kind is BuiltinFunctionType and type(callee.__self__) is np.ndarray:
+        return _array_method(callee, arguments)
+    return MethodType(call_from_hook, callee)
+
+
+def _is_numerical(callee: Any) -> bool:
+    """Whether `callee` belongs to NumPy, SciPy or pandas, which must not be handed a tracer."""
+    kind = type(callee)
+    if kind in _NUMPY_CALLABLES:
+        return True
+    if kind is FunctionType:
+        module = callee.__globals__.get("__name__")
+        return _in_numerical_package(module) and not _is_transparent(callee)
+    if kind is MethodType:
+        return _is_numerical(callee.__func__)
+    if kind is BuiltinFunctionType:
+        return _in_numerical_package(callee.__module__ or type(callee.__self__).__module__)
+    return _in_numerical_package(
+        getattr(callee if isinstance(callee, type) else kind, "__module__", None)
+    )
+
+
+_NUMPY_CALLABLES = frozenset({np.ufunc, type(np.sum)})
+
+
+def _in_numerical_package(module: Any) -> bool:
+    return type(module) is str and module.partition(".")[0] in ("numpy", "scipy", "pandas")
+
+
+def _array_method(method: Any, arguments: tuple[Any, ...]) -> Function:
+    """What to call for a method of a plain array that is given a traced value."""
+    if method.__name__ not in ("fill", "put") or method.__self__.dtype.kind == "O":
+        return MethodType(call_from_hook, method)
+    box = [method.__self__]
+    adopt(recording_for(*arguments), box, on_stack=1)  # the bound method has that reference
+    return getattr(box[0], method.__name__)
 
 
 def _look_inside(callee: Any, arguments: tuple[Any, ...]) -> Any:
@@ -56,7 +100,11 @@ def _look_inside(callee: Any, arguments: tuple[Any, ...]) -> Any:
         ordinary = type(callee).__call__ is type.__call__
         return MethodType(_construct, callee) if ordinary and is_user_class(callee) else callee
     if type(callee) is FunctionType:
-        return _redecorate(callee) if "__wrapped__" in callee.__dict__ else callee
+        if _is_transparent(callee):
+            return _redecorate(callee)
+        if arguments and callee.__globals__ is vars(functools) and hasattr(callee, "dispatch"):
+            return hooked(callee.dispatch(plain_example(arguments[0]).__class__))
+        return callee
     if type(callee) is MethodType:
         function = resolve(callee.__func__, callee.__self__, *arguments)
         return callee if function is callee.__func__ else MethodType(function, callee.__self__)
@@ -64,9 +112,31 @@ def _look_inside(callee: Any, arguments: tuple[Any, ...]) -> Any:
         return functools.partial(hooked(callee.func), *callee.args, **callee.keywords)
     if type(callee) is functools._lru_cache_wrapper and holds_traced(arguments):
         return hooked(callee.__wrapped__)
-    if package_of(callee) == "numba" and hasattr(callee, "py_func") and holds_traced(arguments):
-        return hooked(callee.py_func)
+    if package_of(callee) == "numba" and holds_traced(arguments):
+        if hasattr(callee, "py_func"):
+            return hooked(callee.py_func)
+        if hasattr(callee, "__wrapped__") and getattr(callee, "signature", None) is None:
+            return MethodType(_vectorized, callee)
+        return MethodType(call_from_hook, callee)
     return callee
+
+
+def _vectorized(ufunc: Any, /, *args: Any, **options: Any) -> Any:
+    """Call what ``numba.vectorize`` has wrapped on each element."""
+    if options or len(args) != ufunc.nin:
+        return without_a_rule(ufunc, args, options)
+    return element_by_element(ufunc.__wrapped__, args)
+
+
+def element_by_element(function: Any, arrays: Any) -> Any:
+    """The array of what the user's `function` gives for each element of the broadcast `arrays`."""
+    arrays = [np.asarray(each) if not holds_traced([each]) else lift(each) for each in arrays]
+    shape, call = np.broadcast_shapes(*(each.shape for each in arrays)), hooked(function)
+    columns = [np.broadcast_to(each, shape).reshape(-1) for each in arrays]
+    results = [call(*row) for row in zip(*columns, strict=True)]
+    if results and type(results[0]) is tuple:
+        return tuple(lift(each).reshape(shape) for each in zip(*results, strict=True))
+    return lift(results).reshape(shape)
 
 
 def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -84,8 +154,6 @@ def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _redecorate(wrapper: FunctionType) -> FunctionType:
     """A library's decorator, such as ``np.errstate(...)``, around a hooked copy of its function."""
-    if wrapper.__globals__.get("__name__") not in _TRANSPARENT_DECORATORS:
-        return wrapper
     inner = wrapper.__dict__["__wrapped__"]
     cells = tuple(
         CellType(hooked(inner)) if cell.cell_contents is inner else cell
@@ -96,4 +164,9 @@ def _redecorate(wrapper: FunctionType) -> FunctionType:
     return copy
 
 
-_TRANSPARENT_DECORATORS = frozenset({"contextlib", "numpy._core._ufunc_config", "warnings"})
+_TRANSPARENT_DECORATORS = frozenset({"contextlib", np.errstate.__call__.__globals__["__name__"]})
+
+
+def _is_transparent(function: FunctionType) -> bool:
+    module = function.__globals__.get("__name__")
+    return module in _TRANSPARENT_DECORATORS and "__wrapped__" in function.__dict__

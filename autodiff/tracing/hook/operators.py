@@ -12,11 +12,21 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.tracing.adoption.arrays import (
+    Entries,
+    adopt,
+    is_adoptable,
+    recording_for,
+    traced_copy,
+)
 from autodiff.tracing.hook.calls import hooked
 from autodiff.tracing.hook.copies import copy_of
+from autodiff.tracing.python_floats import TracedFloat
 from autodiff.tracing.registry import method_entry
-from autodiff.tracing.traced import Traced, holds_traced
+from autodiff.tracing.traced import Traced, holds_traced, plain_example
+from autodiff.tracing.tracers import TracedArray, TracedScalar
 from autodiff.tracing.user_code import class_attribute, is_user_class
+from autodiff.tracing.values import concrete, has_derivative, lift
 
 _ARITHMETIC = (
     "add", "and", "floordiv", "lshift", "matmul", "mul", "mod", "or", "pow", "rshift", "sub",
@@ -27,6 +37,7 @@ _MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "
 # Classes that are known to need no help, so that the usual case is one look-up.
 _SCALARS = frozenset({bool, int, float, str, np.float64, np.int64, np.bool_})
 _ORDINARY = _SCALARS | {list, tuple, dict, range, np.ndarray, ModuleType}
+_OPERANDS = _SCALARS | {np.ndarray, TracedArray, TracedScalar, TracedFloat}
 _SEQUENCES = (list, tuple, str)
 
 
@@ -46,7 +57,7 @@ for _name in (*_ARITHMETIC, *_MIRRORED, "neg", "invert", "getitem", "setitem"):
     setattr(_Done, f"__{_name}__", _Done._give)
 
 
-def _user_method(value: Any, name: str) -> FunctionType | None:
+def user_method(value: Any, name: str) -> FunctionType | None:
     """A hooked copy of the special method `name` of `value`, if the user wrote it."""
     if not is_user_class(type(value)):
         return None
@@ -58,23 +69,54 @@ def _binary(name: str, reflected: str, in_place: str | None = None) -> Callable[
     forward, backward = f"__{name}__", f"__{reflected}__"
     own = [f"__{in_place}__", forward] if in_place else [forward]
 
-    def hook(left: Any, right: Any, container: Any = None) -> Any:
-        if (type(left) in _ORDINARY or isinstance(left, Traced)) and (
-            type(right) in _ORDINARY or isinstance(right, Traced)
-        ):
+    def hook(left: Any, right: Any) -> Any:
+        if type(left) in _OPERANDS and type(right) in _OPERANDS:
             return left
+        if isinstance(left, np.ndarray) and type(right) in _SEQUENCES and holds_traced(right):
+            return _Done(getattr(operator, own[0])(left, lift(right)))
+        if isinstance(right, np.ndarray) and type(left) in _SEQUENCES and holds_traced(left):
+            return left if in_place else lift(left)
         attempts = [(left, method, right) for method in own]
         if _reflects_first(left, right, backward):
             attempts.insert(len(own) - 1, (right, backward, left))
         elif type(left) is not type(right) or name in _MIRRORED:
             attempts.append((right, backward, left))
-        if any(_user_method(owner, method) for owner, method, _ in attempts):
+        if any(user_method(owner, method) for owner, method, _ in attempts):
             return _Done(_overloaded(attempts, getattr(operator, own[0]), left, right))
         for owner, method, other in attempts:
             entry = method_entry(owner, method)
             if entry is not None and holds_traced([other]):
                 return _Done(entry.implementation(other))
         return left
+
+    return hook
+
+
+def _is_plain_array(value: Any) -> bool:
+    """Whether `value` is an array of numbers. One of objects can hold tracers as they are."""
+    return isinstance(value, np.ndarray) and value.dtype.kind != "O"
+
+
+def _adopted(box: list[Any], *sources: Any) -> TracedArray:
+    """The tracer that replaces an array on the user's stack.
+
+    Adoption counts references, so the caller moves the array into `box` and keeps no name for it.
+    """
+    adopt(recording_for(*sources), box, on_stack=1)
+    return box[0]
+
+
+def _in_place(name: str) -> Callable[..., Any]:
+    otherwise = _binary(name, "r" + name, "i" + name)
+
+    def hook(left: Any, right: Any, container: Any = None) -> Any:
+        if type(left) in _SCALARS or not (_is_plain_array(left) and holds_traced([right])):
+            return otherwise(left, right)
+        if _is_plain_array(container) or type(container) is np.flatiter:
+            return traced_copy(recording_for(right), left)  # the store that follows does the write
+        box = [left]
+        del left
+        return _adopted(box, right)
 
     return hook
 
@@ -91,7 +133,7 @@ def _reflects_first(left: Any, right: Any, backward: str) -> bool:
 def _overloaded(attempts: list[tuple[Any, str, Any]], plain: Any, left: Any, right: Any) -> Any:
     for owner, name, other in attempts:
         if class_attribute(type(owner), name) is not None and type(owner) not in _SEQUENCES:
-            method = _user_method(owner, name)
+            method = user_method(owner, name)
             result = method(owner, other) if method else getattr(owner, name)(other)
             if result is not NotImplemented:
                 return result
@@ -100,14 +142,16 @@ def _overloaded(attempts: list[tuple[Any, str, Any]], plain: Any, left: Any, rig
 
 def _unary(name: str) -> Callable[[Any], Any]:
     def hook(operand: Any) -> Any:
-        method = _user_method(operand, name)
+        method = user_method(operand, name)
         return operand if method is None else _Done(method(operand))
 
     return hook
 
 
 def _iter(iterable: Any) -> Any:
-    method = _user_method(iterable, "__iter__")
+    if type(iterable) is np.ndarray:
+        return Entries(iterable) if iterable.ndim and is_adoptable(iterable) else iterable
+    method = user_method(iterable, "__iter__")
     return iterable if method is None else _Iterable(method(iterable))
 
 
@@ -117,9 +161,9 @@ class _Iterable(_Done):
 
 
 def _getitem(container: Any, key: Any) -> Any:
-    if type(container) in _ORDINARY and type(key) in _SCALARS:
+    if type(container) is TracedArray or (type(container) in _ORDINARY and type(key) in _SCALARS):
         return container
-    if method := _user_method(container, "__getitem__"):
+    if method := user_method(container, "__getitem__"):
         return _Done(method(container, key))
     if holds_traced([key]) and (entry := method_entry(container, "__getitem__")):
         return _Done(entry.implementation(key))
@@ -127,7 +171,18 @@ def _getitem(container: Any, key: Any) -> Any:
 
 
 def _setitem(value: Any, container: Any, key: Any) -> Any:
-    if method := _user_method(container, "__setitem__"):
+    if type(container) in (TracedArray, list, dict):
+        return container
+    if _is_plain_array(container) and holds_traced([key, value]):
+        if not is_adoptable(container) and not has_derivative(value := lift(value)):
+            return _Done(operator.setitem(container, _plain_key(key), concrete(value)))
+        box = [container]
+        del container
+        return _adopted(box, value, key)
+    if type(container) is np.flatiter and holds_traced([key, value]):
+        box = [container.base]  # the iterator's reference stands for the one on the stack
+        return _adopted(box, value, key).flat
+    if method := user_method(container, "__setitem__"):
         return _Done(method(container, key, value))
     entry = method_entry(container, "__setitem__")
     if entry is not None and holds_traced([key, value]):
@@ -135,10 +190,17 @@ def _setitem(value: Any, container: Any, key: Any) -> Any:
     return container
 
 
+def _plain_key(key: Any) -> Any:
+    parts = key if type(key) is tuple else (key,)
+    return tuple(concrete(lift(part)) if holds_traced([part]) else part for part in parts)
+
+
 def _getattr(owner: Any, name: str) -> Any:
     kind = type(owner)
     if kind in _ORDINARY:
         return owner
+    if isinstance(owner, Traced):
+        return plain_example(owner) if name == "__class__" else owner
     if kind is super:
         instance = owner.__self__
         if isinstance(instance, type):
@@ -155,9 +217,23 @@ def _getattr(owner: Any, name: str) -> Any:
             if not hasattr(kind, "__getattr__"):
                 raise
             return SimpleNamespace(**{name: owner.__getattr__(name)})
+    if type(found) is functools.singledispatchmethod:
+        return SimpleNamespace(**{name: functools.partial(_dispatch_on_class, found, instance)})
     if type(found) is functools.cached_property and name not in vars(instance):
         vars(instance)[name] = hooked(found.func)(instance)
     return owner
+
+
+def _dispatch_on_class(method: Any, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+    chosen = method.dispatcher.dispatch(type(plain_example(args[0])))
+    return hooked(chosen.__get__(instance, type(instance)))(*args, **kwargs)
+
+
+def _match_class(subject: Any, cls: Any, names: Any) -> Any:
+    """The class for a ``case cls():`` to test."""
+    if not isinstance(subject, Traced):
+        return cls
+    return type(subject) if isinstance(subject.example(), cls) else _Done
 
 
 def _setattr(value: Any, owner: Any, name: str) -> Any:
@@ -172,7 +248,7 @@ def _setattr(value: Any, owner: Any, name: str) -> Any:
 
 OPERATOR_HOOKS: dict[str, Callable[..., Any]] = {
     **{name: _binary(name, "r" + name) for name in _ARITHMETIC},
-    **{"i" + name: _binary(name, "r" + name, "i" + name) for name in _ARITHMETIC},
+    **{"i" + name: _in_place(name) for name in _ARITHMETIC},
     **{name: _binary(name, mirrored) for name, mirrored in _MIRRORED.items()},
     "neg": _unary("__neg__"),
     "invert": _unary("__invert__"),
@@ -181,4 +257,5 @@ OPERATOR_HOOKS: dict[str, Callable[..., Any]] = {
     "setitem": _setitem,
     "getattr": _getattr,
     "setattr": _setattr,
+    "match": _match_class,
 }

@@ -31,6 +31,7 @@ _BINARY_OPS = (*_BINARY, *("i" + name for name in _BINARY), "getitem")  # by BIN
 _SIMPLE = {
     "BINARY_SUBSCR": ("getitem", 2, 2),
     "STORE_SUBSCR": ("setitem", 3, 2),
+    "MATCH_CLASS": ("match", 3, 2),
     "UNARY_NEGATIVE": ("neg", 1, 1),
     "UNARY_INVERT": ("invert", 1, 1),
     "GET_ITER": ("iter", 1, 1),

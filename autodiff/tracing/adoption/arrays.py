@@ -1,0 +1,188 @@
+"""Replaces a plain array and its views by tracers, and puts plain ones back afterwards."""
+
+import sys
+import weakref
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from autodiff.tape.format import ZERO
+from autodiff.tracing.adoption.allocation import made_while_recording
+from autodiff.tracing.adoption.references import Holder, Redirection
+from autodiff.tracing.recording import Recording
+from autodiff.tracing.refusal import current_recording, refuse
+from autodiff.tracing.tracers import TracedArray, Tracer
+from autodiff.tracing.user_code import is_user_file
+from autodiff.tracing.values import dtype_of, slots_in
+
+
+def _owner(array: np.ndarray) -> np.ndarray:
+    return array.base if isinstance(array.base, np.ndarray) else array
+
+
+def is_adoptable(array: Any) -> bool:
+    """Whether `array` is a plain, real array whose memory a recording allocated."""
+    return (
+        type(array) is np.ndarray
+        and array.dtype.kind in "biuf"
+        and array.dtype == _owner(array).dtype
+        and made_while_recording(_owner(array))
+    )
+
+
+def _view_like(view: np.ndarray, owner: np.ndarray, flat: np.ndarray) -> np.ndarray:
+    """The array that is to the vector `flat` what `view` is to the memory of `owner`."""
+    if not view.size:
+        return np.empty(view.shape, flat.dtype)
+    start = 0 if view is owner else view.ctypes.data - owner.ctypes.data
+    offset, *strides = (step * flat.itemsize // view.itemsize for step in (start, *view.strides))
+    result = np.ndarray(view.shape, flat.dtype, flat, offset, strides)
+    result.flags.writeable = view.flags.writeable
+    return result
+
+
+class Entries(Holder):
+    """Iterates over an array that may be adopted on the way, as NumPy's iterator could not."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array, self.positions = array, iter(range(len(array)))
+        if (recording := current_recording.get()) is not None:
+            while recording.iterators and recording.iterators[-1]() is None:
+                recording.iterators.pop()
+            recording.iterators.append(weakref.ref(self))
+
+    def __iter__(self) -> "Entries":
+        return self
+
+    def __next__(self) -> Any:
+        return self.array[next(self.positions)]
+
+
+class _Family:
+    """The views of one block of memory that have been found so far, each with its tracer."""
+
+    def __init__(self, recording: Recording, owner: np.ndarray) -> None:
+        self.recording, self.dtype = recording, dtype_of(owner)
+        numbers = owner.ravel("K")
+        if numbers.view(np.uint8).any():
+            self.slots = np.array(slots_in(recording, numbers))
+        else:
+            self.slots = np.full(owner.size, ZERO)
+        self.views: list[np.ndarray] = [owner]
+        self.tracers: dict[int, TracedArray] = {}
+        self.control = [object()]  # has one reference, so it shows what counting itself adds
+
+    def tracer_for(self, array: np.ndarray) -> Any:
+        owner = self.views[0]
+        if (
+            _owner(array) is not owner
+            or type(array) is not np.ndarray
+            or array.dtype != owner.dtype
+        ):
+            return array
+        if id(array) not in self.tracers:
+            slots = _view_like(array, owner, self.slots)
+            self.tracers[id(array)] = TracedArray(self.recording, slots, self.dtype)
+            if array is not owner:
+                self.views.append(array)
+        return self.tracers[id(array)]
+
+    def is_unreferenced(self, known: Counter[int]) -> bool:
+        """Whether nothing refers to the views but this object, each other and the `known`."""
+        known[id(self.views[0])] += len(self.views) - 1
+        *counts, alone = [sys.getrefcount(each) for each in [*self.views, *self.control]]
+        return all(
+            count - alone == known[key]
+            for count, key in zip(counts, map(id, self.views), strict=True)
+        )
+
+
+def _references_from(values: Iterable[Any], seen: set[int]) -> Iterator[int]:
+    for value in values:
+        yield id(value)
+        if isinstance(value, tuple) and id(value) not in seen:
+            seen.add(id(value))
+            yield from _references_from(value, seen)
+
+
+def _holders(recording: Recording, first: Iterable[Any]) -> Iterator[Any]:
+    yield from first
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and id(frame) != recording.entry_frame:
+        if is_user_file(frame.f_code.co_filename):
+            yield frame
+        frame = frame.f_back
+    yield from [iterator() for iterator in recording.iterators]
+
+
+def recording_for(*values: Any) -> Recording:
+    """The recording that a new array belongs in, if it is to hold some of these values."""
+    candidates = [value.recording for value in values if isinstance(value, Tracer)]
+    if (current := current_recording.get()) is not None:
+        candidates.append(current)
+    return max(candidates, key=lambda recording: recording.age)
+
+
+def adopt(recording: Recording, box: list[Any], *others: Any, on_stack: int = 0) -> None:
+    """Replace the plain array ``box[0]`` by a tracer there, in `others` and in the user's code.
+
+    The callers may keep no reference to it except in these containers. `on_stack` counts those on
+    the stack of the user's frame, which the hook replaces itself.
+    """
+    if not box[0].flags.writeable:
+        raise ValueError("assignment destination is read-only")
+    if not is_adoptable(box[0]):
+        refuse_write("that was not made in this call, or is of a special kind")
+    family, target = _Family(recording, _owner(box[0])), id(box[0])
+    recording.buffers.append(weakref.ref(family.slots))
+    redirection = Redirection(np.ndarray, family.tracer_for)
+    for _ in redirection.search(_holders(recording, (box, *others))):
+        known = Counter(_references_from(redirection.retired, set()))
+        known[target] += on_stack
+        if family.is_unreferenced(known):
+            return
+    refuse_write("that something else still refers to")
+
+
+def refuse_write(which: str) -> NoReturn:
+    refuse(
+        f"A traced value would be written into a plain array {which}.",
+        "Make the array inside the function, with np.zeros or .copy(), and keep it in a variable;\n"
+        "or write a = a + b for a += b.",
+    )
+
+
+def traced_copy(recording: Recording, array: np.ndarray) -> TracedArray:
+    """A tracer with the numbers of `array`, which stays as it is."""
+    return TracedArray(recording, np.array(slots_in(recording, array)), dtype_of(array))
+
+
+def keep_track(array: TracedArray) -> TracedArray:
+    """Have `release` deal with a new buffer, which was a tracer from the start."""
+    array.recording.buffers.append(weakref.ref(_owner(array.slots)))
+    return array
+
+
+def release(recording: Recording, roots: Iterable[Any]) -> None:
+    """Make the buffers that outlive `recording` under `roots` plain, with their last values."""
+    alive = {id(slots): slots for buffer in recording.buffers if (slots := buffer()) is not None}
+    if not alive:
+        return
+    memory: dict[int, np.ndarray] = {}
+    arrays: dict[int, tuple[TracedArray, np.ndarray]] = {}
+
+    def plain(tracer: TracedArray) -> Any:
+        owner = _owner(tracer.slots)
+        if id(owner) not in alive:
+            return tracer
+        if id(owner) not in memory:
+            memory[id(owner)] = recording.last_values(owner.ravel("K")).astype(tracer.dtype)
+        if id(tracer) not in arrays:
+            arrays[id(tracer)] = tracer, _view_like(tracer.slots, owner, memory[id(owner)])
+        return arrays[id(tracer)][1]
+
+    for _ in Redirection(TracedArray, plain).search([list(roots)]):
+        pass

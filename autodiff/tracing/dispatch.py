@@ -1,0 +1,61 @@
+"""Routes a call of a library function on traced values, from the hook or from NumPy's protocols."""
+
+from typing import Any
+
+import numpy as np
+
+from autodiff.tracing import memos, ufuncs, values
+from autodiff.tracing.adoption.arrays import adopt, is_adoptable, recording_for
+from autodiff.tracing.registry import implementation_of
+
+# The functions that write into their first argument, and its name.
+_WRITERS = {
+    np.copyto: "dst", np.fill_diagonal: "a", np.place: "arr", np.put: "a",
+    np.put_along_axis: "arr", np.putmask: "a",
+}  # fmt: skip
+_WRITER_IDS = {id(function): name for function, name in _WRITERS.items()}
+
+
+def dispatch(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """``function(*args, **kwargs)``, where something is traced."""
+    for value in (*args, *kwargs.values()) if kwargs else args:
+        if hasattr(value, "iloc"):
+            from autodiff.tracing.habits.labelled import call_on_labelled  # imports pandas
+
+            return call_on_labelled(function, args, kwargs)
+    if id(function) in memos.COMPARISONS and (miss := memos.miss(function, args)) is not None:
+        return miss
+    if type(function) is np.ufunc:
+        return ufuncs.call(function, *args, **kwargs)
+    implementation = implementation_of(function)
+    if implementation is not None:
+        return implementation(*args, **kwargs)
+    return values.without_a_rule(function, args, kwargs)
+
+
+def call_from_hook(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`dispatch`, after adopting any plain array that the call would write into."""
+    places = _written(function, len(args), kwargs)
+    if not places:
+        return dispatch(function, args, kwargs)
+    arguments = list(args)
+    del args  # a tuple's references cannot be replaced
+    for place in places:
+        box = [arguments[place] if isinstance(place, int) else kwargs.get(place)]
+        if type(box[0]) is tuple and len(box[0]) == 1:
+            box = list(box[0])
+        if isinstance(box[0], np.ndarray) and (is_adoptable(box[0]) or box[0].dtype.kind == "f"):
+            adopt(recording_for(*arguments), box, arguments, kwargs)
+    return dispatch(function, arguments, kwargs)
+
+
+def _written(function: Any, count: int, kwargs: dict[str, Any]) -> list[int | str]:
+    """The positions and keywords of the arguments that `function` writes into."""
+    if "out" in kwargs:
+        return ["out"]
+    if type(function) is np.ufunc:
+        return list(range(function.nin, count))
+    if id(function) in _WRITER_IDS:
+        return [0 if count else _WRITER_IDS[id(function)]]
+    is_at = type(getattr(function, "__self__", None)) is np.ufunc and function.__name__ == "at"
+    return [0] if is_at and count else []

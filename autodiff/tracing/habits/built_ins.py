@@ -1,0 +1,122 @@
+"""Python's built-in functions."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from autodiff.tracing.adoption.arrays import Entries, is_adoptable
+from autodiff.tracing.hook import hooked
+from autodiff.tracing.hook.operators import OPERATOR_HOOKS, user_method
+from autodiff.tracing.primitives import rule
+from autodiff.tracing.python_floats import TracedFloat, as_float
+from autodiff.tracing.registry import implements
+from autodiff.tracing.traced import Traced, holds_traced, plain_example
+from autodiff.tracing.tracers import TracedArray, TracedScalar, Tracer
+from autodiff.tracing.values import dtype_of
+
+_SCALARS = (TracedScalar, float, int, np.floating, np.integer)
+
+
+@implements(float, always=True)
+def float_(*args: Any) -> Any:
+    if len(args) != 1:
+        return float(*args)
+    method = user_method(args[0], "__float__")
+    return as_float(args[0] if method is None else method(args[0]))
+
+
+@implements(abs, always=True)
+def abs_(value: Any, /) -> Any:
+    method = user_method(value, "__abs__")
+    return abs(value) if method is None else method(value)
+
+
+@implements(sum, always=True)
+def sum_(iterable: Iterable[Any], /, start: Any = 0) -> Any:
+    if isinstance(iterable, TracedArray) and iterable.ndim and len(iterable):
+        return start + iterable.sum(axis=0)
+    method = user_method(iterable, "__iter__")
+    return sum(iterable if method is None else method(iterable), start)
+
+
+def _extreme(plain: Callable[..., Any], beats: str) -> None:
+    @implements(plain, always=True)
+    def without_guards(*args: Any, key: Any = None, **options: Any) -> Any:
+        if key is not None:
+            return plain(*args, key=hooked(key), **options)
+        items = list(args[0]) if len(args) == 1 else args
+        if not holds_traced(items) or not all(isinstance(item, _SCALARS) for item in items):
+            return plain(items, **options) if len(args) == 1 else plain(*args, **options)
+        best = items[0]
+        for item in items[1:]:
+            if isinstance(item, Tracer) or isinstance(best, Tracer):
+                # As in Python, the earlier one stays at a tie, and also if either is NaN.
+                best = rule(
+                    "where", rule(beats, item, best), item, best, dtype=dtype_of(item, best)
+                )
+            else:
+                best = plain(best, item)
+        pythons = all(type(item) in (TracedFloat, float, int) for item in items)
+        return as_float(best) if pythons else best
+
+
+_extreme(max, "greater")
+_extreme(min, "less")
+
+
+@implements(isinstance)
+def isinstance_(value: Any, classes: Any, /) -> bool:
+    if isinstance(classes, tuple):
+        return any(isinstance_(value, each) for each in classes)
+    asks_for_tracers = isinstance(classes, type) and issubclass(classes, Traced)
+    return isinstance(value if asks_for_tracers else plain_example(value), classes)
+
+
+@implements(type)
+def type_(*args: Any, **options: Any) -> Any:
+    return type(plain_example(args[0])) if len(args) == 1 else type(*args, **options)
+
+
+@implements(hasattr)
+def hasattr_(value: Any, name: str, /) -> bool:
+    return hasattr(plain_example(value), name)
+
+
+@implements(getattr, always=True)
+def getattr_(owner: Any, name: str, /, *default: Any) -> Any:
+    if default and isinstance(owner, Traced) and not hasattr_(owner, name):
+        return default[0]
+    try:
+        return getattr(OPERATOR_HOOKS["getattr"](owner, name), name)
+    except AttributeError:
+        if len(default) != 1:
+            raise
+        return default[0]
+
+
+@implements(zip, always=True)
+def zip_(*iterables: Any, strict: bool = False) -> Iterator[tuple[Any, ...]]:
+    if not any(is_adoptable(each) and each.ndim for each in iterables):
+        return zip(*iterables, strict=strict)
+    # `zip` keeps its last tuple, where a row of the array could not be replaced. So it is left to
+    # count, and the rows are fetched afterwards.
+    rows = [Entries(each) if is_adoptable(each) and each.ndim else None for each in iterables]
+    sources = [
+        each if entries is None else range(len(each))
+        for each, entries in zip(iterables, rows, strict=True)
+    ]
+
+    def fetch(*items: Any) -> tuple[Any, ...]:
+        pairs = zip(items, rows, strict=True)
+        return tuple(item if entries is None else entries.array[item] for item, entries in pairs)
+
+    return itertools.starmap(fetch, zip(*sources, strict=strict))
+
+
+@implements(enumerate, always=True)
+def enumerate_(iterable: Any, start: int = 0) -> Iterator[tuple[Any, ...]]:
+    if is_adoptable(iterable) and iterable.ndim:
+        return map(lambda *pair: pair, itertools.count(start.__index__()), Entries(iterable))
+    return enumerate(OPERATOR_HOOKS["iter"](iterable), start)
