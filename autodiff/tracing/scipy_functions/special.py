@@ -146,8 +146,3 @@ def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> An
         return on_constants("scipy.special.comb", special.comb, N, k, **options)
     N, k = real(N), real(k)
     return np.where((k <= N) & (N >= 0) & (k >= 0), sc.binom(N, k), 0.0)[()]
-
-
-@implements(special.sinc)
-def sinc(x: Any) -> Any:
-    return np.sinc(real(x))
