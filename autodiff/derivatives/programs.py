@@ -13,6 +13,7 @@ from autodiff.tape.format import ADDRESS_MASK, DIRECTION, ONE, address
 from autodiff.tape.linearize import linearize
 from autodiff.tape.prune import drop_dead_code, drop_unused_slots
 from autodiff.tape.share import share_work
+from autodiff.tape.sparse import carry_few_partials
 from autodiff.tape.survey import survey
 from autodiff.tape.tape import Tape
 from autodiff.tape.transpose import apply_linear, transpose
@@ -126,12 +127,13 @@ def _prefers_reverse(linear: Tape) -> bool:
 
 def _jacobian(tape: Tape, options: Options, limit: int, tidy: Callable[[Tape], Tape]) -> Derived:
     linear = linearize(tape)
+    for_duals = carry_few_partials if tidy is simplify else as_it_is
     if options.mode == "forward" or (options.mode == "auto" and not _prefers_reverse(linear)):
-        linear = tidy(linear)
+        linear = tidy(for_duals(linear))
         return Derived(linear, Sweeps(_chunk_for(linear, options.chunk, limit)))
     if linear.length(linear.slopes) == 1:
         return Derived(tidy(gradient_tape(linear)))
-    linear = tidy(transpose(linear))
+    linear = tidy(for_duals(transpose(linear)))
     return Derived(linear, Sweeps(_chunk_for(linear, None, limit), transposed=True))
 
 
