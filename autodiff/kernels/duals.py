@@ -13,18 +13,15 @@ from autodiff.kernels.matrix import (
     Matrix,
     address_of,
     at,
-    fill,
     matrix_of,
-    read,
     transposed,
     viewed,
-    write,
 )
 from autodiff.kernels.records import library_at, program_at
 from autodiff.kernels.values import index_in
 from autodiff.native.compile import c_kernel, helper
 from autodiff.native.memory import bytes_at, call, get, integers_at, put
-from autodiff.native.simd import add_product, fma, splat
+from autodiff.native.simd import add_product, fma, load, load_half, splat, store, store_half
 from autodiff.native.values import WIDTH
 from autodiff.tape.format import (
     INSTRUCTION_BYTES,
@@ -54,20 +51,31 @@ def _partials(duals: Duals, slot: int) -> int:
 
 
 @helper
+def _clear(partials: int, width: int) -> None:
+    store_half(partials, splat(0.0))
+    for k in range(width % WIDTH, width, WIDTH):
+        store(partials + DOUBLE * k, splat(0.0))
+
+
+@helper
 def _add_scaled(duals: Duals, out: int, a: int, weight: float) -> None:
     """``out += weight * a``, on the partials of two slots."""
     flags = bytes_at(duals.flags)
     if not flags[a] or weight == 0:
         return
     source, target, scale = _partials(duals, a), _partials(duals, out), splat(weight)
-    begun, finite = flags[out], weight - weight == 0
-    flags[out] = 1
-    for k in range(0, duals.width, WIDTH):
-        count, place = duals.width - k, target + DOUBLE * k
-        before = read(place, DOUBLE, count) if begun else splat(0.0)
-        term = read(source + DOUBLE * k, DOUBLE, count)
-        after = fma(scale, term, before) if finite else add_product(before, scale, term)
-        write(place, DOUBLE, count, after)
+    if not flags[out]:
+        flags[out] = 1
+        _clear(target, duals.width)
+    if weight - weight != 0:
+        for k in range(0, DOUBLE * duals.width, DOUBLE):
+            put(target + k, add_product(get(target + k), weight, get(source + k)))
+        return
+    whole = DOUBLE * (duals.width - duals.width % WIDTH)
+    for k in range(0, whole, DOUBLE * WIDTH):
+        store(target + k, fma(scale, load(source + k), load(target + k)))
+    if duals.width % WIDTH:
+        store_half(target + whole, fma(scale, load_half(source + whole), load_half(target + whole)))
 
 
 @helper
@@ -117,9 +125,7 @@ def _make_dense(duals: Duals, slots: Matrix) -> None:
         for j in range(slots.columns):
             if not bytes_at(duals.flags)[at(slots, i, j)]:
                 bytes_at(duals.flags)[at(slots, i, j)] = 1
-                for k in range(0, duals.width, WIDTH):
-                    place = _partials(duals, at(slots, i, j)) + DOUBLE * k
-                    write(place, DOUBLE, duals.width - k, splat(0.0))
+                _clear(_partials(duals, at(slots, i, j)), duals.width)
 
 
 @helper
@@ -127,6 +133,12 @@ def _as_columns(duals: Duals, slots: Matrix, j: int, count: int) -> Matrix:
     """The partials of `count` adjacent columns from `j`, side by side as a matrix of doubles."""
     down = DOUBLE * duals.width * slots.down
     return Matrix(_partials(duals, at(slots, 0, j)), slots.rows, count * duals.width, down, DOUBLE)
+
+
+@helper
+def _one_lane(duals: Duals, slots: Matrix, k: int) -> Matrix:
+    step, first = DOUBLE * duals.width, _partials(duals, slots.address) + DOUBLE * k
+    return Matrix(first, slots.rows, slots.columns, step * slots.down, step * slots.across)
 
 
 @helper
@@ -146,7 +158,12 @@ def _matrix_step(program: Any, frame: int, step: Any, out: Matrix, a: Matrix, b:
     _make_dense(duals, a)
     _make_dense(duals, out)
     op, flags = step.op + 0, step.flags + 0
-    if op != Op.MATMUL:
+    if op == Op.CHOLESKY_TANGENT:
+        for k in range(program.chunk):
+            call(
+                library.cholesky_tangent, flags, _one_lane(duals, out, k), _one_lane(duals, a, k), b
+            )
+    elif op != Op.MATMUL:
         factors = matrix_of(frame, program.views, step.c).address
         target, source = _as_columns(duals, out, 0, a.columns), _as_columns(duals, a, 0, a.columns)
         call(library.solve, library.lapack, op, flags, factors, target, source, b)
@@ -192,7 +209,7 @@ def seed(program_address: int, frame: int, first: int) -> int:
     for k in range(min(program.chunk, program.seed_count - first)):
         slot = program.seeds + first + k
         bytes_at(duals.flags)[slot] = 1
-        fill(_partials(duals, slot), duals.width, 0.0)
+        _clear(_partials(duals, slot), duals.width)
         put(_partials(duals, slot) + DOUBLE * k, 1.0)
     return 0
 

@@ -4,6 +4,7 @@ import math
 
 from numba import types
 
+from autodiff.kernels.cholesky import divide, factor_in_place
 from autodiff.kernels.foreign import DGESDD, DGETRF, DPOTRF, DSYEVD
 from autodiff.kernels.fortran import arguments, integer, letter
 from autodiff.kernels.matrix import (
@@ -17,7 +18,7 @@ from autodiff.kernels.matrix import (
     transposed,
     write,
 )
-from autodiff.kernels.products import TILE_ROWS, all_finite, tile
+from autodiff.kernels.products import all_finite
 from autodiff.kernels.solves import swap_rows
 from autodiff.native.compile import c_kernel, helper
 from autodiff.native.memory import allocate, call_void, get, integers_at, ints_at, put, release
@@ -41,41 +42,12 @@ def _subtract_multiple(target: int, source: int, count: int, weight: float) -> N
 
 
 @helper
-def _divide(target: int, count: int, divisor: float) -> None:
-    for k in range(0, count, WIDTH):
-        place = target + DOUBLE * k
-        write(place, DOUBLE, count - k, read(place, DOUBLE, count - k) / splat(divisor))
-
-
-@helper
-def _cholesky_in_loops(lower: Matrix) -> bool:
-    """In place, four columns at a time. What it leaves above the diagonal is arbitrary."""
-    n = lower.rows
-    for left in range(0, n, TILE_ROWS):
-        right = min(left + TILE_ROWS, n)
-        for i in range(left, n, WIDTH):
-            sums = tile(lower, left, left, at(lower, i, 0), lower.across, n - i)
-            for j in range(left, right):
-                place = at(lower, i, j)
-                write(place, DOUBLE, n - i, read(place, DOUBLE, n - i) - sums[j - left])
-        for j in range(left, right):
-            corner = at(lower, j, j)
-            for k in range(left, j):
-                _subtract_multiple(corner, at(lower, j, k), n - j, get(at(lower, j, k)))
-            if get(corner) <= 0:
-                return True
-            put(corner, math.sqrt(get(corner)))
-            _divide(corner + DOUBLE, n - j - 1, get(corner))
-    return False
-
-
-@helper
 def _cholesky(lapack: int, out: int, a: Matrix) -> bool:
     n = a.rows
     lower = _by_columns(out, n, n)
     copy(transposed(lower), transposed(a))
     if n < LARGE_ORDER:
-        failed = _cholesky_in_loops(lower)
+        failed = factor_in_place(lower)
     else:
         cells = arguments()
         order, info = integer(cells, 0, n), integer(cells, 1, 0)
@@ -99,7 +71,7 @@ def _lu_in_loops(lu: Matrix, swaps: int) -> None:
         put(swaps + DOUBLE * j, pivot)
         swap_rows(lu, j, pivot)
         if get(at(lu, j, j)) != 0:
-            _divide(at(lu, j + 1, j), n - j - 1, get(at(lu, j, j)))
+            divide(at(lu, j + 1, j), n - j - 1, get(at(lu, j, j)))
         for k in range(j + 1, n):
             _subtract_multiple(at(lu, j + 1, k), at(lu, j + 1, j), n - j - 1, get(at(lu, j, k)))
 

@@ -59,15 +59,15 @@ def _careful_entry(a: Matrix, b: Matrix, i: int, j: int) -> float:
 
 @helper
 def _add_entries(
-    out: Matrix, a: Matrix, b: Matrix, i: int, j: int, sums: Any, strong: bool
+    out: Matrix, a: Matrix, b: Matrix, i: int, j: int, sums: Any, sign: float, strong: bool
 ) -> None:
     """Add a vector of entries of ``a @ b``. A NaN among them may be a zero times something."""
     count, target = out.columns - j, at(out, i, j)
     if strong and any_nan(sums):
         for k in range(j, j + min(count, WIDTH)):
-            put(at(out, i, k), get(at(out, i, k)) + _careful_entry(a, b, i, k))
+            put(at(out, i, k), get(at(out, i, k)) + sign * _careful_entry(a, b, i, k))
     else:
-        write(target, out.across, count, read(target, out.across, count) + sums)
+        write(target, out.across, count, read(target, out.across, count) + splat(sign) * sums)
 
 
 @helper
@@ -79,12 +79,12 @@ def _by_tiles(out: Matrix, a: Matrix, b: Matrix, strong: bool) -> None:
         for i in range(0, out.rows, TILE_ROWS):
             sums = tile(a, i, b.rows, panel, _STEP, WIDTH)
             for r in range(min(TILE_ROWS, out.rows - i)):
-                _add_entries(out, a, b, i + r, j, sums[r], strong)
+                _add_entries(out, a, b, i + r, j, sums[r], 1.0, strong)
 
 
 @helper
-def _by_rows(out: Matrix, a: Matrix, b: Matrix, strong: bool) -> None:
-    """A vector times a matrix whose rows are contiguous."""
+def add_combination(out: Matrix, a: Matrix, b: Matrix, sign: float, strong: bool) -> None:
+    """``out += sign * a @ b``, for a vector `a` and a matrix whose rows are contiguous."""
     for j in range(0, out.columns, 4 * WIDTH):
         count = out.columns - j
         s0 = s1 = s2 = s3 = splat(0.0)
@@ -96,7 +96,7 @@ def _by_rows(out: Matrix, a: Matrix, b: Matrix, strong: bool) -> None:
             s3 = fma(weight, load_first(row + 3 * _STEP, count - 3 * WIDTH), s3)
         for r, sums in enumerate((s0, s1, s2, s3)):
             if r * WIDTH < count:
-                _add_entries(out, a, b, 0, j + r * WIDTH, sums, strong)
+                _add_entries(out, a, b, 0, j + r * WIDTH, sums, sign, strong)
 
 
 @helper
@@ -167,7 +167,7 @@ def _multiply(lapack: int, strong: bool, out: Matrix, a: Matrix, b: Matrix) -> N
         left = Matrix(at(a, 0, k), a.rows, depth, a.down, a.across)
         right = Matrix(at(b, k, 0), depth, b.columns, b.down, b.across)
         if out.rows == 1 and b.across == DOUBLE:
-            _by_rows(out, left, right, strong)
+            add_combination(out, left, right, 1.0, strong)
         else:
             _by_tiles(out, left, right, strong)
 

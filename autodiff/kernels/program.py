@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.kernels import duals, factors, foreign, products, solves, values
+from autodiff.kernels import cholesky, duals, factors, foreign, products, solves, values
 from autodiff.kernels.matrix import DOUBLE
 from autodiff.kernels.records import CALLS_PYTHON, LONG, QUICK, Library, ProgramRecord
 from autodiff.native.memory import address_in_memory
@@ -50,6 +50,9 @@ def _library(wanted: int) -> np.ndarray:
         *dual,
         multiply=products.multiply.address if wanted & needs.PRODUCTS else 0,
         solve=solves.solve.address if wanted & needs.SOLVES else 0,
+        cholesky_tangent=cholesky.cholesky_tangent.address
+        if wanted & needs.CHOLESKY_TANGENTS
+        else 0,
         factorise=factors.factorise.address if wanted & needs.FACTORS else 0,
         special=address_in_memory(foreign.special_loops()) if wanted & needs.SPECIAL else 0,
         lapack=address_in_memory(foreign.lapack_routines()) if wanted & needs.LAPACK else 0,

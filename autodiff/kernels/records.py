@@ -25,6 +25,7 @@ class Library(NamedTuple):
     harvest: int
     multiply: int
     solve: int
+    cholesky_tangent: int
     factorise: int
     special: int  # by opcode, the loop and the data of SciPy's ufunc
     lapack: int

@@ -18,7 +18,7 @@ from autodiff.kernels.matrix import (
 from autodiff.kernels.records import library_at, program_at
 from autodiff.native.compile import c_kernel, helper
 from autodiff.native.memory import call, call_void, get, integers_at, operation, put, scratch
-from autodiff.native.simd import add_lanes, add_product, blend, like_last, splat
+from autodiff.native.simd import add_lanes, add_product, any_nan, blend, fma, like_last, splat
 from autodiff.native.values import WIDTH, Writer
 from autodiff.rules import RULES
 from autodiff.rules.templates import MAX_OPERANDS
@@ -84,6 +84,13 @@ def _special(loop: Any, out: Matrix, inputs: tuple[Matrix, Matrix, Matrix]) -> N
 
 
 @helper
+def _strong_fma(total: Any, a: Any, b: Any) -> Any:
+    """`add_product`, quicker where there is no NaN."""
+    plain = fma(a, b, total)
+    return add_product(total, a, b) if any_nan(plain) else plain
+
+
+@helper
 def _axpy(out: Matrix, a: Matrix, b: Matrix) -> None:
     """A sum goes through `WIDTH` partial sums, each of every `WIDTH`-th term."""
     columns = max(out.columns, a.columns, b.columns)
@@ -94,9 +101,10 @@ def _axpy(out: Matrix, a: Matrix, b: Matrix) -> None:
             first, second = read(at(a, i, j), a.across, count), read(at(b, i, j), b.across, count)
             if out.across:
                 before = read(target, out.across, count)
-                write(target, out.across, count, add_product(before, first, second))
+                write(target, out.across, count, _strong_fma(before, first, second))
             else:
-                total = blend(count, add_product(total, first, second), total)
+                more = _strong_fma(total, first, second)
+                total = more if count >= WIDTH else blend(count, more, total)
         if not out.across:
             put(at(out, i, 0), get(at(out, i, 0)) + add_lanes(total))
 
@@ -150,6 +158,8 @@ def _structural(library: Any, step: Any, out: Matrix, a: Matrix, b: Matrix, c: M
         call(library.multiply, library.lapack, flags, out, left, right)
     elif op == Op.SOLVE_LOWER or op == Op.SOLVE:
         call(library.solve, library.lapack, op, flags, c.address, out, a, b)
+    elif op == Op.CHOLESKY_TANGENT:
+        call(library.cholesky_tangent, flags, out, a, b)
     else:
         call(library.factorise, library.lapack, op, c.address, out, a)
 

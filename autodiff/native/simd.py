@@ -98,6 +98,13 @@ def load(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
     return builder.load(builder.inttoptr(address, _VECTOR.as_pointer()), align=8)
 
 
+@operation(vector, _address)
+def load_half(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
+    """Half a vector, twice over."""
+    pointer = builder.inttoptr(address, ir.VectorType(DOUBLE, WIDTH // 2).as_pointer())
+    return Writer(builder).wrap(builder.load(pointer, align=8)).shuffle(range(WIDTH)).ir
+
+
 @operation(vector, _address, _count)
 def load_first(builder: ir.IRBuilder, address: ir.Value, count: ir.Value) -> ir.Value:
     """Up to `count` adjacent doubles, and then zeros. Nothing beyond them is read."""

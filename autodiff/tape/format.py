@@ -53,6 +53,7 @@ class Op(enum.IntEnum):
         enum.auto()
     )  # inv(b) @ a; `a` and `out` are contiguous, and nothing else writes out
     SOLVE = enum.auto()  # the same for a general b, whose LU is c
+    CHOLESKY_TANGENT = enum.auto()  # of the factor b, for the change a; nothing else writes out
     CALL_LINEAR = enum.auto()  # the site's linear map in Python, at the point b
     # Assigned to `out`.
     GUARD = enum.auto()  # stops the replay unless a has the bits of b
@@ -66,6 +67,7 @@ class Op(enum.IntEnum):
 
 
 LAST_LINEAR = Op.CALL_LINEAR.value
+LARGEST_CHOLESKY_TANGENT = 80  # since its scratch space is on the stack
 
 # An instruction's flags.
 TRANSPOSED = 1  # the transpose of the linear operation: a scatter, a sum from the right, ...

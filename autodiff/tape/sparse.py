@@ -67,7 +67,9 @@ class _Sparsifier:
     def _hold(self, operand: int, step: Instruction | None = None) -> _Held | None:
         """Hold back a gapless array of which nothing has been written."""
         span, (rows, columns) = self._span(operand), self._writer.shape(operand)
-        gapless = span.stop - span.start == rows * columns > 1 and span.start == operand & OFFSET_MASK
+        gapless = (
+            span.stop - span.start == rows * columns > 1 and span.start == operand & OFFSET_MASK
+        )
         if not gapless or self._written[span].any() or self._held_under(operand):
             return None
         self._holder[span] = span.start
@@ -82,7 +84,9 @@ class _Sparsifier:
             if held.step:
                 self._emit(held.step)
             for source, weights in held.terms.items():
-                self._emit(Instruction(Op.AXPY, 0, self._values.site, held.operand, source, weights, ZERO))
+                self._emit(
+                    Instruction(Op.AXPY, 0, self._values.site, held.operand, source, weights, ZERO)
+                )
 
     def _emit(self, step: Instruction) -> None:
         self.write_out(step.a)
@@ -101,10 +105,16 @@ class _Sparsifier:
             is_vector = self._writer.shape(whole)[0] == 1
             if is_vector and outside.start <= inside.start and inside.stop <= outside.stop:
                 start = (operand & OFFSET_MASK) - outside.start
-                sliced = [[self._sliced(part, start, operand) for part in term] for term in terms.items()]
+                sliced = [
+                    [self._sliced(part, start, operand) for part in term] for term in terms.items()
+                ]
                 if len({source for source, _ in sliced}) == len(sliced):
                     return dict(sliced)  # type: ignore[arg-type]
-        if not (len(under) == 1 and under[0].operand == operand):
+        if not (
+            len(under) == 1
+            and under[0].step
+            and operand in (under[0].operand, flip(under[0].operand))
+        ):
             self.write_out(operand)
         return {operand: ONE}
 
@@ -129,7 +139,9 @@ class _Sparsifier:
 
     def _add_term(self, held: _Held, source: int, weights: int) -> None:
         known = held.terms.get(source)
-        held.terms[source] = weights if known is None else self._writer.compute("add", known, weights)
+        held.terms[source] = (
+            weights if known is None else self._writer.compute("add", known, weights)
+        )
 
     def _add_up(self, step: Instruction, source: int, weights: int, shape: tuple[int, ...]) -> None:
         """``out += sum(weights * source)``, for a scalar `out`."""
@@ -138,7 +150,12 @@ class _Sparsifier:
         if source >> VIEW_SHIFT == 0:
             self._values.emit(Op.AXPY, total := self._writer.new_value(1, 1), weights, ONE)
             weights = total
-        elif held and held.step and shape == self._writer.shape(source) and source in (held.operand, flip(held.operand)):
+        elif (
+            held
+            and held.step
+            and shape == self._writer.shape(source)
+            and source in (held.operand, flip(held.operand))
+        ):
             # The partials of a gather or a product are its indices or its rows: weigh those.
             inner, weights = held.step, weights if source == held.operand else flip(weights)
             source, total = inner.a, self._writer.new_value(*self._writer.shape(inner.a))
@@ -173,7 +190,9 @@ class _Sparsifier:
             return self._emit(step)
         for source, weights in terms.items():
             if weights >> VIEW_SHIFT:
-                self._values.emit(Op.GATHER, picked := self._writer.new_value(1, count), weights, step.b)
+                self._values.emit(
+                    Op.GATHER, picked := self._writer.new_value(1, count), weights, step.b
+                )
                 weights = picked
             if source >> VIEW_SHIFT:
                 self.write_out(source)
@@ -188,7 +207,11 @@ class _Sparsifier:
 
     def take(self, step: Instruction) -> None:
         self._values.site = step.site
-        if not self._held and step.out >> VIEW_SHIFT == step.a >> VIEW_SHIFT == 0:
+        scalars = step.out >> VIEW_SHIFT == step.a >> VIEW_SHIFT == 0
+        if (
+            scalars
+            and self._holder[step.out & OFFSET_MASK] == self._holder[step.a & OFFSET_MASK] == -1
+        ):
             self._written[step.out & OFFSET_MASK] = True
             self._writer.emit(step.op, step.out, step.a, step.b, step.c, step.flags)
         elif step.op == Op.AXPY:

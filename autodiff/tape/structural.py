@@ -11,6 +11,7 @@ from autodiff.tape.format import (
     ACTIVE_A,
     ACTIVE_B,
     COPY,
+    LARGEST_CHOLESKY_TANGENT,
     STRONG,
     TO_TANGENT,
     TRANSPOSED,
@@ -38,7 +39,11 @@ def _solve(w: LinearWriter, step: Instruction, active: int) -> None:
         w.add(change, _d(step.a))
     if active & ACTIVE_B:
         matrix = flip(step.b) if step.flags & TRANSPOSED else step.b
-        w.right(_d(matrix), w.compute("negative", step.out), change)
+        solution = w.compute("negative", step.out)
+        if w.shape(solution)[1] == 1:  # as sums over rows, which a specialised loop can fuse
+            w.add(change, _d(matrix), flip(solution))
+        else:
+            w.right(_d(matrix), solution, change)
     w.emit(step.op, _d(step.out), change, step.b, step.c, step.flags | STRONG)
 
 
@@ -48,7 +53,11 @@ def _cholesky(w: LinearWriter, step: Instruction, active: int) -> None:
     Only the lower triangle of A is read, so ``dA = half(dA) + half(dA).T``.
     """
     n, _ = w.shape(step.a)
-    lower, half = w.part(step.out, 0, n, n), w.constant(np.tri(n) - np.eye(n) / 2)
+    lower = w.part(step.out, 0, n, n)
+    if n <= LARGEST_CHOLESKY_TANGENT:
+        w.emit(Op.CHOLESKY_TANGENT, _d(lower), w.scaled(_d(step.a)), lower, flags=STRONG)
+        return
+    half = w.constant(np.tri(n) - np.eye(n) / 2)
 
     def solved(tangent: int) -> int:
         w.emit(Op.SOLVE_LOWER, out := w.new_tangent(n, n), tangent, lower, flags=STRONG)
@@ -56,6 +65,20 @@ def _cholesky(w: LinearWriter, step: Instruction, active: int) -> None:
 
     both = solved(w.scaled(flip(solved(w.scaled(_d(step.a), half)))))
     w.left(lower, w.add(w.scaled(both, half), flip(both), half), _d(lower))
+
+
+def _cholesky_tangent(w: LinearWriter, step: Instruction, active: int) -> None:
+    """It solves ``X L.T + L X.T = a`` for X, or when transposed ``(X + X.T) L = a``."""
+    change = w.new_tangent(*w.shape(step.a))
+    if active & ACTIVE_A:
+        w.add(change, _d(step.a))
+    if active & ACTIVE_B:
+        x = w.compute("negative", step.out)
+        if step.flags & TRANSPOSED:
+            w.left(w.compute("add", x, flip(x)), _d(step.b), change)
+        else:
+            w.left(x, flip(_d(step.b)), w.right(_d(step.b), flip(x), change))
+    w.emit(step.op, _d(step.out), change, step.b, flags=step.flags)
 
 
 def _logdet(w: LinearWriter, step: Instruction, active: int) -> None:
@@ -129,6 +152,7 @@ _TANGENTS: dict[int, Callable[[LinearWriter, Instruction, int], None]] = {
     Op.SOLVE_LOWER: _solve,
     Op.SOLVE: _solve,
     Op.CHOLESKY: _cholesky,
+    Op.CHOLESKY_TANGENT: _cholesky_tangent,
     Op.LOGDET: _logdet,
     Op.EIGH: _eigh,
     Op.SVD: _svd,

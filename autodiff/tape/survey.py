@@ -11,6 +11,7 @@ from autodiff.tape.footprint import size_of, span_of, view_of
 from autodiff.tape.format import (
     CODE,
     FIRST_STRUCTURAL,
+    LARGEST_CHOLESKY_TANGENT,
     ON_THE_LEFT,
     TANGENT,
     TRANSPOSED,
@@ -23,7 +24,7 @@ from autodiff.tape.format import (
 from autodiff.tape.tape import Tape
 
 # What a tape can need besides the interpreter, as bits.
-SPECIAL, PRODUCTS, SOLVES, FACTORS, LAPACK, PYTHON = (1 << k for k in range(6))
+SPECIAL, PRODUCTS, SOLVES, CHOLESKY_TANGENTS, FACTORS, LAPACK, PYTHON = (1 << k for k in range(7))
 #: From this order on, matrices go to BLAS and LAPACK.
 LARGE_ORDER = 128
 
@@ -72,6 +73,8 @@ def _terms(views: np.ndarray, step: Any) -> int:
         terms, agree = p * q, (p, q) == ((r, s) if op == Op.GUARD else (m, n))
     elif op == Op.SOLVE_LOWER or op == Op.SOLVE:
         terms, agree = m * m * n, m == p == r == s and n == q and (op != Op.SOLVE or factored)
+    elif op == Op.CHOLESKY_TANGENT:
+        terms, agree = n * n * n, m == n == p == q == r == s <= LARGEST_CHOLESKY_TANGENT
     elif op == Op.LOGDET:
         terms, agree = p, size_of(views, step.c) == p * p + p + 1
     elif op >= Op.CHOLESKY:
@@ -93,6 +96,8 @@ def _needs(views: np.ndarray, step: Any) -> int:
         return PRODUCTS | large
     if op == Op.SOLVE_LOWER or op == Op.SOLVE:
         return SOLVES | large
+    if op == Op.CHOLESKY_TANGENT:
+        return CHOLESKY_TANGENTS
     if op == Op.CALL or op == Op.CALL_LINEAR:
         return PYTHON
     if op == Op.EIGH or op == Op.SVD:
@@ -133,7 +138,7 @@ def _survey(code: np.ndarray, views: np.ndarray, lengths: np.ndarray) -> tuple:
         needs |= own
         if block_of(step.out) != TANGENT:
             cost += _cost(step, own, terms)
-        elif own & (PRODUCTS | SOLVES):
+        elif own & (PRODUCTS | SOLVES | CHOLESKY_TANGENTS):
             products += terms
         else:
             steps += terms
