@@ -167,16 +167,22 @@ def _with_options(ufunc: np.ufunc, arguments: tuple[Any, ...], options: dict[str
     return stored[0] if ufunc.nout == 1 else tuple(stored)
 
 
+def writable(function: Any, target: Any, *sources: Any) -> TracedArray:
+    """`target`, into which `function` is about to write what comes from `sources`."""
+    if not isinstance(target, TracedArray):
+        refuse(
+            f"{name_of(function)} would write a traced value into a plain array.",
+            "Write a = a + b for a += b, and leave out= away.",
+            *sources,
+        )
+    return target
+
+
 def store(
     function: Any, out: Any, result: Any, where: Any = True, casting: Any = "same_kind"
 ) -> Any:
     """Write the `result` of `function` to its ``out=`` argument, and return that."""
-    if not isinstance(out, TracedArray):
-        refuse(
-            f"{name_of(function)} would write a traced value into a plain array.",
-            "Write a = a + b for a += b, and leave out= away.",
-            result,
-        )
+    writable(function, out, result)
     if result.dtype != out.dtype and not np.can_cast(result.dtype, out.dtype, casting):
         raise TypeError(
             f"Cannot cast the output of {name_of(function)} from {result.dtype!r} "

@@ -2,15 +2,26 @@
 
 from autodiff.tracing.numpy_functions import (  # noqa: F401
     calculus,
+    counting,
+    decompositions,
     determinants,
     einsum,
     elementwise,
     joining,
+    least_squares,
+    mutation,
     norms,
+    polynomials,
     products,
+    quantiles,
     reductions,
     selection,
     shapes,
     solving,
+    sorting,
     statistics,
+    ufunc_methods,
 )
+from autodiff.tracing.registry import register_late
+
+register_late("numpy.polynomial", f"{__name__}.series")

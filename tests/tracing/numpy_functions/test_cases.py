@@ -1,0 +1,66 @@
+"""Every case of the table against NumPy, and every registered function in the table."""
+
+import ast
+import contextlib
+import inspect
+
+import numpy as np
+import numpy_cases
+import pytest
+from numpy_oracle import check
+
+from autodiff.tracing.registry import entries
+from autodiff.tracing.ufuncs import RULE_OF
+
+
+def label(case):
+    line = getattr(case, "func", case).__code__.co_firstlineno
+    choices = [getattr(choice, "__name__", str(choice)) for choice in getattr(case, "args", ())]
+    return "-".join([f"line{line}", *choices])
+
+
+@pytest.mark.filterwarnings("ignore:numpy.fix:DeprecationWarning")
+@pytest.mark.parametrize("case", numpy_cases.CASES, ids=label)
+def test_case(case):
+    check(case)
+
+
+def ours():
+    """What `numpy_functions` stands in for. A method is given as its class."""
+    return [
+        entry.original[0] if type(entry.original) is tuple else entry.original
+        for entry in entries()
+        if entry.implementation.__module__.startswith("autodiff.tracing.numpy_functions")
+    ]
+
+
+def is_ufunc_method(function):
+    return isinstance(getattr(function, "__self__", None), np.ufunc)
+
+
+def test_no_function_lacks_a_case():
+    named = set()
+    for node in ast.walk(ast.parse(inspect.getsource(numpy_cases))):
+        if isinstance(node, (ast.Attribute, ast.Name)) and "(" not in ast.unparse(node):
+            with contextlib.suppress(NameError, AttributeError):
+                named.add(id(eval(ast.unparse(node), vars(numpy_cases))))
+    named.add(id(vars(np).get("trapz")))  # the older name of trapezoid
+    assert len(ours()) > 200
+    assert [f for f in ours() if id(f) not in named and not is_ufunc_method(f)] == []
+
+
+@pytest.mark.parametrize("ufunc", [u for u in RULE_OF if u.nin == 2], ids=lambda u: u.__name__)
+def test_methods_of_a_ufunc(ufunc):
+    def case(m):
+        m = 1.1 + np.sin(m) / 2
+        results = [ufunc.outer(m[0], m[1:])]
+        if ufunc.reduce in ours() and ufunc is not np.nextafter:
+            results += ufunc.reduce(m), ufunc.accumulate(m, 1), ufunc.reduceat(m, [0, 3, 1], 1)
+            ufunc.at(m, ([0, 1, 0], [2, 2, 2]), m[2, :3].copy())
+        return results, m
+
+    check(case)
+
+
+def test_at_of_a_unary_ufunc():
+    check(lambda v: numpy_cases.after(np.sin.at, v, np.array([0, 3, 0])))
