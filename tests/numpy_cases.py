@@ -48,7 +48,7 @@ def after(write, target, *args, **kwargs):
 
 
 def spd(a):
-    return a @ a.mT + np.eye(a.shape[-1])
+    return a @ a.mT + np.eye(a.shape[-2])
 
 
 def ints(a):
