@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.errors import TraceError
 from autodiff.tracing import memos, ufuncs, values
 from autodiff.tracing.adoption.arrays import adopt, is_adoptable, recording_for
+from autodiff.tracing.refusal import GIVE_A_RULE, refuse
 from autodiff.tracing.registry import implementation_of
 
 # The functions that write into their first argument, and its name.
@@ -37,7 +39,17 @@ def call_from_hook(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`dispatch`, after adopting any plain array that the call would write into."""
     places = _written(function, len(args), kwargs)
     if not places:
-        return dispatch(function, args, kwargs)
+        try:
+            return dispatch(function, args, kwargs)
+        except (TypeError, AttributeError, NotImplementedError) as error:
+            if not isinstance(error, TraceError) and _works_plainly(function, args, kwargs):
+                refuse(
+                    f"{values.name_of(function)} cannot be differentiated as it is called here "
+                    f"({error}).",
+                    GIVE_A_RULE,
+                    *args,
+                )
+            raise
     arguments = list(args)
     del args  # a tuple's references cannot be replaced
     for place in places:
@@ -47,6 +59,20 @@ def call_from_hook(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(box[0], np.ndarray) and (is_adoptable(box[0]) or box[0].dtype.kind == "f"):
             adopt(recording_for(*arguments), box, arguments, kwargs)
     return dispatch(function, arguments, kwargs)
+
+
+def _works_plainly(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    """If so, an error was ours, and ``except`` must not take it for the library's."""
+
+    def plain(value: Any) -> Any:
+        return value.peek() if hasattr(value, "peek") else value
+
+    try:
+        keywords = values.map_leaves(plain, tuple(kwargs.values()))
+        function(*values.map_leaves(plain, args), **dict(zip(kwargs, keywords, strict=True)))
+    except Exception:
+        return False
+    return True
 
 
 def _written(function: Any, count: int, kwargs: dict[str, Any]) -> list[int | str]:

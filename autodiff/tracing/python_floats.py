@@ -83,7 +83,7 @@ def _methods(name: str, operation: Callable[[Any, Any], Any]) -> tuple[Any, Any]
 
 
 class TracedFloat(TracedScalar):
-    """What ``float()``, ``.item()`` and the `math` module give. With NumPy's values it is NumPy's."""
+    """What ``float()``, ``.item()`` and the `math` module give. NumPy's operands prevail."""
 
     __slots__ = ()
     __hash__ = TracedScalar.__hash__

@@ -170,7 +170,9 @@ def _library_parts(value: Any) -> list[Any]:
     if isinstance(value, property):
         return [value.fget]
     package = package_of(value)
-    if package == "scipy":
+    if isinstance(value, FunctionType):
+        package = str(value.__globals__.get("__name__")).partition(".")[0]
+    elif package == "scipy":
         return [getattr(value, name, None) for name in _DISTRIBUTION_PARTS]
     if package == "autodiff":
         # Our wrappers name what they will trace. A primitive does not: its data is live.

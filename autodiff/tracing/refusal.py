@@ -1,6 +1,7 @@
 """Finds the user's line, and words a TraceError that `except` cannot hide."""
 
 import contextvars
+import itertools
 import linecache
 import sys
 from types import FrameType
@@ -24,6 +25,22 @@ def user_frame(skip: int = 1) -> FrameType:
     while not is_user_file(frame.f_code.co_filename) and frame.f_back is not None:
         frame = frame.f_back
     return frame
+
+
+def library_call() -> str | None:
+    """The name of the library's function that the user's code is waiting for, if there is one."""
+    name, frame = None, sys._getframe(1)
+    while not is_user_file(frame.f_code.co_filename) and frame.f_back is not None:
+        module = str(frame.f_globals.get("__name__"))
+        if module.partition(".")[0] != "autodiff":
+            name = public_name(module, frame.f_code.co_qualname)
+        frame = frame.f_back
+    return name
+
+
+def public_name(module: str, name: str) -> str:
+    """``scipy.integrate.quad``, without the private module that defines it."""
+    return ".".join([*itertools.takewhile(lambda part: part[:1] != "_", module.split(".")), name]).lstrip(".")
 
 
 def describe(site: Site) -> str:

@@ -13,6 +13,10 @@ from collections.abc import Callable, Hashable
 from types import BuiltinMethodType, MethodType, ModuleType, NoneType
 from typing import Any, NamedTuple, TypeVar
 
+from autodiff.tracing.refusal import refuse
+
+_NOT_YOURS = "This version of the library may be one that autodiff does not support."
+
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
@@ -128,5 +132,8 @@ def _import_due() -> None:
     for module, library in _late.copy().items():
         if library in sys.modules:
             # Forgotten only afterwards, so that other threads wait here for the whole import.
-            importlib.import_module(module)
+            try:
+                importlib.import_module(module)
+            except Exception as error:
+                refuse(f"The rules for {library} failed to load: {error!r}", _NOT_YOURS)
             _late.pop(module, None)

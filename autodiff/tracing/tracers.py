@@ -14,7 +14,7 @@ import numpy as np
 
 from autodiff.rules import OPCODE
 from autodiff.tracing.recording import Recording
-from autodiff.tracing.refusal import refuse
+from autodiff.tracing.refusal import library_call, refuse
 from autodiff.tracing.registry import method_entry
 from autodiff.tracing.text import is_formatting, show
 from autodiff.tracing.traced import Traced
@@ -110,7 +110,8 @@ class Tracer(Traced):
     min, nonzero, prod, ravel = map(_method, (np.min, np.nonzero, np.prod, np.ravel))
     repeat, round, searchsorted = map(_method, (np.repeat, np.round, np.searchsorted))
     squeeze, std, sum, swapaxes = map(_method, (np.squeeze, np.std, np.sum, np.swapaxes))
-    take, trace, var = map(_method, (np.take, np.trace, np.var))
+    argpartition, take, trace, var = map(_method, (np.argpartition, np.take, np.trace, np.var))
+    device = "cpu"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -231,9 +232,11 @@ class Tracer(Traced):
         return self.__copy__()
 
     def _escape(self, how: str) -> NoReturn:
+        inside = library_call()
         refuse(
-            f"A traced value {how}, which would drop its derivative.",
-            "Keep it in NumPy operations, or wrap the code that needs numbers in autodiff.primitive.",
+            f"A traced value {how}{f' in {inside}' if inside else ''}, "
+            "which would drop its derivative.",
+            "Keep it in NumPy operations, or move the code that needs it to autodiff.primitive.",
             self,
         )
 
@@ -245,6 +248,16 @@ class Tracer(Traced):
 
     def __format__(self, specification: str) -> str:
         return show(self, lambda value: format(value, specification))
+
+
+def _missing(name: str) -> property:
+    """An attribute that has no traced form. An AttributeError could be caught and go unnoticed."""
+    return property(lambda self: self._escape(f"was asked for .{name}"))
+
+
+for _name in ("base", "byteswap", "choose", "ctypes", "data", "dump", "dumps", "getfield",
+              "partition", "resize", "setfield", "strides", "tofile"):  # fmt: skip
+    setattr(Tracer, _name, _missing(_name))
 
 
 def _scalar_operator(ufunc: np.ufunc, general: Any, *, swap: bool = False) -> Any:

@@ -100,7 +100,7 @@ def holds_everywhere(truths: Tracer) -> bool:
 
 
 def fits(value: Tracer, dtype: np.dtype) -> bool:
-    """Whether whole numbers are exact both as doubles and in an integer `dtype`. This is guarded."""
+    """Whether whole numbers are exact as doubles and in an integer `dtype`. This is guarded."""
     low, high = max(np.iinfo(dtype).min, 1 - _EXACT), min(np.iinfo(dtype).max, _EXACT - 1)
     inside = rule("logical_and", rule("greater_equal", value, low), rule("less_equal", value, high))
     return holds_everywhere(inside)

@@ -8,7 +8,7 @@ import numpy as np
 
 from autodiff.tracing.layout import Strided, locate_constant, locate_slots, slots_of
 from autodiff.tracing.recording import Recording
-from autodiff.tracing.refusal import GIVE_A_RULE, refuse
+from autodiff.tracing.refusal import GIVE_A_RULE, public_name, refuse
 from autodiff.tracing.traced import Traced, holds_traced
 from autodiff.tracing.tracers import FLOAT, TracedArray, TracedScalar, Tracer
 
@@ -101,9 +101,9 @@ def dtype_of(*values: Any) -> np.dtype:
     return FLOAT if dtype.kind == "f" else dtype
 
 
-def _map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
+def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
     if isinstance(nest, (list, tuple)) and holds_traced(nest):
-        parts = [_map_leaves(function, part) for part in nest]
+        parts = [map_leaves(function, part) for part in nest]
         return parts if isinstance(nest, list) else tuple(parts)
     return function(nest)
 
@@ -114,11 +114,11 @@ def rearrange(function: Callable[..., Any], *arrays: Any) -> Any:
     Each of them may be a nest of lists, and at least one leaf is traced.
     """
     leaves: list[Any] = []
-    _map_leaves(lambda leaf: leaves.append(lift(leaf)), arrays)
+    map_leaves(lambda leaf: leaves.append(lift(leaf)), arrays)
     recording, remaining = recording_of(leaves), iter(leaves)
     assert recording is not None
     dtype = FLOAT if getattr(leaves[0], "dtype", None) is FLOAT else dtype_of(*leaves)
-    result = function(*_map_leaves(lambda _: slots_in(recording, next(remaining)), arrays))
+    result = function(*map_leaves(lambda _: slots_in(recording, next(remaining)), arrays))
 
     def wrap(slots: Any) -> Any:
         if isinstance(slots, (list, tuple)):
@@ -166,7 +166,7 @@ def name_of(function: Any) -> str:
     module = getattr(function, "__module__", None)
     if isinstance(function, np.ufunc) and module is None:
         module = "numpy" if hasattr(np, name) else "scipy.special"
-    return f"{module}.{name}" if module else name
+    return public_name(module, name) if module else name
 
 
 def without_a_rule(function: Any, args: Iterable[Any], kwargs: dict[str, Any]) -> Any:
@@ -182,5 +182,5 @@ def without_a_rule(function: Any, args: Iterable[Any], kwargs: dict[str, Any]) -
             number.flags.writeable = False  # a write to this copy would be lost
         return number
 
-    args, keywords = _map_leaves(plain, tuple(args)), _map_leaves(plain, tuple(kwargs.values()))
+    args, keywords = map_leaves(plain, tuple(args)), map_leaves(plain, tuple(kwargs.values()))
     return function(*args, **dict(zip(kwargs, keywords, strict=True)))
