@@ -63,13 +63,9 @@ def call_from_hook(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _works_plainly(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     """If so, an error was ours, and ``except`` must not take it for the library's."""
-
-    def plain(value: Any) -> Any:
-        return value.peek() if hasattr(value, "peek") else value
-
     try:
-        keywords = values.map_leaves(plain, tuple(kwargs.values()))
-        function(*values.map_leaves(plain, args), **dict(zip(kwargs, keywords, strict=True)))
+        keywords = values.map_leaves(values.shown, tuple(kwargs.values()))
+        function(*values.map_leaves(values.shown, args), **dict(zip(kwargs, keywords, strict=True)))
     except Exception:
         return False
     return True

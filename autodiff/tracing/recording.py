@@ -62,9 +62,11 @@ class Recording:
         self.entry_frame = 0
         #: What the function has kept from earlier calls, by id, once `memos` has asked.
         self.remembered: dict[int, Any] | None = None
-        #: The slots of the arrays that were made to be filled, and the iterators over plain ones.
-        self.buffers: list[weakref.ref[np.ndarray]] = []
+        #: The slots of the arrays that were made to be filled, each with its former contents.
+        self.buffers: list[tuple[weakref.ref[np.ndarray], np.ndarray | None]] = []
+        #: The iterators over plain arrays that may yet be adopted.
         self.iterators: list[weakref.ref[Any]] = []
+        self.retired: list[Any] = []  # tuples that an adoption has rebuilt
         self._x, self._builder = x, Builder(len(x), store)
         self._lock = threading.RLock()
         self._live: dict[int, np.ndarray] = {}

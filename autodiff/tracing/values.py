@@ -149,6 +149,11 @@ def peek(value: Any) -> Any:
     return _plain(value, value.recording.peek(value.slots))
 
 
+def shown(value: Any) -> Any:
+    """`peek` for any kind of traced value, with the class that the plain function would have."""
+    return value.peek() if isinstance(value, Traced) and hasattr(value, "peek") else value
+
+
 def has_derivative(value: Any) -> bool:
     """Whether a lifted value may have a derivative in anything that is being differentiated."""
     return (
@@ -162,7 +167,8 @@ def name_of(function: Any) -> str:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
         return f"{name_of(owner)}.{function.__name__}"
-    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", repr(function))
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
+    name = name or type(function).__name__
     module = getattr(function, "__module__", None)
     if isinstance(function, np.ufunc) and module is None:
         module = "numpy" if hasattr(np, name) else "scipy.special"

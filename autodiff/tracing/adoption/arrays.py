@@ -11,12 +11,16 @@ import numpy as np
 
 from autodiff.tape.format import ZERO
 from autodiff.tracing.adoption.allocation import made_while_recording
+from autodiff.tracing.adoption.lazy import LazyArray
 from autodiff.tracing.adoption.references import Holder, Redirection
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.refusal import current_recording, refuse
 from autodiff.tracing.tracers import TracedArray, Tracer
 from autodiff.tracing.user_code import is_user_file
 from autodiff.tracing.values import dtype_of, slots_in
+
+#: A retired tuple may hold an array that is adopted later, and its reference must still be known.
+_TUPLES_REMEMBERED = 16
 
 
 def _owner(array: np.ndarray) -> np.ndarray:
@@ -67,10 +71,8 @@ class _Family:
     def __init__(self, recording: Recording, owner: np.ndarray) -> None:
         self.recording, self.dtype = recording, dtype_of(owner)
         numbers = owner.ravel("K")
-        if numbers.view(np.uint8).any():
-            self.slots = np.array(slots_in(recording, numbers))
-        else:
-            self.slots = np.full(owner.size, ZERO)
+        self.former = numbers.copy() if numbers.view(np.uint8).any() else None
+        self.slots = np.full(owner.size, ZERO) if self.former is None else ~np.arange(owner.size)
         self.views: list[np.ndarray] = [owner]
         self.tracers: dict[int, TracedArray] = {}
         self.control = [object()]  # has one reference, so it shows what counting itself adds
@@ -85,7 +87,10 @@ class _Family:
             return array
         if id(array) not in self.tracers:
             slots = _view_like(array, owner, self.slots)
-            self.tracers[id(array)] = TracedArray(self.recording, slots, self.dtype)
+            if self.former is None:
+                self.tracers[id(array)] = TracedArray(self.recording, slots, self.dtype)
+            else:
+                self.tracers[id(array)] = LazyArray(self.recording, slots, self.dtype, self.former)
             if array is not owner:
                 self.views.append(array)
         return self.tracers[id(array)]
@@ -137,12 +142,15 @@ def adopt(recording: Recording, box: list[Any], *others: Any, on_stack: int = 0)
     if not is_adoptable(box[0]):
         refuse_write("that was not made in this call, or is of a special kind")
     family, target = _Family(recording, _owner(box[0])), id(box[0])
-    recording.buffers.append(weakref.ref(family.slots))
+    recording.buffers.append((weakref.ref(family.slots), family.former))
     redirection = Redirection(np.ndarray, family.tracer_for)
+    redirection.retired = recording.retired.copy()
     for _ in redirection.search(_holders(recording, (box, *others))):
         known = Counter(_references_from(redirection.retired, set()))
-        known[target] += on_stack
+        known.update([*map(id, redirection.retired), *[target] * on_stack])
         if family.is_unreferenced(known):
+            tuples = [each for each in redirection.retired if isinstance(each, tuple)]
+            recording.retired = tuples[-_TUPLES_REMEMBERED:]
             return
     refuse_write("that something else still refers to")
 
@@ -162,26 +170,31 @@ def traced_copy(recording: Recording, array: np.ndarray) -> TracedArray:
 
 def keep_track(array: TracedArray) -> TracedArray:
     """Have `release` deal with a new buffer, which was a tracer from the start."""
-    array.recording.buffers.append(weakref.ref(_owner(array.slots)))
+    array.recording.buffers.append((weakref.ref(_owner(array.slots)), None))
     return array
 
 
 def release(recording: Recording, roots: Iterable[Any]) -> None:
     """Make the buffers that outlive `recording` under `roots` plain, with their last values."""
-    alive = {id(slots): slots for buffer in recording.buffers if (slots := buffer()) is not None}
+    alive = {id(slots()): former for slots, former in recording.buffers if slots() is not None}
     if not alive:
         return
     memory: dict[int, np.ndarray] = {}
     arrays: dict[int, tuple[TracedArray, np.ndarray]] = {}
 
     def plain(tracer: TracedArray) -> Any:
-        owner = _owner(tracer.slots)
+        places = tracer.places if isinstance(tracer, LazyArray) else tracer.slots
+        owner = _owner(places)
         if id(owner) not in alive:
             return tracer
         if id(owner) not in memory:
-            memory[id(owner)] = recording.last_values(owner.ravel("K")).astype(tracer.dtype)
+            flat = owner.ravel("K")
+            memory[id(owner)] = np.empty(len(flat), tracer.dtype)
+            memory[id(owner)][flat >= 0] = recording.last_values(flat[flat >= 0])
+            if (former := alive[id(owner)]) is not None:
+                memory[id(owner)][flat < 0] = former[~flat[flat < 0]]
         if id(tracer) not in arrays:
-            arrays[id(tracer)] = tracer, _view_like(tracer.slots, owner, memory[id(owner)])
+            arrays[id(tracer)] = tracer, _view_like(places, owner, memory[id(owner)])
         return arrays[id(tracer)][1]
 
     for _ in Redirection(TracedArray, plain).search([list(roots)]):

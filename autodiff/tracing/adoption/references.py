@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import dis
 import functools
 import sys
 from collections import deque
@@ -26,6 +27,7 @@ from autodiff.tracing.user_code import (
 
 _LEAVES = frozenset({bool, bytes, float, int, range, slice, str, type(None)})
 _LONG = 200
+_SPREAD = dis.opmap["CALL_FUNCTION_EX"]
 
 
 class Holder:
@@ -39,7 +41,9 @@ class Redirection:
         self.kind = kind
         self.convert = convert
         self.changes = 0
-        self.retired: list[Any] = []  # former local variables that Python 3.14 keeps alive
+        #: Former variables that Python keeps alive and never reads: from 3.14 all of them, and
+        #: before that the tuple of a call ``f(*args)`` in progress.
+        self.retired: list[Any] = []
         self._soon: deque[Any] = deque()
         self._last: deque[Any] = deque()  # globals and long lists, which seldom hold the object
         self._seen: dict[int, Any] = {}
@@ -124,9 +128,11 @@ class Redirection:
     def _visit_frame(self, frame: FrameType) -> None:
         variables = frame.f_locals
         changed = self._changed(variables.items())
-        if sys.version_info >= (3, 14):
-            cells = frame.f_code.co_cellvars + frame.f_code.co_freevars
-            self.retired += [variables[name] for name in changed if name not in cells]
+        code = frame.f_code
+        for name in changed.keys() - {*code.co_cellvars, *code.co_freevars}:
+            passed_on = type(variables[name]) is tuple and code.co_code[frame.f_lasti] == _SPREAD
+            if passed_on or sys.version_info >= (3, 14):
+                self.retired.append(variables[name])
         if sys.version_info >= (3, 13):
             for name, new in changed.items():
                 variables[name] = new

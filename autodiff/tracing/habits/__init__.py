@@ -1,8 +1,8 @@
 """Python's own functions and everyday idioms, on traced values. Importing this registers them."""
 
-from autodiff.tracing.habits import arrays, built_ins, callbacks, math_module
+from autodiff.tracing.habits import arrays, built_ins, callbacks, logs, math_module
 from autodiff.tracing.registry import register_late
 
 register_late("pandas", "autodiff.tracing.habits.labelled")
 
-__all__ = ["arrays", "built_ins", "callbacks", "math_module"]
+__all__ = ["arrays", "built_ins", "callbacks", "logs", "math_module"]

@@ -179,6 +179,11 @@ for _name in ("dot", "repeat", "searchsorted", "take"):
     _method_as(_name, getattr(np, _name))
 
 
+@implements_method(np.ndarray, "astype", always=True)
+def astype(self: np.ndarray, *args: Any, **kwargs: Any) -> Any:
+    return (lift(self) if holds_traced([self]) else self).astype(*args, **kwargs)
+
+
 @implements_method(np.ndarray, "clip")
 def clip(self: np.ndarray, min: Any = None, max: Any = None, **options: Any) -> Any:
     return dispatch(np.clip, (self, min, max), options)

@@ -17,7 +17,7 @@ from autodiff.tracing.dispatch import dispatch
 from autodiff.tracing.hook import hooked
 from autodiff.tracing.primitives import as_traced
 from autodiff.tracing.refusal import refuse
-from autodiff.tracing.registry import implements_method
+from autodiff.tracing.registry import implements, implements_method
 from autodiff.tracing.text import show
 from autodiff.tracing.traced import Traced, holds_traced
 from autodiff.tracing.tracers import TracedArray, Tracer
@@ -398,9 +398,25 @@ def _refuse_write(self: Any, *values: Any) -> NoReturn:
     )
 
 
+@implements(pd.Series)
+def series(data: Any, index: Any = None, **options: Any) -> Any:
+    if not options.keys() <= {"name", "copy"} or isinstance(data, Labelled):
+        _unsupported("pandas.Series with these arguments", data)
+    values = lift(data)
+    return Labelled(values, pd.Series(np.zeros(values.shape), index))
+
+
+@implements(pd.DataFrame, always=True)
+def data_frame(*args: Any, **kwargs: Any) -> Any:
+    for value in (*args, *kwargs.values()):
+        if holds_traced(value.values() if isinstance(value, dict) else [value]):
+            _unsupported("Building a DataFrame from traced values")
+    return pd.DataFrame(*args, **kwargs)
+
+
 for _cls in _PANDAS:
-    for _name in _NAMED:
-        implements_method(_cls, _name)(_operator(_NAMED[_name]))
+    for _name in (*_NAMED, "__matmul__", "__rmatmul__"):
+        implements_method(_cls, _name)(_METHODS[_name])
     for _name in ("clip", "fillna"):
         implements_method(_cls, _name)(_on_plain(_name))
     for _name in ("apply", "map"):

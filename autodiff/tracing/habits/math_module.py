@@ -24,7 +24,7 @@ _NEVER_RAISING = {
 _RAISING = {
     "acos": "arccos", "acosh": "arccosh", "asin": "arcsin", "atanh": "arctanh", "cos": "cos",
     "cosh": "cosh", "exp": "exp", "exp2": "exp2", "expm1": "expm1", "fmod": "fmod",
-    "lgamma": "gammaln", "log10": "log10", "log1p": "log1p", "log2": "log2", "sin": "sin",
+    "log10": "log10", "log1p": "log1p", "log2": "log2", "sin": "sin",
     "sinh": "sinh", "sqrt": "sqrt", "tan": "tan",
 }  # fmt: skip
 
@@ -54,6 +54,7 @@ for _name, _rule in (_NEVER_RAISING | _RAISING).items():
     _register(getattr(math, _name), _formula, _arity, raises=_name in _RAISING)
 _register(math.erfc, _special("erfc"), 1, raises=False)
 _register(math.gamma, _special("gamma"), 1, raises=True)
+_register(math.lgamma, lambda x: rule("where", rule("isinf", x), math.inf, rule("gammaln", x)), 1, raises=True)
 _register(math.pow, power, 2, raises=True)
 _register(math.degrees, lambda x: x * (180 / math.pi), 1, raises=False)
 _register(math.radians, lambda x: x * (math.pi / 180), 1, raises=False)
@@ -62,11 +63,12 @@ if hasattr(math, "fma"):
 
 
 def _remainder(x: Any, y: Any) -> Any:
-    multiple = rule("rint", rule("divide", x, y))
-    return rule("subtract", x, rule("times", multiple, rule("where", y, y, math.nan)))
+    x, y = np.array([x, y])
+    rest = rule("fmod", x, rule("add", y, y))  # exact, and it keeps the parity of the quotient
+    return rule("subtract", rest, rule("times", rule("rint", rule("divide", rest, y)), y))
 
 
-_register(math.remainder, lambda x, y: _remainder(*np.array([x, y])), 2, raises=True)
+_register(math.remainder, _remainder, 2, raises=True)
 implements(math.isfinite)(lambda x: holds("isfinite", as_float(x)))
 implements(math.isinf)(lambda x: holds("isinf", as_float(x)))
 implements(math.isnan)(lambda x: holds("isnan", as_float(x)))

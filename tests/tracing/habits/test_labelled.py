@@ -54,6 +54,7 @@ def a_new_column(x):
         lambda x: sum(row.a * math.exp(x[row.group]) for row in FRAME.itertuples()),
         lambda x: isinstance(x[0] * A, pd.Series) * sum(x[0] * A),
         lambda x: x[0] * FRAME["a"].values @ FRAME[["a"]].to_numpy() @ x[:1],
+        lambda x: pd.Series(x, index=list("abc"))["b"] * pd.Series(x).std(),
         accumulating,
     ],
 )
@@ -68,7 +69,6 @@ def test_program(f, agrees):
         lambda x: (x[0] * A) @ A.sort_index(),
         lambda x: (x[0] * A).groupby(FRAME.group).sum().sum(),
         lambda x: np.argmax(x[0] * B),
-        lambda x: pd.Series(x).sum(),
         lambda x: pd.DataFrame({"x": x}).x.sum(),
         lambda x: FRAME.assign(c=x[0]).c.sum(),
         on_a_copy,

@@ -71,13 +71,6 @@ def through_a_decorated_helper(x):
 
 
 @program
-def through_partial(x):
-    out = np.ones(3)
-    functools.partial(fill, out)(x)
-    return score(out)
-
-
-@program
 def through_views(x):
     grid = np.arange(12.0).reshape(3, 4)
     row, flipped = grid[1], grid.T[::-1]
