@@ -198,3 +198,6 @@ for _method in (*_PASS_THEIR_ARGUMENTS_ON, *_OTHERS):
             implements_method(_class, _method)(_implementation)
     # A frozen distribution may hold traced parameters, whatever the arguments of the call.
     implements_method(rv_frozen, _method, always=True)(_named(_call_frozen, _method))
+for _class in (stats.rv_continuous, stats.rv_discrete):
+    # Freezing only keeps the parameters, so SciPy's own code can do it.
+    implements_method(_class, "__call__", "freeze")(_class.freeze)
