@@ -9,6 +9,10 @@ for _library, _module in (
     ("special", "special_ufuncs"),
     ("special", "special"),
     ("linalg", "linalg"),
+    ("sparse", "sparse"),
+    ("spatial.distance", "distance"),
+    ("integrate", "integrate"),
+    ("optimize", "optimize"),
     ("stats", "stats"),
 ):
     register_late(f"scipy.{_library}", f"{__name__}.{_module}")

@@ -1,0 +1,248 @@
+"""The multivariate distributions, frozen or not.
+
+Each is a function of SciPy's parameters that checks them, does the work that they alone need, and
+returns the log density as a function of the point.
+"""
+
+import functools
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+from scipy.special import _ufuncs as sc
+
+from autodiff.tracing.refusal import GIVE_A_RULE, refuse
+from autodiff.tracing.registry import implements, implements_method
+from autodiff.tracing.scipy_functions.common import (
+    both,
+    choose,
+    either,
+    everywhere,
+    real,
+    require_constant,
+    require_finite,
+)
+from autodiff.tracing.scipy_functions.linalg.solvers import substitute
+from autodiff.tracing.scipy_functions.special import multigammaln
+from autodiff.tracing.scipy_functions.stats.continuous import LOG_2, LOG_ROOT_2PI
+from autodiff.tracing.scipy_functions.stats.covariance import centre_and_spread
+
+LogDensity = Callable[[Any], Any]
+
+
+def _require(condition: Any, message: str) -> None:
+    if not everywhere(condition):
+        raise ValueError(message)
+
+
+def _squeezed(value: Any) -> Any:
+    return np.squeeze(value)[()]
+
+
+def _deviation(x: Any, centre: Any) -> Any:
+    return (x[:, None] if x.ndim == len(centre) == 1 else x) - centre
+
+
+def multivariate_normal(mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> LogDensity:
+    mean, spread = centre_and_spread(mean, cov, allow_singular)
+    constant = -len(mean) * LOG_ROOT_2PI - 0.5 * spread.log_determinant
+    return lambda x: _squeezed(constant - 0.5 * spread.squared_length(_deviation(x, mean)))
+
+
+def multivariate_t(
+    loc: Any = None, shape: Any = 1, df: Any = 1, allow_singular: bool = False
+) -> LogDensity:
+    df = real(1 if df is None else df)
+    _require(df > 0, "'df' must be greater than zero.")
+    df = choose(df == np.inf, 1e30, df)  # which is as good as infinite
+    loc, spread = centre_and_spread(loc, shape, allow_singular)
+    half = len(loc) / 2
+    constant = special.gammaln(half) - sc.betaln(df / 2, half) - half * np.log(df * np.pi)
+    constant = constant - 0.5 * spread.log_determinant
+
+    def log_density(x: Any) -> Any:
+        length = spread.squared_length(_deviation(x, loc))
+        return _squeezed(constant - (df / 2 + half) * np.log1p(length / df))
+
+    return log_density
+
+
+def dirichlet(alpha: Any) -> LogDensity:
+    alpha = real(alpha)
+    _require(~(alpha <= 0), "All parameters must be greater than 0")
+    if alpha.ndim != 1:
+        raise ValueError(f"Parameter vector 'a' must be one dimensional, not {alpha.shape}.")
+    constant = sc.gammaln(np.sum(alpha)) - np.sum(sc.gammaln(alpha))
+
+    def log_density(x: Any) -> Any:
+        if len(x) == len(alpha) - 1:
+            x = np.concatenate([x, (1 - np.sum(x, axis=0))[None]])
+        if len(x) != len(alpha):
+            raise ValueError("Vector 'x' must have as many entries as 'a', or one fewer.")
+        powers = (alpha - 1).reshape(-1, *[1] * (x.ndim - 1))
+        on_a_pole = both(powers < 0, x == 0) if np.ndim(x) else False
+        _require(
+            ~either(x < 0, x > 1, on_a_pole, abs(np.sum(x, axis=0) - 1) > 1e-9),
+            "'x' must lie within the simplex, and be positive where its alpha is less than one.",
+        )
+        return _squeezed(constant + np.sum(sc.xlogy(powers, x), axis=0))
+
+    return log_density
+
+
+def _mends_probabilities() -> bool:
+    """Before SciPy 1.18, the last probability is whatever the others leave."""
+    with warnings.catch_warnings(action="ignore"):
+        return not np.isnan(stats.multinomial.logpmf([1, 0], 1, [0.5, 0.4]))
+
+
+def multinomial(n: Any, p: Any) -> LogDensity:
+    n, p = real(n), real(p)
+    require_constant("scipy.stats.multinomial", "parameter n", n)
+    n, invalid = np.trunc(n), abs(1 - np.sum(p, axis=-1)) > 10 * np.finfo(float).eps
+    if _MENDS_PROBABILITIES:
+        # A small one that is right as it stands has more digits than the remainder has.
+        rest = 1 - np.sum(p[..., :-1], axis=-1)
+        last = np.where(invalid | (rest > 1e-4), rest, p[..., -1])
+        p, invalid = np.concatenate([p[..., :-1], last[..., None]], axis=-1), False
+    invalid = either(invalid, np.any((p < 0) | (p > 1), axis=-1), n < 0)
+
+    def log_density(x: Any) -> Any:
+        require_constant("scipy.stats.multinomial", "counts", x)
+        if x.shape[-1:] != p.shape[-1:]:
+            raise ValueError(f"Expected {p.shape[-1]} counts, but x has shape {x.shape}.")
+        impossible = np.any((x != np.trunc(x)) | (x < 0), axis=-1) | (np.sum(x, axis=-1) != n)
+        constant = sc.gammaln(n + 1) - np.sum(sc.gammaln(x + 1), axis=-1)
+        value = np.where(impossible, -np.inf, constant + np.sum(sc.xlogy(x, p), axis=-1))
+        return np.where(invalid, np.nan, value)[()]
+
+    return log_density
+
+
+def dirichlet_multinomial(alpha: Any, n: Any) -> LogDensity:
+    alpha, n = real(alpha), real(n)
+    require_constant("scipy.stats.dirichlet_multinomial", "parameter n", n)
+    _require(~(alpha <= 0), "`alpha` must contain only positive values.")
+    _require((n >= 0) & (n == np.floor(n)), "`n` must be a non-negative integer.")
+
+    def log_multisets(a: Any, k: Any) -> Any:
+        return -sc.betaln(a, k + 1) - np.log(a + k)
+
+    def log_density(x: Any) -> Any:
+        require_constant("scipy.stats.dirichlet_multinomial", "counts", x)
+        _require((x >= 0) & (x == np.floor(x)), "`x` must contain only non-negative integers.")
+        x, a = np.broadcast_arrays(x, alpha)
+        value = np.sum(log_multisets(a, x), axis=-1) - log_multisets(np.sum(a, axis=-1), n)
+        return np.where(np.sum(x, axis=-1) != n, -np.inf, value)[()]
+
+    return log_density
+
+
+def _wishart_family(df: Any, scale: Any, *, inverse: bool) -> LogDensity:
+    scale = real(1 if scale is None else scale)
+    scale = scale if scale.ndim > 1 else np.diag(scale.reshape(-1))
+    order = len(scale)
+    df = real(order if df is None else df)
+    if df.ndim or scale.shape != (order, order):
+        raise ValueError("Degrees of freedom must be a scalar, and the scale a square matrix.")
+    _require(~(df <= order - 1), "Degrees of freedom must exceed the dimension minus 1.")
+
+    def factorised(matrix: Any) -> tuple[Any, Any]:
+        require_finite(matrix)
+        factor = np.linalg.cholesky(matrix)
+        return factor, 2 * np.sum(np.log(np.diagonal(factor)))
+
+    factor, log_scale = factorised(scale)
+    constant = (log_scale if inverse else -log_scale) - order * LOG_2
+    constant = df / 2 * constant - multigammaln(df / 2, order)
+
+    def of_matrix(x: Any) -> Any:
+        root, log_x = factorised(x)
+        if inverse:
+            trace = np.sum(np.square(substitute(root, factor, False)))
+            return constant - (df + order + 1) / 2 * log_x - trace / 2
+        trace = np.trace(substitute(factor, x, False, True))
+        return constant + (df - order - 1) / 2 * log_x - trace / 2
+
+    def log_density(x: Any) -> Any:
+        if x.ndim < 2:
+            x = x.reshape(1, 1, -1) if order == 1 else np.diag(x * np.ones(order))
+        if x.shape[:2] != (order, order) or x.ndim > 3:
+            raise ValueError(f"Quantiles should have shape {(order, order)}, not {x.shape}.")
+        matrices = np.moveaxis(x.reshape(order, order, -1), -1, 0)
+        return _squeezed(np.stack([of_matrix(matrix) for matrix in matrices]))
+
+    return log_density
+
+
+def wishart(df: Any = None, scale: Any = None) -> LogDensity:
+    return _wishart_family(df, scale, inverse=False)
+
+
+def invwishart(df: Any = None, scale: Any = None) -> LogDensity:
+    return _wishart_family(df, scale, inverse=True)
+
+
+_MENDS_PROBABILITIES = _mends_probabilities()
+
+
+def _evaluate(log_density: LogDensity, method: str, x: Any) -> Any:
+    with np.errstate(all="ignore"):
+        value = log_density(real(x))
+        return value if method.startswith("log") else np.exp(value)
+
+
+class Frozen:
+    """Stands for a frozen distribution with traced parameters."""
+
+    def __init__(self, prepare: Callable[..., LogDensity], parameters: dict[str, Any]) -> None:
+        self._name = prepare.__name__
+        with np.errstate(all="ignore"):
+            log_density = prepare(**parameters)
+        for method in methods_of(self._name):
+            setattr(self, method, functools.partial(_evaluate, log_density, method))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "iloc":
+            raise AttributeError(name)
+        title = f"scipy.stats.{self._name}(...).{name}"
+        refuse(f"{title} has no derivative rule for traced parameters.", GIVE_A_RULE)
+
+
+def methods_of(name: str) -> tuple[str, str]:
+    """The methods of ``scipy.stats.<name>`` that can be differentiated."""
+    return ("logpmf", "pmf") if name.endswith("multinomial") else ("logpdf", "pdf")
+
+
+def _register(prepare: Callable[..., LogDensity], example: tuple, attributes: str) -> None:
+    """`example` freezes the distribution, whose parameters are then in these `attributes`."""
+    dist = getattr(stats, prepare.__name__)
+    accepted, signature = inspect.signature(prepare).parameters, inspect.signature(dist)
+
+    @implements(dist)
+    def freeze(*args: Any, **kwargs: Any) -> Frozen:
+        given = signature.bind(*args, **kwargs).arguments  # the rest concern rvs and cdf
+        return Frozen(prepare, {name: given[name] for name in given if name in accepted})
+
+    def direct(method: str, /, x: Any, *args: Any, **kwargs: Any) -> Any:
+        with np.errstate(all="ignore"):
+            return _evaluate(prepare(*args, **kwargs), method, x)
+
+    def of_frozen(method: str, frozen: Any, /, x: Any) -> Any:
+        return direct(method, x, *(getattr(frozen, name) for name in attributes.split()))
+
+    for method in methods_of(prepare.__name__):
+        implements(getattr(dist, method))(functools.partial(direct, method))
+        implements_method(type(dist(*example)), method)(functools.partial(of_frozen, method))
+
+
+_register(multivariate_normal, (), "mean cov_object")
+_register(multivariate_t, (), "loc shape df")
+_register(dirichlet, ([1, 1],), "alpha")
+_register(multinomial, (1, [0.5, 0.5]), "n p")
+_register(dirichlet_multinomial, ([1, 1], 1), "alpha n")
+_register(wishart, (), "df scale")
+_register(invwishart, (), "df scale")
