@@ -2,15 +2,18 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
+import scipy
 
 from autodiff.tracing.primitives import rule
 from autodiff.tracing.refusal import GIVE_A_RULE, refuse
 from autodiff.tracing.tracers import FLOAT, Tracer
 from autodiff.tracing.ufuncs import convert, holds_everywhere
 from autodiff.tracing.values import has_derivative, lift, without_a_rule
+
+SCIPY_VERSION = tuple(int(part) for part in scipy.__version__.split(".")[:2])
 
 
 def real(value: Any) -> Any:
@@ -64,13 +67,6 @@ def require_constant(function: str, argument: str, value: Any) -> None:
     """Refuse an argument in which `function` has no derivative, if one is wanted."""
     if has_derivative(value):
         refuse(f"{function} has no derivative rule for its {argument}.", GIVE_A_RULE, value)
-
-
-def refuse_argument(function: str, argument: str, way_out: str = "") -> NoReturn:
-    refuse(
-        f"{function} cannot be differentiated with {argument}= as it is given here.",
-        way_out or "Leave that argument out.",
-    )
 
 
 def on_constants(name: str, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

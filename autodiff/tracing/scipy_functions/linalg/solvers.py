@@ -120,9 +120,8 @@ def solve_triangular(
     a, b = checked(linalg.solve_triangular, check_finite, a, b)
     if unit_diagonal:
         a = with_unit_diagonal(a)
-    elif a.ndim > 2 or not primitives.cholesky_side(a):
-        if not everywhere(np.diagonal(a, 0, -2, -1) != 0):
-            raise linalg.LinAlgError("singular matrix: its diagonal has a zero")
+    elif not everywhere(np.diagonal(a, 0, -2, -1) != 0):
+        raise linalg.LinAlgError("singular matrix: its diagonal has a zero")
     return substitute(a if lower else a.mT, b, is_transposed(trans) == bool(lower))
 
 

@@ -6,7 +6,6 @@ returns the log density as a function of the point.
 
 import functools
 import inspect
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +16,7 @@ from scipy.special import _ufuncs as sc
 from autodiff.tracing.refusal import GIVE_A_RULE, refuse
 from autodiff.tracing.registry import implements, implements_method
 from autodiff.tracing.scipy_functions.common import (
+    SCIPY_VERSION,
     both,
     choose,
     either,
@@ -31,6 +31,8 @@ from autodiff.tracing.scipy_functions.stats.continuous import LOG_2, LOG_ROOT_2P
 from autodiff.tracing.scipy_functions.stats.covariance import centre_and_spread
 
 LogDensity = Callable[[Any], Any]
+#: Whether the last probability of a multinomial is whatever the others leave.
+_MENDS_PROBABILITIES = SCIPY_VERSION < (1, 18)
 
 
 def _require(condition: Any, message: str) -> None:
@@ -83,7 +85,7 @@ def dirichlet(alpha: Any) -> LogDensity:
         if len(x) != len(alpha):
             raise ValueError("Vector 'x' must have as many entries as 'a', or one fewer.")
         powers = (alpha - 1).reshape(-1, *[1] * (x.ndim - 1))
-        on_a_pole = both(powers < 0, x == 0) if np.ndim(x) else False
+        on_a_pole = both(powers < 0, x == 0)
         _require(
             ~either(x < 0, x > 1, on_a_pole, abs(np.sum(x, axis=0) - 1) > 1e-9),
             "'x' must lie within the simplex, and be positive where its alpha is less than one.",
@@ -91,12 +93,6 @@ def dirichlet(alpha: Any) -> LogDensity:
         return _squeezed(constant + np.sum(sc.xlogy(powers, x), axis=0))
 
     return log_density
-
-
-def _mends_probabilities() -> bool:
-    """Before SciPy 1.18, the last probability is whatever the others leave."""
-    with warnings.catch_warnings(action="ignore"):
-        return not np.isnan(stats.multinomial.logpmf([1, 0], 1, [0.5, 0.4]))
 
 
 def multinomial(n: Any, p: Any) -> LogDensity:
@@ -186,9 +182,6 @@ def invwishart(df: Any = None, scale: Any = None) -> LogDensity:
     return _wishart_family(df, scale, inverse=True)
 
 
-_MENDS_PROBABILITIES = _mends_probabilities()
-
-
 def _evaluate(log_density: LogDensity, method: str, x: Any) -> Any:
     with np.errstate(all="ignore"):
         value = log_density(real(x))
@@ -198,15 +191,17 @@ def _evaluate(log_density: LogDensity, method: str, x: Any) -> Any:
 class Frozen:
     """Stands for a frozen distribution with traced parameters."""
 
-    def __init__(self, prepare: Callable[..., LogDensity], parameters: dict[str, Any]) -> None:
-        self._name = prepare.__name__
+    def __init__(
+        self, names: list[str], prepare: Callable[..., LogDensity], parameters: dict[str, Any]
+    ) -> None:
+        self._names, self._name = names, prepare.__name__
         with np.errstate(all="ignore"):
             log_density = prepare(**parameters)
         for method in methods_of(self._name):
             setattr(self, method, functools.partial(_evaluate, log_density, method))
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name == "iloc":
+        if name.startswith("_") or name not in self._names:
             raise AttributeError(name)
         title = f"scipy.stats.{self._name}(...).{name}"
         refuse(f"{title} has no derivative rule for traced parameters.", GIVE_A_RULE)
@@ -220,12 +215,15 @@ def methods_of(name: str) -> tuple[str, str]:
 def _register(prepare: Callable[..., LogDensity], example: tuple, attributes: str) -> None:
     """`example` freezes the distribution, whose parameters are then in these `attributes`."""
     dist = getattr(stats, prepare.__name__)
+    frozen = dist(*example)
     accepted, signature = inspect.signature(prepare).parameters, inspect.signature(dist)
 
     @implements(dist)
     def freeze(*args: Any, **kwargs: Any) -> Frozen:
         given = signature.bind(*args, **kwargs).arguments  # the rest concern rvs and cdf
-        return Frozen(prepare, {name: given[name] for name in given if name in accepted})
+        return Frozen(
+            dir(frozen), prepare, {name: given[name] for name in given if name in accepted}
+        )
 
     def direct(method: str, /, x: Any, *args: Any, **kwargs: Any) -> Any:
         with np.errstate(all="ignore"):
@@ -236,7 +234,7 @@ def _register(prepare: Callable[..., LogDensity], example: tuple, attributes: st
 
     for method in methods_of(prepare.__name__):
         implements(getattr(dist, method))(functools.partial(direct, method))
-        implements_method(type(dist(*example)), method)(functools.partial(of_frozen, method))
+        implements_method(type(frozen), method)(functools.partial(of_frozen, method))
 
 
 _register(multivariate_normal, (), "mean cov_object")

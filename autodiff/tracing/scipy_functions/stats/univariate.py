@@ -5,7 +5,6 @@ gives what SciPy gives, and it records nothing where constants settle the matter
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -155,9 +154,8 @@ class _Call:
 def _call(method: str, dist: Any, /, *args: Any, **kwargs: Any) -> Any:
     name = _NAMES.get(type(dist), "")
     standard = getattr(stats, name, None)
-    if standard is None or (dist.a, dist.b) != (standard.a, standard.b):
-        return on_constants(_title(dist, method), getattr(dist, method), *args, **kwargs)
-    if method not in methods_of(name):
+    is_standard = standard is not None and (dist.a, dist.b) == (standard.a, standard.b)
+    if not is_standard or method not in methods_of(name):
         return on_constants(_title(dist, method), getattr(dist, method), *args, **kwargs)
     if method in ("mean", "var", "std"):
         return _Call(name, method, args, kwargs).run(method)
@@ -183,21 +181,14 @@ def _call_frozen(method: str, frozen: Any, /, *args: Any, **kwargs: Any) -> Any:
     return on_constants(title, getattr(plain, method), *args, **kwargs)
 
 
-def _named(function: Callable[..., Any], method: str) -> Callable[..., Any]:
-    return functools.partial(function, method)
-
-
 _PASS_THEIR_ARGUMENTS_ON = (
     "logpdf", "pdf", "logpmf", "pmf", *_LIMITS, "ppf", "isf", "mean", "var", "std",
 )  # fmt: skip
 _OTHERS = ("entropy", "expect", "interval", "median", "moment", "rvs", "stats", "support")
 for _method in (*_PASS_THEIR_ARGUMENTS_ON, *_OTHERS):
-    _implementation = _named(_call, _method)
+    _implementation = functools.partial(_call, _method)
     for _class in (stats.rv_continuous, stats.rv_discrete):
         if hasattr(_class, _method):
             implements_method(_class, _method)(_implementation)
     # A frozen distribution may hold traced parameters, whatever the arguments of the call.
-    implements_method(rv_frozen, _method, always=True)(_named(_call_frozen, _method))
-for _class in (stats.rv_continuous, stats.rv_discrete):
-    # Freezing only keeps the parameters, so SciPy's own code can do it.
-    implements_method(_class, "__call__", "freeze")(_class.freeze)
+    implements_method(rv_frozen, _method, always=True)(functools.partial(_call_frozen, _method))

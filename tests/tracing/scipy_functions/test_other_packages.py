@@ -1,0 +1,161 @@
+"""Sparse products, distances and quadrature, and how the SciPy functions are registered."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import integrate, linalg, optimize, sparse, special, stats
+from scipy.spatial import distance
+from tracing.scipy_functions.oracle import check, check_raises, check_refused, registered
+
+import autodiff as ad
+from autodiff.tracing.registry import entries
+
+X = np.array([[0.3, 1.2, -0.7], [1.9, 0.4, 0.8], [-1.1, 2.3, 0.15], [0.6, -0.9, 1.5]])
+DENSE = np.array([[0, 2, 0, -1], [0, 0, 0, 0], [3, 0, 4, 5]])
+METRICS = ("euclidean", "sqeuclidean", "cityblock", "chebyshev", "cosine", "minkowski")
+TIMES = np.array([0.0, 0.4, 1.1, 1.5])
+
+
+def _pairwise(name):
+    return lambda x: getattr(distance, name)(x[0], x[1])
+
+
+CASES = {
+    distance: {
+        **{name: _pairwise(name) for name in METRICS},
+        "minkowski": lambda x: [distance.minkowski(x[0], x[1], p) for p in (1, 2, 3, np.inf)],
+        "mahalanobis": lambda x: distance.mahalanobis(x[0], X[1], x.T @ x),
+        "cdist": lambda x: [
+            *(distance.cdist(x, X[:2] * 1.37 + 0.13, metric) for metric in METRICS),
+            distance.cdist(x, x),
+            distance.cdist(x, x, "minkowski", p=1.5),
+        ],
+        "pdist": lambda x: [distance.pdist(x, metric) for metric in METRICS],
+        "squareform": lambda x: [
+            distance.squareform(x[0]),
+            distance.squareform(distance.cdist(x, x)),
+            distance.squareform(x[:3], checks=False),
+        ],
+    },
+    integrate: {
+        "trapezoid": lambda x: [integrate.trapezoid(x), integrate.trapezoid(x, x[:, 0], axis=0)],
+        "cumulative_trapezoid": lambda x: [
+            integrate.cumulative_trapezoid(x, dx=x[0, 0]),
+            integrate.cumulative_trapezoid(x, TIMES, axis=0, initial=0),
+            integrate.cumulative_trapezoid(X, x),
+        ],
+        "simpson": lambda x: [
+            *(integrate.simpson(x.ravel()[:n], dx=x[0, 0]) for n in range(1, 8)),
+            integrate.simpson(x, x=TIMES, axis=0),
+            integrate.simpson(x, x=np.cumsum(x**2 + 1, axis=1)),
+            integrate.simpson(X.ravel(), x=np.cumsum(x**2 + 1)),
+        ],
+    },
+    optimize: {"rosen": lambda x: [optimize.rosen(x[0]), optimize.rosen(x)]},
+}
+
+
+@pytest.mark.parametrize(
+    "f",
+    [f for cases in CASES.values() for f in cases.values()],
+    ids=[name for cases in CASES.values() for name in cases],
+)
+def test_function(f):
+    check(f, X, step=1e-3)
+
+
+def test_every_function_has_a_case():
+    for module, cases in CASES.items():
+        assert registered(module) == set(cases)
+    modules = (*CASES, linalg, special, special._ufuncs, stats)
+    tested = {id(value) for module in modules for value in vars(module).values()}
+    for entry in entries():
+        is_method = isinstance(entry.original, tuple) or hasattr(entry.original, "__self__")
+        if str(getattr(entry.original, "__module__", "")).startswith("scipy") and not is_method:
+            assert id(entry.original) in tested
+
+
+def test_squareform_checks_symmetry():
+    check_raises(ValueError, distance.squareform, 1 - np.eye(2), [[0, 1], [2, 0]])
+
+
+@pytest.mark.parametrize("kind", ["array", "matrix"])
+@pytest.mark.parametrize("layout", ["csr", "csc", "coo", "dia", "lil", "dok", "bsr"])
+def test_sparse_products(layout, kind):
+    matrix = getattr(sparse, f"{layout}_{kind}")(DENSE)
+
+    def f(x):
+        products = [matrix @ x, matrix @ x[:, 0], x[0] @ matrix, x @ matrix, matrix.T.dot(x[1])]
+        if kind == "matrix":
+            products += [matrix * x[:, 0], x[0] * matrix]
+        return [np.sin(product) for product in products]
+
+    check(f, X, step=1e-3)
+
+
+def test_sparse_duplicates_add_and_an_empty_matrix_gives_zeros():
+    doubled = sparse.coo_array(([1.0, 2.0, 4.0], ([0, 0, 1], [1, 1, 0])), shape=(2, 2))
+    assert_allclose(ad.jacobian(lambda x: doubled @ x, [1, 1]), [[0, 3], [4, 0]])
+    assert_allclose(ad.jacobian(lambda x: sparse.csr_array((3, 2)) @ x, [1, 1]), np.zeros((3, 2)))
+
+
+def test_a_large_sparse_matrix_is_never_dense():
+    size = 200_000
+    steps = sparse.diags_array([1.0, -1.0], offsets=[0, 1], shape=(size - 1, size)).tocsr()
+    x = np.sin(np.arange(size))
+    gradient = ad.gradient(lambda x: np.sum((steps @ x) ** 2), x)
+    assert_allclose(gradient, 2 * (steps.T @ (steps @ x)), atol=1e-14)
+
+
+SPARSE = sparse.csr_array(DENSE)
+
+
+@pytest.mark.parametrize(
+    ("f", "words"),
+    [
+        (lambda x: x[0, 0] * SPARSE, "elementwise product of a csr_array"),
+        (lambda x: SPARSE * x.T, "elementwise product"),
+        (lambda x: sparse.csr_matrix(DENSE) * x[0, 0], "elementwise product"),
+        (lambda x: SPARSE + x.T, "sum of a csr_array"),
+        (lambda x: x.T - SPARSE, "difference"),
+        (lambda x: SPARSE.multiply(x.T), "multiply has no"),
+        (lambda x: sparse.diags(x[0]), "diags has no"),
+        (lambda x: sparse.csr_array(x), "csr_array has no"),
+        (lambda x: distance.cdist(x, x, "canberra"), "metric='canberra'"),
+        (lambda x: distance.pdist(x, w=[1, 2, 3]), "w="),
+        (lambda x: distance.euclidean(x[0], x[1], [1, 2, 3]), "w="),
+    ],
+)
+def test_refusal(f, words):
+    check_refused(f, X, words)
+
+
+PROGRAM = """
+import sys
+import numpy as np
+import autodiff as ad
+
+ad.gradient(lambda x: np.sum(np.exp(x)), [1.0])
+assert not {"scipy.stats", "scipy.special", "scipy.integrate"} & set(sys.modules)
+
+from scipy import linalg, special, stats
+
+def f(x):
+    total = special.gammaln(x[0]) + special.expit(x[1]) + special.xlogy(x[0], x[1])
+    total += special.logsumexp(x) + special.digamma(x[0]) + special.softmax(x)[0]
+    total += stats.gamma(x[0]).logpdf(2.0) + stats.multivariate_normal.logpdf(x, [0, 1], x[0])
+    return total + linalg.cholesky(np.diag(x)).sum()
+
+ad.check_gradient(f, [1.3, 0.7])
+"""
+
+
+def test_scipy_is_imported_late_and_may_use_the_array_api():
+    environment = os.environ | {"SCIPY_ARRAY_API": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-c", PROGRAM]
+    run = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert run.returncode == 0, run.stderr
