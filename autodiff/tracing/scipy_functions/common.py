@@ -51,6 +51,13 @@ def everywhere(condition: Any) -> bool:
     return holds_everywhere(condition) if isinstance(condition, Tracer) else bool(np.all(condition))
 
 
+def times(a: Any, b: Any) -> Any:
+    """``a * b``, where zero times anything is zero."""
+    if isinstance(a, Tracer) or isinstance(b, Tracer):
+        return rule("times", a, b)
+    return np.where((a == 0) | (b == 0), 0.0, a * b)
+
+
 def detached(value: Any) -> Any:
     """`value` without its derivative, for a quantity that cancels out of the result."""
     return rule("detach", value) if isinstance(value, Tracer) else value

@@ -80,6 +80,9 @@ def test_edges_and_invalid_parameters(name):
         parameters = [float(parameter) for parameter in parameters]
         expected, actual = f(1.0, points, *parameters), config.value(1.0, points, *parameters)
         for method, ours, scipys in zip(methods_of(name), actual, expected, strict=True):
+            if method == "logcdf" and name in DISCRETE:
+                # Beyond the support, SciPy's forgets that the parameters are invalid.
+                scipys = np.where(np.isnan(expected[0]), nan, scipys)
             assert_allclose(ours, scipys, 1e-10, 1e-13, err_msg=f"{method}{parameters}")
 
 
@@ -228,7 +231,7 @@ TILTED, CUT = Tilted(name="norm"), type(stats.norm)(a=0, name="norm")
         (lambda x: stats.poisson.logpmf(x, 2.0), "poisson.logpmf .* count"),
         (lambda x: stats.poisson.pmf(3, 2.0, loc=x), "poisson.pmf .* loc"),
         (lambda x: stats.rice.logpdf(x, 1.0), "scipy.stats.rice.logpdf has no"),
-        (lambda x: stats.rice(x).logpdf(1.0), "scipy.stats.rice.logpdf has no"),
+        (lambda x: stats.rice(x).logpdf(1.0), "scipy.stats.rice.freeze has no"),
         (lambda x: stats.norm(x).rvs(), "scipy.stats.norm.rvs has no"),
         (lambda x: stats.norm.entropy(0, x), "scipy.stats.norm.entropy has no"),
         (lambda x: stats.norm.fit(x * np.arange(3)), "fit has no"),

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import exp, expm1, inf, log, log1p, nan, pi, sqrt, where
 from scipy.special import _ufuncs as sc
 
-from autodiff.tracing.scipy_functions.common import both, choose
+from autodiff.tracing.scipy_functions.common import both, choose, times
 from autodiff.tracing.scipy_functions.stats.family import Family, Formula
 
 LOG_2, LOG_PI, LOG_ROOT_2PI = math.log(2), math.log(pi), math.log(2 * pi) / 2
@@ -111,6 +111,11 @@ def _lognorm(z: Any, s: Any) -> tuple[Any, Any]:
     return _half_square(logarithm / s) - logarithm, -log(s) - LOG_ROOT_2PI
 
 
+def _fisk(z: Any, c: Any) -> tuple[Any, Any]:
+    power = where(z > 1, -c, c)  # both give the same density, and this one cannot overflow
+    return sc.xlogy(power - 1, z) + 2 * sc.log_expit(-power * log(z)), log(c)
+
+
 def _flat(z: Any) -> Any:
     return where(np.isnan(z), nan, 0.0)
 
@@ -153,7 +158,8 @@ CONTINUOUS = {
         isf=lambda q, a, b: _truncnorm_quantile(1 - q, q, a, b),
     ),
     "skewnorm": Family(
-        lambda z, a: (_half_square(z) + sc.log_ndtr(a * z), LOG_2 - LOG_ROOT_2PI), valid=_anything,
+        lambda z, a: (_half_square(z) + sc.log_ndtr(times(a, z)), LOG_2 - LOG_ROOT_2PI),
+        valid=_anything,
     ),
     "t": Family(_t, incomplete=("df",), **_symmetric(
         lambda z, df: sc.stdtr(df, z), lambda q, df: sc.stdtrit(df, q),
@@ -174,8 +180,7 @@ CONTINUOUS = {
     )),
     "logistic": _LOGISTIC,
     "fisk": Family(
-        lambda z, c: (sc.xlogy(c - 1, z) + 2 * sc.log_expit(-c * log(z)), log(c)),
-        POSITIVE,
+        _fisk, POSITIVE,
         **_transformed(_LOGISTIC, lambda z, c: c * log(z), lambda logit, c: exp(logit / c)),
     ),
     "gumbel_r": Family(

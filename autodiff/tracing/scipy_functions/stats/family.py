@@ -27,6 +27,9 @@ class Family(NamedTuple):
     valid: Formula = _all_positive
     #: Whether the density is zero at the ends of the support.
     is_open: bool = False
+    #: The mass as a product of powers. Where a parameter at the end of its range makes it zero,
+    #: this has a slope that the exponential of the log density has lost.
+    powers: Formula | None = None
     cdf: Formula | None = None
     sf: Formula | None = None
     #: These two default to the logarithms of `cdf` and `sf`.

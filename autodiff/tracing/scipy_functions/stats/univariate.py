@@ -83,7 +83,7 @@ class _Call:
             False if is_constant(self.high, inf) and not with_ends else less(self.high, z),
         )
 
-    def log_density(self, x: Any) -> Any:
+    def density(self, x: Any, *, log: bool) -> Any:
         z, signed = self._standardise(x)
         outside = either(*self._beyond(z, signed, with_ends=self.family.is_open))
         if self.discrete:
@@ -94,12 +94,17 @@ class _Call:
         if self.shapes or not is_constant(self.low, -inf):
             constant = self._if_valid(constant)  # otherwise the log of the scale sees to it
         inside = kernel if is_constant(constant, 0) else kernel + constant
+        if not log:
+            inside = self._exponential(inside, z)
         if is_constant(outside, False):
             return inside
-        return np.where(outside, self._if_valid(-inf), inside)
+        return np.where(outside, self._if_valid(-inf if log else 0.0), inside)
 
-    def density(self, x: Any) -> Any:
-        return np.exp(self.log_density(x))
+    def _exponential(self, log_density: Any, z: Any) -> Any:
+        if self.family.powers is None:
+            return np.exp(log_density)
+        powers = self.family.powers(z, *self.shapes)
+        return choose(log_density == -inf, powers, np.exp(log_density))
 
     def _tail(self, method: str, z: Any) -> Any:
         if formula := getattr(self.family, method):
@@ -131,7 +136,7 @@ class _Call:
         if method == "mean":
             return self._if_valid(mean * self.scale + self.loc)
         spread = variance * self.scale**2 if method == "var" else np.sqrt(variance) * self.scale
-        return self._if_valid(spread)
+        return self._if_valid(choose(np.isnan(self.loc), nan, spread))
 
     def run(self, method: str, *point: Any) -> Any:
         with np.errstate(all="ignore"):
@@ -140,7 +145,7 @@ class _Call:
             elif method in ("ppf", "isf"):
                 result = self.quantile(point[0], method)
             elif point:
-                result = (self.log_density if method.startswith("log") else self.density)(*point)
+                result = self.density(point[0], log=method.startswith("log"))
             else:
                 result = self.moment(method)
         inputs = (*point, *self.shapes, self.loc, self.scale)
@@ -151,11 +156,23 @@ class _Call:
         return result if shape else result[()]
 
 
+def _name_of(dist: Any) -> str | None:
+    """The family of `dist`, unless it has none or its support has been changed."""
+    name = _NAMES.get(type(dist))
+    standard = getattr(stats, name) if name else dist
+    return name if (dist.a, dist.b) == (standard.a, standard.b) else None
+
+
+def _freeze(dist: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """SciPy only keeps the parameters of a family of ours, so they may be traced."""
+    if _name_of(dist) is None:
+        return on_constants(_title(dist, "freeze"), dist.freeze, *args, **kwargs)
+    return dist.freeze(*args, **kwargs)
+
+
 def _call(method: str, dist: Any, /, *args: Any, **kwargs: Any) -> Any:
-    name = _NAMES.get(type(dist), "")
-    standard = getattr(stats, name, None)
-    is_standard = standard is not None and (dist.a, dist.b) == (standard.a, standard.b)
-    if not is_standard or method not in methods_of(name):
+    name = _name_of(dist)
+    if name is None or method not in methods_of(name):
         return on_constants(_title(dist, method), getattr(dist, method), *args, **kwargs)
     if method in ("mean", "var", "std"):
         return _Call(name, method, args, kwargs).run(method)
@@ -185,6 +202,8 @@ _PASS_THEIR_ARGUMENTS_ON = (
     "logpdf", "pdf", "logpmf", "pmf", *_LIMITS, "ppf", "isf", "mean", "var", "std",
 )  # fmt: skip
 _OTHERS = ("entropy", "expect", "interval", "median", "moment", "rvs", "stats", "support")
+for _class in (stats.rv_continuous, stats.rv_discrete):
+    implements_method(_class, "__call__", "freeze")(_freeze)
 for _method in (*_PASS_THEIR_ARGUMENTS_ON, *_OTHERS):
     _implementation = functools.partial(_call, _method)
     for _class in (stats.rv_continuous, stats.rv_discrete):
