@@ -1,0 +1,95 @@
+"""Each pass keeps a tape's results, and does the job that it is for."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from random_programs import assert_near, programs
+
+from autodiff.derivatives.programs import gradient_tape, simplify
+from autodiff.derivatives.record import record
+from autodiff.kernels.program import Program, Sweeps
+from autodiff.kernels.stepping import new_frame, run_constant_code, run_in_steps
+from autodiff.rules import OPCODE
+from autodiff.tape.format import Op, fields
+from autodiff.tape.linearize import linearize
+from autodiff.tape.prune import drop_dead_code, drop_unused_slots
+from autodiff.tape.share import share_work
+from autodiff.tape.sparse import carry_few_partials
+from autodiff.tape.survey import survey
+
+EXACT_PASSES = {
+    "drop_dead_code": drop_dead_code,
+    "drop_unused_slots": drop_unused_slots,
+    "share_work": lambda tape: share_work(tape, run_constant_code),
+}
+PAD, CANARY = 64, 12345.0
+
+
+def tape_of(f, x):
+    return record(f, x, x.shape, lambda recording: ()).tape
+
+
+def results_of(tape, x):
+    """The value and the gradient, from a frame whose surroundings must stay untouched."""
+    program = Program(tape, Sweeps(7) if tape.tangent_size else None)
+    memory = new_frame(program.record.frame_bytes + 16 * PAD)
+    memory[:] = CANARY
+    results = [np.empty(1), np.empty(len(x))]
+    assert run_in_steps(program, memory[PAD:-PAD], x, results) is None
+    assert (memory[:PAD] == CANARY).all() and (memory[-PAD:] == CANARY).all()
+    return np.concatenate(results)
+
+
+def count(tape, op):
+    return np.count_nonzero(fields(tape.code)["op"] == op)
+
+
+@pytest.mark.parametrize("name", EXACT_PASSES)
+@settings(max_examples=settings().max_examples // 2)
+@given(f=programs())
+def test_a_pass_keeps_every_bit(name, f):
+    x = f.point()
+    linear = linearize(tape_of(f, x))
+    for tape in (linear, gradient_tape(linear)):
+        before = tape.code.copy()
+        assert results_of(EXACT_PASSES[name](tape), x).tobytes() == results_of(tape, x).tobytes()
+        assert np.array_equal(tape.code, before)
+
+
+@given(programs())
+def test_carrying_few_partials_keeps_the_derivative(f):
+    x = f.point()
+    linear = linearize(tape_of(f, x))
+    assert_near(results_of(carry_few_partials(linear), x), results_of(linear, x))
+
+
+def test_repeats_constants_and_dead_code_are_dropped():
+    def f(x):
+        np.cos(x)
+        constant = np.zeros_like(x) + x[:0].sum()
+        return np.sum(np.exp(x) * np.exp(x) * np.sin(constant))
+
+    tape = tape_of(f, np.ones(9))
+    simpler = simplify(tape)
+    assert [count(tape, OPCODE[name]) for name in ("exp", "cos", "sin")] == [2, 1, 1]
+    assert [count(simpler, OPCODE[name]) for name in ("exp", "cos", "sin")] == [1, 0, 0]
+    assert simpler.size < tape.size
+
+
+def test_a_guard_is_never_dead():
+    assert count(simplify(tape_of(lambda x: x[0] if x[1] > 0 else x[0], np.ones(2))), Op.GUARD) == 1
+
+
+def test_data_rows_do_not_reach_the_dual_numbers():
+    data, rows = np.ones((5000, 6)), np.arange(5000) % 6
+    linear = linearize(tape_of(lambda x: np.sum(np.exp(data @ x + x[rows] * x[0])), np.zeros(6)))
+    findings = survey(drop_dead_code(carry_few_partials(linear)))
+    assert findings.linear_products == 0 and findings.linear_steps < 50 < 5000 < survey(linear).linear_steps
+
+
+@pytest.mark.parametrize("field", ["out", "a", "b"])
+def test_an_operand_beyond_its_block_never_reaches_a_kernel(field):
+    tape = tape_of(lambda x: np.sum(x * np.arange(9.0)), np.ones(9))
+    fields(tape.code)[field][0] += 1000
+    with pytest.raises(AssertionError, match="unsound"):
+        Program(tape)
