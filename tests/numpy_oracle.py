@@ -20,7 +20,9 @@ def point(size, seed):
     """Entries that are well apart, and away from zero."""
     rng = np.random.default_rng(seed)
     signs = np.resize([1, -1], size)
-    return rng.permutation(signs * (0.2 + 1.5 * (np.arange(size) + rng.uniform(0.3, 0.7, size)) / size))
+    return rng.permutation(
+        signs * (0.2 + 1.5 * (np.arange(size) + rng.uniform(0.3, 0.7, size)) / size)
+    )
 
 
 def slope(f, x, v, h=1e-6):

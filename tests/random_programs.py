@@ -22,7 +22,10 @@ def _sliced(a, b, random):
     if not a.ndim:
         return a
     steps = random.choice([1, 1, 1, 2, -1], a.ndim)
-    starts = [random.integers(min(n, 3)) if step > 0 else None for n, step in zip(a.shape, steps, strict=True)]
+    starts = [
+        random.integers(min(n, 3)) if step > 0 else None
+        for n, step in zip(a.shape, steps, strict=True)
+    ]
     return a[tuple(slice(start, None, step) for start, step in zip(starts, steps, strict=True))]
 
 
@@ -113,7 +116,12 @@ class Program:
             a, b = values[-1 - first % len(values)], values[-1 - second % len(values)]
             values.append(STEPS[name](a, b, random))
         parts = [_vector(value) for value in values[-3:]]
-        return sum(random.normal(size=(*self.outputs, len(part))) @ part if self.outputs else np.sum(random.normal(size=len(part)) * part) for part in parts)
+        return sum(
+            random.normal(size=(*self.outputs, len(part))) @ part
+            if self.outputs
+            else np.sum(random.normal(size=len(part)) * part)
+            for part in parts
+        )
 
     def jacobian(self, x):
         return np.stack([self(x + 1e-30j * unit).imag / 1e-30 for unit in np.eye(len(x))], axis=-1)
@@ -125,7 +133,9 @@ class Program:
 def programs(outputs=st.just(())):
     step = st.tuples(st.sampled_from(sorted(STEPS)), st.integers(0, 2), st.integers(0, 6))
     sizes = st.sampled_from([1, 2, 3, 5, 8, 9, 17, 24, 37])
-    return st.builds(Program, sizes, st.lists(step, min_size=2, max_size=10), st.integers(0, 9999), outputs)
+    return st.builds(
+        Program, sizes, st.lists(step, min_size=2, max_size=10), st.integers(0, 9999), outputs
+    )
 
 
 def assert_near(actual, expected, tolerance=1e-11):

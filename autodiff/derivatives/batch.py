@@ -40,8 +40,14 @@ def on_threads(
     Any one run must be able to finish the whole job, since those that have not begun are dropped.
     """
     uses_blas = count > 1 and needs & (LAPACK | PYTHON)
-    with single_threaded_blas() if uses_blas else contextlib.nullcontext():
-        futures = [submit(executor, work) for _ in range(count - lend_a_hand)]
+    limit: Any = single_threaded_blas if uses_blas else contextlib.nullcontext
+
+    def task() -> None:
+        with limit():  # some builds of BLAS keep a count for each thread
+            work()
+
+    with limit():
+        futures = [submit(executor, task) for _ in range(count - lend_a_hand)]
         if lend_a_hand:
             work()
             futures = [future for future in futures if not future.cancel()]

@@ -20,7 +20,7 @@ from autodiff.kernels.records import Request
 from autodiff.kernels.replay import replay
 from autodiff.kernels.stepping import RELEASE_COST, invoke, new_frame, run_in_steps
 from autodiff.native.memory import address_in_memory
-from autodiff.specialise import specialise
+from autodiff.specialise import specialise_if_first
 from autodiff.tape.format import FIXED_BLOCKS
 from autodiff.tape.survey import PYTHON
 from autodiff.tracing.tracers import Tracer
@@ -113,7 +113,7 @@ class Runner:
         """Do what a status asks that concerns no one call."""
         index, status = divmod(status, records.STATUSES)
         if status == records.HOT:
-            specialise(plan.programs[index])
+            specialise_if_first(plan.programs[index])
         elif status == records.NO_MEMORY:
             raise MemoryError(f"could not allocate {plan.frame_bytes} bytes of work buffers")
 

@@ -33,7 +33,7 @@ class Parcel:
         self._key = hashlib.sha256(self._payload).digest()
 
     def open(self) -> Any:
-        with _lock:
+        with _lock.here():
             if self._key not in _opened:
                 _opened[self._key] = pickle.loads(self._payload)
                 if len(_opened) > _MOST_OPEN:

@@ -95,7 +95,7 @@ class PathStore:
     def begin(self, x: np.ndarray) -> None:
         """Record the first path, at `x` unless there is a `point` already. Later calls do nothing."""
         self._refuse_reentry()
-        with self._lock:
+        with self._lock.here():
             if self.paths:
                 return
             point = x.copy() if self.point is None else self.point
@@ -123,7 +123,7 @@ class PathStore:
     def check_fresh(self) -> None:
         """Raise StaleConfigError if the function no longer records what it first did."""
         self._refuse_reentry()
-        with self._lock:
+        with self._lock.here():
             if self._first is None or self.point is None:
                 return
             again = self._record(self.point, self.arguments)
@@ -138,7 +138,7 @@ class PathStore:
 
     def digest(self) -> bytes:
         """Of the first tape, which another process must record too."""
-        with self._lock:
+        with self._lock.here():
             if self._first is not None and not self._digest:
                 self._digest = self._first.tape.digest()
             return self._digest
@@ -146,7 +146,7 @@ class PathStore:
     def add_path(self, x: np.ndarray, arguments: Arguments, seen: tuple[Path, ...]) -> Path | None:
         """Record the path at `x`; or None, if others have been added to those `seen`."""
         self._refuse_reentry()
-        with self._lock:
+        with self._lock.here():
             if self.paths is not seen:
                 return None
             self.check_fresh()
@@ -177,7 +177,7 @@ class PathStore:
         warnings.warn(message, PerformanceWarning, stacklevel=2)
 
     def program(self, path: Path, kind: Kind) -> Program:
-        with self._lock:
+        with self._lock.here():
             if kind not in path.programs:
                 derived = derive(path.tape, kind, self.options, self.limits.tape_bytes, simplify)
                 defaults = self.arguments.blocks if path.arguments == self.arguments.form else ()
@@ -192,7 +192,7 @@ class PathStore:
         if plans is not None:
             return plans
         self._refuse_reentry()
-        with self._lock:
+        with self._lock.here():
             paths = [path for path in self.paths if path.arguments == arguments]
             for path in paths:
                 self.program(path, kind)

@@ -70,7 +70,7 @@ class ProgramRecord(NamedTuple):
     order: int  # which result that matrix is
     patience: int  # what a caller must have, to run this in one piece
     guards_before: int  # the address of a 32-bit count for each instruction
-    budget: int  # interpreted runs until it is hot; 0 for never
+    budget: int  # interpreted runs to go; hot at 1, until Python takes it to 0, which is never
     machine: int  # specialised code for the value instructions, or 0
     machine_push: int  # and for the linear program
 

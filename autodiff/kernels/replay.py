@@ -28,7 +28,6 @@ from autodiff.kernels.records import (
 from autodiff.native.compile import c_kernel, helper
 from autodiff.native.memory import (
     allocate,
-    atomic_add,
     atomic_load,
     atomic_replace,
     atomic_store,
@@ -107,8 +106,11 @@ def _search(plan_address: int, frame: int, request: Any) -> int:
         specialised = atomic_load(address + _MACHINE) != 0
         outcome = _run(address, frame, request, True) if specialised else _SAW_NAN
         if outcome == _SAW_NAN:
-            if atomic_load(address + _BUDGET) > 0 and atomic_add(address + _BUDGET, -1) == 1:
+            budget = atomic_load(address + _BUDGET)
+            if budget == 1:
                 return HOT + STATUSES * index
+            if budget:
+                atomic_replace(address + _BUDGET, budget, budget - 1)
             outcome = _run(address, frame, request, False)
         if outcome < 0:
             if index != latest:

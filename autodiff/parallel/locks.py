@@ -2,18 +2,16 @@
 
 import os
 import threading
+from typing import Any
 
 
 class ProcessLock:
-    """A reentrant lock, of which each process has its own."""
+    """A reentrant lock, of which each process has its own. Use ``with lock.here():``."""
 
     def __init__(self) -> None:
-        self._locks: dict[int, threading.RLock] = {}
+        self._locks: dict[int, Any] = {}
 
-    def __enter__(self) -> None:
-        self._locks.setdefault(os.getpid(), threading.RLock()).acquire()
-
-    def __exit__(self, *error: object) -> None:
-        # A child that was forked inside the block leaves it without having entered.
-        if lock := self._locks.get(os.getpid()):
-            lock.release()
+    def here(self) -> Any:
+        """The built-in lock itself, which Ctrl-C cannot catch between taking and guarding."""
+        process = os.getpid()
+        return self._locks.get(process) or self._locks.setdefault(process, threading.RLock())

@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from autodiff.kernels.program import Program
 from autodiff.kernels.records import QUICK, ProgramRecord, offset_of
-from autodiff.kernels.replay import publish
+from autodiff.kernels.replay import exchange, publish
 from autodiff.kernels.stepping import invoke
 from autodiff.specialise.duals import DualCode
 from autodiff.specialise.module import MachineCode
@@ -42,6 +42,12 @@ def first_budget(program: Program) -> int:
     if cost > LONGEST_COMPILE or program.record.patience != QUICK:
         return 0
     return 2 + math.ceil(_PATIENCE * cost / (program.cost + 100))
+
+
+def specialise_if_first(program: Program) -> None:
+    """Of all the threads that find a program hot, one compiles it."""
+    if invoke(exchange, 0, program.address + offset_of(ProgramRecord, "budget"), 1, 0):
+        specialise(program)
 
 
 def specialise(program: Program) -> None:

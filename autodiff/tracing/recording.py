@@ -29,7 +29,7 @@ class _Ages:
         self._lock, self._count = ProcessLock(), 0
 
     def next(self) -> int:
-        with self._lock:
+        with self._lock.here():
             self._count += 1
             return self._count
 

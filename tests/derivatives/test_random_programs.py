@@ -50,4 +50,6 @@ def test_nested_derivatives(f):
     x, v, inner = f.point(1), f.point(2), ad.GradientConfig(f, f.point())
     expected = ad.hvp(f, x, v)
     assert_near(ad.gradient(lambda y: ad.jvp(f, y, v)[1], x), expected)
-    assert_near(ad.GradientConfig(lambda y: inner.gradient(y) @ v, f.point(3)).gradient(x), expected)
+    assert_near(
+        ad.GradientConfig(lambda y: inner.gradient(y) @ v, f.point(3)).gradient(x), expected
+    )

@@ -15,8 +15,8 @@ from scipy import special
 import autodiff as ad
 from autodiff.derivatives.programs import Kind
 from autodiff.rules import RULES
-from autodiff.specialise import first_budget, specialise
 from autodiff.specialise.module import MachineCode
+from autodiff.specialise.tiers import first_budget, specialise
 from autodiff.tracing.primitives import rule
 
 EDGES = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 5e-324, 1e308, -745.0, 0.3, 2.5, -7.25]
@@ -59,7 +59,9 @@ def test_second_derivatives_of_random_programs(f):
 def test_every_rule_at_its_edges(size):
     def f(x):
         columns = x[:size], x[size:], 0.5
-        return np.stack([rule(one.name, *columns[: one.arity]) for one in RULES if one.name != "index"])
+        return np.stack(
+            [rule(one.name, *columns[: one.arity]) for one in RULES if one.name != "index"]
+        )
 
     random = np.random.default_rng(0)
     config = ad.JacobianConfig(f, np.full(2 * size, 0.4), check=False)
@@ -69,7 +71,9 @@ def test_every_rule_at_its_edges(size):
 @pytest.mark.parametrize("mode", ["forward", "reverse"])
 @pytest.mark.parametrize("size", [2, 20])
 def test_zero_times_infinity_is_still_zero(mode, size):
-    config = ad.GradientConfig(lambda x: np.sum(np.where(x > 1, np.sqrt(x), 3 * x)), np.ones(size), mode=mode)
+    config = ad.GradientConfig(
+        lambda x: np.sum(np.where(x > 1, np.sqrt(x), 3 * x)), np.ones(size), mode=mode
+    )
     x = np.resize([4.0, -1.0, 0.0], size)
     assert_tiers_agree(config, config.value_and_gradient, [x])
     assert np.array_equal(config.gradient(x), np.resize([0.25, 3, 3], size))
@@ -107,7 +111,9 @@ def test_it_compiles_by_itself_once_hot_while_threads_call():
 
     def work(_):
         start.wait(60)
-        return all(np.array_equal(config.gradient(x), expected) for _ in range(first_budget(program)))
+        return all(
+            np.array_equal(config.gradient(x), expected) for _ in range(first_budget(program))
+        )
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(work, range(4)))
@@ -129,7 +135,9 @@ def test_the_code_goes_with_its_config():
     config = ad.GradientConfig(lambda x: np.sum(x**3), np.ones(9))
     config.gradient(np.ones(9))
     compile_all(config)
-    (code,) = [weakref.ref(one) for one in config._first_program()._kept if isinstance(one, MachineCode)]
+    (code,) = [
+        weakref.ref(one) for one in config._first_program()._kept if isinstance(one, MachineCode)
+    ]
     del config
     gc.collect()
     assert code() is None

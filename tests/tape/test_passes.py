@@ -84,7 +84,10 @@ def test_data_rows_do_not_reach_the_dual_numbers():
     data, rows = np.ones((5000, 6)), np.arange(5000) % 6
     linear = linearize(tape_of(lambda x: np.sum(np.exp(data @ x + x[rows] * x[0])), np.zeros(6)))
     findings = survey(drop_dead_code(carry_few_partials(linear)))
-    assert findings.linear_products == 0 and findings.linear_steps < 50 < 5000 < survey(linear).linear_steps
+    assert (
+        findings.linear_products == 0
+        and findings.linear_steps < 50 < 5000 < survey(linear).linear_steps
+    )
 
 
 @pytest.mark.parametrize("field", ["out", "a", "b"])

@@ -45,7 +45,9 @@ def _even_edges(a: Any, count: int, limits: Any) -> Any:
 
 
 @numpy_function(np.histogram_bin_edges)
-def histogram_bin_edges(a: Array, bins: Given = 10, range: Array = None, weights: Array = None) -> Any:
+def histogram_bin_edges(
+    a: Array, bins: Given = 10, range: Array = None, weights: Array = None
+) -> Any:
     if isinstance(bins, str):
         raise UnsupportedError(f"bins={bins!r}")
     if weights is not None and weights.shape != a.shape:

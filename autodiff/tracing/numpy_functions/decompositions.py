@@ -56,7 +56,9 @@ def _svd_of_symmetric(a: Any, compute_uv: bool) -> Any:
 
 
 @numpy_function(np.linalg.svd)
-def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+def svd(
+    a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Any:
     a = matrices(a)
     if not a.size:
         return np.linalg.svd(np.zeros(a.shape), full_matrices, compute_uv, hermitian)

@@ -63,7 +63,9 @@ def _order_statistic(
 ) -> Any:
     """With no `method`, the median."""
     axes = axes_of(a, axis)
-    shape = [1 if one in axes else n for one, n in enumerate(a.shape) if keepdims or one not in axes]
+    shape = [
+        1 if one in axes else n for one, n in enumerate(a.shape) if keepdims or one not in axes
+    ]
     ordered = np.sort(np.moveaxis(merged_first(as_float(as_tracer(a, q)), axes), 0, -1))
     if not ordered.size:
         function = np.nanquantile if skip_nan or method is None else np.quantile

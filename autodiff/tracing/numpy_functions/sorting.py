@@ -139,7 +139,9 @@ def unique(
 
 
 @numpy_function(np.isin)
-def isin(element: Array, test_elements: Array, assume_unique: bool = False, invert: bool = False) -> Any:
+def isin(
+    element: Array, test_elements: Array, assume_unique: bool = False, invert: bool = False
+) -> Any:
     candidates = np.sort(test_elements, axis=None)
     if not candidates.size:
         return np.full(element.shape, invert)

@@ -1,0 +1,83 @@
+"""Pickles. The files beside this one were written by a release, and are never written again."""
+
+import pathlib
+import pickle
+import pickletools
+
+import cloudpickle
+import numpy as np
+import pytest
+
+import autodiff as ad
+from autodiff.derivatives import stored
+
+HERE = pathlib.Path(__file__).parent
+
+
+class Model:
+    dimension = 2
+
+    def __init__(self):
+        self.weights = np.array([1.0, 2.0])
+
+    def logdensity(self, x):
+        return -np.sum(self.weights * x**2)
+
+
+def test_format_1_opens_whole():
+    gradient, jacobian, hessian, wrapped, unused = pickle.loads(
+        (HERE / "format_1.pickle").read_bytes()
+    )
+    assert (gradient.mode, gradient.chunk, gradient.thread_safe) == ("forward", 2, False)
+    assert gradient.gradient(np.zeros(3)).tolist() == [1, 2, 3]
+    assert gradient.gradient(np.zeros(3), np.full(3, 7.0)).tolist() == [7, 7, 7]
+    assert "of at most 9" in gradient.explain()
+    assert jacobian.mode == "reverse" and jacobian.jacobian([1.0, 1.0]).tolist() == [[1, 0], [1, 1]]
+    assert hessian.hessian([2.0, 3.0]).tolist() == [[0, 1], [1, 0]]
+    for one in (wrapped, unused):
+        assert one.parent is np.prod and one.logdensity_and_gradient([2.0, 3.0])[1].tolist() == [
+            3,
+            2,
+        ]
+    assert not wrapped.thread_safe and unused.thread_safe
+
+
+def test_a_pickle_names_nothing_private_and_holds_no_tape():
+    config = ad.GradientConfig(np.linalg.norm, np.ones(1000))
+    data = pickle.dumps(config)
+    names = [argument for _, argument, _ in pickletools.genops(data) if isinstance(argument, str)]
+    assert [name for name in names if "autodiff" in name] == ["autodiff:GradientConfig"]
+    assert len(data) < 8 * 1000 + 1000
+
+
+def test_a_later_format_is_refused(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(stored, "FORMAT", stored.FORMAT + 1)
+        data = pickle.dumps(ad.GradientConfig(np.sum, [1.0]))
+    with pytest.raises(ValueError, match="Upgrade"):
+        pickle.loads(data)
+
+
+def test_a_closure_keeps_its_bits():
+    weights, x = np.random.default_rng(0).normal(size=(2, 30))
+    config = ad.GradientConfig(lambda x: np.sum(np.exp(weights * x)), np.ones(30))
+    assert np.array_equal(pickle.loads(cloudpickle.dumps(config)).gradient(x), config.gradient(x))
+
+
+def test_changed_data_is_not_pickled_as_if_it_were_frozen():
+    model = Model()
+    wrapped = ad.ADGradient(model)
+    wrapped.logdensity(np.ones(2))
+    model.weights[0] = 5
+    with pytest.raises(ad.StaleConfigError):
+        cloudpickle.dumps(wrapped)
+
+
+@pytest.mark.parametrize("first", ["model", "config"])
+def test_an_object_that_holds_its_own_config(first):
+    model = Model()
+    model.config = ad.GradientConfig(model.logdensity, np.ones(2))
+    loaded = pickle.loads(cloudpickle.dumps(model if first == "model" else model.config))
+    config = loaded.config if first == "model" else loaded
+    assert config.batch([[1.0, 1.0]])[1].tolist() == [[-2, -4]]
+    assert config.gradient(np.ones(2)).tolist() == [-2, -4]
