@@ -1,8 +1,12 @@
 """`primitive`: a black box with the user's own derivative rule."""
 
+import contextlib
 import copy
 import functools
 import math
+import pickle
+import pkgutil
+import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -216,6 +220,37 @@ def _record_call(function: Function, rules: _Rules, args: tuple, options: dict[s
     return traced(recording, np.arange(start, start + len(value)).reshape(call.shape or ()))
 
 
+class Primitive:
+    """Acts as the function that it wraps, as a method too. Pickles name this class: keep it here."""
+
+    def __init__(self, function: Function, vjp: Function | None, jvp: Function | None) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._rules = function, _Rules(vjp, jvp)
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        if holds_traced((*args, *options.values())):
+            return _record_call(self._function, self._rules, args, options)
+        return self._function(*args, **options)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Function:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        name = getattr(self, "__qualname__", "")
+        if self.__module__ != "__main__":
+            with contextlib.suppress(ImportError, AttributeError, ValueError):
+                if pkgutil.resolve_name(f"{self.__module__}:{name}") is self:
+                    return name
+        # It goes by value, as a closure does: the workers of a cluster have another __main__.
+        import cloudpickle
+
+        return Primitive._load, (cloudpickle.dumps((self._function, *self._rules)),)
+
+    @staticmethod
+    def _load(parts: bytes) -> "Primitive":
+        return Primitive(*pickle.loads(parts))
+
+
 def primitive(
     *, vjp: Function | None = None, jvp: Function | None = None
 ) -> Callable[[Function], Function]:
@@ -248,15 +283,4 @@ def primitive(
     """
     if not any(map(callable, (vjp, jvp))) or not all(r is None or callable(r) for r in (vjp, jvp)):
         raise ValueError(f"expected a function for vjp, jvp or both, received {vjp!r} and {jvp!r}")
-    rules = _Rules(vjp, jvp)
-
-    def decorate(function: Function) -> Function:
-        @functools.wraps(function)
-        def call(*args: Any, **options: Any) -> Any:
-            if holds_traced((*args, *options.values())):
-                return _record_call(function, rules, args, options)
-            return function(*args, **options)
-
-        return call
-
-    return decorate
+    return functools.partial(Primitive, vjp=vjp, jvp=jvp)

@@ -89,7 +89,7 @@ def _along_direction(linear: Tape) -> Tape:
 
 def gradient_tape(linear: Tape) -> Tape:
     """A reverse sweep, as ordinary code."""
-    return apply_linear(transpose(linear), ONE)
+    return apply_linear(linear, ONE, transposed=True)
 
 
 def _chunk_for(linear: Tape, wanted: int | None, limit: int) -> int:

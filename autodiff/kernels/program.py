@@ -1,6 +1,7 @@
 """A tape made ready for the kernels: checked, laid out in a frame, and linked to what it needs."""
 
 import functools
+import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from autodiff.tape.tape import Tape
 ALIGNMENT = 64
 #: Nanoseconds that a kernel may run before Python gets a chance to see Ctrl-C.
 STEP_COST = 1e8
+_pack_record = struct.Struct(f"={len(ProgramRecord._fields)}q").pack
 _DUALS = 1 << 16  # a need, beside those of a survey
 
 
@@ -40,7 +42,7 @@ def sweep_cost(findings: Survey, chunk: int) -> float:
 
 
 @functools.cache
-def _library(wanted: int) -> np.ndarray:
+def _library(wanted: int) -> tuple[np.ndarray, int]:
     """Only what is wanted gets compiled, or imported from SciPy."""
     dual = [
         one.address if wanted & _DUALS else 0 for one in (duals.seed, duals.push, duals.harvest)
@@ -57,70 +59,66 @@ def _library(wanted: int) -> np.ndarray:
         special=address_in_memory(foreign.special_loops()) if wanted & needs.SPECIAL else 0,
         lapack=address_in_memory(foreign.lapack_routines()) if wanted & needs.LAPACK else 0,
     )
-    return np.array(library)
+    return (words := np.array(library)), address_in_memory(words)
 
 
 def _aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
+def _frame_offsets(tape: Tape, width: int) -> tuple[int, int, int, int]:
+    """Where the work block, the partials and their flags begin, and the frame's size."""
+    slots = tape.tangent_size + 1  # one is for a running sum
+    work = _aligned(DOUBLE * len(tape.blocks))
+    partials = work + _aligned(DOUBLE * tape.size)
+    flags = partials + DOUBLE * width * slots
+    return work, partials, flags, _aligned(flags + slots) + ALIGNMENT
+
+
+def _place(tape: Tape, operand: int) -> tuple[int, int]:
+    return operand & OFFSET_MASK, tape.length(operand)
+
+
 class Program:
     """Immutable and shared, apart from the record's last three fields."""
-
-    __slots__ = (
-        "__weakref__",
-        "_kept",
-        "address",
-        "blocks",
-        "cost",
-        "needs",
-        "record",
-        "sweeps",
-        "tape",
-        "words",
-    )
 
     def __init__(
         self, tape: Tape, sweeps: Sweeps | None = None, live: Sequence[np.ndarray] = ()
     ) -> None:
         """`live` has the arrays for the live blocks, which a replay uses unless it has others."""
         self.tape, self.sweeps, findings = tape, sweeps, survey(tape)
-        library = _library(findings.needs | (_DUALS if sweeps else 0))
-        blocks = [*tape.blocks[:FIXED_BLOCKS], *live, *tape.blocks[FIXED_BLOCKS + len(live) :]]
-        self.blocks = np.array([0 if isinstance(b, int) else address_in_memory(b) for b in blocks])
-        live_count = sum(isinstance(block, int) for block in tape.blocks[FIXED_BLOCKS:])
         self.cost, self.needs = findings.value_cost, findings.needs
-
-        seed_count, slope_count, chunk, strides = 0, 0, 0, (0, 0)
-        if sweeps:
-            seed_count, slope_count = tape.length(tape.seeds), tape.length(tape.slopes)
-            chunk = max(1, min(sweeps.chunk, seed_count))
-            strides = (slope_count, 1) if sweeps.transposed else (1, seed_count)
-            self.cost += sweep_cost(findings, chunk) * -(-seed_count // chunk)
-        width, slots = lane_width(chunk), tape.tangent_size + 1  # one is for a running sum
-        work_offset = _aligned(DOUBLE * len(blocks))
-        tangent_offset = work_offset + _aligned(DOUBLE * tape.size)
-        flag_offset = tangent_offset + DOUBLE * width * slots
-        outputs = [0] * 6
-        for k, output in enumerate(tape.outputs):
-            outputs[2 * k : 2 * k + 2] = output & OFFSET_MASK, tape.length(output)
-        patience = LONG if self.cost > 2 * STEP_COST else QUICK
-
-        self.record = ProgramRecord._make((
-            address_in_memory(library), address_in_memory(tape.code), address_in_memory(tape.views),
-            len(tape.code) - tape.linear_count, len(tape.code),
-            address_in_memory(self.blocks), len(blocks), live_count, tape.size,
-            work_offset, tangent_offset, flag_offset, _aligned(flag_offset + slots) + ALIGNMENT,
-            0 if tape.inputs == ZERO else tape.length(tape.inputs), *outputs,
-            chunk, width, tape.tangent_size,
-            tape.seeds & OFFSET_MASK, seed_count, strides[0],
-            tape.slopes & OFFSET_MASK, slope_count, strides[1],
-            len(tape.outputs), CALLS_PYTHON if findings.needs & needs.PYTHON else patience,
-            0, 0, 0, 0,
-        ))  # fmt: skip
-        self.words = np.array(self.record)
-        self.address = address_in_memory(self.words)
+        library, library_address = _library(self.needs | (_DUALS if sweeps else 0))
+        blocks = [*tape.blocks[:FIXED_BLOCKS], *live, *tape.blocks[FIXED_BLOCKS + len(live) :]]
+        self.blocks = np.array([0 if type(b) is int else address_in_memory(b) for b in blocks])  # type: ignore[arg-type]
         self._kept: list[object] = [library, blocks]
+
+        chunk, dual_fields = 0, (0,) * 6
+        if sweeps:
+            seeds, slopes = _place(tape, tape.seeds), _place(tape, tape.slopes)
+            strides = (slopes[1], 1) if sweeps.transposed else (1, seeds[1])
+            chunk = max(1, min(sweeps.chunk, seeds[1]))
+            dual_fields = *seeds, strides[0], *slopes, strides[1]
+            self.cost += sweep_cost(findings, chunk) * -(-seeds[1] // chunk)
+        outputs = [field for output in tape.outputs for field in _place(tape, output)]
+        patience = (
+            CALLS_PYTHON
+            if self.needs & needs.PYTHON
+            else LONG
+            if self.cost > 2 * STEP_COST
+            else QUICK
+        )
+        self.record = ProgramRecord(
+            library_address, address_in_memory(tape.code), address_in_memory(tape.views),
+            len(tape.code) - tape.linear_count, len(tape.code),
+            address_in_memory(self.blocks), len(blocks),
+            [*map(type, tape.blocks[FIXED_BLOCKS:])].count(int), tape.size,
+            *_frame_offsets(tape, width := lane_width(chunk)),
+            0 if tape.inputs == ZERO else tape.length(tape.inputs), *(*outputs, 0, 0, 0, 0, 0, 0)[:6],
+            chunk, width, tape.tangent_size, *dual_fields, len(tape.outputs), patience,
+        )  # fmt: skip
+        self.words = np.frombuffer(bytearray(_pack_record(*self.record)), np.int64)
+        self.address = address_in_memory(self.words)
 
     def prepare_for_plans(self, budget: int) -> None:
         """Finish the record, before the program is shared. It is hot after `budget` runs."""

@@ -69,10 +69,10 @@ class ProgramRecord(NamedTuple):
     slope_stride: int
     order: int  # which result that matrix is
     patience: int  # what a caller must have, to run this in one piece
-    guards_before: int  # the address of a 32-bit count for each instruction
-    budget: int  # interpreted runs to go; hot at 1, until Python takes it to 0, which is never
-    machine: int  # specialised code for the value instructions, or 0
-    machine_push: int  # and for the linear program
+    guards_before: int = 0  # the address of a 32-bit count for each instruction
+    budget: int = 0  # interpreted runs to go; hot at 1, until Python takes it to 0, which is never
+    machine: int = 0  # specialised code for the value instructions, or 0
+    machine_push: int = 0  # and for the linear program
 
 
 class PlanRecord(NamedTuple):

@@ -162,9 +162,8 @@ def run_in_steps(
     for order, (output, result) in enumerate(zip(program.tape.outputs, results, strict=False)):
         if result is not None:
             start = output & OFFSET_MASK
-            result[:] = work[start : start + len(result)]
-            if order:
-                result += 0.0  # a derivative is never -0.0
+            # Adding -0.0 changes nothing, and adding 0.0 keeps a derivative from being -0.0.
+            np.add(work[start : start + len(result)], 0.0 if order else -0.0, result)
     if record.chunk and (matrix := results[record.order]) is not None:
         every = range(0, record.seed_count, record.chunk)
         _run_sweeps(program, frame, matrix, every if firsts is None else firsts)

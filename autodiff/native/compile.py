@@ -33,7 +33,7 @@ class Kernel:
         return self.compiled.address
 
     def __call__(self, *args: Any) -> Any:
-        return self.compiled(*args)
+        return (self._compiled or self.compiled)(*args)
 
 
 def _options(allocates: bool) -> dict[str, Any]:

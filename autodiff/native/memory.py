@@ -16,14 +16,14 @@ from numba.extending import intrinsic
 
 I64 = ir.IntType(64)
 BYTES = ir.IntType(8).as_pointer()
+_address_of, _first_byte, _NOTHING = ctypes.addressof, ctypes.c_char.from_buffer, ctypes.c_double()
 
 
 def address_in_memory(array: np.ndarray) -> int:
     """Where a contiguous array's data is. For most, this is much quicker than ``ctypes.data``."""
-    try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
-    except (TypeError, ValueError):  # read-only or empty
-        return array.ctypes.data
+    if array.size and array.flags.writeable:
+        return _address_of(_first_byte(array))
+    return array.ctypes.data if array.size else _address_of(_NOTHING)
 
 
 def operation(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:

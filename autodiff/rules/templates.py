@@ -43,15 +43,12 @@ def _flatten(rule: Rule, constants: dict[float, int]) -> tuple[list[list[int]], 
 def _tables() -> tuple[np.ndarray, ...]:
     constants = {0.0: 0, 1.0: 1, -1.0: 2}
     steps, partials = zip(*(_flatten(rule, constants) for rule in RULES), strict=True)
-    tables = (
+    return (
         np.array([step for some in steps for step in some], np.int64),
         np.cumsum([0, *map(len, steps)], dtype=np.int64),
         np.array(partials, np.int64),
         np.array(list(constants)[::-1]),
     )
-    for table in tables:
-        table.flags.writeable = False
-    return tables
 
 
 #: The steps of the rule `opcode` are ``STEPS[STARTS[opcode] : STARTS[opcode + 1]]``.

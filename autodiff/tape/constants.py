@@ -19,21 +19,29 @@ def _fingerprint(bits: np.ndarray) -> int:
     return total
 
 
+def _samples(bits: np.ndarray) -> bytes:
+    return bits[:: len(bits) // 16 + 1].tobytes()
+
+
 class ConstantStore:
     """Shares equal arrays among all the tapes of a config, for as long as one of them is kept."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._copies: dict[tuple[int, int], weakref.ref[np.ndarray]] = {}
+        self._copies: dict[tuple[int, object], weakref.ref[np.ndarray]] = {}
 
     def intern(self, flat: np.ndarray) -> np.ndarray:
         """A copy of a contiguous vector of doubles, which nobody writes to."""
         bits = flat.view(np.int64)
-        key = len(bits), _fingerprint(bits)
         with self._lock:
-            known = self._copies[key]() if key in self._copies else None
-            if known is not None and np.array_equal(known.view(np.int64), bits):
-                return known
+            # A few samples tell most arrays apart, and cost far less than reading all.
+            for summary in (_samples, _fingerprint):
+                key = len(bits), summary(bits)
+                known = self._copies[key]() if key in self._copies else None
+                if known is None:
+                    break
+                if np.array_equal(known.view(np.int64), bits):
+                    return known
             count = len(self._copies)
             if count > 64 and count & (count - 1) == 0:
                 self._copies = {k: copy for k, copy in self._copies.items() if copy() is not None}

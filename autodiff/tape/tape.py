@@ -87,10 +87,11 @@ class Tape(NamedTuple):
 
     def digest(self) -> bytes:
         """Equal for tapes that compute the same in the same way, also between processes."""
-        calls = [site.callback and site.callback.name for site in self.sites]
+        calls = [site.callback.name for site in self.sites if site.callback]
+        fields(code := self.code.copy())["site"] = 0
         lengths = [block if isinstance(block, int) else len(block) for block in self.blocks]
         digest = hashlib.sha256(repr((self.inputs, self.outputs, lengths, calls)).encode())
-        for part in (self.code, self.views, *self.blocks):
+        for part in (code, self.views, *self.blocks):
             if isinstance(part, np.ndarray):
                 digest.update(part.data)
         return digest.digest()

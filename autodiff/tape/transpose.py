@@ -54,10 +54,11 @@ def transpose(tape: Tape) -> Tape:
     return tape._replace(code=code, seeds=tape.slopes, slopes=tape.seeds)
 
 
-def apply_linear(tape: Tape, direction: int) -> Tape:
-    """A tape with one more output: its linear program applied to the operand `direction`."""
+def apply_linear(tape: Tape, direction: int, *, transposed: bool = False) -> Tape:
+    """A tape with one more output: its linear program, or the transpose, times `direction`."""
     shift, start = tape.size - TO_TANGENT, len(tape.code) - tape.linear_count
-    seeded = tape.length(tape.seeds) > 0
-    code = _embed(tape.code, start, shift, tape.seeds, direction) if seeded else tape.value_code
-    size, outputs = tape.size + tape.tangent_size, (*tape.outputs, tape.slopes + shift)
+    seeds, slopes = (tape.slopes, tape.seeds) if transposed else (tape.seeds, tape.slopes)
+    code = _transpose(tape.code, start) if transposed else tape.code
+    code = _embed(code, start, shift, seeds, direction) if tape.length(seeds) else tape.value_code
+    size, outputs = tape.size + tape.tangent_size, (*tape.outputs, slopes + shift)
     return Tape(code, tape.views, tape.blocks, tape.sites, size, tape.inputs, outputs, tape.nested)

@@ -40,7 +40,9 @@ def library_call() -> str | None:
 
 def public_name(module: str, name: str) -> str:
     """``scipy.integrate.quad``, without the private module that defines it."""
-    return ".".join([*itertools.takewhile(lambda part: part[:1] != "_", module.split(".")), name]).lstrip(".")
+    return ".".join(
+        [*itertools.takewhile(lambda part: part[:1] != "_", module.split(".")), name]
+    ).lstrip(".")
 
 
 def describe(site: Site) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
+from autodiff.tracing.refusal import current_recording
 
 
 class Counted:
@@ -268,7 +269,7 @@ def test_hidden_state_is_refused_unless_unchecked():
 
 def test_a_plain_call_must_agree():
     with pytest.raises(ad.TraceError, match="a plain call gives"):
-        ad.GradientConfig(lambda x: x[0] * (2 if hasattr(x, "recording") else 3), [1.0])
+        ad.GradientConfig(lambda x: x[0] * (2 if current_recording.get() else 3), [1.0])
 
 
 def test_rounding_in_a_cancelling_sum_is_not_a_disagreement():

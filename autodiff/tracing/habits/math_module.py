@@ -54,7 +54,12 @@ for _name, _rule in (_NEVER_RAISING | _RAISING).items():
     _register(getattr(math, _name), _formula, _arity, raises=_name in _RAISING)
 _register(math.erfc, _special("erfc"), 1, raises=False)
 _register(math.gamma, _special("gamma"), 1, raises=True)
-_register(math.lgamma, lambda x: rule("where", rule("isinf", x), math.inf, rule("gammaln", x)), 1, raises=True)
+_register(
+    math.lgamma,
+    lambda x: rule("where", rule("isinf", x), math.inf, rule("gammaln", x)),
+    1,
+    raises=True,
+)
 _register(math.pow, power, 2, raises=True)
 _register(math.degrees, lambda x: x * (180 / math.pi), 1, raises=False)
 _register(math.radians, lambda x: x * (math.pi / 180), 1, raises=False)
