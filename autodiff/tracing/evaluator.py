@@ -8,7 +8,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from autodiff.kernels.program import Program
-from autodiff.kernels.stepping import run_values
+from autodiff.kernels.stepping import invoke, run_values
+from autodiff.kernels.records import ProgramRecord
+from autodiff.kernels.values import evaluate
+from autodiff.rules.table import TABLE
 from autodiff.native.memory import address_in_memory
 from autodiff.tape.builder import Builder
 from autodiff.tape.format import (
@@ -19,9 +22,13 @@ from autodiff.tape.format import (
     WORK,
     ZERO,
     block_number,
+    fields,
 )
 from autodiff.tape.linearize import spread_dependence
 from autodiff.tape.tape import Tape
+
+_CODE, _VIEWS = map(ProgramRecord._fields.index, ("code", "views"))
+_FEW = 256
 
 
 def _grown(array: np.ndarray, size: int, filler: float) -> np.ndarray:
@@ -59,6 +66,7 @@ class Evaluator:
             _Mirror(builder.views, np.int64),
             _Mirror(builder.literals, float),
         )
+        self._words: np.ndarray | None = None  # the record of the last program
         self._blocks: list[np.ndarray | int] = []
         self._varies, self._examined = np.ones(len(x), np.uint8), 0
 
@@ -74,15 +82,25 @@ class Evaluator:
         for number, data in self._live.items():
             blocks[number] = data
         if len(pending):
-            views = self._views.current().reshape(-1, 4)
-            program = Program(
-                Tape(pending, views, tuple(blocks), builder.sites, builder.size, ZERO, ())
-            )
-            program.blocks[WORK] = address_in_memory(self.work)
-            if run_values(program, program.blocks) is not None:
-                raise AssertionError("autodiff recorded a guard that fails at once: a bug")
+            self._run(pending, self._views.current().reshape(-1, 4))
             self.done += len(pending)
         blocks[WORK] = self.work
+
+    def _run(self, code: np.ndarray, views: np.ndarray) -> None:
+        builder = self._builder
+        is_plain = len(code) < _FEW and max(fields(code)["op"].tolist()) < len(TABLE)
+        if is_plain and self._words is not None:
+            # A loop that branches at every turn comes here. Its code needs nothing linked anew.
+            self._blocks[WORK] = self.work
+            table = np.array([0 if type(b) is int else address_in_memory(b) for b in self._blocks])
+            self._words[_CODE], self._words[_VIEWS] = map(address_in_memory, (code, views))
+            invoke(evaluate, 0, *map(address_in_memory, (self._words, table)), 0, len(code))
+            return
+        tape = Tape(code, views, tuple(self._blocks), builder.sites, builder.size, ZERO, ())
+        program = Program(tape)
+        program.blocks[WORK], self._words = address_in_memory(self.work), program.words
+        if run_values(program, program.blocks) is not None:
+            raise AssertionError("autodiff recorded a guard that fails at once: a bug")
 
     def accept(self, start: int = 0, result: np.ndarray | None = None) -> None:
         """Count the one instruction since `catch_up` as run, with this result from slot `start`."""
@@ -96,9 +114,8 @@ class Evaluator:
         self.catch_up()
         if slots.size == 1:
             slot = slots.item()
-            return np.full(
-                slots.shape, np.asarray(self._blocks[block_number(slot)])[slot & OFFSET_MASK]
-            )
+            block = np.asarray(self._blocks[block_number(slot)])
+            return np.array(block[slot & OFFSET_MASK], ndmin=slots.ndim)
         numbers, blocks = np.empty(slots.shape), block_number(slots)
         for block in np.flatnonzero(np.bincount(blocks.ravel())).tolist():
             inside = blocks == block

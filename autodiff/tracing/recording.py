@@ -197,7 +197,7 @@ class Recording:
         with self as builder:
             self._allowance -= _DECISION_BYTES
             builder.site = self._site_number()
-            seen = vector_operand(builder, slots.ravel())
+            seen = slots.item() if slots.size == 1 else vector_operand(builder, slots.ravel())
             numbers = (evaluator := self._evaluator()).values(slots)
             expected = builder.vector(builder.constant(numbers.ravel()), numbers.size)
             builder.emit(Op.GUARD, ZERO, seen, expected)

@@ -411,7 +411,15 @@ class TracedArray(Tracer):
         return indexing.select(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        indexing.assign(self, key, value)
+        if (
+            type(key) is int
+            and isinstance(value, TracedScalar)
+            and value.recording is self.recording
+            and value.dtype is self.dtype
+        ):
+            self.slots[key] = value.slot
+        else:
+            indexing.assign(self, key, value)
 
 
 from autodiff.tracing import float_errors, indexing, python_floats, ufuncs, values  # noqa: E402

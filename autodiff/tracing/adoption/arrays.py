@@ -2,7 +2,6 @@
 
 import sys
 import weakref
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any, NoReturn
@@ -15,7 +14,7 @@ from autodiff.tracing.adoption.lazy import LazyArray
 from autodiff.tracing.adoption.references import Holder, Redirection
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.refusal import current_recording, refuse
-from autodiff.tracing.tracers import TracedArray, Tracer
+from autodiff.tracing.tracers import FLOAT, TracedArray, Tracer
 from autodiff.tracing.user_code import is_user_file
 from autodiff.tracing.values import dtype_of, slots_in
 
@@ -39,6 +38,8 @@ def is_adoptable(array: Any) -> bool:
 
 def _view_like(view: np.ndarray, owner: np.ndarray, flat: np.ndarray) -> np.ndarray:
     """The array that is to the vector `flat` what `view` is to the memory of `owner`."""
+    if view is owner and view.flags.carray:
+        return flat.reshape(view.shape)
     if not view.size:
         return np.empty(view.shape, flat.dtype)
     start = 0 if view is owner else view.ctypes.data - owner.ctypes.data
@@ -69,9 +70,9 @@ class _Family:
     """The views of one block of memory that have been found so far, each with its tracer."""
 
     def __init__(self, recording: Recording, owner: np.ndarray) -> None:
-        self.recording, self.dtype = recording, dtype_of(owner)
+        self.recording, self.dtype = recording, FLOAT if owner.dtype.kind == "f" else owner.dtype
         numbers = owner.ravel("K")
-        self.former = numbers.copy() if numbers.view(np.uint8).any() else None
+        self.former = numbers.copy() if np.count_nonzero(numbers.view(np.uint8)) else None
         self.slots = np.full(owner.size, ZERO) if self.former is None else ~np.arange(owner.size)
         self.views: list[np.ndarray] = [owner]
         self.tracers: dict[int, TracedArray] = {}
@@ -95,14 +96,11 @@ class _Family:
                 self.views.append(array)
         return self.tracers[id(array)]
 
-    def is_unreferenced(self, known: Counter[int]) -> bool:
-        """Whether nothing refers to the views but this object, each other and the `known`."""
-        known[id(self.views[0])] += len(self.views) - 1
+    def is_unreferenced(self, known: list[int]) -> bool:
+        """Whether nothing refers to the views but this object, each other and the `known` ids."""
         *counts, alone = [sys.getrefcount(each) for each in [*self.views, *self.control]]
-        return all(
-            count - alone == known[key]
-            for count, key in zip(counts, map(id, self.views), strict=True)
-        )
+        counts[0] -= len(self.views) - 1
+        return counts == [alone + known.count(id(view)) for view in self.views]
 
 
 def _references_from(values: Iterable[Any], seen: set[int]) -> Iterator[int]:
@@ -146,8 +144,9 @@ def adopt(recording: Recording, box: list[Any], *others: Any, on_stack: int = 0)
     redirection = Redirection(np.ndarray, family.tracer_for)
     redirection.retired = recording.retired.copy()
     for _ in redirection.search(_holders(recording, (box, *others))):
-        known = Counter(_references_from(redirection.retired, set()))
-        known.update([*map(id, redirection.retired), *[target] * on_stack])
+        known = [target] * on_stack
+        if redirection.retired:
+            known += [*map(id, redirection.retired), *_references_from(redirection.retired, set())]
         if family.is_unreferenced(known):
             tuples = [each for each in redirection.retired if isinstance(each, tuple)]
             recording.retired = tuples[-_TUPLES_REMEMBERED:]
