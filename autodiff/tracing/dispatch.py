@@ -35,21 +35,22 @@ def dispatch(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return values.without_a_rule(function, args, kwargs)
 
 
+def dispatch_for_user(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """`dispatch`, where an error that the library itself would not raise becomes a refusal."""
+    try:
+        return dispatch(function, args, kwargs)
+    except (TypeError, AttributeError, NotImplementedError) as error:
+        if not isinstance(error, TraceError) and _works_plainly(function, args, kwargs):
+            name = values.name_of(function)
+            refuse(f"{name} cannot be differentiated as called here: {error}", GIVE_A_RULE, *args)
+        raise
+
+
 def call_from_hook(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`dispatch`, after adopting any plain array that the call would write into."""
     places = _written(function, len(args), kwargs)
     if not places:
-        try:
-            return dispatch(function, args, kwargs)
-        except (TypeError, AttributeError, NotImplementedError) as error:
-            if not isinstance(error, TraceError) and _works_plainly(function, args, kwargs):
-                refuse(
-                    f"{values.name_of(function)} cannot be differentiated as it is called here "
-                    f"({error}).",
-                    GIVE_A_RULE,
-                    *args,
-                )
-            raise
+        return dispatch_for_user(function, args, kwargs)
     arguments = list(args)
     del args  # a tuple's references cannot be replaced
     for place in places:
@@ -58,11 +59,10 @@ def call_from_hook(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             box = list(box[0])
         if isinstance(box[0], np.ndarray) and (is_adoptable(box[0]) or box[0].dtype.kind == "f"):
             adopt(recording_for(*arguments), box, arguments, kwargs)
-    return dispatch(function, arguments, kwargs)
+    return dispatch_for_user(function, arguments, kwargs)
 
 
 def _works_plainly(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
-    """If so, an error was ours, and ``except`` must not take it for the library's."""
     try:
         keywords = values.map_leaves(values.shown, tuple(kwargs.values()))
         function(*values.map_leaves(values.shown, args), **dict(zip(kwargs, keywords, strict=True)))

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from autodiff.kernels.program import Program
-from autodiff.kernels.stepping import invoke, run_values
 from autodiff.kernels.records import ProgramRecord
+from autodiff.kernels.stepping import invoke, run_values
 from autodiff.kernels.values import evaluate
-from autodiff.rules.table import TABLE
 from autodiff.native.memory import address_in_memory
+from autodiff.rules.table import TABLE
 from autodiff.tape.builder import Builder
 from autodiff.tape.format import (
     COLUMNS,

@@ -6,7 +6,7 @@ derivative of zero. So x never equals what the function has remembered from an e
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -39,20 +39,46 @@ def _is_test_of_cache(comparison: Any, first: Any, second: Any) -> bool:
         return False
     if type(old) is float and any(old is each for each in user_frame().f_code.co_consts):
         return False
-    recording = new.recording
-    if recording.remembered is None:
-        recording.remembered = remembered_by(recording.function)
-    if id(old) not in recording.remembered:
+    if not _is_remembered(old, new):
         return False
-    if recording.is_input(new.slots):
+    if new.recording.is_input(new.slots):
         return True
     # Here the remembered value may be something other than a key, so do not answer for it.
     test = np.array_equiv if comparison in (*_ELEMENTWISE[:2], np.array_equal) else np.allclose
     if has_derivative(new) and test(peek(new), old):
-        refuse(
-            "A traced value equals one that the function kept from an earlier call. "
-            "A result cached under it would have no derivative.",
-            "Take the cache out, or key it on x itself.",
-            new,
-        )
+        _refuse_hit(new)
     return False
+
+
+def check_difference(first: Any, second: Any) -> None:
+    """Refuse x minus the last point, if they are so close that a tolerance would let it pass."""
+    new, old = (first, second) if isinstance(first, Tracer) else (second, first)
+    if type(old) is not np.ndarray or old.shape != new.shape or not old.size:
+        return
+    first_entry = new.recording.input_at(new.slots.item(0))
+    if old.dtype.kind != "f" or not math.isclose(
+        first_entry, old.item(0), rel_tol=1e-7, abs_tol=1e-7
+    ):
+        return
+    if (
+        new.recording.is_open
+        and _is_remembered(old, new)
+        and np.allclose(peek(new), old, 1e-7, 1e-7)
+    ):
+        _refuse_hit(new)
+
+
+def _is_remembered(old: Any, new: Tracer) -> bool:
+    recording = new.recording
+    if recording.remembered is None:
+        recording.remembered = remembered_by(recording.function)
+    return id(old) in recording.remembered
+
+
+def _refuse_hit(new: Tracer) -> NoReturn:
+    refuse(
+        "A traced value equals one that the function kept from an earlier call. "
+        "A result cached under it would have no derivative.",
+        "Take the cache out, or test it with np.array_equal on x itself.",
+        new,
+    )

@@ -186,6 +186,10 @@ class Recording:
         with self._lock:
             return self._evaluator().values(slots)
 
+    def input_at(self, slot: int) -> float:
+        """The number in `slot` if that is an entry of x, and otherwise NaN."""
+        return self._x.item(slot) if slot < len(self._x) else np.nan
+
     def is_input(self, slots: np.ndarray) -> bool:
         """Whether all these slots are entries of x."""
         return bool((slots < len(self._x)).all())
@@ -227,6 +231,8 @@ class Recording:
         """End the recording. The tape's output is these slots, flat."""
         with self._lock:
             self.is_open, builder = False, self._builder
+            # A tracer that the function keeps must not keep all of this alive.
+            self.function, self.remembered, self.buffers, self.retired = None, None, [], []
             output = builder.vector(builder.allocate(slots.size), slots.size)
             if slots.size:
                 source = slots.item() if slots.size == 1 else vector_operand(builder, slots.ravel())

@@ -64,7 +64,7 @@ def _unary(ufunc: np.ufunc) -> Any:
 
 def _method(function: Callable[..., Any]) -> Any:
     """The array method that is `function` with the array first."""
-    return lambda self, *args, **kwargs: dispatch(function, (self, *args), kwargs)
+    return lambda self, *args, **kwargs: dispatch_for_user(function, (self, *args), kwargs)
 
 
 class Tracer(Traced):
@@ -250,16 +250,6 @@ class Tracer(Traced):
         return show(self, lambda value: format(value, specification))
 
 
-def _missing(name: str) -> property:
-    """An attribute that has no traced form. An AttributeError could be caught and go unnoticed."""
-    return property(lambda self: self._escape(f"was asked for .{name}"))
-
-
-for _name in ("base", "byteswap", "choose", "ctypes", "data", "dump", "dumps", "getfield",
-              "partition", "resize", "setfield", "strides", "tofile"):  # fmt: skip
-    setattr(Tracer, _name, _missing(_name))
-
-
 def _scalar_operator(ufunc: np.ufunc, general: Any, *, swap: bool = False) -> Any:
     """`general`, with a short way for the floats that scalar loops are made of."""
     opcode, dtype = OPCODE[ufunc.__name__], TRUTH if "dd->?" in ufunc.types else FLOAT
@@ -422,5 +412,15 @@ class TracedArray(Tracer):
             indexing.assign(self, key, value)
 
 
+def _missing(name: str) -> property:
+    """An attribute that has no traced form. An AttributeError could be caught and go unnoticed."""
+    return property(lambda self: self._escape(f"was asked for .{name}"))
+
+
+for _traced, _plain in ((TracedArray, np.ndarray), (TracedScalar, np.float64)):
+    for _name in dir(_plain):
+        if not _name.startswith("_") and not hasattr(_traced, _name):
+            setattr(_traced, _name, _missing(_name))
+
 from autodiff.tracing import float_errors, indexing, python_floats, ufuncs, values  # noqa: E402
-from autodiff.tracing.dispatch import dispatch  # noqa: E402
+from autodiff.tracing.dispatch import dispatch, dispatch_for_user  # noqa: E402

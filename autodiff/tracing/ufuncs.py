@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.rules import OPCODE
-from autodiff.tracing import float_errors
+from autodiff.tracing import float_errors, memos
 from autodiff.tracing.primitives import elementwise, rule, square, total
 from autodiff.tracing.refusal import refuse
 from autodiff.tracing.registry import implementation_of
@@ -48,6 +48,8 @@ def call(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
         return _on_integers(ufunc, operands)
     if opcode is None:
         return without_a_rule(ufunc, operands, {})
+    if ufunc is np.subtract:
+        memos.check_difference(*operands)
     if ufunc in _TRUTHS:
         return elementwise(opcode, operands, TRUTH)
     if ufunc is np.power:

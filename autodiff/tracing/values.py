@@ -1,6 +1,7 @@
 """Moves values between the plain world and a recording, in both directions."""
 
 import numbers
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -39,6 +40,8 @@ def lift(value: Any) -> Any:
             "Convert it to a plain array first.",
         )
     array = np.asarray(value)
+    if array.dtype.kind == "O" and isinstance(value, numbers.Rational):  # a Fraction, or a huge int
+        return float(value)
     if array.dtype.kind not in "biuf":
         refuse(
             f"A traced value met a {type(value).__name__} of dtype {array.dtype}.",
@@ -171,7 +174,8 @@ def name_of(function: Any) -> str:
     name = name or type(function).__name__
     module = getattr(function, "__module__", None)
     if isinstance(function, np.ufunc) and module is None:
-        module = "numpy" if hasattr(np, name) else "scipy.special"
+        owners = ("numpy", "scipy.special")
+        module = next((m for m in owners if hasattr(sys.modules.get(m), name)), None)
     return public_name(module, name) if module else name
 
 

@@ -20,6 +20,7 @@ from autodiff.tracing.values import dtype_of, slots_in
 
 #: A retired tuple may hold an array that is adopted later, and its reference must still be known.
 _TUPLES_REMEMBERED = 16
+_RELAY = "autodiff.tracing.hook.calls"  # its frames pass the user's arguments on
 
 
 def _owner(array: np.ndarray) -> np.ndarray:
@@ -115,7 +116,7 @@ def _holders(recording: Recording, first: Iterable[Any]) -> Iterator[Any]:
     yield from first
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and id(frame) != recording.entry_frame:
-        if is_user_file(frame.f_code.co_filename):
+        if is_user_file(frame.f_code.co_filename) or frame.f_globals.get("__name__") == _RELAY:
             yield frame
         frame = frame.f_back
     yield from [iterator() for iterator in recording.iterators]

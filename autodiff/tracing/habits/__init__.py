@@ -4,5 +4,6 @@ from autodiff.tracing.habits import arrays, built_ins, callbacks, logs, math_mod
 from autodiff.tracing.registry import register_late
 
 register_late("pandas", "autodiff.tracing.habits.labelled")
+register_late("statistics", "autodiff.tracing.habits.averages")
 
 __all__ = ["arrays", "built_ins", "callbacks", "logs", "math_module"]

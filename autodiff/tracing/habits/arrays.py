@@ -1,5 +1,6 @@
 """Making arrays from traced values, and the methods of plain arrays that are given one."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from autodiff.tracing.dispatch import dispatch
 from autodiff.tracing.indexing import select
 from autodiff.tracing.refusal import refuse
 from autodiff.tracing.registry import Function, implements, implements_method
+from autodiff.tracing.text import show
 from autodiff.tracing.traced import holds_traced, plain_example
 from autodiff.tracing.tracers import TracedArray, Tracer
 from autodiff.tracing.ufuncs import convert, holds_everywhere
@@ -89,6 +91,22 @@ def _scalar_type(kind: type) -> None:
 
 for _kind in {np.float64, np.float32, np.float16, np.int64, np.int32, np.intp, np.bool_}:
     _scalar_type(_kind)
+
+
+@implements(np.ndenumerate)
+def ndenumerate(arr: Any) -> Iterator[tuple[tuple[int, ...], Any]]:
+    arr = lift(arr)
+    return ((index, arr[index]) for index in np.ndindex(arr.shape))
+
+
+def _as_text(render: Function) -> None:
+    @implements(render)
+    def text(a: Any, *args: Any, **options: Any) -> str:
+        return show(lift(a), lambda numbers: render(numbers, *args, **options))
+
+
+for _render in (np.array2string, np.array_repr, np.array_str, np.format_float_positional):
+    _as_text(_render)
 
 implements(np.isscalar)(lambda element: np.isscalar(plain_example(element)))
 implements(np.iterable)(lambda y: y.ndim > 0 if isinstance(y, Tracer) else np.iterable(y))

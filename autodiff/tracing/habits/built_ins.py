@@ -14,6 +14,7 @@ from autodiff.tracing.python_floats import TracedFloat, as_float
 from autodiff.tracing.registry import implements
 from autodiff.tracing.traced import Traced, holds_traced, plain_example
 from autodiff.tracing.tracers import TracedArray, TracedScalar, Tracer
+from autodiff.tracing.user_code import is_user_class
 from autodiff.tracing.values import dtype_of
 
 _SCALARS = (TracedScalar, float, int, np.floating, np.integer)
@@ -37,8 +38,26 @@ def abs_(value: Any, /) -> Any:
 def sum_(iterable: Iterable[Any], /, start: Any = 0) -> Any:
     if isinstance(iterable, TracedArray) and iterable.ndim and len(iterable):
         return start + iterable.sum(axis=0)
-    method = user_method(iterable, "__iter__")
-    return sum(iterable if method is None else method(iterable), start)
+    return sum(_iterable(iterable), start)
+
+
+def _iterable(value: Any) -> Any:
+    """`value`, or if the user wrote its way of iterating, that hooked."""
+    return OPERATOR_HOOKS["iter"](value) if is_user_class(type(value)) else value
+
+
+def _collecting(collection: type) -> None:
+    implements(collection, always=True)(lambda *args: collection(*map(_iterable, args)))
+
+
+_collecting(list)
+_collecting(tuple)
+
+
+@implements(next, always=True)
+def next_(iterator: Any, /, *default: Any) -> Any:
+    step = user_method(iterator, "__next__")
+    return next(iterator if step is None else map(step, [iterator]), *default)
 
 
 def _extreme(plain: Callable[..., Any], beats: str) -> None:
@@ -46,7 +65,7 @@ def _extreme(plain: Callable[..., Any], beats: str) -> None:
     def without_guards(*args: Any, key: Any = None, **options: Any) -> Any:
         if key is not None:
             return plain(*args, key=hooked(key), **options)
-        items = list(args[0]) if len(args) == 1 else args
+        items = list(_iterable(args[0])) if len(args) == 1 else args
         if not holds_traced(items) or not all(isinstance(item, _SCALARS) for item in items):
             return plain(items, **options) if len(args) == 1 else plain(*args, **options)
         best = items[0]
@@ -99,7 +118,7 @@ def getattr_(owner: Any, name: str, /, *default: Any) -> Any:
 @implements(zip, always=True)
 def zip_(*iterables: Any, strict: bool = False) -> Iterator[tuple[Any, ...]]:
     if not any(is_adoptable(each) and each.ndim for each in iterables):
-        return zip(*iterables, strict=strict)
+        return zip(*map(_iterable, iterables), strict=strict)
     # `zip` keeps its last tuple, where a row of the array could not be replaced. So it is left to
     # count, and the rows are fetched afterwards.
     rows = [Entries(each) if is_adoptable(each) and each.ndim else None for each in iterables]
@@ -119,4 +138,4 @@ def zip_(*iterables: Any, strict: bool = False) -> Iterator[tuple[Any, ...]]:
 def enumerate_(iterable: Any, start: int = 0) -> Iterator[tuple[Any, ...]]:
     if is_adoptable(iterable) and iterable.ndim:
         return map(lambda *pair: pair, itertools.count(start.__index__()), Entries(iterable))
-    return enumerate(OPERATOR_HOOKS["iter"](iterable), start)
+    return enumerate(_iterable(iterable), start)

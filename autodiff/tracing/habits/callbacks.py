@@ -1,5 +1,6 @@
 """Standard functions that call a function which they are given: it has to be hooked too."""
 
+import dataclasses
 import functools
 import gc
 import itertools
@@ -32,6 +33,7 @@ _TAKERS: list[tuple[Function, int | None, str | None]] = [
     (filter, 0, None),
     (sorted, None, "key"),
     (functools.reduce, 0, None),
+    (np.fromfunction, 0, "function"),
     (functools.cmp_to_key, 0, "mycmp"),
     (itertools.accumulate, 1, "func"),
     (itertools.dropwhile, 0, None),
@@ -47,6 +49,28 @@ implements_method(ThreadPoolExecutor, "submit", always=True)(_hooking(ThreadPool
 implements_method(ThreadPoolExecutor, "map", always=True)(_hooking(ThreadPoolExecutor.map, 1))
 
 
+def _caching(decorator: Function) -> Function:
+    """A cache that is made during a recording calls a hooked copy of its function."""
+
+    def decorate(*args: Any, **options: Any) -> Any:
+        if not args or not callable(args[0]):
+            return _caching(decorator(*args, **options))
+        return decorator(functools.wraps(args[0])(hooked(args[0])), *args[1:], **options)
+
+    return decorate
+
+
+for _decorator in (functools.cache, functools.lru_cache):
+    implements(_decorator, always=True)(_caching(_decorator))
+
+
+@implements(dataclasses.replace, always=True)
+def replace(instance: Any, /, **changes: Any) -> Any:
+    fields = dataclasses.fields(instance)
+    kept = {field.name: getattr(instance, field.name) for field in fields if field.init}
+    return hooked(type(instance))(**kept | changes)
+
+
 @implements_method(np.vectorize, "__call__", always=True)
 def vectorized(self: np.vectorize, *args: Any, **kwargs: Any) -> Any:
     options: Any = vars(self)
@@ -55,7 +79,7 @@ def vectorized(self: np.vectorize, *args: Any, **kwargs: Any) -> Any:
         return self(*args, **kwargs)
     if not is_simple or not set(options["otypes"] or "d") <= set("dO"):
         return without_a_rule(self, args, kwargs)
-    named = {**dict(enumerate(args)), **kwargs}
+    named: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])
     looped = [name for name in named if name not in options["excluded"]]
 
     def call(*elements: Any) -> Any:

@@ -1,7 +1,7 @@
 """Decides what really runs when hooked code makes a call."""
 
 import functools
-from types import BuiltinFunctionType, CellType, FunctionType, MethodType
+from types import BuiltinFunctionType, CellType, FunctionType, MethodDescriptorType, MethodType
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,8 @@ def resolve(callee: Any, *arguments: Any) -> Any:
             return entry.implementation if holds_traced(arguments) else callee
         return callee if kind is BuiltinFunctionType else _look_inside(callee, arguments)
     if not holds_traced(arguments):
-        return callee
+        calls_back = entry is not None and arguments and type(arguments[0]) is FunctionType
+        return MethodType(_calling_back, callee) if calls_back else callee
     if kind is BuiltinFunctionType and type(callee.__self__) is np.ndarray:
         return _array_method(callee, arguments)
     return MethodType(call_from_hook, callee)
@@ -85,6 +86,12 @@ def _in_numerical_package(module: Any) -> bool:
     return type(module) is str and module.partition(".")[0] in ("numpy", "scipy", "pandas")
 
 
+def _calling_back(library_function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """As in ``np.apply_along_axis(callback, 0, data)``: only the callback may bring in tracers."""
+    result = library_function(*map(hooked, args[:1]), *args[1:], **kwargs)
+    return lift(result) if holds_traced([result]) else result
+
+
 def _array_method(method: Any, arguments: tuple[Any, ...]) -> Function:
     """What to call for a method of a plain array that is given a traced value."""
     if method.__name__ not in ("fill", "put") or method.__self__.dtype.kind == "O":
@@ -108,6 +115,10 @@ def _look_inside(callee: Any, arguments: tuple[Any, ...]) -> Any:
     if type(callee) is MethodType:
         function = resolve(callee.__func__, callee.__self__, *arguments)
         return callee if function is callee.__func__ else MethodType(function, callee.__self__)
+    if type(callee) is MethodDescriptorType and callee.__objclass__ is np.ndarray:
+        if holds_traced(arguments):
+            return lambda self, *args, **kw: hooked(getattr(self, callee.__name__))(*args, **kw)
+        return callee
     if type(callee) is functools.partial:
         return functools.partial(hooked(callee.func), *callee.args, **callee.keywords)
     if type(callee) is functools._lru_cache_wrapper and holds_traced(arguments):
@@ -117,6 +128,8 @@ def _look_inside(callee: Any, arguments: tuple[Any, ...]) -> Any:
             return hooked(callee.py_func)
         if hasattr(callee, "__wrapped__") and getattr(callee, "signature", None) is None:
             return MethodType(_vectorized, callee)
+        if repr(callee) in ("float64", "int64"):  # Numba's types convert, as NumPy's do
+            return hooked(getattr(np, repr(callee)))
         return MethodType(call_from_hook, callee)
     return callee
 
@@ -148,7 +161,7 @@ def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     else:
         return cls(*args, **kwargs)
     if cls in type(instance).__mro__:
-        hooked(type(instance).__init__)(instance, *args, **kwargs)
+        MethodType(hooked(type(instance).__init__), instance)(*args, **kwargs)
     return instance
 
 

@@ -7,7 +7,7 @@ hook performs it and returns a stand-in that hands the result to the waiting ins
 import functools
 import operator
 from collections.abc import Callable
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -152,12 +152,31 @@ def _iter(iterable: Any) -> Any:
     if type(iterable) is np.ndarray:
         return Entries(iterable) if iterable.ndim and is_adoptable(iterable) else iterable
     method = user_method(iterable, "__iter__")
-    return iterable if method is None else _Iterable(method(iterable))
+    if method is None:
+        return iterable
+    iterator = method(iterable)
+    step = user_method(iterator, "__next__")
+    return _Iterable(iterator if step is None else iter(MethodType(step, iterator), _Done))
 
 
 class _Iterable(_Done):
     __slots__ = ()
     __iter__ = _Done._give
+
+
+def _with(manager: Any) -> Any:
+    return manager if user_method(manager, "__enter__") is None else _Manager(manager)
+
+
+class _Manager:
+    def __init__(self, manager: Any) -> None:
+        self.manager, self.leave = manager, manager.__exit__
+
+    def __enter__(self) -> Any:
+        return hooked(self.manager.__enter__)()
+
+    def __exit__(self, *error: Any) -> Any:
+        return hooked(self.leave)(*error)
 
 
 def _getitem(container: Any, key: Any) -> Any:
@@ -210,6 +229,12 @@ def _getattr(owner: Any, name: str) -> Any:
         instance, found = owner, class_attribute(kind, name)
     else:
         return owner
+    if found is None and (fallback := user_method(owner, "__getattr__")):
+        try:
+            value = kind.__getattribute__(owner, name)
+        except AttributeError:
+            value = fallback(owner, name)
+        return SimpleNamespace(**{name: value})
     if type(found) is property and found.fget is not None:
         try:
             return SimpleNamespace(**{name: hooked(found.fget)(instance)})
@@ -253,6 +278,7 @@ OPERATOR_HOOKS: dict[str, Callable[..., Any]] = {
     "neg": _unary("__neg__"),
     "invert": _unary("__invert__"),
     "iter": _iter,
+    "with": _with,
     "getitem": _getitem,
     "setitem": _setitem,
     "getattr": _getattr,

@@ -34,6 +34,8 @@ _SIMPLE = {
     "MATCH_CLASS": ("match", 3, 2),
     "UNARY_NEGATIVE": ("neg", 1, 1),
     "UNARY_INVERT": ("invert", 1, 1),
+    "BEFORE_WITH": ("with", 1, 1),
+    "LIST_EXTEND": ("iter", 1, 1),
     "GET_ITER": ("iter", 1, 1),
     "GET_YIELD_FROM_ITER": ("iter", 1, 1),
     "UNPACK_SEQUENCE": ("iter", 1, 1),

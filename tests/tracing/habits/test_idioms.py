@@ -1,6 +1,7 @@
 """Everyday Python on traced values: conversions, type tests, text, caches and refusals."""
 
 import copy
+import fractions
 import functools
 import logging
 import math
@@ -104,6 +105,10 @@ PROGRAMS = [
     lambda x: np.vectorize(lambda v: math.exp(v * x[0]))(DATA).sum(),
     lambda x: x[0] if np.any(x == None) else x[1],  # noqa: E711
     lambda x: special.comb(5, np.sum(x > 1)) * x[0],
+    lambda x: sum(i * v * v for (i,), v in np.ndenumerate(x)) + np.ndarray.dot(DATA, x),
+    lambda x: np.apply_along_axis(lambda row: math.exp(row @ x), 1, np.eye(3)).sum(),
+    lambda x: statistics.fmean(x) * statistics.mean(v for v in x) + statistics.stdev(x),
+    lambda x: fractions.Fraction(1, 3) * x[0] + len(np.array2string(x[:0])),
     jitted,
     threaded,
     failing_factorisation,
@@ -200,6 +205,13 @@ def test_a_cache_on_a_derived_value_is_refused_when_it_hits():
         ad.gradient(lambda x: memo(2 * x), [1.0])
 
 
+def test_a_cache_with_a_tolerance_is_refused_when_it_hits():
+    memo = Memo(lambda a, b: np.abs(a - b).max() < 1e-12)
+    memo(np.array([2.0, 1.0]))
+    with pytest.raises(ad.TraceError, match="earlier call"):
+        ad.gradient(memo, [2.0, 1.0])
+
+
 def test_equality_with_data_is_an_ordinary_test():
     assert ad.gradient(lambda x: x[0] if np.all(x == DATA) else x[1], DATA).tolist() == [1, 0, 0]
 
@@ -228,6 +240,8 @@ def test_lru_cache_is_bypassed(agrees):
         (lambda x: float(f"{x[0]:.3f}"), "text"),
         (lambda x: pickle.dumps(x), "pickled"),
         (lambda x: x.ctypes, "ctypes"),
+        (lambda x: x[0].hex(), "hex"),
+        (lambda x: np.ascontiguousarray(x, like=DATA), "ascontiguousarray"),
     ],
 )
 def test_a_refusal_names_the_operation_and_the_line(f, operation):

@@ -46,7 +46,7 @@ def a_new_column(x):
         lambda x: (FULL @ x[:2] - B).abs().sum() + FULL.dot(x[1:])[0] + (x[:2] @ FULL.T)[1],
         lambda x: (BOTH * x[:2]).sum(axis=1)[1] + (x[2] - BOTH).mean()["b"] + (x[0] * BOTH).a[0],
         lambda x: BOTH.mul(x[0] * A, axis=0).sum().sum() + A.sub(x[0]).pow(2).sum(),
-        lambda x: np.sum(np.where(B > x[0], x[1], A)) + B[x[2] < A].sum() * x[0],
+        lambda x: np.sum(np.where(x[0] < B, x[1], A)) + B[x[2] < A].sum() * x[0],
         lambda x: (x[0] * B).dropna().to_numpy().sum() + np.asarray(x[1] * A)[0],
         lambda x: (x[0] * B).cumsum().sum() + (x[1] * B).fillna(x[0]).sum(),
         lambda x: B.clip(x[0], x[2]).sum() + np.clip(x[0] * A, 1, 2).std(),

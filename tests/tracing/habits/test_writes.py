@@ -71,6 +71,16 @@ def through_a_decorated_helper(x):
 
 
 @program
+def through_a_constructor(x):
+    class Filled:
+        def __init__(self, out):
+            self.out = out
+            fill(out, x)
+
+    return score(Filled(np.ones(3)).out)
+
+
+@program
 def through_views(x):
     grid = np.arange(12.0).reshape(3, 4)
     row, flipped = grid[1], grid.T[::-1]

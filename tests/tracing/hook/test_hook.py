@@ -3,6 +3,7 @@
 import abc
 import asyncio
 import contextlib
+import dataclasses
 import enum
 import functools
 import gc
@@ -128,6 +129,32 @@ def in_with():
         return value
 
 
+class Implicit:
+    """Only Python itself calls these methods."""
+
+    def __enter__(self):
+        return probe()
+
+    def __exit__(self, *error): ...
+
+    def __getattr__(self, name):
+        return probe()
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if vars(self).setdefault("done", []):
+            raise StopIteration
+        self.done.append(True)
+        return probe()
+
+
+def in_own_with():
+    with Implicit() as value:
+        return value
+
+
 def in_handler():
     try:
         raise KeyError
@@ -224,6 +251,15 @@ ROUTES = [
     lambda: next(itertools.starmap(probe, [()])),
     lambda: sorted([0, 1], key=lambda v: -v * probe())[0],
     sorted_in_place,
+    lambda: Implicit().anything,
+    lambda: next(Implicit()),
+    lambda: sum(Implicit()),
+    lambda: [*Implicit()].pop(),
+    lambda: max(tuple(Implicit())),
+    lambda: dataclasses.replace(Frozen(5), given=4).given,
+    lambda: functools.cache(helper)(),
+    lambda: functools.lru_cache(None)(helper)(),
+    in_own_with,
     in_with,
     in_handler,
     in_place,
