@@ -47,6 +47,7 @@ class PathStore:
             raise TypeError(f"expected f to be callable, received {type(f).__name__}")
         self.f, self.form, self.options, self.scalar, self.check = f, form, options, scalar, check
         self.limits = limits or current_limits.get()
+        self._errors: Any = np.geterr()  # they leave guards, so every recording needs the same
         self.arguments = Arguments(Arguments(args).plain())
         #: Where it was first recorded. It may be set before then, for the first call to use.
         self.point: np.ndarray | None = None
@@ -72,7 +73,8 @@ class PathStore:
     def _record(self, x: np.ndarray, arguments: Arguments) -> Recorded:
         tokens = current_limits.set(self.limits), _running.set((*_running.get(), self))
         try:
-            recorded = record(self.f, x, self.form, arguments.traced, self._constants)
+            with np.errstate(**self._errors):
+                recorded = record(self.f, x, self.form, arguments.traced, self._constants)
         finally:
             current_limits.reset(tokens[0])
             _running.reset(tokens[1])

@@ -44,7 +44,8 @@ class _Mirror:
     """A NumPy copy of a growing bytearray, which could not grow if NumPy viewed it."""
 
     def __init__(self, source: bytearray, dtype: type) -> None:
-        self._source, self._copy, self._size = source, np.empty(0, dtype), 0
+        self._source, self._size = source, 0
+        self._copy: np.ndarray = np.empty(0, dtype)
 
     def current(self) -> np.ndarray:
         size = len(self._source) // 8
@@ -92,7 +93,9 @@ class Evaluator:
         if is_plain and self._words is not None:
             # A loop that branches at every turn comes here. Its code needs nothing linked anew.
             self._blocks[WORK] = self.work
-            table = np.array([0 if type(b) is int else address_in_memory(b) for b in self._blocks])
+            table = np.array(
+                [0 if isinstance(b, int) else address_in_memory(b) for b in self._blocks]
+            )
             self._words[_CODE], self._words[_VIEWS] = map(address_in_memory, (code, views))
             invoke(evaluate, 0, *map(address_in_memory, (self._words, table)), 0, len(code))
             return
@@ -114,8 +117,8 @@ class Evaluator:
         self.catch_up()
         if slots.size == 1:
             slot = slots.item()
-            block = np.asarray(self._blocks[block_number(slot)])
-            return np.array(block[slot & OFFSET_MASK], ndmin=slots.ndim)
+            data = np.asarray(self._blocks[block_number(slot)])
+            return np.array(data[slot & OFFSET_MASK], ndmin=slots.ndim)
         numbers, blocks = np.empty(slots.shape), block_number(slots)
         for block in np.flatnonzero(np.bincount(blocks.ravel())).tolist():
             inside = blocks == block

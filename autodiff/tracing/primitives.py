@@ -183,7 +183,8 @@ def _emit_matrix(
     with recording as builder:
         inputs = [_matrix(builder, locate(recording, builder, matrix)) for matrix in matrices]
         start = recording.reserve(size := math.prod(shape))
-        builder.emit(op, builder.matrix(start, *shape), *inputs, flags=flags)
+        a, b, c = [*inputs, ZERO, ZERO][:3]
+        builder.emit(op, builder.matrix(start, *shape), a, b, c, flags)
     return TracedArray(recording, np.arange(start, start + size).reshape(shape), dtype)
 
 
@@ -276,7 +277,9 @@ def solve_lower(lower: Any, b: Any, *, transposed: bool = False) -> TracedArray:
     recording = _recording(lower, b)
     if isinstance(lower, Tracer) and cholesky_side(lower) != "lower":
         # The tangent is written for a whole matrix, so the rest must have none.
-        lower = lower.with_slots(np.where(np.tri(len(lower), dtype=bool), lower.slots, ZERO))
+        lower = lower.with_slots(
+            np.where(np.tri(lower.shape[0], dtype=np.bool_), lower.slots, ZERO)
+        )
     flags = TRANSPOSED if transposed else 0
     return _emit_matrix(Op.SOLVE_LOWER, b.shape, _contiguous(recording, b), lower, flags=flags)
 

@@ -130,7 +130,7 @@ def _insert(table: dict[Any, Entry], key: Hashable, entry: Entry) -> None:
 
 def _import_due() -> None:
     for module, library in _late.copy().items():
-        if library in sys.modules:
+        if sys.modules.get(library) is not None:
             # Forgotten only afterwards, so that other threads wait here for the whole import.
             try:
                 importlib.import_module(module)

@@ -7,7 +7,7 @@ own, they cost no instruction, and views alias exactly as they would on numbers.
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,7 +19,9 @@ from autodiff.tracing.registry import method_entry
 from autodiff.tracing.text import is_formatting, show
 from autodiff.tracing.traced import Traced
 
-FLOAT, INTEGER, TRUTH = np.dtype(np.float64), np.dtype(np.int64), np.dtype(np.bool_)
+FLOAT: np.dtype = np.dtype(np.float64)
+INTEGER: np.dtype = np.dtype(np.int64)
+TRUTH: np.dtype = np.dtype(np.bool_)
 _NUMBERS = frozenset({float, int, np.float64})
 
 
@@ -62,7 +64,7 @@ def _unary(ufunc: np.ufunc) -> Any:
     return lambda self: ufuncs.call(ufunc, self)
 
 
-def _method(function: Callable[..., Any]) -> Any:
+def _method(function: Any) -> Any:
     """The array method that is `function` with the array first."""
     return lambda self, *args, **kwargs: dispatch_for_user(function, (self, *args), kwargs)
 
@@ -116,6 +118,10 @@ class Tracer(Traced):
     @property
     def shape(self) -> tuple[int, ...]:
         return self.slots.shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        refuse("The shape of a traced array cannot be assigned.", "Use reshape.", self)
 
     @property
     def ndim(self) -> int:
@@ -209,7 +215,7 @@ class Tracer(Traced):
 
     def __index__(self) -> int:
         if self.dtype.kind == "f":
-            return operator.index(np.empty(self.shape)[()])  # NumPy's own error
+            return operator.index(self.example())  # NumPy's own error
         return operator.index(values.concrete(self))
 
     def __int__(self) -> int:
@@ -256,6 +262,7 @@ def _scalar_operator(ufunc: np.ufunc, general: Any, *, swap: bool = False) -> An
 
     def method(self: "TracedScalar", other: Any) -> Any:
         recording, kind = self.recording, type(other)
+        operand: int | float
         if self.dtype is not FLOAT or float_errors.raising():
             return general(self, other)
         if isinstance(other, TracedScalar) and other.recording is recording:
@@ -274,7 +281,7 @@ class TracedScalar(Tracer):
     """Stands for one of NumPy's scalars. It is not a sequence, so NumPy does not look inside it."""
 
     __slots__ = ("slot",)
-    shape, ndim, size = (), 0, 1  # type: ignore[assignment]
+    shape, ndim, size = (), 0, 1
 
     def __init__(self, recording: Recording, slot: int, dtype: np.dtype = FLOAT) -> None:
         self.recording, self.slot, self.dtype = recording, slot, dtype
@@ -381,7 +388,7 @@ class TracedArray(Tracer):
         return self.slots.flags
 
     def setflags(self, write: bool | None = None) -> None:
-        self.slots.setflags(write)
+        self.slots.setflags(write=write)
 
     def example(self) -> Any:
         return np.empty((0,) * self.ndim, self.dtype)

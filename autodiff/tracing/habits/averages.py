@@ -10,6 +10,7 @@ import numpy as np
 from autodiff.tracing.python_floats import as_float
 from autodiff.tracing.registry import Function, implements
 from autodiff.tracing.traced import holds_traced
+from autodiff.tracing.user_code import is_user_file
 from autodiff.tracing.values import lift, without_a_rule
 
 
@@ -22,9 +23,10 @@ def _register(plain: Function, formula: Function, least: int = 1) -> None:
         return as_float(formula(lift(items)))
 
 
-_register(statistics.mean, np.mean)
-_register(statistics.fmean, np.mean)
-_register(statistics.pvariance, np.var)
-_register(statistics.pstdev, np.std)
-_register(statistics.variance, functools.partial(np.var, ddof=1), least=2)
-_register(statistics.stdev, functools.partial(np.std, ddof=1), least=2)
+if not is_user_file(statistics.__file__):  # a module of the user's may have the same name
+    _register(statistics.mean, np.mean)
+    _register(statistics.fmean, np.mean)
+    _register(statistics.pvariance, np.var)
+    _register(statistics.pstdev, np.std)
+    _register(statistics.variance, functools.partial(np.var, ddof=1), least=2)
+    _register(statistics.stdev, functools.partial(np.std, ddof=1), least=2)

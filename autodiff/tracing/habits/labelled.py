@@ -4,7 +4,6 @@ Operands whose labels differ would have to be aligned, which is refused. This mo
 only once the process has imported pandas.
 """
 
-import operator
 from collections.abc import Iterator
 from types import FunctionType
 from typing import Any, NoReturn
@@ -65,7 +64,7 @@ class Labelled(Traced):
     __array_priority__, __pandas_priority__ = 2000.0, 6000
     __hash__ = None  # type: ignore[assignment]
 
-    def __init__(self, values: Tracer, model: Any) -> None:
+    def __init__(self, values: Any, model: Any) -> None:
         """The `values`, with the labels of the pandas object `model`."""
         self.recording, self.dtype = values.recording, values.dtype
         self.frame = _with_labels(values.slots.copy(), model)
@@ -261,16 +260,18 @@ def _labelled(values: Any, model: Any) -> Any:
     return Labelled(values, model) if isinstance(values, Tracer) else _with_labels(values, model)
 
 
+def _zeros_like(value: Any) -> Any:
+    zeros = np.zeros(np.shape(value))
+    return _with_labels(zeros, value) if isinstance(value, _PANDAS) else zeros
+
+
 def _product(left: Any, right: Any) -> Any:
     a, b = _labels(left), _labels(right)
     if isinstance(a, _PANDAS) and isinstance(b, _PANDAS):
         _require_same(a.axes[-1], b.index, np.matmul)
     result = _on_numbers(np.matmul, (left, right), {})
     # pandas tells the labels of the result, if it has any.
-    model = operator.matmul(*(
-        _with_labels(np.zeros(each.shape), each) if isinstance(each, _PANDAS) else np.zeros(np.shape(each))
-        for each in (a, b)
-    ))  # fmt: skip
+    model = _zeros_like(a) @ _zeros_like(b)
     return _labelled(result, model) if isinstance(model, _PANDAS) else result
 
 
@@ -286,7 +287,7 @@ def call_on_labelled(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             return _as_labelled(first, *args).clip(*args[1:])
         if function in (np.round, np.around, np.clip):
             return _elementwise(function, args, kwargs)
-        options = dict(zip(["axis"], args[1:], strict=False)) | kwargs
+        options: dict[str, Any] = dict(zip(["axis"], args[1:], strict=False)) | kwargs
         is_simple = (
             isinstance(first, Labelled)
             and len(args) in (1, 2)
@@ -298,7 +299,8 @@ def call_on_labelled(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             and is_simple
             and (first.ndim == 1 or options.get("axis") is not None)
         ):
-            return first.reduce(function.__name__.replace("am", "m"), **{"ddof": 0} | options)
+            options.setdefault("ddof", 0)
+            return first.reduce(function.__name__.replace("am", "m"), **options)
         if function is np.cumsum and len(args) == 1 and not kwargs:
             return first.cumsum()
         if function in _LEFT_TO_PANDAS or getattr(function, "__name__", "") in (

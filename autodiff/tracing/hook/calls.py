@@ -42,7 +42,12 @@ def resolve(callee: Any, *arguments: Any) -> Any:
     elif kind is MethodType:
         if type(callee.__func__) is FunctionType and (copy := copy_of(callee.__func__)):
             return MethodType(copy, callee.__self__)
-    elif kind is not BuiltinFunctionType and is_user_class(kind):
+    elif kind is np.ufunc:
+        return MethodType(call_from_hook, callee) if holds_traced(arguments) else callee
+    elif kind is BuiltinFunctionType:
+        if callee is len or (type(callee.__self__) in (list, dict) and callee.__name__ != "sort"):
+            return callee  # the commonest calls in a loop are spared the look-up
+    elif is_user_class(kind):
         call = class_attribute(kind, "__call__")
         if type(call) is FunctionType and (copy := copy_of(call)):
             return MethodType(copy, callee)

@@ -231,7 +231,7 @@ def _getattr(owner: Any, name: str) -> Any:
         return owner
     if found is None and (fallback := user_method(owner, "__getattr__")):
         try:
-            value = kind.__getattribute__(owner, name)
+            value = class_attribute(kind, "__getattribute__")(owner, name)
         except AttributeError:
             value = fallback(owner, name)
         return SimpleNamespace(**{name: value})

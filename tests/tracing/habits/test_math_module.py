@@ -115,3 +115,9 @@ def test_errstate(kind, function, bad):
     assert guarded({kind: "raise"}).value(x) == -7
     assert guarded({"all": "raise", kind: "ignore"}).value(x) != -7
     assert np.isnan(guarded({"all": "raise"}).value(np.full(6, np.nan)))
+
+
+def test_a_config_keeps_the_error_state_that_it_was_built_in():
+    config = ad.GradientConfig(lambda x: np.log(x[0]) if x[1] > 0 else x[0], [1.0, 1.0])
+    with np.errstate(all="raise"):
+        assert config.gradient([1.0, -1.0]).tolist() == [1, 0]

@@ -27,7 +27,8 @@ SOURCES = [
 ]
 DERIVED = [
     "{a}", "{a}.T", "{a}[::-1]", "{a}[..., ::2]", "{a}[..., 1:]", "{a}[-1:]", "{a}[None][0]",
-    "{a}.ravel()", "{a}.ravel('K')", "{a}.reshape(-1)", "{a}.flatten()", "{a}.copy()", "np.array({a})",
+    "{a}.ravel()", "{a}.ravel('K')", "{a}.reshape(-1)", "{a}.flatten()", "{a}.copy()",
+    "np.array({a})",
     "np.asarray({a})", "np.ascontiguousarray({a})", "{a}[[0, -1, 0]]", "np.sin({a})", "{a} * x[1]",
     "np.atleast_1d({a}[0])", "{a}.swapaxes(0, -1)", "+{a}", "{a}.astype(x.dtype, copy=False)",
 ]  # fmt: skip

@@ -1,7 +1,9 @@
 """Traced values stored into plain arrays: seen through every alias, or refused."""
 
 import functools
+import threading
 import types
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -319,6 +321,21 @@ def test_second_order():
     steps = 1e-5 * np.eye(3)
     slopes = [ad.gradient(through_views, 1 + h) - ad.gradient(through_views, 1 - h) for h in steps]
     np.testing.assert_allclose([hessian, nested], [np.array(slopes) / 2e-5] * 2, atol=1e-6)
+
+
+def test_threads_fill_arrays_of_their_own_at_once():
+    barrier = threading.Barrier(4, timeout=60)
+
+    def f(x):
+        out = np.ones(3)
+        barrier.wait()
+        fill(out, x)
+        barrier.wait()
+        return out.sum()
+
+    with ThreadPoolExecutor(4) as pool:
+        gradients = list(pool.map(lambda k: ad.gradient(f, [k, 2.0 * k]).tolist(), range(4)))
+    assert gradients == [[2 * k, k] for k in range(4)]
 
 
 def test_the_allocator_is_put_back():
