@@ -18,7 +18,7 @@ from autodiff.sampling.state import (
 )
 from autodiff.sampling.trajectory import arrive, begin, depart
 from autodiff.sampling.vectors import copy
-from autodiff.sampling.warmup import adapt
+from autodiff.sampling.warmup import adapt, vary_step_size
 
 # Why the kernel returned.
 PAUSED = 0  # the budget is spent, `stop` is set, or the iteration `pause` is reached
@@ -72,4 +72,5 @@ def advance(address: int, budget: int) -> int:
                 adapt(chain)
             else:
                 _store(chain)
+                vary_step_size(chain)
             chain.steps = 0

@@ -74,6 +74,7 @@ class Chain:
             max_depth=settings.max_depth,
             depth_limit=min(settings.max_depth, warmup.EARLY_DEPTH if early_end else 64),
             target_accept=settings.target_accept,
+            caution=1.0,
             step_size=_INITIAL_STEP_SIZE,
             draw_lp=start.lp,
             warmup=settings.warmup,

@@ -67,7 +67,8 @@ def sample(
         One unconstrained starting point, or one for each chain. A dict gives the constrained
         parameters of a `TransformedLogDensity`. By default each chain starts at random.
     target_accept : float
-        The mean acceptance rate that the step size is tuned for. More means smaller steps.
+        The mean acceptance rate that the step size is tuned for. More means smaller steps. A
+        chain aims higher if its warm-up meets very large energy errors.
     max_depth : int
         A draw takes at most ``2**max_depth - 1`` leapfrog steps.
     adaptation : {"auto", "diagonal", "low_rank"}
@@ -102,17 +103,15 @@ def sample(
     workers = worker_count(threads, executor)
     target = Target(problem, dimension)
     local = shares_memory(executor)
-    # BLAS changes bits with its number of threads, so it is held even for a single chain.
-    with single_threaded_blas():
-        starts = find_starts(target, init, streams)
-        pairs = zip(starts, streams, strict=True)
-        run = Run(target, [Chain(settings, start, random.bit_generator) for start, random in pairs])
+    pairs = zip(find_starts(target, init, streams), streams, strict=True)
+    run = Run(target, [Chain(settings, start, random.bit_generator) for start, random in pairs])
     if local:
         advance.compiled  # noqa: B018 (Ctrl-C could not stop a worker that compiles)
 
     result = None
     mixing: list[str] = []
     try:
+        # BLAS changes bits with its number of threads, so it is held even for a single chain.
         with executor_for(threads, executor) as pool, single_threaded_blas():
             with progress_bars(run.chains, progress) as show:
                 if local:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.parallel.blas import single_threaded_blas
 from autodiff.sampling.target import Evaluate, Target
 
 #: The ranges in which coordinates are drawn, each in turn until one gives a finite density.
@@ -53,9 +54,15 @@ def random_streams(seed: Any, chains: int) -> list[np.random.Generator]:
 def find_starts(target: Target, init: Any, streams: Sequence[np.random.Generator]) -> list[Start]:
     """A point with a finite density and gradient for each stream, or ValueError."""
     evaluate = target.python_density()
-    if init is None:
-        return [_search(evaluate, target.dimension, random) for random in streams]
-    starts = [Start(x, *evaluate(x.copy())) for x in _given_points(target, init, len(streams))]
+    with single_threaded_blas():
+        if init is None:
+            points = [_search(evaluate, target.dimension, random) for random in streams]
+        else:
+            points = list(_given_points(target, init, len(streams)))
+            evaluate(points[0].copy())
+    # The first evaluation may have loaded a BLAS, which only a new block holds to one thread.
+    with single_threaded_blas():
+        starts = [Start(x, *evaluate(x.copy())) for x in points]
     for chain, start in enumerate(starts):
         if start.flaw:
             raise ValueError(f"init gives {start.flaw} for chain {chain}, at {start.position}")
@@ -83,7 +90,7 @@ def _given_points(target: Target, init: Any, chains: int) -> np.ndarray:
     return np.broadcast_to(points, (chains, n))
 
 
-def _search(evaluate: Evaluate, n: int, random: np.random.Generator) -> Start:
+def _search(evaluate: Evaluate, n: int, random: np.random.Generator) -> np.ndarray:
     flaws: collections.Counter[str] = collections.Counter()
     for low, high in _RANGES:
         for _ in range(_ROUNDS):
@@ -91,7 +98,7 @@ def _search(evaluate: Evaluate, n: int, random: np.random.Generator) -> Start:
             starts = [Start(x, *evaluate(x.copy())) for x in points]
             for start in sorted(starts, key=lambda s: -s.lp if math.isfinite(s.lp) else math.inf):
                 if (flaw := start.flaw) is None:
-                    return start
+                    return start.position
                 flaws[flaw] += 1
     outcomes = ", ".join(f"{count} gave {flaw}" for flaw, count in flaws.most_common())
     raise ValueError(

@@ -66,6 +66,7 @@ CHAIN = np.dtype(
         ("weight", "f8"),
         ("subtree_weight", "f8"),
         ("acceptance", "f8"),
+        ("worst_error", "f8"),  # the largest rise in energy where the density was finite
         ("candidate_lp", "f8"),
         ("candidate_energy", "f8"),
         ("draw_lp", "f8"),
@@ -75,6 +76,7 @@ CHAIN = np.dtype(
         ("early_end", "i8"),
         ("metric_end", "i8"),
         ("tuned_draws", "i8"),
+        ("caution", "f8"),  # the share of the rejections allowed by `target_accept` to aim for
         ("log_step_centre", "f8"),
         ("log_step_average", "f8"),
         ("shortfall", "f8"),

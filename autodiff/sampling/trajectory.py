@@ -127,7 +127,7 @@ def begin(chain: Any) -> None:
     fill_normal(chain, row(chain, MOMENTUM))
     copy(row(chain, MOMENTUM), row(chain, FAR_MOMENTUM), 3 * chain.n)
     chain.depth = chain.leaves = chain.spans = chain.diverging = chain.saturated = 0
-    chain.log_unit = chain.acceptance = chain.subtree_weight = 0.0
+    chain.log_unit = chain.acceptance = chain.subtree_weight = chain.worst_error = 0.0
     chain.direction = chain.weight = 1.0
     chain.initial_energy = chain.draw_energy = _push(chain) - chain.draw_lp
 
@@ -174,7 +174,10 @@ def arrive(chain: Any) -> bool:
     _kick(chain)
     energy = _push(chain) - chain.lp
     chain.steps += 1
-    if not -math.inf < energy - chain.initial_energy <= MAX_ENERGY_ERROR:
+    error = energy - chain.initial_energy
+    if error > chain.worst_error and chain.lp > -math.inf:
+        chain.worst_error = error
+    if not -math.inf < error <= MAX_ENERGY_ERROR:
         chain.diverging = 1
         return True
     _consider(chain, energy)

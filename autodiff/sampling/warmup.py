@@ -10,7 +10,7 @@ from typing import Any
 from autodiff.native.compile import helper
 from autodiff.native.memory import floats_at
 from autodiff.sampling.state import DRAW, SCALE, SCRATCH, SECOND_SCRATCH, THIRD_SCRATCH, row
-from autodiff.sampling.vectors import copy
+from autodiff.sampling.vectors import copy, uniform
 
 EARLY_SHARE = 0.3
 METRIC_SHARE = 0.8
@@ -26,6 +26,13 @@ _SETTLING_SHRINKAGE = 0.2
 # In whitened coordinates leapfrog is unstable beyond this, and would only visit absurd points.
 _MAX_LOG_STEP = math.log(2.0)
 _MIN_LOG_STEP = -200.0
+# Such an energy error shows a region too curved for the usual step, where the chain would later
+# stick. A wall of -inf is left out, since it is hit however small the steps are.
+_BLOW_UP = 150.0
+_CAUTION_PER_BLOW_UP = 0.82
+_MOST_CAUTION = 0.2
+_MOST_SHORT_STEPS = 0.3
+_SHORT_STEP = 1 / 3
 
 
 @helper
@@ -36,7 +43,11 @@ def _tune_step_size(chain: Any) -> None:
     count = float(chain.tuned_draws)
     shrinkage = _SETTLING_SHRINKAGE if chain.iteration > chain.metric_end else _SEARCHING_SHRINKAGE
     gain = math.sqrt(count) / (shrinkage * (count + _DELAY))
-    chain.shortfall += chain.target_accept - chain.acceptance / chain.steps
+    settled = chain.iteration > chain.early_end and count > _DELAY
+    if settled and chain.worst_error > _BLOW_UP:
+        chain.caution = max(_CAUTION_PER_BLOW_UP * chain.caution, _MOST_CAUTION)
+    target = 1 - chain.caution * (1 - chain.target_accept)
+    chain.shortfall += target - chain.acceptance / chain.steps
     log_step = chain.log_step_centre - gain * chain.shortfall
     if not _MIN_LOG_STEP <= log_step <= _MAX_LOG_STEP:
         log_step = _MAX_LOG_STEP if log_step > 0 else _MIN_LOG_STEP
@@ -103,3 +114,14 @@ def adapt(chain: Any) -> None:
         chain.depth_limit, chain.tuned_draws = chain.max_depth, 0
     if done == chain.metric_end or done == chain.warmup:
         chain.step_size, chain.tuned_draws = math.exp(chain.log_step_average), 0
+
+
+@helper
+def vary_step_size(chain: Any) -> None:
+    """After the warm-up, give a cautious chain short steps now and then, to leave tight spots.
+
+    The choice ignores where the chain is, so the draws keep their distribution.
+    """
+    if chain.caution < 1:
+        short = uniform(chain) < _MOST_SHORT_STEPS * (1 - chain.caution) ** 2
+        chain.step_size = math.exp(chain.log_step_average) * (_SHORT_STEP if short else 1.0)

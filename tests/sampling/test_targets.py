@@ -115,3 +115,13 @@ def test_the_step_size_meets_the_target_and_then_stays(target):
     result = ad.sample(lambda x: -0.5 * x @ x, dimension=20, seed=9, target_accept=target)
     assert result.stats["acceptance_rate"].mean() == pytest.approx(target, abs=(1 - target) / 5)
     assert not np.ptp(result.stats["step_size"], axis=1).any()
+
+
+def test_a_chain_that_meets_blow_ups_takes_more_care_and_stays_exact():
+    def funnel(x):
+        return -2 * x[0] ** 2 - 3 * x[0] - 0.5 * np.sum(x[1:] ** 2) * np.exp(-2 * x[0])
+
+    result = ad.sample(funnel, dimension=4, draws=20_000, seed=10)
+    assert result.stats["acceptance_rate"].mean() > 0.83
+    assert np.ptp(result.stats["step_size"], axis=1).any()
+    assert_follows(result["x"][..., 0], stats.norm(scale=0.5), least_ess=10_000)
