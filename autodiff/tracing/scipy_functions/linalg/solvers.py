@@ -21,7 +21,7 @@ from autodiff.tracing.tracers import Tracer
 from autodiff.tracing.values import rearrange
 
 #: Before SciPy 1.18, the other triangle of `cho_factor` holds what the matrix had there.
-_LEAVES_THE_REST = bool(linalg.cho_factor([[2.0, 1.0], [1.0, 2.0]])[0][1, 0])
+_LEAVES_THE_REST = bool(linalg.cho_factor(np.array([[2.0, 1.0], [1.0, 2.0]]))[0][1, 0])
 
 
 def _lower_factor(a: Any, lower: bool) -> Any:
