@@ -1,0 +1,117 @@
+"""Our own exponentials and logarithms, against mpmath, on this processor and on one without FMA."""
+
+import math
+import os
+import subprocess
+import sys
+
+import mpmath
+import numpy as np
+import pytest
+from numpy import inf, nan
+from numpy.testing import assert_array_equal
+from rules.references import exact
+
+import autodiff as ad
+from autodiff.tracing.primitives import rule
+
+TINY, SMALLEST, LARGEST = 5e-324, sys.float_info.min, sys.float_info.max
+#: Results that must be exact, down to the sign of a zero.
+LIMITS = {
+    "exp": {0.0: 1, inf: inf, -inf: 0.0, 710: inf, -746: 0.0, -745: TINY, TINY: 1, -LARGEST: 0.0},
+    "expm1": {0.0: 0.0, inf: inf, -inf: -1, 710: inf, -40: -1, TINY: TINY, -TINY: -TINY},
+    "log": {0.0: -inf, 1: 0.0, inf: inf, -inf: nan, -1: nan, -TINY: nan},
+    "log1p": {0.0: 0.0, -1: -inf, inf: inf, -inf: nan, -1.5: nan, TINY: TINY, -TINY: -TINY},
+    "tanh": {0.0: 0.0, inf: 1, -inf: -1, LARGEST: 1, TINY: TINY, -TINY: -TINY},
+    "expit": {0.0: 0.5, inf: 1, -inf: 0.0, -745: TINY, -746: 0.0, LARGEST: 1},
+    "log_expit": {inf: -0.0, -inf: -inf, 745: -TINY, 746: -0.0, -LARGEST: -LARGEST},
+}
+AT_MINUS_ZERO = {
+    "exp": 1, "expm1": -0.0, "log": -inf, "log1p": -0.0, "tanh": -0.0, "expit": 0.5,
+    "log_expit": -math.log(2),
+}  # fmt: skip
+NAMES = [*LIMITS, "logaddexp"]
+
+
+def values(name, *operands):
+    x = np.array(operands, float)
+    return ad.jvp(lambda x: rule(name, *x), x, np.zeros(x.shape))[0]
+
+
+def sample(name, count=1000):
+    """Points of every size, and more where the algorithms change."""
+    rng = np.random.default_rng(0)
+    sizes = np.exp(rng.uniform(math.log(TINY), math.log(LARGEST), count))
+    if name.startswith("log") and name != "log_expit":
+        near = [rng.uniform(0, 4, 2 * count), 1 + rng.normal(size=count) * 1e-6]
+        points = np.concatenate([sizes, *near, [TINY, SMALLEST, LARGEST, 2**0.5, 0.5**0.5]])
+        if name == "log":
+            return points
+        return np.concatenate([points[points > 1e-16] - 1, sizes, -sizes[sizes < 1]])
+    spans = [rng.uniform(-span, span, count) for span in (0.7, 2, 40, 709.78)]
+    seams = (np.arange(-60, 60) + 0.5) * math.log(2)
+    small = sizes[sizes < 1]
+    return np.concatenate([*spans, seams, rng.uniform(-745, -705, 200), small, -small, [709.78]])
+
+
+def worst_error(name):
+    """The largest error in units of the last place, and where it is."""
+    operands = [sample("exp" if name == "logaddexp" else name)]
+    if name == "logaddexp":
+        operands.append(operands[0] + np.random.default_rng(1).permutation(operands[0]) / 8)
+    errors = []
+    with mpmath.workdps(40):
+        for value, *point in zip(values(name, *operands), *operands, strict=True):
+            true = exact(name)(*map(mpmath.mpf, point)) if len(point) == 1 else _logaddexp(*point)
+            # A negative maximum cancels against the rest, as it does in NumPy.
+            unit = math.ulp(max(abs(float(true)), abs(max(point)) * (len(point) - 1), _rest(true, point)))
+            errors.append((float(abs(value - true) / unit), point))
+    return max(errors, key=lambda error: inf if math.isnan(error[0]) else error[0])
+
+
+def _logaddexp(a, b):
+    return max(a, b) + mpmath.log1p(mpmath.exp(-abs(mpmath.mpf(a) - b)))
+
+
+def _rest(true, point):
+    return float(true - max(point)) if len(point) > 1 else 0.0
+
+
+def same_bits(actual, expected):
+    assert_array_equal(actual, expected)
+    assert_array_equal(np.signbit(actual[actual == 0]), np.signbit(np.array(expected)[actual == 0]))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_within_two_ulp(name):
+    error, point = worst_error(name)
+    assert error <= 2, point
+
+
+@pytest.mark.parametrize("name", LIMITS)
+def test_limits(name):
+    points, expected = zip(*LIMITS[name].items(), (-0.0, AT_MINUS_ZERO[name]), (nan, nan), strict=True)
+    same_bits(values(name, points), np.array(expected, float))
+    same_bits(np.concatenate([values(name, [point]) for point in points]), np.array(expected, float))
+
+
+def test_limits_of_logaddexp():
+    numbers = np.array([0.0, -0.0, inf, -inf, nan, TINY, LARGEST, -LARGEST])
+    a, b = (grid.ravel() for grid in np.meshgrid(numbers, numbers))
+    with np.errstate(all="ignore"):
+        same_bits(values("logaddexp", a, b), np.logaddexp(a, b))
+
+
+def test_on_a_processor_without_fma():
+    command = [sys.executable, __file__]
+    changes = {"NUMBA_CPU_NAME": "generic", "PYTHONPATH": os.pathsep.join(sys.path)}
+    run = subprocess.run(command, env=os.environ | changes, capture_output=True, text=True, check=False)
+    assert run.returncode == 0, run.stderr
+
+
+if __name__ == "__main__":
+    for function in NAMES:
+        test_within_two_ulp(function)
+    for function in LIMITS:
+        test_limits(function)
+    test_limits_of_logaddexp()
