@@ -79,6 +79,11 @@ def _beta_density(a: Any, b: Any, x: Any) -> Any:
     return op.exp(op.times(a - 1, op.log(x)) + op.times(b - 1, op.log1p(-x)) - op.betaln(a, b))
 
 
+def _beta_quantile_slope(a: Any, b: Any, y: Any, rest: Any) -> Any:
+    """Near one, `y` has lost the digits that ``rest = 1 - y`` has."""
+    return 1 / op.where(y > 0.5, _beta_density(b, a, rest), _beta_density(a, b, y))
+
+
 def _t_density(df: Any, x: Any) -> Any:
     df = op.minimum(df, 1e30)  # which is as good as infinite
     peak = op.poch(0.5 * df, 0.5) / op.sqrt(math.pi * df)
@@ -147,9 +152,11 @@ SPECIAL = (
     Rule("betaincc", None,
          lambda a, b, x, y: (UNKNOWN, UNKNOWN, -_beta_density(a, b, x)), ITERATIVE),
     Rule("betaincinv", None,
-         lambda a, b, p, y: (UNKNOWN, UNKNOWN, 1 / _beta_density(a, b, y)), ITERATIVE),
+         lambda a, b, p, y: (UNKNOWN, UNKNOWN,
+                             _beta_quantile_slope(a, b, y, op.betainccinv(b, a, p))), ITERATIVE),
     Rule("betainccinv", None,
-         lambda a, b, p, y: (UNKNOWN, UNKNOWN, -1 / _beta_density(a, b, y)), ITERATIVE),
+         lambda a, b, p, y: (UNKNOWN, UNKNOWN,
+                             -_beta_quantile_slope(a, b, y, op.betaincinv(b, a, p))), ITERATIVE),
     Rule("stdtr", None, lambda df, x, y: (UNKNOWN, _t_density(df, x)), ITERATIVE),
     Rule("stdtrit", None, lambda df, p, y: (UNKNOWN, 1 / _t_density(df, y)), ITERATIVE),
 
@@ -186,7 +193,8 @@ SPECIAL = (
     Rule("boxcox", None,
          lambda x, p, y: (op.power(x, p - 1), _box_cox_slope(op.log(x), p, y)), SCIPY),
     Rule("boxcox1p", None,
-         lambda x, p, y: (op.power(1 + x, p - 1), _box_cox_slope(op.log1p(x), p, y)), SCIPY),
+         lambda x, p, y: (op.exp(op.times(p - 1, log := op.log1p(x))), _box_cox_slope(log, p, y)),
+         SCIPY),
     Rule("inv_boxcox", None, lambda x, p, y: _inverse_box_cox_slopes(x, p, op.log(y)), SCIPY),
     Rule("inv_boxcox1p", None, lambda x, p, y: _inverse_box_cox_slopes(x, p, op.log1p(y)), SCIPY),
     Rule("expi", None, lambda x, y: op.exp(x) / x, SCIPY),

@@ -97,7 +97,7 @@ TABLE = (
          + libm("log1p")(libm("exp2")(-abs(elementary.gap(a, b)))) / LN2,
          lambda a, b, y: (op.expit(d := LN2 * op.gap(a, b)), op.expit(-d)), 2 * LIBRARY),
     Rule("expit", elementary.expit, lambda x, y: y * op.expit(-x), POLYNOMIAL),
-    Rule("log_expit", lambda x: select(x > 0, 0, x) - elementary.softplus_tail(x),
+    Rule("log_expit", lambda x: select(x > 0, -0.0, x) - elementary.softplus_tail(x),
          lambda x, y: op.expit(-x), 2 * POLYNOMIAL),
 
     Rule("sin", libm("sin"), lambda x, y: op.cos(x), LIBRARY),

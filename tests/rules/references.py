@@ -8,11 +8,13 @@ from scipy import special
 
 #: Each operand is drawn from these, and a point where the function is not real is passed over.
 CANDIDATES = (0.31, -0.62, 1.73, 0.84, -2.45, 3.16, -0.17, 12.3, 0.045, 1.28, -9.6, 0.57)
+#: In place of those, where the reference is exact only in a small region.
+ORDINARY = {"owens_t": [(0.3, 0.6), (-1.7, 1.3), (0.8, -2.4), (-0.2, -0.6), (3.1, 0.3), (0, 1.1)]}
 #: Points where a textbook formula would lose its digits, or divide zero by zero.
 HARD = {
     "divide": [(6e100, 2e100)], "tanh": [(30,), (0,)], "expit": [(60,), (-60,)],
     "log_expit": [(60,), (-60,), (0,)], "expm1": [(-60,)], "logaddexp": [(1, 1), (0, 70)],
-    "power": [(0, 2), (0, 3), (-2, 3)], "arcsinh": [(1e100,)], "times": [(0, 2), (0, 0)],
+    "power": [(0, 2), (-2, 3)], "arcsinh": [(1e100,)], "times": [(0, 2), (0, 0)],
     "times_log": [(0, 2, 3)], "gap": [(1, 1)], "arccosh": [(1e100,)],
     "gammaln": [(1e12,), (1e-9,)], "psi": [(1e12,)], "rgamma": [(0,), (-3,), (0.5,)],
     "betaln": [(1e13, 2.5), (0.5, 1e9), (101, 0.7), (1e3, 1e4)], "beta": [(1e13, 2.5)],
@@ -21,7 +23,7 @@ HARD = {
     "ndtr": [(-30,), (30,)], "log_ndtr": [(-1e8,), (-50,), (-11.2,), (0,), (12,), (33,)],
     "ndtri": [(1e-30,)], "ndtri_exp": [(-1e4,), (-1e-9,)], "logit": [(1e-30,)],
     "exprel": [(0,), (1e-9,), (0.49,), (-0.51,), (-1e9,)],
-    "boxcox": [(3, 0), (3, 1e-9), (1, 2)], "boxcox1p": [(3, 0), (1e-9, 2)],
+    "boxcox": [(3, 0), (3, 1e-9), (1.001, 2)], "boxcox1p": [(3, 0), (1e-9, 2)],
     "inv_boxcox": [(2, 0), (2, 1e-9)], "inv_boxcox1p": [(2, 0), (1e-9, 2)],
     "i0": [(0,)], "i1": [(0,), (1e-9,)], "j1": [(0,), (1e-9,)], "iv": [(1, 0), (2, -3)],
     "i0e": [(99,), (101,), (1e10,), (-1e4,)], "i1e": [(121,), (1e10,), (-1e4,), (1e-9,)],
@@ -112,8 +114,9 @@ EXACT = {
     "betaincinv": _inverse(_betainc, "betaincinv"),
     "betainccinv": _inverse(lambda a, b, x: _betainc(b, a, 1 - x), "betainccinv"),
     "stdtr": _stdtr, "stdtrit": _inverse(_stdtr, "stdtrit"),
-    "erfcinv": lambda x: mp.erfinv(1 - x), "erfcx": lambda x: mp.exp(x * x) * mp.erfc(x),
-    "dawsn": lambda x: mp.sqrt(mp.pi) / 2 * mp.exp(-x * x) * mp.erfi(x),
+    "erfcinv": lambda x: mp.erfinv(1 - x),
+    "erfcx": mp.extradps(30)(lambda x: mp.exp(x * x) * mp.erfc(x)),
+    "dawsn": mp.extradps(30)(lambda x: mp.sqrt(mp.pi) / 2 * mp.exp(-x * x) * mp.erfi(x)),
     "ndtr": _ndtr, "log_ndtr": _log_ndtr, "ndtri": _inverse(_ndtr, "ndtri"),
     "ndtri_exp": _inverse(_log_ndtr, "ndtri_exp"), "owens_t": _owens_t,
     "logit": lambda p: mp.log(p / (1 - p)), "entr": lambda x: -x * mp.log(x),

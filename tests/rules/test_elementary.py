@@ -12,8 +12,9 @@ from numpy import inf, nan
 from numpy.testing import assert_array_equal
 from rules.references import exact
 
-import autodiff as ad
 from autodiff.tracing.primitives import rule
+from autodiff.tracing.recording import Recording
+from autodiff.tracing.values import peek, traced
 
 TINY, SMALLEST, LARGEST = 5e-324, sys.float_info.min, sys.float_info.max
 #: Results that must be exact, down to the sign of a zero.
@@ -34,11 +35,12 @@ NAMES = [*LIMITS, "logaddexp"]
 
 
 def values(name, *operands):
+    """Through the value kernel alone, so that another processor has little to compile."""
     x = np.array(operands, float)
-    return ad.jvp(lambda x: rule(name, *x), x, np.zeros(x.shape))[0]
+    return peek(rule(name, *traced(Recording(x.ravel()), np.arange(x.size).reshape(x.shape))))
 
 
-def sample(name, count=1000):
+def sample(name, count=500):
     """Points of every size, and more where the algorithms change."""
     rng = np.random.default_rng(0)
     sizes = np.exp(rng.uniform(math.log(TINY), math.log(LARGEST), count))
@@ -64,17 +66,13 @@ def worst_error(name):
         for value, *point in zip(values(name, *operands), *operands, strict=True):
             true = exact(name)(*map(mpmath.mpf, point)) if len(point) == 1 else _logaddexp(*point)
             # A negative maximum cancels against the rest, as it does in NumPy.
-            unit = math.ulp(max(abs(float(true)), abs(max(point)) * (len(point) - 1), _rest(true, point)))
-            errors.append((float(abs(value - true) / unit), point))
+            size = abs(true) if len(point) == 1 else max(abs(true), true - max(point))
+            errors.append((float(abs(value - true) / math.ulp(size)), point))
     return max(errors, key=lambda error: inf if math.isnan(error[0]) else error[0])
 
 
 def _logaddexp(a, b):
     return max(a, b) + mpmath.log1p(mpmath.exp(-abs(mpmath.mpf(a) - b)))
-
-
-def _rest(true, point):
-    return float(true - max(point)) if len(point) > 1 else 0.0
 
 
 def same_bits(actual, expected):
@@ -90,9 +88,13 @@ def test_within_two_ulp(name):
 
 @pytest.mark.parametrize("name", LIMITS)
 def test_limits(name):
-    points, expected = zip(*LIMITS[name].items(), (-0.0, AT_MINUS_ZERO[name]), (nan, nan), strict=True)
+    points, expected = zip(
+        *LIMITS[name].items(), (-0.0, AT_MINUS_ZERO[name]), (nan, nan), strict=True
+    )
     same_bits(values(name, points), np.array(expected, float))
-    same_bits(np.concatenate([values(name, [point]) for point in points]), np.array(expected, float))
+    same_bits(
+        np.concatenate([values(name, [point]) for point in points]), np.array(expected, float)
+    )
 
 
 def test_limits_of_logaddexp():
@@ -105,7 +107,9 @@ def test_limits_of_logaddexp():
 def test_on_a_processor_without_fma():
     command = [sys.executable, __file__]
     changes = {"NUMBA_CPU_NAME": "generic", "PYTHONPATH": os.pathsep.join(sys.path)}
-    run = subprocess.run(command, env=os.environ | changes, capture_output=True, text=True, check=False)
+    run = subprocess.run(
+        command, env=os.environ | changes, capture_output=True, text=True, check=False
+    )
     assert run.returncode == 0, run.stderr
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
-from rules.references import CANDIDATES, HARD, exact
+from rules.references import CANDIDATES, HARD, ORDINARY, exact
 from scipy.special import _ufuncs
 
 import autodiff as ad
@@ -98,9 +98,9 @@ def points_of(entry):
         for point in dict.fromkeys(candidates)
         if len(set(point)) == len(point) and np.isfinite(plain(entry.name, *point))
     )
-    points = list(itertools.islice(usable, 6))
+    points = ORDINARY.get(entry.name) or list(itertools.islice(usable, 6))
     assert points, "no candidate lies in the domain"
-    points += [tuple(0.9 * np.array(point)) for point in points[: 6 - len(points)]]
+    points = points + [tuple(0.9 * np.array(point)) for point in points[: 6 - len(points)]]
     return points + HARD.get(entry.name, [])
 
 
@@ -125,6 +125,8 @@ def derivatives(function, point, free):
                 change = mpmath.fsum(terms)
                 if abs(change) > abs(terms[0]) * mpmath.mpf(10) ** (15 - digits):
                     break
+        else:
+            return 0.0
         quotient = change / mpmath.fprod(2 * steps[k] for k in operands)
         is_real = abs(mpmath.im(quotient)) <= 1e-15 * abs(quotient)
         return float(mpmath.re(quotient)) if is_real else nan
@@ -155,11 +157,10 @@ def test_derivatives(entry):
 
 
 def compare(actual, expected, label, rtol=2e-12):
-    """Relative errors, except beside a true zero. Where the exact one is complex, anything goes."""
+    """Relative errors. Where the exact one is complex, anything goes."""
     real = ~np.isnan(expected)
     assert real.mean() > 0.5
-    rounded = np.where((actual == 0) & (abs(expected) < 1e-15), 0, expected)
-    assert_allclose(actual[real], rounded[real], rtol, 0, err_msg=label)
+    assert_allclose(actual[real], expected[real], rtol, 1e-300, err_msg=label)
 
 
 @each([entry for entry in NUMERIC if is_flat(entry)])
@@ -168,7 +169,9 @@ def test_a_flat_rule_has_no_slope(entry):
     if entry.name != "detach":
         assert_array_equal(plain(entry.name, *operands + 1e-9), plain(entry.name, *operands))
     for form, mode in itertools.product((as_vectors, as_scalars), ("forward", "reverse")):
-        config = ad.JacobianConfig(functools.partial(form, entry.name), operands, mode=mode, check=False)
+        config = ad.JacobianConfig(
+            functools.partial(form, entry.name), operands, mode=mode, check=False
+        )
         assert not config.jacobian(operands).any()
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
+from scipy import special, stats
 from tracing.scipy_functions.oracle import check, check_refused, check_values
 
 import autodiff as ad
@@ -256,3 +256,61 @@ def test_wrong_arguments_are_scipys_errors():
         with pytest.raises(TypeError, match="argument") as caught:
             ad.gradient(f, 1.0)
         assert caught.type is TypeError
+
+
+CUTS = np.array([-inf, -0.5, 0.8, inf])
+
+
+@pytest.mark.parametrize("name", ["norm", "logistic", "cauchy", "laplace", "gumbel_r"])
+def test_infinite_cut_points(name):
+    check(lambda x: np.log(np.diff(getattr(stats, name).cdf(CUTS, x[0], x[1]))), [0.3, 1.2])
+
+
+def test_truncation_at_infinity():
+    def f(x):
+        results = []
+        for ends in ([0, inf], [-inf, 2], [-inf, inf]):
+            dist = stats.truncnorm(*(np.array(ends) - x[0]) / x[1], *x)
+            results += [dist.logpdf([0.5, 1]), dist.logcdf(1.5), dist.sf(0.5), dist.ppf(0.3)]
+        return results
+
+    check(f, [0.3, 1.2], step=1e-3)
+
+
+def test_a_mixture_with_points_outside_one_support():
+    y = np.array([-1.0, 0.0, 0.4, 3.0, 0.7, 5.0])
+
+    def f(x):
+        parts = [stats.lognorm.logpdf(y, x[0], scale=x[1]), stats.norm.logpdf(y, *x)]
+        parts += [
+            stats.beta.logpdf(y, x[0] + 2, x[1]),
+            stats.weibull_min.logpdf(y, x[0] + 1, scale=x[1]),
+        ]
+        return special.logsumexp(parts, axis=0), stats.gamma.pdf(y, x[0] + 1, scale=x[1])
+
+    check(f, [0.7, 1.2])
+
+
+def test_nested_derivatives_of_live_counts():
+    def f(x, counts):
+        return ad.derivative(lambda t: stats.poisson.logpmf(counts, t * x).sum(), 1.0)
+
+    config = ad.GradientConfig(f, 2.0, args=(np.array([1.0, 4.0]),))
+    assert_allclose(config.gradient(3.0, np.array([2.0, 0.0])), -2)
+
+
+def test_pandas_data():
+    frame = pytest.importorskip("pandas").DataFrame({"y": [1.0, 2, 4], "t": [0.5, 0.1, 0.9]})
+
+    def f(x):
+        return [
+            stats.norm.logpdf(frame.y, x[0] * frame.t, x[1]),
+            stats.norm(x[0] * frame.t, x[1]).logpdf(frame.y),
+            stats.poisson(x[0]).logpmf(frame.y),
+            FROZEN.logpdf(x[0] * frame.t),
+            stats.multivariate_normal(x, x[1]).logpdf(frame),
+            special.gammaln(x[0] * frame.t).sum(),
+            special.logsumexp(x[0] * frame.t),
+        ]
+
+    check(f, [0.7, 1.2])
