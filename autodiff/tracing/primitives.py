@@ -213,7 +213,7 @@ def _indexed(vector: Any, indices: Any, count: int, size: int, flags: int) -> Tr
     if isinstance(indices, Tracer):
         table = elementwise(INDEX, (indices.reshape(-1), count))
     else:
-        table = np.ascontiguousarray(indices, np.int64).reshape(-1).view(FLOAT)
+        table = np.clip(np.ravel(indices).astype(np.int64), 0, count - 1).view(FLOAT)
     with recording as builder:
         if isinstance(table, Tracer):
             places = vector_operand(builder, slots_in(recording, table))

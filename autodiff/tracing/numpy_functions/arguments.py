@@ -92,11 +92,11 @@ def _is_default(value: Any, parameter: inspect.Parameter | None) -> bool:
     return value is default or (isinstance(value, (str, int)) and value == default)
 
 
-class _Caller:
+class Caller:
     """Takes a call of `original` to `implementation`."""
 
     def __init__(self, original: Any, implementation: Any) -> None:
-        self._original, self._implementation = original, implementation
+        self.original, self.implementation = original, implementation
         code = getattr(implementation, "func", implementation).__code__
         annotations = getattr(implementation, "func", implementation).__annotations__
         bound = len(getattr(implementation, "args", ()))
@@ -114,7 +114,7 @@ class _Caller:
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
         if not args and self._by_place:  # the array's keyword is NumPy's to name
-            first = next(iter(_parameters(self._original)), "")
+            first = next(iter(_parameters(self.original)), "")
             args = (kwargs.pop(first),) if first in kwargs else ()
         try:
             too_many = len(args) > len(self._by_place) and self._rest is None
@@ -125,9 +125,9 @@ class _Caller:
             problem = str(error)
         given = (*args, *kwargs.values())
         if not _has_derivative(given):
-            return values.without_a_rule(self._original, args, kwargs)
+            return values.without_a_rule(self.original, args, kwargs)
         refuse(
-            f"{values.name_of(self._original)} cannot be differentiated with {problem}.",
+            f"{values.name_of(self.original)} cannot be differentiated with {problem}.",
             "Leave that argument out, or give the function a rule with autodiff.primitive.",
             *given,
         )
@@ -146,10 +146,10 @@ class _Caller:
                 if value is not _NO_VALUE
             }
         traced = holds_traced(lifted) or holds_traced(kwargs.values())
-        return (self._implementation if traced else self._original)(*lifted, **kwargs)
+        return (self.implementation if traced else self.original)(*lifted, **kwargs)
 
     def _with_extras(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        original = self._original
+        original = self.original
         if isinstance(original, np.ufunc):
             return ufuncs.call(original, *args, **kwargs)
         parameters, kwargs = _parameters(original), dict(kwargs)
@@ -180,7 +180,7 @@ class _Caller:
 def register(original: Any, implementation: Callable[..., Any], *bound: Any) -> None:
     """Have `implementation` stand in for `original`, with `bound` as its first arguments."""
     partial = functools.partial(implementation, *bound) if bound else implementation
-    implements(original)(_Caller(original, partial).call)
+    implements(original)(Caller(original, partial).call)
 
 
 def numpy_function(*originals: Any) -> Callable[[F], F]:

@@ -69,7 +69,7 @@ def _among_zeros(function: Any, array: Array, /, *args: Any, **kwargs: Any) -> A
     return array.with_slots(function(array.slots - ZERO, *args, **kwargs) + ZERO)
 
 
-for _function in (np.tril, np.triu, np.diagflat):
+for _function in (np.tril, np.triu, np.diagflat, np.resize):
     register(_function, _among_zeros, _function)
 
 

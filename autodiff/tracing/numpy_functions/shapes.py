@@ -32,7 +32,7 @@ def moved(function: Any, array: Array, /, *args: Any, **kwargs: Any) -> Any:
 
 
 for _function in (
-    np.reshape, np.ravel, np.squeeze, np.expand_dims, np.broadcast_to, np.resize,
+    np.reshape, np.ravel, np.squeeze, np.expand_dims, np.broadcast_to,
     np.transpose, np.matrix_transpose, np.linalg.matrix_transpose, np.swapaxes, np.moveaxis,
     np.rollaxis, np.flip, np.fliplr, np.flipud, np.rot90, np.roll, np.tile, np.repeat, np.delete,
     np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit, *if_present("unstack"),

@@ -13,7 +13,7 @@ from autodiff.tracing.numpy_functions.arguments import (
     register,
 )
 from autodiff.tracing.numpy_functions.reductions import axes_of
-from autodiff.tracing.primitives import rule
+from autodiff.tracing.primitives import root_of_squares, rule
 
 #: Whether ``cov(rowvar=False)`` takes a matrix of one row for one observation.
 _ONE_ROW_TURNS = np.lib.NumpyVersion(np.__version__) >= "2.2.0"
@@ -60,7 +60,7 @@ def _spread(
     variance = squares / (
         np.where(freedom > 0, freedom, np.nan) if skip_nan else np.maximum(freedom, 0)
     )
-    return np.sqrt(variance) if root else variance
+    return root_of_squares(variance) if root else variance
 
 
 register(np.var, _spread, False, False)

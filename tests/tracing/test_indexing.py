@@ -1,0 +1,150 @@
+"""Subscripts with traced indices and masks, and arithmetic on traced integers, against NumPy."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from numpy_oracle import assert_near, point, slope
+
+import autodiff as ad
+
+SHAPE = (3, 4, 2)
+#: Each makes a part of a key from an array of numbers and the lengths of the axes that remain.
+PARTS = {
+    "all": lambda z, shape: slice(None),
+    "back": lambda z, shape: slice(None, None, -2),
+    "new": lambda z, shape: None,
+    "int": lambda z, shape: -1,
+    "list": lambda z, shape: [1, 1],
+    "scalar": lambda z, shape: np.argmax(z[: shape[0]]) - 1,
+    "vector": lambda z, shape: np.argsort(z)[:2] % (2 * shape[0]) - shape[0],
+    "column": lambda z, shape: (np.argsort(z)[:5] % shape[0])[:, None],
+    "too far": lambda z, shape: np.argsort(z)[:2] % (shape[0] + 1),
+    "mask": lambda z, shape: z[: shape[0]] > 0,
+    "wide mask": lambda z, shape: z[: np.prod(shape[:2])].reshape(shape[:2]) > 0,
+    "truth": lambda z, shape: z[0] > 0,
+    "until": lambda z, shape: slice(np.argmax(z[:3])),
+}
+
+
+def key_of(names, dots, z):
+    parts, axis = [], 0
+    for name in names:
+        if axis < len(SHAPE):
+            parts.append(PARTS[name](z, SHAPE[axis:]))
+            axis += {"new": 0, "truth": 0, "wide mask": 2}.get(name, 1)
+    return (*parts, ...) if dots else tuple(parts)
+
+
+def read(a, key):
+    return a[key]
+
+
+def read_plain(a, key):
+    return a[0, 0, 0] * np.arange(24.0).reshape(SHAPE)[key]
+
+
+def write_scalar(a, key):
+    a[key] = a[0, 0, 0] ** 2
+    return a
+
+
+def write_array(a, key):
+    a[key] = np.sin(a[key]) + np.arange(a[key].size).reshape(a[key].shape)
+    return a
+
+
+def write_through_view(a, key):
+    view = a[::-1]
+    view[key] *= a[1, 1, 1]
+    return a
+
+
+def add_at(a, key):
+    np.add.at(a, key, a[key] ** 2)
+    return a
+
+
+@settings(max_examples=250, deadline=None, derandomize=True, database=None)
+@given(
+    st.lists(st.sampled_from(list(PARTS)), min_size=1, max_size=3),
+    st.booleans(),
+    st.sampled_from([read, read_plain, write_scalar, write_array, write_through_view, add_at]),
+    st.sampled_from(["forward", "reverse"]),
+)
+def test_any_key(names, dots, action, mode):
+    def f(x):
+        return action(x.reshape(SHAPE).copy(), key_of(names, dots, x))
+
+    config, v = None, point(24, 9)
+    for x in (point(24, seed) for seed in range(3)):
+        try:
+            expected = f(x)
+        except IndexError:
+            with pytest.raises(IndexError):
+                config.value(x) if config else ad.jacobian(f, x)
+            continue
+        config = config or ad.JacobianConfig(f, x, mode=mode, check=False)
+        assert_near(config.value(x), expected, 1e-13)
+        assert_near(config.jacobian(x) @ v, slope(f, x, v), 1e-7)
+
+
+def test_new_rows_of_a_minibatch_need_no_new_recording():
+    data = point(60, 0).reshape(20, 3)
+
+    def f(x, rows):
+        effects = np.tile(x[0], 20)
+        effects[rows] += data[rows] @ x
+        return effects[::2] @ effects[1::2] + np.sum(x[..., rows % 3])
+
+    x = point(3, 1)
+    config = ad.GradientConfig(f, x, args=(np.arange(5),))
+    for rows in np.random.default_rng(0).integers(-20, 20, (9, 5)):
+        expected = [slope(lambda x, rows=rows: f(x, rows), x, v) for v in np.eye(3)]
+        assert_near(config.gradient(x, rows), expected, 1e-7)
+    assert "paths: 1 " in config.explain()
+
+
+@pytest.mark.parametrize(
+    ("table", "number"),
+    [
+        (np.array(["10", "200"]), len),
+        (np.array([1 + 2j, 3 + 4j]), lambda z: z.imag),
+        (np.array([2**60 + 1, 2**60 + 2]), lambda n: n % 8),
+    ],
+)
+def test_a_table_that_doubles_cannot_hold(table, number):
+    config = ad.GradientConfig(lambda x: x[0] * number(table[np.argmax(x)]), [1.0, 0.0])
+    assert config.gradient([1.0, 2.0])[0] == number(table[1])
+
+
+# fmt: off
+INTEGER_UFUNCS = [
+    np.add, np.subtract, np.multiply, np.floor_divide, np.remainder, np.fmod, np.divide, np.maximum,
+    np.power, np.bitwise_and, np.bitwise_xor, np.left_shift, np.gcd, np.less, np.negative, np.absolute,
+    np.square, np.sign, np.invert, np.floor, np.reciprocal, np.dot,
+]
+# fmt: on
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::autodiff.PerformanceWarning")
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.uint8, np.int64])
+@pytest.mark.parametrize("function", INTEGER_UFUNCS, ids=lambda function: function.__name__)
+def test_integers_wrap_and_promote_as_in_numpy(function, dtype):
+    def f(x, *operands):
+        result = function(*operands[: getattr(function, "nin", 2)])
+        exact = np.signbit(result * 1.0) + result % 251 if result.dtype.kind == "i" else result
+        return x * np.append(exact * 1.0, [result.dtype.itemsize, ord(result.dtype.kind)])
+
+    small = np.array([[0, 1, 2, 3, 5], [1, 1, 2, 2, 1]]).astype(dtype)
+    try:
+        f(1.0, *small)
+    except TypeError:
+        with pytest.raises(TypeError):
+            ad.derivative(f, 1.0, args=tuple(small))
+        return
+    config = ad.JacobianConfig(f, 1.0, args=tuple(small), check=False)
+    for rows in ([[-7, 0, 7, -3, 9], [2, 3, 3, 1, 3]], [[-128, 127, 100, 2**40 + 1, 1], [3, 9, 0, 2**21 + 1, 0]]):
+        operands = np.array(rows).astype(dtype)
+        assert_array_equal(config.value(1.0, *operands), f(1.0, *operands))
