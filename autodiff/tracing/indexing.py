@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tracing.primitives import cumulative_sum, gather, rule, scatter_add, total
+from autodiff.tracing.primitives import cumulative_sum, gather, rule, scatter_add, sort_order, total
 from autodiff.tracing.traced import Traced, holds_traced
 from autodiff.tracing.tracers import FLOAT, INTEGER, TRUTH, TracedArray, Tracer
-from autodiff.tracing.ufuncs import convert, holds_everywhere, relabel
+from autodiff.tracing.ufuncs import EXACT, convert, holds_everywhere, relabel
 from autodiff.tracing.values import concrete, dtype_of, lift, slots_in
+
+#: To write without a guard, the whole array is rewritten. This many elements for one are worth it.
+_REWRITE = 1024
 
 
 def _parts(key: Any) -> list[Any]:
@@ -109,17 +112,31 @@ def _positions(shape: tuple[int, ...], parts: list[Any]) -> Any:
     return positions
 
 
+def _is_exact(array: Any) -> bool:
+    """Whether doubles can stand for the elements of a tracer or of any ndarray."""
+    if isinstance(array, Tracer):
+        return True
+    if type(array) is not np.ndarray or array.dtype.kind not in "biuf":
+        return False
+    return array.dtype.kind == "f" or -EXACT < int(array.min()) <= int(array.max()) < EXACT
+
+
+def _picks_elements(array: Any, parts: list[Any]) -> bool:
+    """Whether the key gives a copy. With scalars alone it can give a view, which no gather is."""
+    if any(isinstance(part, Tracer) and part.ndim for part in parts):
+        return True
+    return len(parts) == array.ndim and all(
+        isinstance(part, Tracer) or type(part) is int for part in parts
+    )
+
+
 def select(array: Any, key: Any) -> Any:
     """``array[key]``, where either is traced."""
     if not holds_traced([key]):
         return array.with_slots(array.slots[key])
     parts = _parts(key)
-    # With scalars alone the result can be a view, which a gather is not.
-    copies = any(isinstance(part, Tracer) and part.ndim for part in parts)
-    one_element = len(parts) == array.ndim and all(
-        isinstance(part, (Tracer, int)) for part in parts
-    )
-    positions = _positions(array.shape, parts) if array.size and (copies or one_element) else None
+    gathers = array.size and _picks_elements(array, parts) and _is_exact(array)
+    positions = _positions(array.shape, parts) if gathers else None
     if positions is None:
         return array[tuple(map(concrete, parts))]
     return relabel(gather(array.reshape(-1), positions), dtype_of(array))
@@ -133,9 +150,29 @@ def assign(array: TracedArray, key: Any, value: Any) -> None:
         mask = parts[0]
         if len(parts) == 1 and mask.dtype == TRUTH and mask.shape == array.shape != ():
             key, value = Ellipsis, _masked(array, mask, value)
+        elif (whole := _scattered(array, parts, value)) is not None:
+            key, value = Ellipsis, whole
         else:
             key = tuple(map(concrete, parts))
     array.slots[key] = slots_in(array.recording, value)
+
+
+def _scattered(array: TracedArray, parts: list[Any], value: Any) -> Any:
+    """The whole array after ``array[parts] = value``; None if the key has to be guarded."""
+    if not (array.size and _picks_elements(array, parts)):
+        return None
+    positions = _positions(array.shape, parts)
+    if positions is None or array.size > _REWRITE * positions.size:
+        return None
+    new = np.empty(positions.shape, np.int64)
+    new[... if new.ndim else ()] = slots_in(array.recording, value)
+    # Of the writes to one place the last counts, and a stable sort leaves that one last.
+    order = sort_order(positions.reshape(1, -1))[0]
+    places = gather(positions.reshape(-1), order)
+    is_last = np.append(places[:-1] != places[1:], True)
+    writer = scatter_add(rule("multiply", rule("add", order, 1.0), is_last), places, array.size)
+    written = gather(array.with_slots(new.ravel()), rule("subtract", writer, 1.0))
+    return rule("where", writer, written, array.reshape(-1)).reshape(array.shape)
 
 
 def _masked(array: TracedArray, mask: Tracer, value: Any) -> Any:

@@ -91,7 +91,11 @@ def _gather(builder: Builder, flat: np.ndarray) -> int:
     if span > _GAP * len(flat):
         # Passes treat a gather as reading its whole span, so first bring the slots together.
         distinct = np.unique(flat)
-        breaks = np.flatnonzero(np.diff(distinct) > _GAP)
+        gaps = np.diff(distinct)
+        breaks = np.flatnonzero(gaps > _GAP)
+        if len(breaks) > _GAP:  # as between the rows of a triangle: bridge what is affordable
+            by_width = breaks[np.argsort(gaps[breaks], kind="stable")]
+            breaks = np.sort(by_width[np.cumsum(gaps[by_width]) > 2 * len(flat)])
         starts = distinct[np.append(0, breaks + 1)]
         lengths = distinct[np.append(breaks, -1)] - starts + 1
         if len(starts) > len(heads) // 2:

@@ -153,7 +153,7 @@ def total(array: Tracer, axes: Sequence[int], dtype: np.dtype = FLOAT) -> Any:
 
 
 def root_of_squares(squares: Any) -> Any:
-    """A Euclidean norm. Its `square` is `squares` again, and so is smooth at zero."""
+    """A norm or a standard deviation. Its `square` is `squares` again, and so is smooth at zero."""
     root = rule("sqrt", squares)
     with root.recording:
         pairs = zip(root.slots.ravel().tolist(), squares.slots.ravel().tolist(), strict=True)

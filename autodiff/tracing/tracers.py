@@ -112,6 +112,7 @@ class Tracer(Traced):
     min, nonzero, prod, ravel = map(_method, (np.min, np.nonzero, np.prod, np.ravel))
     repeat, round, searchsorted = map(_method, (np.repeat, np.round, np.searchsorted))
     squeeze, std, sum, swapaxes = map(_method, (np.squeeze, np.std, np.sum, np.swapaxes))
+    choose = _method(np.choose)
     argpartition, take, trace, var = map(_method, (np.argpartition, np.take, np.trace, np.var))
     device = "cpu"
 
@@ -369,6 +370,9 @@ class TracedArray(Tracer):
 
     def sort(self, *args: Any, **kwargs: Any) -> None:
         self[...] = dispatch(np.sort, (self, *args), kwargs)
+
+    def partition(self, *args: Any, **kwargs: Any) -> None:
+        self[...] = dispatch(np.partition, (self, *args), kwargs)
 
     def view(self, dtype: Any = None) -> "TracedArray":
         if dtype not in (None, np.ndarray) and np.dtype(dtype) != self.dtype:

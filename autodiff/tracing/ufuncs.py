@@ -12,7 +12,7 @@ from autodiff.tracing.registry import implementation_of
 from autodiff.tracing.tracers import FLOAT, TRUTH, TracedArray, Tracer
 from autodiff.tracing.values import concrete, lift, name_of, recording_of, without_a_rule
 
-_EXACT = 2**53  # a double holds every integer below this
+EXACT = 2**53  # a double holds every integer below this
 #: NumPy's ufuncs that are rules. Other libraries' are in the registry.
 RULE_OF = {
     getattr(np, name): op for name, op in OPCODE.items() if type(getattr(np, name, 0)) is np.ufunc
@@ -88,7 +88,7 @@ def _on_integers(ufunc: np.ufunc, operands: list[Any]) -> Any:
     if ufunc in _ON_INTEGERS or (
         ufunc is np.power and type(operands[1]) is int and operands[1] >= 0
     ):
-        exact = all(isinstance(one, Tracer) or np.all(np.abs(one) < _EXACT) for one in operands)
+        exact = all(isinstance(one, Tracer) or np.all(np.abs(one) < EXACT) for one in operands)
         result = rule("add", elementwise(RULE_OF[ufunc], operands), 0.0, dtype=dtype)  # no -0.0
         if exact and fits(result, dtype):
             return result
@@ -103,7 +103,7 @@ def holds_everywhere(truths: Tracer) -> bool:
 
 def fits(value: Tracer, dtype: np.dtype) -> bool:
     """Whether whole numbers are exact as doubles and in an integer `dtype`. This is guarded."""
-    low, high = max(np.iinfo(dtype).min, 1 - _EXACT), min(np.iinfo(dtype).max, _EXACT - 1)
+    low, high = max(np.iinfo(dtype).min, 1 - EXACT), min(np.iinfo(dtype).max, EXACT - 1)
     inside = rule("logical_and", rule("greater_equal", value, low), rule("less_equal", value, high))
     return holds_everywhere(inside)
 

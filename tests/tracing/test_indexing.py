@@ -119,13 +119,30 @@ def test_a_table_that_doubles_cannot_hold(table, number):
     assert config.gradient([1.0, 2.0])[0] == number(table[1])
 
 
-# fmt: off
 INTEGER_UFUNCS = [
-    np.add, np.subtract, np.multiply, np.floor_divide, np.remainder, np.fmod, np.divide, np.maximum,
-    np.power, np.bitwise_and, np.bitwise_xor, np.left_shift, np.gcd, np.less, np.negative, np.absolute,
-    np.square, np.sign, np.invert, np.floor, np.reciprocal, np.dot,
+    np.add,
+    np.subtract,
+    np.multiply,
+    np.floor_divide,
+    np.remainder,
+    np.fmod,
+    np.divide,
+    np.maximum,
+    np.power,
+    np.bitwise_and,
+    np.bitwise_xor,
+    np.left_shift,
+    np.gcd,
+    np.less,
+    np.negative,
+    np.absolute,
+    np.square,
+    np.sign,
+    np.invert,
+    np.floor,
+    np.reciprocal,
+    np.dot,
 ]
-# fmt: on
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::autodiff.PerformanceWarning")
@@ -134,7 +151,7 @@ INTEGER_UFUNCS = [
 def test_integers_wrap_and_promote_as_in_numpy(function, dtype):
     def f(x, *operands):
         result = function(*operands[: getattr(function, "nin", 2)])
-        exact = np.signbit(result * 1.0) + result % 251 if result.dtype.kind == "i" else result
+        exact = np.signbit(result * 1.0) + result % 101 if result.dtype.kind == "i" else result
         return x * np.append(exact * 1.0, [result.dtype.itemsize, ord(result.dtype.kind)])
 
     small = np.array([[0, 1, 2, 3, 5], [1, 1, 2, 2, 1]]).astype(dtype)
@@ -145,6 +162,9 @@ def test_integers_wrap_and_promote_as_in_numpy(function, dtype):
             ad.derivative(f, 1.0, args=tuple(small))
         return
     config = ad.JacobianConfig(f, 1.0, args=tuple(small), check=False)
-    for rows in ([[-7, 0, 7, -3, 9], [2, 3, 3, 1, 3]], [[-128, 127, 100, 2**40 + 1, 1], [3, 9, 0, 2**21 + 1, 0]]):
+    for rows in (
+        [[-7, 0, 7, -3, 9], [2, 3, 3, 1, 3]],
+        [[-128, 127, 100, 2**40 + 1, 1], [3, 9, 0, 2**21 + 1, 0]],
+    ):
         operands = np.array(rows).astype(dtype)
         assert_array_equal(config.value(1.0, *operands), f(1.0, *operands))

@@ -16,6 +16,7 @@ from autodiff.tracing.numpy_functions import (  # noqa: F401
     quantiles,
     reductions,
     selection,
+    sets,
     shapes,
     solving,
     sorting,

@@ -1,9 +1,9 @@
 """Registers an implementation so that each of NumPy's arguments is either honoured or refused.
 
 An implementation names the arguments that it honours, the positional ones in NumPy's order. Those
-annotated `Array`, `Arrays` or `Operand` arrive lifted, and at least one of them is traced. Any other
-is a setting, and arrives plain. ``out=`` and ``dtype=`` are seen to here, and what remains is
-refused unless it has its default value.
+annotated `Array`, `Arrays` or `Operand` arrive lifted, and at least one of them is traced. Any
+other is a setting, and arrives plain. ``out=`` and ``dtype=`` are seen to here, and what remains
+is refused unless it has its default value.
 """
 
 import functools
@@ -18,7 +18,7 @@ from autodiff.tracing.primitives import rule
 from autodiff.tracing.refusal import refuse
 from autodiff.tracing.registry import implements
 from autodiff.tracing.traced import holds_traced
-from autodiff.tracing.tracers import FLOAT, TRUTH, TracedArray, Tracer
+from autodiff.tracing.tracers import FLOAT, TRUTH, TracedArray, TracedScalar, Tracer
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -38,6 +38,8 @@ class UnsupportedError(Exception):
 
 
 def _operand(value: Any) -> Any:
+    if isinstance(value, TracedScalar):  # a Python float would raise where NumPy's does not
+        return value.with_slots(value.slot)
     return None if value is None else values.lift(value)
 
 
@@ -45,7 +47,7 @@ def as_array(value: Any) -> Any:
     """A tracer or an ndarray."""
     if type(value) is TracedArray or value is None:
         return value
-    value = values.lift(value)
+    value = _operand(value)
     return value if isinstance(value, Tracer) else np.asarray(value)
 
 

@@ -186,15 +186,14 @@ def interp(
         xp, fp = _pick(xp, order), _pick(fp, order)
         xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
         fp = np.concatenate([fp[-1:], fp, fp[:1]])
-    inside = np.where(np.isnan(x), x, fp[0])
+    inside = np.broadcast_to(fp[0], x.shape)
     if len(xp) > 1:
         piece = np.searchsorted(xp[1:-1], x, "right")
         x, widths = as_tracer(x, xp, fp, left, right), np.diff(xp)
         slopes = rule("divide", as_tracer(np.diff(fp), x), widths)
         inside = _pick(fp, piece) + rule("times", _pick(slopes, piece), x - _pick(xp, piece))
-        inside = np.where(
-            np.isnan(x), x, np.where((x == xp[-1]) & (widths[-1] == 0), fp[-1], inside)
-        )
+        inside = np.where((x == xp[-1]) & (widths[-1] == 0), fp[-1], inside)
+        inside = np.where(np.isnan(x), x, inside)
     beyond = np.where(x > xp[-1], fp[-1] if right is None else right, inside)
     return np.where(x < xp[0], fp[0] if left is None else left, beyond)[()]
 

@@ -1,5 +1,7 @@
 """Sums by bin."""
 
+import functools
+import math
 import operator
 from typing import Any
 
@@ -8,10 +10,12 @@ import numpy as np
 from autodiff.tracing import primitives
 from autodiff.tracing.numpy_functions.arguments import (
     Array,
+    Arrays,
     Given,
     UnsupportedError,
     as_array,
     as_dtype,
+    as_float,
     as_tracer,
     numpy_function,
 )
@@ -60,14 +64,51 @@ def histogram_bin_edges(
     return edges
 
 
+def _binned(columns: list[Any], edges: list[Any], weights: Any, density: Any) -> Any:
+    """The histogram of points, given a vector of coordinates and one of edges for each axis."""
+    places, shape = 0, [len(line) + 1 for line in edges]  # with a bin for each side of the range
+    for column, line, length in zip(columns, edges, shape, strict=True):
+        places = places * length + np.searchsorted(line, column, "right") - (column == line[-1])
+    sums = primitives.scatter_add(weights, places, math.prod(shape)).reshape(shape)
+    sums = as_dtype(sums[(slice(1, -1),) * len(shape)].copy(), weights.dtype)
+    if not density:
+        return sums
+    return sums / functools.reduce(np.multiply.outer, map(np.diff, edges)) / sums.sum()
+
+
 @numpy_function(np.histogram)
 def histogram(
     a: Array, bins: Given = 10, range: Array = None, density: Any = None, weights: Array = None
 ) -> Any:
-    edges, a = histogram_bin_edges(a, bins, range, weights), a.reshape(-1)
-    # The first and last places collect what is outside.
-    places = np.searchsorted(edges, a, "right") - (a == edges[-1])
-    places = as_tracer(places, weights, range)
-    weights = np.ones(len(a), INTEGER) if weights is None else weights.reshape(-1)
-    sums = as_dtype(primitives.scatter_add(weights, places, len(edges) + 1)[1:-1], weights.dtype)
-    return sums / np.diff(edges) / sums.sum() if density else sums, edges
+    edges = histogram_bin_edges(a, bins, range, weights)
+    weights = np.ones(a.size, INTEGER) if weights is None else weights.reshape(-1)
+    return _binned([a.reshape(-1)], [edges], as_tracer(weights, a, edges, range), density), edges
+
+
+@numpy_function(np.histogramdd)
+def histogramdd(
+    sample: Arrays, bins: Any = 10, range: Any = None, density: Any = None, weights: Array = None
+) -> Any:
+    is_matrix = getattr(sample, "ndim", 0) == 2
+    columns = list(sample.T if is_matrix else np.atleast_2d(as_array(sample)))
+    bins = bins if np.iterable(bins) else [bins] * len(columns)
+    limits = [None] * len(columns) if range is None else range
+    edges = [
+        histogram_bin_edges(*axis, weights) for axis in zip(columns, bins, limits, strict=True)
+    ]
+    weights = np.ones(len(columns[0])) if weights is None else as_float(weights)
+    return _binned(columns, edges, weights, density), edges
+
+
+@numpy_function(np.histogram2d)
+def histogram2d(
+    x: Array,
+    y: Array,
+    bins: Any = 10,
+    range: Any = None,
+    density: Any = None,
+    weights: Array = None,
+) -> Any:
+    bins = [bins, bins] if np.iterable(bins) and len(bins) != 2 else bins
+    sums, edges = histogramdd([x, y], bins, range, density, weights)
+    return sums, *edges

@@ -16,7 +16,8 @@ _HEALTHY = 1e-5
 
 def _sign(factors: primitives.LU) -> Any:
     swapped = factors.swaps != np.arange(len(factors.swaps))
-    return np.prod(np.sign(np.where(swapped, -factors.pivots, factors.pivots))) + 0.0
+    flips = np.sum(swapped ^ (factors.pivots < 0))
+    return rule("where", factors.singular, 0.0, 1 - 2 * rule("remainder", flips, 2.0))
 
 
 def _slogdet(a: Any) -> tuple[Any, Any]:

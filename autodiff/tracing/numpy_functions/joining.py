@@ -15,6 +15,7 @@ from autodiff.tracing.numpy_functions.arguments import (
     register,
 )
 from autodiff.tracing.numpy_functions.shapes import moved
+from autodiff.tracing.registry import implements_method
 from autodiff.tracing.ufuncs import convert
 from autodiff.tracing.values import rearrange
 
@@ -148,3 +149,27 @@ def pad(
             line = np.concatenate([head, line, tail])
         result = np.moveaxis(line, 0, axis)
     return result.copy("F" if getattr(array, "slots", array).flags.fnc else "C")
+
+
+def _is_piece(item: Any) -> bool:
+    return not isinstance(item, (str, slice))
+
+
+@implements_method(type(np.r_), "__getitem__")
+@implements_method(type(np.c_), "__getitem__")
+def _concatenator(self: Any, key: Any) -> Any:
+    """``np.r_[key]`` and ``np.c_[key]``, whose ranges are numbers and not slots."""
+    items = key if isinstance(key, tuple) else (key,)
+    pieces = [as_array(item) for item in items if _is_piece(item)]
+
+    def joined(*arrays: Any) -> Any:
+        remaining = iter(arrays)
+        return self[tuple(next(remaining) if _is_piece(item) else item for item in items)]
+
+    ranges = as_array(joined(*(np.zeros(piece.shape, piece.dtype) for piece in pieces)))
+    given = np.isnan(joined(*(np.full(piece.shape, np.nan) for piece in pieces)))
+
+    def on_slots(background: np.ndarray, *slots: np.ndarray) -> np.ndarray:
+        return np.where(given, joined(*slots).astype(np.int64), background)  # doubles hold them
+
+    return rearrange(on_slots, ranges, *pieces)

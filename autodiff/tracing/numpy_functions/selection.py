@@ -152,3 +152,16 @@ def unravel_index(indices: Array, shape: Any, order: str = "C") -> Any:
         indices, coordinate = np.divmod(indices, length)
         coordinates.append(coordinate)
     return tuple(coordinates[:: 1 if order == "F" else -1])
+
+
+@numpy_function(np.ravel_multi_index)
+def ravel_multi_index(multi_index: Arrays, dims: Any, mode: Any = "raise", order: str = "C") -> Any:
+    lengths = np.atleast_1d(dims).tolist()
+    modes = [mode] * len(lengths) if isinstance(mode, str) else mode
+    axes, flat = list(zip(multi_index, lengths, modes, strict=True)), 0
+    for coordinate, length, one in axes[:: -1 if order == "F" else 1]:
+        coordinate = within(coordinate, length, one)
+        if not np.all((coordinate >= 0) & (coordinate < length)):
+            raise ValueError("invalid entry in coordinates array")
+        flat = flat * length + coordinate
+    return flat

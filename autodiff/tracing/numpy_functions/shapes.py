@@ -133,3 +133,8 @@ def apply_over_axes(func: Any, a: Array, axes: Any) -> Any:
             raise ValueError("function is not returning an array of the correct shape")
         a = result
     return a
+
+
+@numpy_function(np.astype)
+def astype(x: Array, dtype: Any, /, *, copy: bool = True) -> Any:
+    return x.astype(dtype, copy=copy)

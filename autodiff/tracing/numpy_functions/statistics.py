@@ -57,9 +57,7 @@ def _spread(
         where = ~np.isnan(a) & where
     ddof = ddof if correction is None else correction
     squares, freedom = _variance(a, axis, ddof, keepdims, where, mean)
-    variance = squares / (
-        np.where(freedom > 0, freedom, np.nan) if skip_nan else np.maximum(freedom, 0)
-    )
+    variance = squares / np.where(freedom > 0, freedom, np.nan if skip_nan else 0.0)
     return root_of_squares(variance) if root else variance
 
 

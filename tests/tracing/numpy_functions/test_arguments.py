@@ -11,7 +11,6 @@ import autodiff as ad
 from autodiff.tracing.numpy_functions.arguments import Caller
 from autodiff.tracing.registry import entries
 
-# fmt: off
 REFUSED = [
     (lambda m: np.sum(m, dtype=np.float32), "numpy.sum.*dtype=float32"),
     (lambda m: np.mean(m, 0, int), "numpy.mean.*dtype=int64"),
@@ -37,32 +36,85 @@ REFUSED = [
 ]
 
 RAISING = [
-    lambda m: np.max(m[:0]), lambda m: np.min(m[:0], 0), lambda m: np.argmax(m[:0]),
-    lambda m: np.max(m, where=m > 0), lambda m: np.sum(m, 2), lambda m: np.sum(m, (0, 0)),
-    lambda m: np.argmax(m, (0, 1)), lambda m: np.cumsum(m, 2), lambda m: np.subtract.reduce(m, None),
-    lambda m: np.sum(m, 0, out=m[:2]), lambda m: np.nanargmax(m * np.nan), lambda s: np.add.accumulate(s),
-    lambda m: m @ m, lambda m, s: m @ s, lambda m, u: np.dot(m, u), lambda u, v: u @ v, lambda v: v[:1] @ v,
-    lambda c, k: c @ np.tile(k, (2, 1, 1)), lambda m: np.tensordot(m, m.T), lambda u, v: np.vdot(u, v),
-    lambda m: np.einsum("ij,jk", m, m), lambda m: np.einsum("ii", m), lambda m: np.einsum("i", m),
-    lambda m: np.einsum("ij->k", m), lambda v: np.cross(v, v), lambda m: la.outer(m, m),
-    lambda m: np.concatenate([m, m.T]), lambda m: np.reshape(m, 5), lambda m: np.split(m, 2),
-    lambda m: np.pad(m, -1), lambda m: np.pad(m, 1, "edge", constant_values=1), lambda m: np.block((m, m)),
-    lambda m: np.take(m, 12), lambda m: np.take(m, np.argmax(m) + 12), lambda m: np.take(m, m),
-    lambda m: np.choose((m > 0) * 2, [m, m]), lambda m: np.select([m], [m]), lambda m: np.where(m > 0, m),
-    lambda m: np.sort(m, 2), lambda s: np.sort(s), lambda m: np.partition(m, 4), lambda m: np.searchsorted(m, 0),
-    lambda v: np.digitize(0.0, v), lambda v: np.bincount(v), lambda v: np.bincount([0, 1, -1, 0, 0], v),
-    lambda m: np.quantile(m, 1.5), lambda m: np.quantile(m, m), lambda m: np.quantile(m, 0.5, method="?"),
-    lambda m: np.average(m, weights=0 * m), lambda m: np.average(m, weights=m[0]), lambda c: np.cov(c),
-    lambda m: np.diff(m, -1), lambda m: np.gradient(m[:1]), lambda u, v: np.interp(0, u, v),
-    lambda m: np.convolve(m, m), lambda v: np.convolve(v, v, "?"), lambda s: np.geomspace(0 * s, 1),
-    lambda a: la.cholesky(-a @ a.T), lambda k: la.cholesky(k @ k.mT * [[[1]], [[-1]]]), lambda m: la.cholesky(m),
-    lambda a: la.inv(0 * a), lambda a: la.solve(a[[0, 0, 1, 2]] * [0, 1, 1, 1], a), lambda a: la.solve(np.ones((4, 4)), a),
-    lambda a, u: la.solve(a, u), lambda v: la.det(v), lambda m: la.slogdet(m), lambda m: la.eigh(m),
-    lambda a: la.eigh(a, "?"), lambda m: la.svd(m * np.nan), lambda m: la.qr(m, "?"), lambda m, v: la.lstsq(m, v),
-    lambda c: la.norm(c, 2), lambda v: la.norm(v, "fro"), lambda m: la.norm(m, 3), lambda a: la.matrix_power(a, 0.5),
-    lambda m: (m > 0) - (m > 1), lambda m: m.astype(int).__iadd__(m), lambda m: m.astype(int) ** -1,
+    lambda m: np.max(m[:0]),
+    lambda m: np.min(m[:0], 0),
+    lambda m: np.argmax(m[:0]),
+    lambda m: np.max(m, where=m > 0),
+    lambda m: np.sum(m, 2),
+    lambda m: np.sum(m, (0, 0)),
+    lambda m: np.argmax(m, (0, 1)),
+    lambda m: np.cumsum(m, 2),
+    lambda m: np.subtract.reduce(m, None),
+    lambda m: np.sum(m, 0, out=m[:2]),
+    lambda m: np.nanargmax(m * np.nan),
+    lambda s: np.add.accumulate(s),
+    lambda m: m @ m,
+    lambda m, s: m @ s,
+    lambda m, u: np.dot(m, u),
+    lambda u, v: u @ v,
+    lambda v: v[:1] @ v,
+    lambda c, k: c @ np.tile(k, (2, 1, 1)),
+    lambda m: np.tensordot(m, m.T),
+    lambda u, v: np.vdot(u, v),
+    lambda m: np.einsum("ij,jk", m, m),
+    lambda m: np.einsum("ii", m),
+    lambda m: np.einsum("i", m),
+    lambda m: np.einsum("ij->k", m),
+    lambda v: np.cross(v, v),
+    lambda m: la.outer(m, m),
+    lambda m: np.concatenate([m, m.T]),
+    lambda m: np.reshape(m, 5),
+    lambda m: np.split(m, 2),
+    lambda m: np.pad(m, -1),
+    lambda m: np.pad(m, 1, "edge", constant_values=1),
+    lambda m: np.block((m, m)),
+    lambda m: np.take(m, 12),
+    lambda m: np.take(m, np.argmax(m) + 12),
+    lambda m: np.take(m, m),
+    lambda m: np.choose((m > 0) * 2, [m, m]),
+    lambda m: np.select([m], [m]),
+    lambda m: np.where(m > 0, m),
+    lambda m: np.sort(m, 2),
+    lambda s: np.sort(s),
+    lambda m: np.partition(m, 4),
+    lambda m: np.searchsorted(m, 0),
+    lambda v: np.digitize(0.0, v),
+    lambda v: np.bincount(v),
+    lambda v: np.bincount([0, 1, -1, 0, 0], v),
+    lambda m: np.quantile(m, 1.5),
+    lambda m: np.quantile(m, m),
+    lambda m: np.quantile(m, 0.5, method="?"),
+    lambda m: np.average(m, weights=0 * m),
+    lambda m: np.average(m, weights=m[0]),
+    lambda c: np.cov(c),
+    lambda m: np.diff(m, -1),
+    lambda m: np.gradient(m[:1]),
+    lambda u, v: np.interp(0, u, v),
+    lambda m: np.convolve(m, m),
+    lambda v: np.convolve(v, v, "?"),
+    lambda s: np.geomspace(0 * s, 1),
+    lambda a: la.cholesky(-a @ a.T),
+    lambda k: la.cholesky(k @ k.mT * [[[1]], [[-1]]]),
+    lambda m: la.cholesky(m),
+    lambda a: la.inv(0 * a),
+    lambda a: la.solve(a[[0, 0, 1, 2]] * [0, 1, 1, 1], a),
+    lambda a: la.solve(np.ones((4, 4)), a),
+    lambda a, u: la.solve(a, u),
+    lambda v: la.det(v),
+    lambda m: la.slogdet(m),
+    lambda m: la.eigh(m),
+    lambda a: la.eigh(a, "?"),
+    lambda m: la.svd(m * np.nan),
+    lambda m: la.qr(m, "?"),
+    lambda m, v: la.lstsq(m, v),
+    lambda c: la.norm(c, 2),
+    lambda v: la.norm(v, "fro"),
+    lambda m: la.norm(m, 3),
+    lambda a: la.matrix_power(a, 0.5),
+    lambda m: (m > 0) - (m > 1),
+    lambda m: m.astype(int).__iadd__(m),
+    lambda m: m.astype(int) ** -1,
 ]
-# fmt: on
 DATA = np.zeros(4)
 
 
@@ -102,7 +154,9 @@ def test_an_unsupported_argument_is_guarded_where_no_derivative_is_lost():
 
 def test_defaults_may_be_spelled_out():
     def f(x):
-        return np.sum(np.concatenate([x, x], 0, None, dtype=None, casting="same_kind"), None, None, None)
+        return np.sum(
+            np.concatenate([x, x], 0, None, dtype=None, casting="same_kind"), None, None, None
+        )
 
     assert_near(ad.gradient(f, np.ones(2)), [2, 2], 0)
 

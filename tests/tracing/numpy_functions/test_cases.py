@@ -45,6 +45,7 @@ def test_no_function_lacks_a_case():
             with contextlib.suppress(NameError, AttributeError):
                 named.add(id(eval(ast.unparse(node), vars(numpy_cases))))
     named.add(id(vars(np).get("trapz")))  # the older name of trapezoid
+    named |= {id(type(np.r_)), id(type(np.c_))}
     assert len(ours()) > 200
     assert [f for f in ours() if id(f) not in named and not is_ufunc_method(f)] == []
 

@@ -1,13 +1,14 @@
 """Ties, zeros, singular matrices and large orders, where finite differences are no guide."""
 
+import importlib
 import itertools
 
 import mpmath
 import numpy as np
 import pytest
 from numpy import linalg as la
-from numpy.testing import assert_array_equal
 from numpy_oracle import assert_near, curvature, leaves, slope
+from threadpoolctl import threadpool_limits
 
 import autodiff as ad
 
@@ -98,24 +99,54 @@ def test_qr_of_the_identity_follows_its_own_signs():
     assert_near(dq, np.tril(v, -1) - np.tril(v, -1).T, 1e-15)
 
 
-# fmt: off
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("f", [
-    np.max, np.min, np.nanmax, np.argmax, np.argmin, np.ptp, np.median, np.nanmedian, np.sort, np.cumprod,
-    np.nanmean, np.nanvar, np.nansum, np.all, np.any, np.modf, np.frexp, np.spacing, np.sinc, np.nan_to_num,
-    np.angle, np.round, np.logaddexp.reduce, la.norm, lambda x: np.argsort(x, stable=True),
-    lambda x: np.clip(x, -1, 1), lambda x: np.isclose(x, x[::-1]), lambda x: np.ldexp(x, -1074),
-    lambda x: np.searchsorted(np.sort(np.tile(x, 9)), x), lambda x: np.interp(x, [0, 1, 1], [2, 3, 5]),
-    lambda x: la.slogdet(np.diag(x)), lambda x: np.nanquantile(np.tanh(x), 0.3), lambda x: np.mean(x[:0]),
-])
-# fmt: on
+@pytest.mark.parametrize(
+    "f",
+    [
+        np.max,
+        np.min,
+        np.nanmax,
+        np.argmax,
+        np.argmin,
+        np.ptp,
+        np.median,
+        np.nanmedian,
+        np.sort,
+        np.cumprod,
+        np.nanmean,
+        np.nanvar,
+        np.nansum,
+        np.all,
+        np.any,
+        np.modf,
+        np.frexp,
+        np.spacing,
+        np.sinc,
+        np.nan_to_num,
+        np.angle,
+        np.round,
+        np.logaddexp.reduce,
+        la.norm,
+        lambda x: np.argsort(x, stable=True),
+        lambda x: np.clip(x, -1, 1),
+        lambda x: np.isclose(x, x[::-1]),
+        lambda x: np.ldexp(x, -1074),
+        lambda x: np.searchsorted(np.sort(np.tile(x, 9)), x),
+        lambda x: np.interp(x, [0, 1, 1], [2, 3, 5]),
+        lambda x: la.slogdet(np.diag(x)),
+        lambda x: np.nanquantile(np.tanh(x), 0.3),
+        lambda x: np.mean(x[:0]),
+    ],
+)
 def test_values_that_are_not_ordinary(f):
     def joined(x):
         return np.concatenate([np.ravel(leaf) * 1.0 for leaf in leaves(f(x))])
 
     config = ad.JacobianConfig(joined, [0.5, 2.0], check=False)
     for x in itertools.product([np.nan, np.inf, -np.inf, 0.0, 1.0, -8.0], repeat=2):
-        np.testing.assert_allclose(config.value(x), joined(np.array(x)), 1e-14, 1e-15, err_msg=str(x))
+        np.testing.assert_allclose(
+            config.value(x), joined(np.array(x)), 1e-14, 1e-15, err_msg=str(x)
+        )
 
 
 N = 130  # from 128, BLAS and LAPACK take over
@@ -133,36 +164,48 @@ LARGE = {
 }
 
 
+@pytest.fixture(scope="module")
+def one_blas_thread():
+    """NumPy's and SciPy's threads would spin against each other."""
+    importlib.import_module("scipy.linalg")
+    with threadpool_limits(1):
+        yield
+
+
 @MODES
 @pytest.mark.parametrize("name", LARGE)
-def test_large_orders(name, mode):
+def test_large_orders(name, mode, one_blas_thread):
     def f(x):
         return np.sum(WEIGHTS * np.sin(LARGE[name](BASE + np.tensordot(x, DIRECTIONS, 1))))
 
     x, u, v = random(3, 2)
     config = ad.HessianConfig(f, np.zeros(2), mode=mode, check=False)
     assert_near(config.value(x), f(x), 1e-10)
-    assert_near(ad.GradientConfig(f, x, mode=mode, check=False).gradient(x) @ v, slope(f, x, v, 1e-4), 1e-6)
+    assert_near(
+        ad.GradientConfig(f, x, mode=mode, check=False).gradient(x) @ v, slope(f, x, v, 1e-4), 1e-6
+    )
     assert_near(u @ config.hessian(x) @ v, curvature(f, x, u, v, 1e-3), 1e-4)
 
 
-# fmt: off
-@pytest.mark.parametrize("f", [
-    np.max, np.prod, np.argmin, np.cumprod, np.sort, np.median, np.var, la.norm, np.logaddexp.accumulate,
-    lambda x: np.interp(x, np.sort(x), x), lambda x: np.convolve(x, x[:9]), lambda x: np.tril(np.outer(x[:99], x[:99])),
-    lambda x: x.reshape(-1, 2, 2) @ x.reshape(-1, 2, 2), lambda x: la.det(x.reshape(-1, 2, 2)),
-])
-# fmt: on
+@pytest.mark.parametrize(
+    "f",
+    [
+        np.max,
+        np.prod,
+        np.argmin,
+        np.cumprod,
+        np.sort,
+        np.median,
+        np.var,
+        la.norm,
+        np.logaddexp.accumulate,
+        lambda x: np.interp(x, np.sort(x), x),
+        lambda x: np.convolve(x, x[:9]),
+        lambda x: np.tril(np.outer(x[:99], x[:99])),
+        lambda x: x.reshape(-1, 2, 2) @ x.reshape(-1, 2, 2),
+        lambda x: la.det(x.reshape(-1, 2, 2)),
+    ],
+)
 def test_tapes_stay_short(f):
     config = ad.GradientConfig(lambda x: np.sum(np.sin(f(x))), 1 + random(2000) / 99, check=False)
     assert int(config.explain().partition("tape: ")[2].split()[0]) < 200
-
-
-def test_r_and_c():
-    def f(x):
-        return np.r_[x[0], 1:4, x, 0:1:3j, np.c_[x, [5, 6]].ravel(), np.r_["0,2", x, x * x].ravel()]
-
-    x = np.array([2.0, 3.0])
-    value, change = ad.jvp(f, x, np.array([1.0, 0.5]))
-    assert_array_equal(value, f(x))
-    assert_near(change, slope(f, x, np.array([1.0, 0.5])), 1e-8)
