@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 from numpy.testing import assert_allclose
-from numpy_cases import SHAPES, parameters
+from numpy_cases.common import SHAPES, parameters
 
 import autodiff as ad
 

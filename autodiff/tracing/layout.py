@@ -1,8 +1,9 @@
 """From arrays of slot numbers to operands: in place where they are regular, else gathered."""
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from autodiff.native.compile import kernel
 from autodiff.native.values import WIDTH
 from autodiff.tape.builder import Builder
 from autodiff.tape.format import BLOCK_SHIFT, COPY, Op
+
+Shape = tuple[int, ...]
 
 _IRREGULAR = 1 << 62
 _GAP = 8  # slots that are worth copying along, to save an instruction
@@ -29,15 +32,22 @@ class Strided(NamedTuple):
         return (0,) * (len(shape) - len(self.shape)) + self.strides
 
 
-def packed(address: int, shape: tuple[int, ...], order: Sequence[int] | None = None) -> Strided:
-    """An array without gaps, whose axes are stored in `order`, from the slowest."""
+@functools.lru_cache(maxsize=1024)
+def _packed_strides(shape: Shape, order: Sequence[int] | None) -> Shape:
     strides, stride = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis], stride = stride if shape[axis] > 1 else 0, stride * shape[axis]
-    return Strided(address, shape, tuple(strides))
+    return tuple(strides)
+
+
+def packed(address: int, shape: Shape, order: Shape | range | None = None) -> Strided:
+    """An array without gaps, whose axes are stored in `order`, from the slowest."""
+    return Strided(address, shape, _packed_strides(shape, order))
 
 
 def slots_of(array: Strided) -> np.ndarray:
+    if array.strides == _packed_strides(array.shape, None):
+        return np.arange(array.address, array.address + math.prod(array.shape)).reshape(array.shape)
     slots = np.array(array.address)
     for length, stride in zip(array.shape, array.strides, strict=True):
         slots = slots[..., None] + stride * np.arange(length)
@@ -57,14 +67,13 @@ def _without_repeats(array: np.ndarray) -> np.ndarray:
     """A broadcast array, cut down to length one along the axes that repeat."""
     if 0 not in array.strides:
         return array
-    return array[tuple(slice(None if stride else 1) for stride in array.strides)]
+    return array[tuple([slice(None if stride else 1) for stride in array.strides])]
 
 
 def _regular(slots: np.ndarray) -> Strided | None:
+    strides = _packed_strides(slots.shape, None)
     if (stride := _stride_of(slots.ravel())) != _IRREGULAR:
-        whole = packed(slots.item(0), slots.shape)
-        return whole._replace(strides=tuple(stride * step for step in whole.strides))
-    strides = packed(0, slots.shape).strides
+        return Strided(slots.item(0), slots.shape, tuple([stride * step for step in strides]))
     first = slots.item(0)
     guess = Strided(first, slots.shape, tuple(slots.item(step) - first for step in strides))
     in_one_block = slots.min() >> BLOCK_SHIFT == slots.max() >> BLOCK_SHIFT
@@ -127,7 +136,7 @@ def locate_slots(builder: Builder, slots: np.ndarray) -> Strided:
     """Where a traced array is. It is not empty."""
     core = _without_repeats(slots)
     found = _regular(core) or packed(_gather(builder, core.ravel()), core.shape)
-    return found._replace(shape=slots.shape)
+    return Strided(found.address, slots.shape, found.strides)
 
 
 def locate_constant(builder: Builder, array: np.ndarray) -> Strided:
@@ -135,12 +144,10 @@ def locate_constant(builder: Builder, array: np.ndarray) -> Strided:
     core = _without_repeats(array)
     order = range(core.ndim)[:: -1 if core.flags.f_contiguous else 1]
     flat = np.ascontiguousarray(core.transpose(order), np.float64).reshape(-1)
-    return packed(builder.constant(flat), core.shape, order)._replace(shape=array.shape)
+    return Strided(builder.constant(flat), array.shape, _packed_strides(core.shape, order))
 
 
-def _merge(
-    shape: Sequence[int], axes: list[int], strides: list[tuple[int, ...]]
-) -> list[list[int]]:
+def _merge(shape: Sequence[int], axes: list[int], strides: Sequence[Shape]) -> list[list[int]]:
     groups = [axes[:1]]
     for outer, inner in itertools.pairwise(axes):
         if all(each[outer] == each[inner] * shape[inner] for each in strides):
@@ -150,36 +157,46 @@ def _merge(
     return groups
 
 
+def _loop_groups(shape: Shape, strides: Sequence[Shape]) -> list[list[int]]:
+    """The axes of each loop, from the outermost. Those that all step through alike are merged."""
+
+    def length(group: list[int]) -> int:
+        return math.prod(shape[axis] for axis in group)
+
+    axes = [axis for axis, count in enumerate(shape) if count > 1]
+    groups = min(_merge(shape, axes, strides), _merge(shape, axes[::-1], strides), key=len)
+    longest = sorted(groups, key=length)[-2:]
+    inner = [group for group in groups if group in longest]
+    if length(inner[-1]) < WIDTH:  # too short to fill a vector
+        inner = longest
+    return [group for group in groups if group not in inner] + [[]] * (2 - len(inner)) + inner
+
+
 class Loops:
-    """Covers a shape with matrices, by merging the axes that every operand steps through alike."""
+    """Covers a shape with matrices. It is immutable, and `loops_over` shares it."""
 
-    def __init__(self, shape: tuple[int, ...], arrays: Sequence[Strided]) -> None:
+    def __init__(self, shape: Shape, strides: Sequence[Shape]) -> None:
+        groups = _loop_groups(shape, strides)
         self._shape = shape
-        axes = [axis for axis, length in enumerate(shape) if length > 1]
-        strides = [array.strides_for(shape) for array in arrays]
-        groups = min(_merge(shape, axes, strides), _merge(shape, axes[::-1], strides), key=len)
-        longest = sorted(groups, key=self._length)[-2:]
-        inner = [group for group in groups if group in longest]
-        if self._length(inner[-1]) < WIDTH:  # too short to fill a vector
-            inner = longest
-        self._groups = (
-            [group for group in groups if group not in inner] + [[]] * (2 - len(inner)) + inner
-        )
+        self._loops = [(math.prod(shape[k] for k in each), each[-1:]) for each in groups]
+        #: The axes of more than one element, from the outermost loop.
+        self.order = tuple(axis for group in groups for axis in group)
 
-    def _length(self, group: list[int]) -> int:
-        return math.prod(self._shape[axis] for axis in group)
-
-    @property
-    def order(self) -> list[int]:
-        """The axes of more than one element, from the outermost loop."""
-        return [axis for group in self._groups for axis in group]
-
-    def operands(self, builder: Builder, array: Strided) -> Iterator[int]:
+    def operands(self, builder: Builder, array: Strided) -> list[int]:
         """The array's operand for each of the matrices."""
         each = array.strides_for(self._shape)
-        *outer, (rows, down), (columns, across) = (
-            (self._length(group), each[group[-1]] if group else 0) for group in self._groups
-        )
-        first = array.address + (builder.view(rows, columns, down, across) if array.shape else 0)
-        for offsets in itertools.product(*([k * step for k in range(n)] for n, step in outer)):
-            yield first + sum(offsets)
+        *outer, (rows, down), (columns, across) = [
+            (length, each[last[0]] if last else 0) for length, last in self._loops
+        ]
+        found = [array.address + (builder.view(rows, columns, down, across) if array.shape else 0)]
+        for length, step in outer:
+            found = [first + k * step for first in found for k in range(length)]
+        return found
+
+
+_shared_loops = functools.lru_cache(maxsize=1024)(Loops)
+
+
+def loops_over(shape: Shape, arrays: Sequence[Strided]) -> Loops:
+    """The loops for arrays that broadcast to `shape`."""
+    return _shared_loops(shape, tuple([array.strides_for(shape) for array in arrays]))

@@ -13,7 +13,7 @@ import numpy as np
 from autodiff.rules import OPCODE
 from autodiff.tape.builder import Builder
 from autodiff.tape.format import ADDRESS_MASK, INDEX, ONE, TRANSPOSED, ZERO, Op, flip
-from autodiff.tracing.layout import Loops, Strided, adjacent, packed, slots_of, vector_operand
+from autodiff.tracing.layout import Strided, adjacent, loops_over, packed, slots_of, vector_operand
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.tracers import FLOAT, INTEGER, TracedArray, TracedScalar, Tracer
 from autodiff.tracing.values import locate, recording_of, slots_in, traced
@@ -21,6 +21,7 @@ from autodiff.tracing.values import locate, recording_of, slots_in, traced
 #: Arrays of up to this many elements are cheaper as scalar instructions.
 SMALL = 4
 _ADD = OPCODE["add"]
+_broadcast_shapes = functools.lru_cache(maxsize=1024)(np.broadcast_shapes)
 
 
 def _recording(*operands: Any) -> Recording:
@@ -88,7 +89,7 @@ def elementwise(opcode: int, operands: Sequence[Any], dtype: np.dtype = FLOAT) -
     for operand in operands:
         other = getattr(operand, "shape", ())
         if other and other != shape:
-            shape = np.broadcast_shapes(shape, other) if shape else other
+            shape = _broadcast_shapes(shape, other) if shape else other
     size = math.prod(shape)
     if size <= SMALL:
         columns = [_scalars(recording, operand, shape, size) for operand in operands]
@@ -106,7 +107,7 @@ def elementwise(opcode: int, operands: Sequence[Any], dtype: np.dtype = FLOAT) -
             builder.emit(opcode, builder.vector(start, size), *inputs)
             return TracedArray(recording, np.arange(start, start + size), dtype)
         arrays = [locate(recording, builder, operand) for operand in operands]
-        loops = Loops(shape, arrays)
+        loops = loops_over(shape, arrays)
         out = packed(recording.reserve(size), shape, loops.order)
         for step in zip(*(loops.operands(builder, array) for array in (out, *arrays)), strict=True):
             builder.emit(opcode, *step)
@@ -144,7 +145,7 @@ def total(array: Tracer, axes: Sequence[int], dtype: np.dtype = FLOAT) -> Any:
         source = locate(recording, builder, array)
         kept = tuple(1 if axis in axes else length for axis, length in enumerate(slots.shape))
         result = packed(recording.reserve(size), kept)
-        loops = Loops(slots.shape, (source, result))
+        loops = loops_over(slots.shape, (source, result))
         for step in zip(
             loops.operands(builder, result), loops.operands(builder, source), strict=True
         ):
@@ -182,8 +183,8 @@ def _emit_matrix(
     recording = _recording(*matrices)
     with recording as builder:
         inputs = [_matrix(builder, locate(recording, builder, matrix)) for matrix in matrices]
+        a, b, c = (*inputs, ZERO, ZERO)[:3]
         start = recording.reserve(size := math.prod(shape))
-        a, b, c = [*inputs, ZERO, ZERO][:3]
         builder.emit(op, builder.matrix(start, *shape), a, b, c, flags)
     return TracedArray(recording, np.arange(start, start + size).reshape(shape), dtype)
 
@@ -194,6 +195,17 @@ def matrix_product(a: Any, b: Any) -> TracedArray:
     if rows == columns == 1 or rows * depth * columns <= SMALL:
         return total(rule("multiply", a[:, :, None], b[None]), (1,))
     return _emit_matrix(Op.MATMUL, (rows, columns), a, b)
+
+
+def matrix_vector_product(matrix: Any, vector: Any, *, on_the_left: bool = False) -> TracedArray:
+    """``matrix @ vector`` or ``vector @ matrix``. The shapes agree, and neither is empty."""
+    recording, size = _recording(matrix, vector), matrix.shape[on_the_left]
+    with recording as builder:
+        a = _matrix(builder, locate(recording, builder, matrix))
+        row = _vector(recording, builder, vector)
+        out = builder.vector(start := recording.reserve(size), size)
+        builder.emit(Op.MATMUL, *((out, row, a) if on_the_left else (flip(out), a, flip(row))))
+    return TracedArray(recording, np.arange(start, start + size))
 
 
 def cumulative_sum(rows: TracedArray, dtype: np.dtype = FLOAT) -> TracedArray:
@@ -275,11 +287,9 @@ def contiguous(array: TracedArray) -> TracedArray:
 def solve_lower(lower: Any, b: Any, *, transposed: bool = False) -> TracedArray:
     """``inv(L) @ b`` or ``inv(L.T) @ b``, for a matrix `b` and the lower triangle of `lower`."""
     recording = _recording(lower, b)
-    if isinstance(lower, Tracer) and cholesky_side(lower) != "lower":
+    if isinstance(lower, TracedArray) and cholesky_side(lower) != "lower":
         # The tangent is written for a whole matrix, so the rest must have none.
-        lower = lower.with_slots(
-            np.where(np.tri(lower.shape[0], dtype=np.bool_), lower.slots, ZERO)
-        )
+        lower = lower.with_slots(np.where(np.tri(len(lower)), lower.slots, ZERO))
     flags = TRANSPOSED if transposed else 0
     return _emit_matrix(Op.SOLVE_LOWER, b.shape, _contiguous(recording, b), lower, flags=flags)
 

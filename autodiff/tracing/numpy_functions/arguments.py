@@ -22,7 +22,7 @@ from autodiff.tracing.tracers import FLOAT, TRUTH, TracedArray, TracedScalar, Tr
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_NO_VALUE = np._NoValue  # type: ignore[attr-defined]
+_NO_VALUE = vars(np)["_NoValue"]
 #: NumPy before 2.4 has no signatures for what is written in C.
 _POSITIONAL = {
     "concatenate": ("arrays", "axis", "out"),
@@ -31,6 +31,7 @@ _POSITIONAL = {
     "accumulate": ("array", "axis", "dtype", "out"),
     "reduceat": ("array", "indices", "axis", "dtype", "out"),
 }
+_DEFAULTS = {"casting": "same_kind", "order": "K"}
 
 
 class UnsupportedError(Exception):
@@ -89,8 +90,8 @@ def _parameters(function: Any) -> dict[str, inspect.Parameter]:
         return {}
 
 
-def _is_default(value: Any, parameter: inspect.Parameter | None) -> bool:
-    default = None if parameter is None else parameter.default
+def _is_default(name: str, value: Any, parameter: inspect.Parameter | None) -> bool:
+    default = _DEFAULTS.get(name) if parameter is None else parameter.default
     return value is default or (isinstance(value, (str, int)) and value == default)
 
 
@@ -164,7 +165,7 @@ class Caller:
         extras = {name: kwargs.pop(name) for name in list(kwargs) if not self._honours(name)}
         out, dtype = extras.pop("out", None), extras.pop("dtype", None)
         for name, value in extras.items():
-            if value is not _NO_VALUE and not _is_default(value, parameters.get(name)):
+            if value is not _NO_VALUE and not _is_default(name, value, parameters.get(name)):
                 raise UnsupportedError(f"{name}=")
         result = self._run(args, kwargs)
         if dtype is not None and np.dtype(dtype) != result.dtype:

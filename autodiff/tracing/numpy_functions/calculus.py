@@ -207,7 +207,8 @@ def _slide(long: Any, short: Any, before: int, after: int) -> Any:
     dtype = dtype_of(long, short)
     padded = np.concatenate([np.zeros(before), long, np.zeros(after)])
     # On the tape, a plain signal is stored once, and its windows are a view of it.
-    windows = sliding_window_view(primitives.contiguous(as_tracer(padded, short)), len(short))
+    signal: Any = primitives.contiguous(as_tracer(padded, short))
+    windows = sliding_window_view(signal, len(short))
     return as_dtype(windows @ short, dtype)
 
 

@@ -109,6 +109,6 @@ def histogram2d(
     density: Any = None,
     weights: Array = None,
 ) -> Any:
-    bins = [bins, bins] if np.iterable(bins) and len(bins) != 2 else bins
+    bins = [bins, bins] if hasattr(bins, "__len__") and len(bins) != 2 else bins
     sums, edges = histogramdd([x, y], bins, range, density, weights)
     return sums, *edges

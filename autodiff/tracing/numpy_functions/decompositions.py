@@ -20,7 +20,7 @@ _SVDResult = type(np.linalg.svd(np.empty((0, 0))))
 
 
 @numpy_function(np.linalg.eigh)
-def eigh(a: Array, UPLO: str = "L") -> Any:
+def eigh(a: Array, UPLO: Any = "L") -> Any:
     a = matrices(a, square=True)
     if not a.size or UPLO.upper() not in ("L", "U"):
         return np.linalg.eigh(np.zeros(a.shape), UPLO)
@@ -33,7 +33,7 @@ def eigh(a: Array, UPLO: str = "L") -> Any:
 
 
 @numpy_function(np.linalg.eigvalsh)
-def eigvalsh(a: Array, UPLO: str = "L") -> Any:
+def eigvalsh(a: Array, UPLO: Any = "L") -> Any:
     return eigh(a, UPLO)[0]
 
 
@@ -57,7 +57,7 @@ def _svd_of_symmetric(a: Any, compute_uv: bool) -> Any:
 
 @numpy_function(np.linalg.svd)
 def svd(
-    a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+    a: Array, full_matrices: Any = True, compute_uv: Any = True, hermitian: bool = False
 ) -> Any:
     a = matrices(a)
     if not a.size:
@@ -99,7 +99,7 @@ def _reflect(block: Any, v: Any, w: Any) -> None:
 
 
 @numpy_function(np.linalg.qr)
-def qr(a: Array, mode: str = "reduced") -> Any:
+def qr(a: Array, mode: Any = "reduced") -> Any:
     """By Householder reflections, with LAPACK's signs."""
     r = matrices(a).copy()
     if mode not in ("reduced", "complete", "r"):

@@ -1,5 +1,6 @@
 """``np.einsum``, as a sequence of matrix products."""
 
+import functools
 import itertools
 import math
 import string
@@ -55,18 +56,20 @@ def _spelled(operands: tuple[Any, ...]) -> tuple[str, list[Any]]:
     return ",".join(map(text, operands[1::2])) + output, list(map(as_array, operands[:-1:2]))
 
 
-def _explicit(subscripts: str, arrays: list[Any]) -> tuple[list[str], str]:
+@functools.lru_cache(maxsize=256)
+def _explicit(subscripts: str, *ndims: int) -> tuple[tuple[str, ...], str]:
     """The letters of each input and of the output, with none left to an ellipsis."""
+    np.einsum(subscripts, *(np.zeros((1,) * ndim) for ndim in ndims))  # NumPy's own errors
     left, arrow, output = subscripts.partition("->")
     inputs = left.split(",")
-    counts = [a.ndim - len(one.replace("...", "")) for a, one in zip(arrays, inputs, strict=True)]
+    counts = [n - len(one.replace("...", "")) for n, one in zip(ndims, inputs, strict=True)]
     spare = "".join(letter for letter in _LETTERS if letter not in subscripts)[: max(counts)]
     if not arrow:
         output = "..." + "".join(letter for letter in _LETTERS if left.count(letter) == 1)
     inputs = [
         one.replace("...", spare[len(spare) - n :]) for one, n in zip(inputs, counts, strict=True)
     ]
-    return inputs, output.replace("...", spare)
+    return tuple(inputs), output.replace("...", spare)
 
 
 def _term(array: Any, letters: str, lengths: dict[str, int]) -> _Term:
@@ -84,7 +87,8 @@ def _contract(a: _Term, b: _Term, wanted: set[str], lengths: dict[str, int]) -> 
     shared = [one for one in larger.letters if one in a.letters and one in b.letters]
     batch, inner = [s for s in shared if s in wanted], [s for s in shared if s not in wanted]
     rows, columns = ([one for one in term.letters if one not in shared] for term in (a, b))
-    left, right = a.arranged(batch, rows, inner), b.arranged(batch, inner, columns)
+    stack = [batch] if batch else []
+    left, right = a.arranged(*stack, rows, inner), b.arranged(*stack, inner, columns)
     letters = "".join(batch + rows + columns)
     product = left @ right if inner else left * right
     return _Term(product.reshape([lengths[one] for one in letters]), letters)
@@ -101,7 +105,8 @@ def _contract_all(terms: list[_Term], output: str, lengths: dict[str, int]) -> A
         return growth, math.prod(lengths[one] for one in letters)
 
     while len(terms) > 1:
-        i, j = min(itertools.combinations(range(len(terms)), 2), key=cost)
+        pairs = list(itertools.combinations(range(len(terms)), 2))
+        i, j = min(pairs, key=cost) if len(pairs) > 1 else pairs[0]
         terms[i] = _contract(terms[i], terms[j], wanted((i, j)), lengths)
         del terms[j]
     return terms[0].summed_to(set(output)).arranged(*([letter] for letter in output))
@@ -111,8 +116,7 @@ def _contract_all(terms: list[_Term], output: str, lengths: dict[str, int]) -> A
 def einsum(*operands: Given, optimize: Any = False, dtype: Any = None) -> Any:
     """`optimize` only chooses an order, and a good one is always chosen."""
     subscripts, arrays = _spelled(operands)
-    np.einsum(subscripts, *(np.zeros((1,) * a.ndim) for a in arrays))  # NumPy's own errors
-    inputs, output = _explicit(subscripts, arrays)
+    inputs, output = _explicit(subscripts, *(a.ndim for a in arrays))
     natural = dtype_of(*arrays)
     if dtype is not None and np.dtype(dtype) not in (FLOAT, natural):
         raise UnsupportedError(f"dtype={np.dtype(dtype)}")
@@ -122,6 +126,9 @@ def einsum(*operands: Given, optimize: Any = False, dtype: Any = None) -> Any:
     lengths: dict[str, int] = {}
     for array, letters in zip(arrays, inputs, strict=True):
         for letter, length in zip(letters, array.shape, strict=True):
-            (lengths[letter],) = np.broadcast_shapes(lengths.get(letter, 1), length)
+            if lengths.get(letter, 1) == 1:
+                lengths[letter] = length
+            elif length not in (1, lengths[letter]):
+                raise ValueError(f"operands could not be broadcast together along {letter!r}")
     terms = [_term(array, letters, lengths) for array, letters in zip(arrays, inputs, strict=True)]
     return as_dtype(scalar_if_0d(_contract_all(terms, output, lengths)), dtype)

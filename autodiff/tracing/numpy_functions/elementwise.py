@@ -38,10 +38,10 @@ def _scaled(factor: float, x: Array, /) -> Any:
     return rule("multiply", x, factor)
 
 
-for _ufunc in (np.deg2rad, np.radians):
-    register(_ufunc, _scaled, math.pi / 180)
-for _ufunc in (np.rad2deg, np.degrees):
-    register(_ufunc, _scaled, 180 / math.pi)
+register(np.deg2rad, _scaled, math.pi / 180)
+register(np.radians, _scaled, math.pi / 180)
+register(np.rad2deg, _scaled, 180 / math.pi)
+register(np.degrees, _scaled, 180 / math.pi)
 
 
 @numpy_function(np.divmod)
@@ -71,7 +71,7 @@ def frexp(x: Array, /) -> Any:
     ordinary = np.isfinite(x) & (x != 0)
     guess = convert(np.floor(np.log2(np.where(ordinary, abs(x), 0.5))) + 1, INTEGER)
     size = abs(ldexp(x, -guess))  # the logarithm may have been rounded across a power of two
-    exponent = np.where(ordinary, guess + (size >= 1) - (size < 0.5), 0)[()]
+    exponent: Any = np.where(ordinary, guess + (size >= 1) - (size < 0.5), 0)[()]
     return ldexp(x, -exponent), relabel(exponent, np.dtype(np.intc))
 
 
@@ -143,7 +143,7 @@ def nan_to_num(
     if x.dtype.kind != "f":
         return x.copy() if copy else x
     largest = np.finfo(float).max
-    result = np.where(np.isnan(x), nan, x)
+    result: Any = np.where(np.isnan(x), nan, x)
     result = np.where(x == np.inf, largest if posinf is None else posinf, result)
     result = np.where(x == -np.inf, -largest if neginf is None else neginf, result)
     return result[()] if copy or not x.ndim else store(np.nan_to_num, x, result)

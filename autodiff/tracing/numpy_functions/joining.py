@@ -19,6 +19,8 @@ from autodiff.tracing.registry import implements_method
 from autodiff.tracing.ufuncs import convert
 from autodiff.tracing.values import rearrange
 
+_function: Any
+
 
 def _joined(function: Any, tup: Arrays) -> Any:
     return rearrange(function, tup)
@@ -38,7 +40,7 @@ for _function in (np.concatenate, np.stack):
 
 @numpy_function(np.append)
 def append(arr: Array, values: Array, axis: int | None = None) -> Any:
-    return rearrange(lambda *slots: np.append(*slots, axis), arr, values)
+    return rearrange(lambda old, new: np.append(old, new, axis), arr, values)
 
 
 @numpy_function(np.insert)
@@ -79,7 +81,12 @@ def diag(v: Array, k: int = 0) -> Any:
     return _among_zeros(np.diag, v, k) if v.ndim == 1 else moved(np.diag, v, k)
 
 
-_STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
+_STATISTICS: dict[str, Any] = {
+    "maximum": np.max,
+    "minimum": np.min,
+    "mean": np.mean,
+    "median": np.median,
+}
 
 
 def _for_each_side(value: Any, ndim: int) -> Any:
@@ -128,7 +135,7 @@ def pad(
     if callable(mode) or isinstance(pad_width, dict):
         raise UnsupportedError("a function as mode=" if callable(mode) else "a dict as pad_width=")
     given = {"constant_values": constant_values, "end_values": end_values}
-    options = {name: 0 for name, value in given.items() if value is not None}
+    options: dict[str, Any] = {name: 0 for name, value in given.items() if value is not None}
     options |= {"stat_length": stat_length} if stat_length is not None else {}
     options |= {"reflect_type": reflect_type} if reflect_type is not None else {}
     np.pad(np.zeros(np.minimum(array.shape, 1).astype(int)), pad_width, mode, **options)  # errors
@@ -148,7 +155,7 @@ def pad(
             tail = _border(line[::-1], after, mode, sides[axis, 1])[::-1]
             line = np.concatenate([head, line, tail])
         result = np.moveaxis(line, 0, axis)
-    return result.copy("F" if getattr(array, "slots", array).flags.fnc else "C")
+    return result.copy("F" if array.flags.fnc else "C")
 
 
 def _is_piece(item: Any) -> bool:

@@ -9,6 +9,7 @@ from autodiff.tracing.numpy_functions.arguments import (
     as_float,
     numpy_function,
 )
+from autodiff.tracing.numpy_functions.decompositions import svd
 from autodiff.tracing.numpy_functions.stacks import for_each, matrices
 from autodiff.tracing.primitives import rule
 from autodiff.tracing.tracers import Tracer
@@ -40,7 +41,7 @@ def _pinv(a: Any, cutoff: Any) -> tuple[Any, int]:
     if rank == a.shape[0]:
         return _left_inverse(a.T, u / kept).T, rank
     if s[rank] > _NEGLIGIBLE * kept[-1]:
-        u, s, vh = np.linalg.svd(a, full_matrices=False)
+        u, s, vh = svd(a, full_matrices=False)
         return vh[:rank].T / s[:rank] @ u[:, :rank].T, rank
     # Every matrix of this rank nearby is ``columns @ inv(u.T @ a @ v) @ rows``.
     columns, rows, scale = a @ v, u.T @ a, np.diag(1 / kept)

@@ -15,13 +15,17 @@ def _euclidean(x: Any, axes: tuple[int, ...]) -> Any:
     return primitives.root_of_squares(primitives.total(np.square(x), axes))
 
 
+def _largest(sizes: Any, axis: Any) -> Any:
+    return np.max(sizes, axis) if sizes.size else np.max(sizes, axis, initial=0)
+
+
 def _of_vectors(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
     if order is None or order == 2:
         return _euclidean(x, axes)
     if isinstance(order, str):
         raise ValueError(f"Invalid norm order '{order}' for vectors")
     if order == math.inf:
-        return np.max(abs(x), axes, initial=0 if not x.size else None)
+        return _largest(abs(x), axes)
     if order == -math.inf:
         return np.min(abs(x), axes)
     if order == 0:
@@ -42,7 +46,7 @@ def _of_matrices(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
         raise ValueError("Invalid norm order for matrices.")
     if order == "nuc":
         return np.sum(sizes, -1)
-    return np.max(sizes, -1, initial=0 if not x.size else None) if order > 0 else np.min(sizes, -1)
+    return _largest(sizes, -1) if order > 0 else np.min(sizes, -1)
 
 
 @numpy_function(np.linalg.norm)

@@ -106,7 +106,8 @@ def polyint(p: Array, m: int = 1, k: Array = None) -> Any:
 def poly(seq_of_zeros: Array) -> Any:
     a = as_float(np.atleast_1d(seq_of_zeros))
     if a.ndim == 1:
-        return functools.reduce(np.convolve, (np.stack([1.0, -root]) for root in a), 1.0)
+        factors: list[Any] = [1.0, *(np.stack([1.0, -root]) for root in a)]
+        return functools.reduce(np.convolve, factors)
     if a.ndim != 2 or a.shape[0] != a.shape[1] or not a.size:
         raise ValueError("input must be 1d or non-empty square 2d array.")
     # Berkowitz's recurrence needs neither eigenvalues nor division.

@@ -17,7 +17,7 @@ from autodiff.tracing.numpy_functions.arguments import (
     numpy_function,
     scalar_if_0d,
 )
-from autodiff.tracing.primitives import rule
+from autodiff.tracing.primitives import SMALL, rule
 from autodiff.tracing.tracers import FLOAT
 from autodiff.tracing.values import dtype_of
 
@@ -41,7 +41,7 @@ def _stacks(a: Any, b: Any) -> Any:
         terms = rule("multiply", a[..., None], b[..., None, :, :])
         return primitives.total(terms, (terms.ndim - 2,))
     a, b = np.broadcast_to(a, (*batch, rows, depth)), np.broadcast_to(b, (*batch, depth, columns))
-    products = [primitives.matrix_product(a[at], b[at]) for at in np.ndindex(batch)]
+    products: list[Any] = [primitives.matrix_product(a[at], b[at]) for at in np.ndindex(batch)]
     return np.stack(products).reshape(shape)
 
 
@@ -51,6 +51,9 @@ def matmul(a: Array, b: Array, /) -> Any:
         raise ValueError(f"shapes {a.shape} and {b.shape} are not aligned for a matrix product")
     if a.ndim == b.ndim == 1:
         result = primitives.total(rule("multiply", a, b), (0,))
+    elif a.ndim + b.ndim == 3 and min(*a.shape, *b.shape) > 1 and max(a.size, b.size) > SMALL:
+        matrix, vector = (a, b) if a.ndim == 2 else (b, a)
+        result = primitives.matrix_vector_product(matrix, vector, on_the_left=a.ndim == 1)
     elif b.ndim == 1:
         result = _stacks(a, b[:, None])
         result = result.with_slots(result.slots[..., 0])

@@ -18,7 +18,7 @@ from autodiff.tracing.primitives import rule
 from autodiff.tracing.tracers import Tracer
 
 #: From a linear quantile's place among the sorted values to that of another method.
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Any] = {
     "linear": lambda place: place,
     "lower": np.floor,
     "higher": np.ceil,
@@ -27,7 +27,7 @@ _ROUNDINGS = {
 }
 
 
-def _places(q: Any, count: Any, method: str) -> Any:
+def _places(q: Any, count: Any, method: Any) -> Any:
     """Where each quantile lies among `count` sorted values."""
     if not isinstance(q, Tracer) and not isinstance(count, Tracer):
         return np.quantile(np.arange(float(count)), q, method=method)
@@ -39,7 +39,7 @@ def _places(q: Any, count: Any, method: str) -> Any:
 
 def _at(ordered: Any, places: Any) -> Any:
     if isinstance(places, Tracer):
-        return from_rows(ordered, np.maximum(places, 0))
+        return from_rows(ordered, rule("maximum", places, 0.0))
     return ordered[..., places.astype(int)]
 
 
@@ -98,7 +98,7 @@ def _quantile(
     axis: Any = None,
     *,
     overwrite_input: bool = False,
-    method: str = "linear",
+    method: Any = "linear",
     keepdims: bool = False,
 ) -> Any:
     if not np.all((q >= 0) & (q <= whole)):

@@ -11,7 +11,7 @@ from autodiff.tape.format import ONE, ZERO
 from autodiff.tracing import primitives
 from autodiff.tracing.numpy_functions.arguments import Array, as_float, numpy_function
 from autodiff.tracing.numpy_functions.stacks import for_each, matrices, raise_if
-from autodiff.tracing.tracers import Tracer
+from autodiff.tracing.tracers import TracedArray
 
 
 @numpy_function(np.linalg.cholesky)
@@ -35,7 +35,7 @@ def _solve_constant(a: np.ndarray, b: Any) -> tuple[Any, Any]:
 
 def _solve(a: Any, b: Any) -> tuple[Any, Any]:
     """The solution for two matrices, and whether `a` is singular."""
-    if not isinstance(a, Tracer):
+    if not isinstance(a, TracedArray):
         return _solve_constant(a, b)
     if side := primitives.cholesky_side(a):
         upper = side == "upper"

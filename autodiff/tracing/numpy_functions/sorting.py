@@ -84,7 +84,7 @@ def _precedes(entry: Any, v: Any, side: str) -> Any:
 
 
 @numpy_function(np.searchsorted)
-def searchsorted(a: Array, v: Array, side: str = "left", sorter: Array = None) -> Any:
+def searchsorted(a: Array, v: Array, side: Any = "left", sorter: Array = None) -> Any:
     np.searchsorted(np.zeros((0,) * a.ndim), 0, side)  # NumPy's own errors
     a = a if sorter is None else subscript(a, sorter)
     if len(a) <= _SHORT:
@@ -102,7 +102,7 @@ def searchsorted(a: Array, v: Array, side: str = "left", sorter: Array = None) -
 def digitize(x: Array, bins: Array, right: bool = False) -> Any:
     if bins.ndim != 1:
         raise ValueError("bins must be one-dimensional")
-    side = "left" if right else "right"
+    side: Any = "left" if right else "right"
     if not np.any(bins[1:] < bins[:-1]):
         return np.searchsorted(bins, x, side)
     if np.any(bins[1:] > bins[:-1]):

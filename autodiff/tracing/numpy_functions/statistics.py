@@ -12,8 +12,9 @@ from autodiff.tracing.numpy_functions.arguments import (
     numpy_function,
     register,
 )
-from autodiff.tracing.numpy_functions.reductions import axes_of
+from autodiff.tracing.numpy_functions.reductions import axes_of, sum_
 from autodiff.tracing.primitives import root_of_squares, rule
+from autodiff.tracing.tracers import Tracer
 
 #: Whether ``cov(rowvar=False)`` takes a matrix of one row for one observation.
 _ONE_ROW_TURNS = np.lib.NumpyVersion(np.__version__) >= "2.2.0"
@@ -27,6 +28,8 @@ def _count(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
 
 @numpy_function(np.mean)
 def mean(a: Array, axis: Any = None, *, keepdims: bool = False, where: Operand = True) -> Any:
+    if axis is None and where is True and not keepdims and isinstance(a, Tracer):
+        return sum_(as_float(a)) / float(a.size)
     total = np.sum(as_float(a), axis, keepdims=keepdims, where=where)
     return total / _count(a, axis, keepdims, where)
 
@@ -134,6 +137,7 @@ def average(
     *,
     keepdims: bool = False,
 ) -> Any:
+    total: Any
     if weights is None:
         result, total = mean(a, axis, keepdims=keepdims), np.float64(_count(a, axis, False, True))
     else:

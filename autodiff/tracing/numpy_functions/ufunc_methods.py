@@ -59,10 +59,10 @@ def _at(ufunc: np.ufunc, a: Given, indices: Given, b: Array = None, /) -> None:
     operands = [] if b is None else [np.broadcast_to(b, places.shape).reshape(-1)]
     places, flat = places.reshape(-1), a.flatten()
     if ufunc in (np.add, np.subtract) and a.dtype.kind == "f":
-        touched = slice(None)
+        touched: Any = slice(None)
         if not isinstance(places, Tracer):
             touched, places = np.unique(places, return_inverse=True)
-        sums = primitives.scatter_add(as_tracer(operands[0], a), places, len(flat[touched]))
+        sums: Any = primitives.scatter_add(as_tracer(operands[0], a), places, len(flat[touched]))
         flat[touched] = ufunc(flat[touched], sums)
     else:
         places = concrete(places)

@@ -3,10 +3,12 @@
 import ast
 import contextlib
 import inspect
+from pathlib import Path
 
 import numpy as np
-import numpy_cases
 import pytest
+from numpy_cases import CASES, arrays, mathematics
+from numpy_cases.common import after
 from numpy_oracle import check
 
 from autodiff.tracing.registry import entries
@@ -14,15 +16,21 @@ from autodiff.tracing.ufuncs import RULE_OF
 
 
 def label(case):
-    line = getattr(case, "func", case).__code__.co_firstlineno
+    code = getattr(case, "func", case).__code__
     choices = [getattr(choice, "__name__", str(choice)) for choice in getattr(case, "args", ())]
-    return "-".join([f"line{line}", *choices])
+    return "-".join([f"{Path(code.co_filename).stem}:{code.co_firstlineno}", *choices])
 
 
 @pytest.mark.filterwarnings("ignore:numpy.fix:DeprecationWarning")
-@pytest.mark.parametrize("case", numpy_cases.CASES, ids=label)
+@pytest.mark.parametrize("case", CASES, ids=label)
 def test_case(case):
     check(case)
+
+
+def home(implementation):
+    """The module that has the code behind an entry of the registry."""
+    code = getattr(getattr(implementation, "__self__", None), "implementation", implementation)
+    return getattr(code, "func", code).__module__
 
 
 def ours():
@@ -30,7 +38,7 @@ def ours():
     return [
         entry.original[0] if type(entry.original) is tuple else entry.original
         for entry in entries()
-        if entry.implementation.__module__.startswith("autodiff.tracing.numpy_functions")
+        if home(entry.implementation).startswith("autodiff.tracing.numpy_functions")
     ]
 
 
@@ -40,10 +48,10 @@ def is_ufunc_method(function):
 
 def test_no_function_lacks_a_case():
     named = set()
-    for node in ast.walk(ast.parse(inspect.getsource(numpy_cases))):
+    for node in ast.walk(ast.parse(inspect.getsource(arrays) + inspect.getsource(mathematics))):
         if isinstance(node, (ast.Attribute, ast.Name)) and "(" not in ast.unparse(node):
             with contextlib.suppress(NameError, AttributeError):
-                named.add(id(eval(ast.unparse(node), vars(numpy_cases))))
+                named.add(id(eval(ast.unparse(node), vars(arrays) | vars(mathematics))))
     named.add(id(vars(np).get("trapz")))  # the older name of trapezoid
     named |= {id(type(np.r_)), id(type(np.c_))}
     assert len(ours()) > 200
@@ -52,10 +60,12 @@ def test_no_function_lacks_a_case():
 
 @pytest.mark.parametrize("ufunc", [u for u in RULE_OF if u.nin == 2], ids=lambda u: u.__name__)
 def test_methods_of_a_ufunc(ufunc):
+    reduces = ufunc.reduce in ours() and ufunc is not np.nextafter
+
     def case(m):
         m = 1.1 + np.sin(m) / 2
         results = [ufunc.outer(m[0], m[1:])]
-        if ufunc.reduce in ours() and ufunc is not np.nextafter:
+        if reduces:
             results += ufunc.reduce(m), ufunc.accumulate(m, 1), ufunc.reduceat(m, [0, 3, 1], 1)
             ufunc.at(m, ([0, 1, 0], [2, 2, 2]), m[2, :3].copy())
         return results, m
@@ -64,4 +74,4 @@ def test_methods_of_a_ufunc(ufunc):
 
 
 def test_at_of_a_unary_ufunc():
-    check(lambda v: numpy_cases.after(np.sin.at, v, np.array([0, 3, 0])))
+    check(lambda v: after(np.sin.at, v, np.array([0, 3, 0])))

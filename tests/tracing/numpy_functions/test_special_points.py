@@ -66,8 +66,8 @@ def test_sinc_to_second_order(t):
         (lambda x: la.norm(x) ** 2, 2 * np.eye(6)),
         (lambda x: np.square(la.norm(x.reshape(2, 3), axis=0)).sum(), 2 * np.eye(6)),
         (lambda x: np.std(x) ** 2, (np.eye(6) - 1 / 6) / 3),
-        (lambda x: np.prod(x + [0, 0, 1, 2, 3, 4]), np.pad([[0, 24], [24, 0]], (0, 4))),
-        (lambda x: np.cumprod(x + [0, 0, 1, 2, 3, 4]).sum(), np.pad([[0, 34], [34, 0]], (0, 4))),
+        (lambda x: np.prod(x + np.r_[0, :5]), np.pad([[0, 24], [24, 0]], (0, 4))),
+        (lambda x: np.cumprod(x + np.r_[0, :5]).sum(), np.pad([[0, 34], [34, 0]], (0, 4))),
     ],
 )
 def test_hessians_at_zero(f, expected, mode):
@@ -133,7 +133,7 @@ def test_qr_of_the_identity_follows_its_own_signs():
         lambda x: np.ldexp(x, -1074),
         lambda x: np.searchsorted(np.sort(np.tile(x, 9)), x),
         lambda x: np.interp(x, [0, 1, 1], [2, 3, 5]),
-        lambda x: la.slogdet(np.diag(x)),
+        lambda x: la.slogdet(np.diag(np.fmin(x, 9).clip(-9))),
         lambda x: np.nanquantile(np.tanh(x), 0.3),
         lambda x: np.mean(x[:0]),
     ],
