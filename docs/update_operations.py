@@ -1,7 +1,9 @@
 """Rewrites the tables of operations.md from the registry: ``python docs/update_operations.py``."""
 
 import importlib
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -41,18 +43,17 @@ MODULES = {
     "SciPy": [
         "scipy.special",
         "scipy.linalg",
-        "scipy.sparse.linalg",
         "scipy.spatial.distance",
         "scipy.integrate",
         "scipy.optimize",
     ],
-    "Python": ["math", "statistics"],
+    "Python": ["math"],
 }
 #: These are registered only to be refused, or are gone from newer releases.
-LEFT_OUT = {"numpy": {"float16", "float32", "trapz"}}
+LEFT_OUT = {"numpy": {"float16", "half", "float32", "single", "trapz"}}
 
 
-def home(function):
+def home(function: Any) -> str | None:
     """The name of the file that implements `function`; None if nothing does."""
     if isinstance(function, np.ufunc) and function in RULE_OF:
         return "rules"
@@ -63,44 +64,50 @@ def home(function):
     return getattr(code, "func", code).__module__.rpartition(".")[2]
 
 
-def supported(module):
+def supported(module: str) -> dict[str, str]:
     """The public names in `module` that can be recorded, each with its `home`."""
     members = vars(importlib.import_module(module))
-    names = sorted(set(members) - LEFT_OUT.get(module, set()), key=str.lower)
+    names = sorted(
+        set(members.get("__all__", members)) - LEFT_OUT.get(module, set()), key=str.lower
+    )
     return {
-        name: found for name in names if not name.startswith("_") and (found := home(members[name]))
+        name: found
+        for name in names
+        if not name.startswith("_") and (found := home(members.get(name)))
     }
 
 
-def distributions():
+def distributions() -> dict[str, list[str]]:
     """The methods that can be recorded, for each distribution of `scipy.stats`."""
     stats = importlib.import_module("scipy.stats")
     ours = importlib.import_module("autodiff.tracing.scipy_functions.stats")
     entries()  # registers whatever waits for SciPy
     found = {name: ours.univariate.methods_of(name) for name in ours.univariate.FAMILIES}
     for name in supported("scipy.stats"):
-        if hasattr(getattr(stats, name), "rvs"):
+        if name not in found and any(
+            hasattr(getattr(stats, name), density) for density in ("logpdf", "logpmf")
+        ):
             found[name] = ours.multivariate.methods_of(name)
     return found
 
 
-def _code(names):
+def _code(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
 
-def _table(title, headings, rows):
+def _table(title: str, headings: tuple[str, str], rows: list[tuple[str, str]]) -> str:
     lines = [f"| {left} | {right} |" for left, right in [headings, ("---", "---"), *rows]]
     return "\n".join([f"\n## {title}\n", *lines, ""])
 
 
-def _inverted(mapping):
+def _inverted(mapping: dict[str, str]) -> dict[str, list[str]]:
     groups = {}
     for name, group in mapping.items():
         groups.setdefault(group, []).append(name)
     return groups
 
 
-def tables():
+def tables() -> str:
     by_row = _inverted({name: NUMPY_ROWS[found] for name, found in supported("numpy").items()})
     rows = [(row, _code(by_row[row])) for row in dict.fromkeys(NUMPY_ROWS.values())]
     text = _table("NumPy", ("Kind", "Functions"), rows)

@@ -106,7 +106,25 @@ def check_partly_plain(case):
         assert_near(change, slope(of_one, x[k], v[k]), 1e-6)
 
 
+def check_nested(case):
+    """The first argument belongs to an outer derivative and the last to an inner one."""
+    f = Flattened(case)
+    x, v = f.arguments(point(f.size, 1)), f.arguments(point(f.size, 3))
+
+    def of_both(first, last):
+        y = f.joined([first, *x[1:-1], last])
+        return np.cos(np.arange(len(y))) @ np.arcsinh(y)
+
+    if len(x) > 1:
+        _, mixed = ad.jvp(lambda a: ad.jvp(lambda b: of_both(a, b), x[-1], v[-1])[1], x[0], v[0])
+        expected = slope(
+            lambda a: slope(lambda b: of_both(a, b), x[-1], v[-1], 4e-5), x[0], v[0], 4e-5
+        )
+        assert_near(mixed, expected, 5e-4)
+
+
 def check(case):
     check_forms(case)
     check_derivatives(case)
     check_partly_plain(case)
+    check_nested(case)

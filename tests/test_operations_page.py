@@ -8,7 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 
-page = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "docs/update_operations.py")))
+page = SimpleNamespace(
+    **runpy.run_path(str(Path(__file__).parents[1] / "docs/update_operations.py"))
+)
 TABLES = page.PAGE.read_text().partition(page.MARKER)[2]
 STALE = "run python docs/update_operations.py"
 
@@ -19,7 +21,9 @@ def listed(module):
     return set(re.findall(r"`(\w+)`", "".join(re.findall(rf"^\| `{module}` (.*)", TABLES, re.M))))
 
 
-@pytest.mark.parametrize("module", ["numpy", *(name for each in page.MODULES.values() for name in each)])
+@pytest.mark.parametrize(
+    "module", ["numpy", *(name for each in page.MODULES.values() for name in each)]
+)
 def test_the_page_matches_the_registry(module):
     members, supported = vars(importlib.import_module(module)), page.supported(module)
     here = listed(module) & set(members)
@@ -29,12 +33,16 @@ def test_the_page_matches_the_registry(module):
 
 
 def test_the_page_has_every_distribution():
-    assert page.tables().partition("## Distributions")[2] == TABLES.partition("## Distributions")[2], STALE
+    assert (
+        page.tables().partition("## Distributions")[2] == TABLES.partition("## Distributions")[2]
+    ), STALE
 
 
 def test_no_registered_module_is_left_out():
     known = {"numpy", "scipy.stats", *(name for each in page.MODULES.values() for name in each)}
-    shown = {id(member) for name in known for member in vars(importlib.import_module(name)).values()}
+    shown = {
+        id(member) for name in known for member in vars(importlib.import_module(name)).values()
+    }
     missing = [
         entry.original
         for entry in page.entries()

@@ -168,3 +168,50 @@ def test_integers_wrap_and_promote_as_in_numpy(function, dtype):
     ):
         operands = np.array(rows).astype(dtype)
         assert_array_equal(config.value(1.0, *operands), f(1.0, *operands))
+
+
+VIEWS = [
+    lambda a: a.T,
+    lambda a: a[::-1],
+    lambda a: a[..., ::2],
+    lambda a: a[1:],
+    lambda a: a[:, None],
+    lambda a: np.moveaxis(a, 0, -1),
+    lambda a: np.broadcast_to(a, (2, *a.shape)),
+    lambda a: a[[0, -1, 0]] if len(a) else a,
+    lambda a: np.tril(a),
+    lambda a: np.asfortranarray(a),
+]
+OPERATIONS = [
+    lambda a, b: a * b,
+    lambda a, b: np.sin(a) + b[..., :1],
+    lambda a, b: np.sum(a * b, 0),
+    lambda a, b: np.sum(a, (0, -1)),
+    lambda a, b: np.cumsum(a, 1),
+    lambda a, b: np.prod(a, -2),
+    lambda a, b: a @ b.mT,
+    lambda a, b: b.mT @ a,
+    lambda a, b: a[(0,) * (a.ndim - 2)] @ a[(0,) * (a.ndim - 1)],
+    lambda a, b: a[(0,) * (a.ndim - 2)][:, 0] @ b[(0,) * (a.ndim - 2)],
+    lambda a, b: np.sort(a, 0),
+]
+
+
+@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@given(
+    st.lists(st.integers(2, 11), min_size=2, max_size=3),
+    st.lists(st.sampled_from(VIEWS), max_size=3),
+    st.sampled_from(OPERATIONS),
+)
+def test_operands_in_any_layout(shape, views, operation):
+    def f(x):
+        a, b = x.reshape(shape), np.cos(np.arange(x.size)).reshape(shape)
+        for view in views:
+            a, b = view(a), view(b)
+        return operation(a, b) if a.size else a
+
+    x, v = point(np.prod(shape), 0), point(np.prod(shape), 1)
+    value, change = ad.jvp(f, x, v)
+    assert_near(value, f(x), 1e-12)
+    assert_near(change, slope(f, x, v), 1e-6)
+    assert_near(ad.vjp(f, x, value)[1] @ v, np.vdot(value, change), 1e-9)
