@@ -18,6 +18,7 @@ NUMPY_ROWS = {
     "rules": "Elementwise rules",
     "elementwise": "Other elementwise functions",
     "arrays": "Making arrays",
+    "callbacks": "Making arrays",
     "shapes": "Shapes and views",
     "joining": "Joining and padding",
     "selection": "Selecting",

@@ -137,6 +137,7 @@ JOINING = [
 ]
 
 REDUCTIONS = [
+    lambda long: np.log(np.prod(abs(ints(long)) + 9, dtype=float)),
     *each(
         lambda f, c: (
             f(c),

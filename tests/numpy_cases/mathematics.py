@@ -8,6 +8,7 @@ from numpy_cases.common import (
     GRID,
     ODD,
     each,
+    guarded,
     ints,
     rank_two,
     since,
@@ -73,6 +74,8 @@ ELEMENTWISE = [
 ]
 
 CALCULUS = [
+    guarded(lambda s, t: (np.arange(s, 3, 0.1 + t * t), np.arange(t + 4), np.arange(ints(s * s)))),
+    lambda s: (np.kaiser(6, s), np.kaiser(1, s), np.linspace(0, s, 3, retstep=True, dtype=float)),
     lambda m, s: (
         np.diff(m),
         np.diff(m, 2, 0),

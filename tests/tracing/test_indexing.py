@@ -179,6 +179,7 @@ VIEWS = [
     lambda a: np.moveaxis(a, 0, -1),
     lambda a: np.broadcast_to(a, (2, *a.shape)),
     lambda a: a[[0, -1, 0]] if len(a) else a,
+    lambda a: np.lib.stride_tricks.sliding_window_view(a, (a.shape[-1] + 1) // 2, -1),
     lambda a: np.tril(a),
     lambda a: np.asfortranarray(a),
 ]

@@ -151,6 +151,17 @@ class Caller:
         traced = holds_traced(lifted) or holds_traced(kwargs.values())
         return (self.implementation if traced else self.original)(*lifted, **kwargs)
 
+    def _run_in(self, dtype: np.dtype, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if dtype != FLOAT:
+            result = self._run(args, kwargs)
+            if getattr(result, "dtype", FLOAT) != dtype:
+                raise UnsupportedError(f"dtype={dtype}")
+            return result
+        if args and self._by_place[:1] == [as_array]:  # before integers can overflow
+            args = (as_float(as_array(args[0])), *args[1:])
+        result = self._run(args, kwargs)
+        return result if isinstance(result, tuple) else as_float(result)
+
     def _with_extras(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         original = self.original
         if isinstance(original, np.ufunc):
@@ -167,11 +178,11 @@ class Caller:
         for name, value in extras.items():
             if value is not _NO_VALUE and not _is_default(name, value, parameters.get(name)):
                 raise UnsupportedError(f"{name}=")
-        result = self._run(args, kwargs)
-        if dtype is not None and np.dtype(dtype) != result.dtype:
-            if np.dtype(dtype) != FLOAT:
-                raise UnsupportedError(f"dtype={np.dtype(dtype)}")
-            result = result.astype(FLOAT)
+        result = (
+            self._run(args, kwargs)
+            if dtype is None
+            else self._run_in(np.dtype(dtype), args, kwargs)
+        )
         if out is None:
             return result
         out = out[0] if isinstance(out, tuple) else out

@@ -21,8 +21,8 @@ from autodiff.tracing.numpy_functions.arguments import (
 )
 from autodiff.tracing.numpy_functions.reductions import axes_of
 from autodiff.tracing.primitives import rule
-from autodiff.tracing.tracers import TRUTH, Tracer
-from autodiff.tracing.values import dtype_of
+from autodiff.tracing.tracers import FLOAT, TRUTH, Tracer
+from autodiff.tracing.values import concrete, dtype_of, has_derivative
 
 
 def _along(axis: int, start: int | None, stop: int | None) -> tuple[slice, ...]:
@@ -113,6 +113,27 @@ def unwrap(p: Array, discont: Operand = None, axis: int = -1, *, period: Operand
     shifts = np.where(abs(jumps) < (half if discont is None else discont), 0.0, wrapped - jumps)
     rest = p[_along(axis, 1, None)] + np.cumsum(shifts, axis)
     return np.concatenate([p[_along(axis, None, 1)], rest], axis)
+
+
+@numpy_function(np.arange)
+def arange(
+    start: Operand = None, stop: Operand = None, step: Operand = None, dtype: Any = None
+) -> Any:
+    """Its length is guarded."""
+    start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
+    step = 1 if step is None else step
+    if not any(map(has_derivative, (start, stop, step))):
+        return np.arange(concrete(start), concrete(stop), concrete(step), dtype=dtype)
+    if dtype is not None and np.dtype(dtype) != FLOAT:
+        raise UnsupportedError(f"dtype={np.dtype(dtype)}")
+    return start + step * np.arange(concrete(np.ceil((stop - start) / step)))
+
+
+@numpy_function(np.kaiser)
+def kaiser(M: int, beta: Array) -> Any:
+    if M <= 1:
+        return np.kaiser(M, 0.0)
+    return np.i0(beta * np.sqrt(1 - np.linspace(-1, 1, M) ** 2)) / np.i0(beta)
 
 
 @numpy_function(np.linspace)

@@ -10,8 +10,9 @@ from autodiff.tracing.numpy_functions.stacks import for_each, matrices
 from autodiff.tracing.primitives import rule
 
 _SlogdetResult = type(np.linalg.slogdet(np.empty((0, 0))))
-#: Through an inverse, a second derivative loses as many digits as the condition number has.
-_HEALTHY = 1e-5
+#: Through an inverse, higher derivatives lose as many digits as lie between the smallest singular
+#: value and the next few. That is accepted up to this ratio, and never for a pivot that is noise.
+_HEALTHY, _NOISE = 1e-5, 1e-13
 
 
 def _sign(factors: primitives.LU) -> Any:
@@ -33,8 +34,19 @@ def slogdet(a: Array) -> Any:
     return _SlogdetResult(*for_each(_slogdet, a))
 
 
+def _first_column_cleared(a: Any) -> Any:
+    """A step of elimination. Its multipliers are constants, so any determinant is kept."""
+    column = rule("detach", a[..., :1])
+    is_pivot = np.arange(a.shape[-1])[:, None] == np.argmax(abs(column), -2, keepdims=True)
+    row = np.sum(a, -2, keepdims=True, where=is_pivot)
+    multipliers = column / rule("detach", row[..., :1])
+    return a - np.where(is_pivot | ~np.isfinite(multipliers), 0.0, multipliers) * row
+
+
 def _by_cofactors(a: Any) -> Any:
     """For a stack of matrices of order one, two or three."""
+    if a.shape[-1] == 3:  # whose cofactors alone would cancel badly near rank one
+        a = _first_column_cleared(a)
     rows = [list(row) for row in np.moveaxis(a, (-2, -1), (0, 1))]
     if len(rows) == 1:
         return rows[0][0].copy()
@@ -59,14 +71,8 @@ def _from_factors(factors: primitives.LU) -> Any:
     return _sign(factors) * np.exp(factors.log_determinant())
 
 
-def _det(a: Any) -> Any:
+def _by_blocks(a: Any, factors: primitives.LU) -> Any:
     """Nearly singular directions are split off, so that only a healthy block is ever inverted."""
-    if len(a) <= 3:
-        return _by_cofactors(a)
-    factors = primitives.LU(a)
-    pivots = abs(factors.pivots)
-    if not (pivots.min() <= _HEALTHY * pivots.max()) & np.isfinite(pivots).all():
-        return _from_factors(factors)
     # What follows holds for any constant rotations, so these need no derivative.
     u, s, vh, _ = primitives.svd(rule("detach", a))
     rank = int(np.sum(s > _HEALTHY * s[0]))
@@ -76,6 +82,19 @@ def _det(a: Any) -> Any:
     healthy = primitives.LU(b[:rank, :rank])
     rest = b[rank:, rank:] - b[rank:, :rank] @ healthy.solve(b[:rank, rank:])
     return _sign(primitives.LU(u @ vh)) * _from_factors(healthy) * _det(rest)
+
+
+def _det(a: Any) -> Any:
+    if len(a) <= 3:
+        return _by_cofactors(a)
+    factors = primitives.LU(a)
+    value, pivots = _from_factors(factors), np.sort(abs(factors.pivots))
+    ailing = pivots[0] <= np.maximum(_HEALTHY * pivots[2], _NOISE * pivots[-1])
+    if not ailing & np.isfinite(pivots[-1]):
+        return value
+    # Rotations blur the scales of rows and columns, so the value stays that of the factors.
+    exact = _by_blocks(a, factors)
+    return rule("detach", value) + (exact - rule("detach", exact))
 
 
 @numpy_function(np.linalg.det)

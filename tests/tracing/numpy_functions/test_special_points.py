@@ -7,6 +7,7 @@ import mpmath
 import numpy as np
 import pytest
 from numpy import linalg as la
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy_oracle import assert_near, curvature, leaves, slope
 from threadpoolctl import threadpool_limits
 
@@ -43,6 +44,25 @@ def test_det_is_a_polynomial_even_at_zero():
 
     f = derivative(derivative(derivative(derivative(lambda t: la.det(t * random(4, 4))))))
     assert_near(f(0.0), 24 * la.det(random(4, 4)), 1e-10)
+
+
+@pytest.mark.parametrize("n", [2, 3, 4, 9])
+def test_det_near_rank_one_keeps_its_digits(n):
+    a = np.outer(random(n), random(n)) + 1e-9 * np.eye(n)
+    with mpmath.workdps(60):
+        exact = float(mpmath.det(mpmath.matrix(a)))
+    assert_near(ad.value_and_gradient(la.det, a)[0] / exact, 1.0, 1e-5)
+
+
+def test_det_of_a_kernel_matrix_needs_one_path():
+    def f(scale):
+        gaps = np.subtract.outer(*[np.linspace(0, 1, 12)] * 2)
+        return np.log(la.det(np.exp(-((gaps / scale) ** 2)) + 1e-7 * np.eye(12)))
+
+    config = ad.GradientConfig(f, 0.1, check=False)
+    for scale in (0.2, 0.5, 1.0, 3.0):
+        assert_near(config.gradient(scale), slope(f, scale, 1.0, 1e-4), 1e-4)
+    assert "paths: 1 " in config.explain()
 
 
 def test_det_of_a_graded_matrix_keeps_its_digits():
@@ -154,6 +174,8 @@ BASE, DIRECTIONS, WEIGHTS = random(N, N) / N**0.5, random(2, N, N, seed=1) / N, 
 SPREAD = np.diag(np.linspace(3, 60, N))
 LARGE = {
     "matmul": lambda a: a @ a.T @ a,
+    "windows": lambda a: sliding_window_view(a.ravel()[: 2 * N - 1], N) @ a,
+    "convolve": lambda a: np.convolve(a[:2].ravel()[:-1], a[2], "valid") * np.eye(N),
     "cholesky": lambda a: la.cholesky(a + SPREAD),
     "solve": lambda a: la.solve((a + SPREAD)[::-1], a),
     "solve_factor": lambda a: la.solve(la.cholesky(a + SPREAD).T, a),
