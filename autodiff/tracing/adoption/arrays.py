@@ -20,6 +20,7 @@ from autodiff.tracing.values import dtype_of, slots_in
 
 #: A retired tuple may hold an array that is adopted later, and its reference must still be known.
 _TUPLES_REMEMBERED = 16
+_GLANCE = 8  # items of a list that are worth a look before each loop
 _RELAY = "autodiff.tracing.hook.calls"  # its frames pass the user's arguments on
 
 
@@ -50,11 +51,18 @@ def _view_like(view: np.ndarray, owner: np.ndarray, flat: np.ndarray) -> np.ndar
     return result
 
 
-class Entries(Holder):
-    """Iterates over an array that may be adopted on the way, as NumPy's iterator could not."""
+def offers_adoptable(iterable: Any) -> bool:
+    """Whether Python's own iterator would hold an array that the loop might write into."""
+    if type(iterable) in (list, tuple):
+        return any(type(item) is np.ndarray and is_adoptable(item) for item in iterable[:_GLANCE])
+    return is_adoptable(iterable) and iterable.ndim > 0
 
-    def __init__(self, array: np.ndarray) -> None:
-        self.array, self.positions = array, iter(range(len(array)))
+
+class Entries(Holder):
+    """An iterator over a sequence, whose reference to it can be redirected."""
+
+    def __init__(self, sequence: Any) -> None:
+        self.sequence, self.position = sequence, -1
         if (recording := current_recording.get()) is not None:
             while recording.iterators and recording.iterators[-1]() is None:
                 recording.iterators.pop()
@@ -63,8 +71,22 @@ class Entries(Holder):
     def __iter__(self) -> "Entries":
         return self
 
+    def advance(self) -> bool:
+        """Move to the next entry, and tell whether there is one."""
+        self.position += 1
+        return self.position < len(self.sequence)
+
     def __next__(self) -> Any:
-        return self.array[next(self.positions)]
+        if not self.advance():
+            raise StopIteration
+        return self.sequence[self.position]
+
+
+def note_spread(arguments: tuple[Any, ...]) -> None:
+    """Account for the tuple that Python holds, and never reads again, during ``f(a, *rest)``."""
+    recording = current_recording.get()
+    if recording is not None and any(map(is_adoptable, arguments)):
+        recording.retired = [*recording.retired[1 - _TUPLES_REMEMBERED :], arguments]
 
 
 class _Family:
@@ -96,6 +118,14 @@ class _Family:
             if array is not owner:
                 self.views.append(array)
         return self.tracers[id(array)]
+
+    def spoil(self) -> None:
+        """Retired references are taken on trust. If one is used after all, it must not pass."""
+        owner = self.views[0]
+        if owner.dtype.kind == "f" and owner.flags.writeable:
+            owner.fill(np.nan)
+        for view in self.views:
+            view.flags.writeable = False
 
     def is_unreferenced(self, known: list[int]) -> bool:
         """Whether nothing refers to the views but this object, each other and the `known` ids."""
@@ -143,7 +173,7 @@ def adopt(recording: Recording, box: list[Any], *others: Any, on_stack: int = 0)
     family, target = _Family(recording, _owner(box[0])), id(box[0])
     recording.buffers.append((weakref.ref(family.slots), family.former))
     redirection = Redirection(np.ndarray, family.tracer_for)
-    redirection.retired = recording.retired.copy()
+    redirection.retire(recording.retired)
     for _ in redirection.search(_holders(recording, (box, *others))):
         known = [target] * on_stack
         if redirection.retired:
@@ -151,6 +181,7 @@ def adopt(recording: Recording, box: list[Any], *others: Any, on_stack: int = 0)
         if family.is_unreferenced(known):
             tuples = [each for each in redirection.retired if isinstance(each, tuple)]
             recording.retired = tuples[-_TUPLES_REMEMBERED:]
+            family.spoil()
             return
     refuse_write("that something else still refers to")
 

@@ -58,6 +58,12 @@ class Redirection:
                 if self.changes > before:
                     yield
 
+    def retire(self, tuples: list[tuple[Any, ...]]) -> None:
+        """Count these as retired, and convert the objects in them without replacing any."""
+        self.retired += tuples
+        for each in tuples:
+            self._swapped(each)
+
     def _holders(self, roots: Iterable[Any]) -> Iterator[Any]:
         yield from roots
         while queue := self._soon or self._last:

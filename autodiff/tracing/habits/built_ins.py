@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tracing.adoption.arrays import Entries, is_adoptable
+from autodiff.tracing.adoption.arrays import Entries, offers_adoptable
 from autodiff.tracing.hook import hooked
 from autodiff.tracing.hook.operators import OPERATOR_HOOKS, user_method
 from autodiff.tracing.primitives import rule
@@ -117,25 +117,25 @@ def getattr_(owner: Any, name: str, /, *default: Any) -> Any:
 
 @implements(zip, always=True)
 def zip_(*iterables: Any, strict: bool = False) -> Iterator[tuple[Any, ...]]:
-    if not any(is_adoptable(each) and each.ndim for each in iterables):
+    if not any(map(offers_adoptable, iterables)):
         return zip(*map(_iterable, iterables), strict=strict)
-    # `zip` keeps its last tuple, where a row of the array could not be replaced. So it is left to
-    # count, and the rows are fetched afterwards.
-    rows = [Entries(each) if is_adoptable(each) and each.ndim else None for each in iterables]
+    # `zip` keeps its last tuple, where an array could not be replaced. So it only sets the pace,
+    # and such entries are fetched afterwards.
+    rows = [Entries(each) if offers_adoptable(each) else None for each in iterables]
     sources = [
-        each if entries is None else range(len(each))
-        for each, entries in zip(iterables, rows, strict=True)
+        _iterable(each) if row is None else iter(row.advance, False)
+        for each, row in zip(iterables, rows, strict=True)
     ]
 
     def fetch(*items: Any) -> tuple[Any, ...]:
         pairs = zip(items, rows, strict=True)
-        return tuple(item if entries is None else entries.array[item] for item, entries in pairs)
+        return tuple(item if row is None else row.sequence[row.position] for item, row in pairs)
 
     return itertools.starmap(fetch, zip(*sources, strict=strict))
 
 
 @implements(enumerate, always=True)
 def enumerate_(iterable: Any, start: int = 0) -> Iterator[tuple[Any, ...]]:
-    if is_adoptable(iterable) and iterable.ndim:
+    if offers_adoptable(iterable):
         return map(lambda *pair: pair, itertools.count(start.__index__()), Entries(iterable))
     return enumerate(_iterable(iterable), start)

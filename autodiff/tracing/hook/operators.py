@@ -5,6 +5,7 @@ hook performs it and returns a stand-in that hands the result to the waiting ins
 """
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -16,9 +17,12 @@ from autodiff.tracing.adoption.arrays import (
     Entries,
     adopt,
     is_adoptable,
+    note_spread,
+    offers_adoptable,
     recording_for,
     traced_copy,
 )
+from autodiff.tracing.adoption.lazy import LazyArray
 from autodiff.tracing.hook.calls import hooked
 from autodiff.tracing.hook.copies import copy_of
 from autodiff.tracing.python_floats import TracedFloat
@@ -37,7 +41,8 @@ _MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "
 # Classes that are known to need no help, so that the usual case is one look-up.
 _SCALARS = frozenset({bool, int, float, str, np.float64, np.int64, np.bool_})
 _ORDINARY = _SCALARS | {list, tuple, dict, range, np.ndarray, ModuleType}
-_OPERANDS = _SCALARS | {np.ndarray, TracedArray, TracedScalar, TracedFloat}
+_OPERANDS = _SCALARS | {np.ndarray, TracedArray, LazyArray, TracedScalar, TracedFloat}
+_ITEMS: Any = type({}.items())
 _SEQUENCES = (list, tuple, str)
 
 
@@ -148,9 +153,19 @@ def _unary(name: str) -> Callable[[Any], Any]:
     return hook
 
 
+def _loop(iterable: Any) -> Any:
+    if offers_adoptable(iterable):
+        return Entries(iterable)
+    if type(iterable) is _ITEMS and offers_adoptable(
+        [*itertools.islice(iterable.mapping.values(), 8)]
+    ):
+        # The iterator over a dict's items keeps the last pair, where it cannot be redirected.
+        mapping = iterable.mapping
+        return map(lambda *pair: pair, mapping.keys(), mapping.values())
+    return _iter(iterable)
+
+
 def _iter(iterable: Any) -> Any:
-    if type(iterable) is np.ndarray:
-        return Entries(iterable) if iterable.ndim and is_adoptable(iterable) else iterable
     method = user_method(iterable, "__iter__")
     if method is None:
         return iterable
@@ -254,6 +269,13 @@ def _dispatch_on_class(method: Any, instance: Any, /, *args: Any, **kwargs: Any)
     return hooked(chosen.__get__(instance, type(instance)))(*args, **kwargs)
 
 
+def _spread_new(callee: Any, arguments: tuple[Any, ...]) -> Any:
+    """The callee of ``f(a, *rest)``, whose tuple of arguments has just been built."""
+    if type(callee) in (FunctionType, MethodType):  # these do not keep the tuple
+        note_spread(arguments)
+    return hooked(callee)
+
+
 def _match_class(subject: Any, cls: Any, names: Any) -> Any:
     """The class for a ``case cls():`` to test."""
     if not isinstance(subject, Traced):
@@ -278,6 +300,8 @@ OPERATOR_HOOKS: dict[str, Callable[..., Any]] = {
     "neg": _unary("__neg__"),
     "invert": _unary("__invert__"),
     "iter": _iter,
+    "loop": _loop,
+    "spread_new": _spread_new,
     "with": _with,
     "getitem": _getitem,
     "setitem": _setitem,

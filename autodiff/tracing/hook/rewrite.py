@@ -36,7 +36,7 @@ _SIMPLE = {
     "UNARY_INVERT": ("invert", 1, 1),
     "BEFORE_WITH": ("with", 1, 1),
     "LIST_EXTEND": ("iter", 1, 1),
-    "GET_ITER": ("iter", 1, 1),
+    "GET_ITER": ("loop", 1, 1),
     "GET_YIELD_FROM_ITER": ("iter", 1, 1),
     "UNPACK_SEQUENCE": ("iter", 1, 1),
     "UNPACK_EX": ("iter", 1, 1),
@@ -105,7 +105,7 @@ class _Rewriter:
                 return [*self.before_call(position), itself]
             case "CALL_FUNCTION_EX":
                 depth = 4 if _VERSION >= (3, 14) else 2 + (argument & 1) + (_VERSION == (3, 13))
-                return [*self.show("spread", [depth]), *_put_at(depth), itself]
+                return [*self.before_spread(position, depth), *_put_at(depth), itself]
             # A borrowed reference is not counted, and adopting an array relies on the count.
             case "LOAD_FAST_BORROW" | "LOAD_FAST_BORROW_LOAD_FAST_BORROW":
                 return [(name.replace("_BORROW", ""), argument)]
@@ -144,6 +144,13 @@ class _Rewriter:
         if to_call:
             steps += [("PUSH_NULL",)] if _VERSION >= (3, 13) else [("PUSH_NULL",), ("SWAP", 2)]
         return steps
+
+    def before_spread(self, position: int, callee: int) -> list[Step]:
+        no_keywords = int(self.instructions[position - 1].name == "PUSH_NULL")  # from 3.14
+        last = self.instructions[position - 1 - no_keywords]
+        if "LIST_TO_TUPLE" in last.name + getattr(last.arg, "name", ""):
+            return self.show("spread_new", [callee, 1 + no_keywords])
+        return self.show("spread", [callee])
 
     def before_call(self, position: int) -> list[Step]:
         # Up to 3.12 a call is a run of instructions, which nothing may interrupt.

@@ -150,6 +150,36 @@ def while_iterating(x):
 
 
 @program
+def looping_over_arrays(x):
+    a, b = np.ones(3), np.ones(3)
+    for array in (a, b, a[1:]):
+        array[0] *= x[1]
+    weights, named = [DATA * 2, DATA * 3], {"u": np.ones(3), "v": np.ones(3)}
+    for weight, step in zip(weights, [x, x * x], strict=True):
+        weight -= step
+    for name, array in named.items():
+        array *= x + ord(name) / 100
+    others = [np.ones(3), np.ones(3)]
+    for i, array in enumerate(others):
+        array[i] = x[i]
+    return score(np.array([a, b, *weights, *named.values(), *others]))
+
+
+@program
+def through_spread_arguments(x):
+    class Filler:
+        def fill(self, out, x):
+            fill(out, x)
+
+    a, b, c, rest = np.ones(3), np.ones(3), np.ones(3), (x,)
+    fill(a, *rest)
+    Filler().fill(b[1:], *rest)
+    score(c[::2], *())
+    c[1] = x[2]
+    return score(a) + score(b) + score(c)
+
+
+@program
 def in_a_comprehension(x):
     out = np.zeros(3)
     [fill(out[i:], x) for i in range(2)]
