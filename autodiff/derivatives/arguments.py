@@ -146,7 +146,7 @@ class Arguments:
     def _block(self, group: list[int]) -> Any:
         parts = [np.ravel(self._leaves[k]) for k in group]
         flat = parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
-        return flat if isinstance(flat, Tracer) else np.require(flat, FLOAT, "CAE")
+        return flat if isinstance(flat, Tracer) else np.require(flat, FLOAT, ["C", "A", "E"])
 
     def plain(self, *, copy: bool = True) -> tuple[Any, ...]:
         """The arguments themselves, with no tracer."""
@@ -159,7 +159,7 @@ class Arguments:
 
     def traced(self, recording: Recording) -> tuple[Any, ...]:
         """The arguments with a tracer for each live leaf."""
-        tracers = {}
+        tracers: dict[int, Tracer] = {}
         for group, block in zip(self._groups, self.blocks, strict=True):
             start = recording.add_live_block(block)
             for k in group:

@@ -1,4 +1,4 @@
-"""Many points at once: rows go through a kernel without the GIL, on threads or on other processes."""
+"""Many points at once, in a kernel without the GIL, on threads or on other processes."""
 
 import contextlib
 import math
@@ -160,7 +160,7 @@ def _flat_rows(xs: Any, form: Form, name: str = "xs") -> Any:
     if array.shape[1:] != form or not array.ndim:
         raise ValueError(f"expected {name} with rows of shape {form}, received shape {array.shape}")
     rows = array.reshape(len(array), size_of(form))
-    return rows if isinstance(rows, Tracer) else np.require(rows, requirements="CAE")
+    return rows if isinstance(rows, Tracer) else np.require(rows, requirements=["C", "A", "E"])
 
 
 def _in_form(rows: Any, shape: Shape, form: Form) -> Any:

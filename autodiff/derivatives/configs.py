@@ -202,8 +202,8 @@ class JacobianConfig(Config):
 class HessianConfig(Config):
     """A scalar function, recorded once for its second derivatives.
 
-    Its parameters, its frozen data and its thread safety are those of `GradientConfig`. The gradient
-    always comes from a reverse sweep, and `mode` and `chunk` tell how that is differentiated.
+    Its parameters, its frozen data and its thread safety are those of `GradientConfig`.
+    The gradient always comes from a reverse sweep; `mode` and `chunk` apply to the next order.
 
     Examples
     --------

@@ -63,7 +63,7 @@ class _Inquest:
         return [a, b, c]
 
     def source(self) -> tuple[int, float] | None:
-        """The instruction at which the last output stops being finite (-1 for x), and the number."""
+        """The instruction where the last output stops being finite (-1 for x), and the number."""
         output = self._addresses(self._tape.outputs[-1]).ravel()
         bad = output[~np.isfinite(self._numbers(output))] if len(output) else output
         if not len(bad):
@@ -117,12 +117,13 @@ def explain(title: str, runner: Runner, program: Program, kind: Kind, x: np.ndar
         site for path in store.paths for site in set(path.branch_sites())
     )
     ownership = "built for each call" if runner.workspace is None else "preallocated"
+    tier = "specialised to machine code" if program.is_specialised else "interpreted"
+    recorded = len(store.paths[0].tape.code)
     lines = [
         title,
         f"mode: {'forward' if forward else 'reverse'}",
         f"chunk: {sweeps.chunk if sweeps and forward else None}",
-        f"tape: {len(store.paths[0].tape.code)} instructions, {record.total_count} with derivatives, "
-        f"{'specialised to machine code' if program.is_specialised else 'interpreted'}",
+        f"tape: {recorded} instructions, {record.total_count} with derivatives, {tier}",
         f"buffers: {record.frame_bytes} bytes, {ownership}",
         f"paths: {len(store.paths)} of at most {store.limits.paths}",
         f"lines that branch: {len(branches)}",

@@ -221,7 +221,7 @@ def _record_call(function: Function, rules: _Rules, args: tuple, options: dict[s
 
 
 class Primitive:
-    """Acts as the function that it wraps, as a method too. Pickles name this class: keep it here."""
+    """Acts as the function that it wraps, as a method too. Pickles name it: keep it here."""
 
     def __init__(self, function: Function, vjp: Function | None, jvp: Function | None) -> None:
         functools.update_wrapper(self, function, updated=())

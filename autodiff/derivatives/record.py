@@ -85,7 +85,7 @@ def captured(recording: Recording) -> dict[int, Any]:
     """The block of outer values that a recording read, by its number."""
     if not recording.captures:
         return {}
-    parts = [TracedArray(outer, slots) for outer, slots in recording.captures]
+    parts: list[Any] = [TracedArray(outer, slots) for outer, slots in recording.captures]
     return {recording.captured_block: np.concatenate(parts)}
 
 

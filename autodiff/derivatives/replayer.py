@@ -15,7 +15,7 @@ _ndarray, _empty = np.ndarray, np.empty
 
 
 class Replayer:
-    """Replays a recorded function. Its shortcuts are replaced whole, so threads may race on them."""
+    """Replays a recorded function. A shortcut is replaced whole, so threads may race on it."""
 
     _value_shortcut = _gradient_shortcut = _hvp_shortcut = NO_SHORTCUT
 

@@ -96,10 +96,10 @@ class Runner:
     def _replay(self, plan: Plan, call: Call, results: Sequence[np.ndarray], workspace: int) -> int:
         live = self.live_addresses(call.arguments)
         direction = 0 if call.direction is None else address_in_memory(call.direction)
-        places = [*map(address_in_memory, results), 0, 0][:3]
+        value, first, second = [*map(address_in_memory, results), 0, 0][:3]
         request = np.array(Request(
             address_in_memory(call.x), 0 if live is None else address_in_memory(live), direction,
-            *places, workspace, records.QUICK,
+            value, first, second, workspace, records.QUICK,
         ))  # fmt: skip
         return invoke(replay, plan.cost, plan.address, address_in_memory(request))
 

@@ -95,7 +95,7 @@ class PathStore:
             )
 
     def begin(self, x: np.ndarray) -> None:
-        """Record the first path, at `x` unless there is a `point` already. Later calls do nothing."""
+        """Record the first path, at `x` unless there is a `point`. Later calls do nothing."""
         self._refuse_reentry()
         with self._lock.here():
             if self.paths:

@@ -44,12 +44,11 @@ def sweep_cost(findings: Survey, chunk: int) -> float:
 @functools.cache
 def _library(wanted: int) -> tuple[np.ndarray, int]:
     """Only what is wanted gets compiled, or imported from SciPy."""
-    dual = [
-        one.address if wanted & _DUALS else 0 for one in (duals.seed, duals.push, duals.harvest)
-    ]
     library = Library(
         values.evaluate.address,
-        *dual,
+        seed=duals.seed.address if wanted & _DUALS else 0,
+        push=duals.push.address if wanted & _DUALS else 0,
+        harvest=duals.harvest.address if wanted & _DUALS else 0,
         multiply=products.multiply.address if wanted & needs.PRODUCTS else 0,
         solve=solves.solve.address if wanted & needs.SOLVES else 0,
         cholesky_tangent=cholesky.cholesky_tangent.address
@@ -90,7 +89,7 @@ class Program:
         self.cost, self.needs = findings.value_cost, findings.needs
         library, library_address = _library(self.needs | (_DUALS if sweeps else 0))
         blocks = [*tape.blocks[:FIXED_BLOCKS], *live, *tape.blocks[FIXED_BLOCKS + len(live) :]]
-        self.blocks = np.array([0 if type(b) is int else address_in_memory(b) for b in blocks])  # type: ignore[arg-type]
+        self.blocks = np.array([0 if type(b) is int else address_in_memory(b) for b in blocks])
         self._kept: list[object] = [library, blocks]
 
         chunk, dual_fields = 0, (0,) * 6
@@ -108,15 +107,17 @@ class Program:
             if self.cost > 2 * STEP_COST
             else QUICK
         )
-        self.record = ProgramRecord(
+        width, inputs = lane_width(chunk), 0 if tape.inputs == ZERO else tape.length(tape.inputs)
+        live_count = [*map(type, tape.blocks[FIXED_BLOCKS:])].count(int)
+        self.record = ProgramRecord._make((
             library_address, address_in_memory(tape.code), address_in_memory(tape.views),
             len(tape.code) - tape.linear_count, len(tape.code),
-            address_in_memory(self.blocks), len(blocks),
-            [*map(type, tape.blocks[FIXED_BLOCKS:])].count(int), tape.size,
-            *_frame_offsets(tape, width := lane_width(chunk)),
-            0 if tape.inputs == ZERO else tape.length(tape.inputs), *(*outputs, 0, 0, 0, 0, 0, 0)[:6],
-            chunk, width, tape.tangent_size, *dual_fields, len(tape.outputs), patience,
-        )  # fmt: skip
+            address_in_memory(self.blocks), len(blocks), live_count, tape.size,
+            *_frame_offsets(tape, width),
+            inputs, *(*outputs, 0, 0, 0, 0, 0, 0)[:6],
+            chunk, width, tape.tangent_size, *dual_fields, len(tape.outputs),
+            patience, 0, 0, 0, 0,
+        ))  # fmt: skip
         self.words = np.frombuffer(bytearray(_pack_record(*self.record)), np.int64)
         self.address = address_in_memory(self.words)
 

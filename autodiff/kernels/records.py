@@ -69,20 +69,20 @@ class ProgramRecord(NamedTuple):
     slope_stride: int
     order: int  # which result that matrix is
     patience: int  # what a caller must have, to run this in one piece
-    guards_before: int = 0  # the address of a 32-bit count for each instruction
-    budget: int = 0  # interpreted runs to go; hot at 1, until Python takes it to 0, which is never
-    machine: int = 0  # specialised code for the value instructions, or 0
-    machine_push: int = 0  # and for the linear program
+    guards_before: int  # the address of a 32-bit count for each instruction
+    budget: int  # interpreted runs to go; hot at 1, until Python takes it to 0, which is never
+    machine: int  # specialised code for the value instructions, or 0
+    machine_push: int  # and for the linear program
 
 
 class PlanRecord(NamedTuple):
-    """The programs for all known paths. Two lists of `count` integers follow this record.
+    """The programs for all known paths. Two lists of `length` integers follow this record.
 
     The first has their addresses, in the order of a walk through the tree of decisions. The second
     tells how many decisions each shares with the one before.
     """
 
-    count: int
+    length: int
     frame_bytes: int
     latest: int  # the program that last succeeded; a hint, which changes atomically
 

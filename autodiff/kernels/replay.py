@@ -95,10 +95,10 @@ def _run(address: int, frame: int, request: Any, specialised: bool) -> int:
 def _search(plan_address: int, frame: int, request: Any) -> int:
     plan = plan_at(plan_address)
     programs = integers_at(plan_address + _PLAN_BYTES)
-    shared = integers_at(plan_address + _PLAN_BYTES + DOUBLE * plan.count)
+    shared = integers_at(plan_address + _PLAN_BYTES + DOUBLE * plan.length)
     latest = atomic_load(plan_address + _LATEST)
     index, walking, agreed = latest, False, 0
-    while index < plan.count:
+    while index < plan.length:
         address = programs[index]
         if program_at(address).patience > request.patience:
             return TAKE_STEPS + STATUSES * index
@@ -122,9 +122,9 @@ def _search(plan_address: int, frame: int, request: Any) -> int:
         # The next to try agrees with this path up to the guard that failed, and differs there.
         agreed, walking = ints_at(program_at(address).guards_before)[outcome], True
         index += 1
-        while index < plan.count and shared[index] > agreed:
+        while index < plan.length and shared[index] > agreed:
             index += 1
-        if index < plan.count and shared[index] < agreed:
+        if index < plan.length and shared[index] < agreed:
             break
     return UNKNOWN_PATH
 

@@ -31,7 +31,7 @@ _shortcut_at = record_viewer(dtype_of(Shortcut))
 
 
 @helper
-def _shortcut(address: int, x: np.ndarray, direction: int, first: int, second: int) -> float:
+def _shortcut(address: int, x: np.ndarray, direction: Any, first: Any, second: Any) -> float:
     """The value. NaN sends the caller the long way, which finds out what the matter is."""
     shortcut, place = _shortcut_at(address), new_request()
     request, value = request_at(place), place + DOUBLE * REQUEST_FIELDS

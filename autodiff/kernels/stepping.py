@@ -16,7 +16,7 @@ from autodiff.kernels import duals, values
 from autodiff.kernels.matrix import DOUBLE
 from autodiff.kernels.program import ALIGNMENT, STEP_COST, Program
 from autodiff.native.compile import Kernel
-from autodiff.native.memory import address_in_memory
+from autodiff.native.memory import address_in_memory, doubles_at
 from autodiff.tape.format import (
     DIRECTION,
     FIXED_BLOCKS,
@@ -67,7 +67,7 @@ def _step_at(program: Program, index: int) -> tuple[Instruction, Any]:
 
 def _doubles(program: Program, table: np.ndarray, operand: int) -> np.ndarray:
     start = table.item(block_number(operand)) + DOUBLE * (operand & OFFSET_MASK)
-    return np.frombuffer((ctypes.c_double * program.tape.length(operand)).from_address(start))
+    return doubles_at(start, program.tape.length(operand))
 
 
 def _derivative(callback: Callback, step: Instruction, point: np.ndarray, rows: Any) -> np.ndarray:

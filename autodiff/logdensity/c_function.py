@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
+from autodiff.derivatives.inputs import size_of
 from autodiff.derivatives.plans import Plan
 from autodiff.derivatives.programs import Kind
 from autodiff.derivatives.runner import Call, Runner
@@ -19,7 +20,14 @@ from autodiff.kernels.replay import exchange, replay
 from autodiff.kernels.shortcuts import new_request
 from autodiff.kernels.stepping import invoke
 from autodiff.native.compile import c_kernel
-from autodiff.native.memory import address_in_memory, atomic_add, atomic_load, call, record_viewer
+from autodiff.native.memory import (
+    address_in_memory,
+    atomic_add,
+    atomic_load,
+    call,
+    doubles_at,
+    record_viewer,
+)
 
 _LOGP = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_size_t, *[ctypes.c_void_p] * 4)
 _FALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 6)
@@ -59,10 +67,6 @@ def _logp(n: int, x: int, gradient: int, value: int, address: int) -> int:
     return failed
 
 
-def _doubles(address: int, count: int) -> np.ndarray:
-    return np.frombuffer((ctypes.c_double * count).from_address(address)) if count else np.empty(0)
-
-
 class CFunction:
     """See `ADGradient.c_function`.
 
@@ -83,7 +87,7 @@ class CFunction:
         self._plans: list[Plan] = []  # the published one is last
         fallback = weakref.WeakMethod(self._fall_back)  # so that no cycle keeps the tapes alive
         self._callback: Any = _FALLBACK(lambda *args: fallback()(*args))  # type: ignore[misc]
-        (self._dimension,), workspace = store.form, self._runner.workspace
+        self._dimension, workspace = size_of(store.form), self._runner.workspace
         entry = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
         record = _Data(
             self._dimension, replay.address, entry, workspace.address if workspace else 0, 0, 0
@@ -118,7 +122,7 @@ class CFunction:
                     del self._plans[:-1]
 
     def _fall_back(self, n: int, x: int, gradient: int, value: int, plan: int, status: int) -> int:
-        """Serve a call in Python. Returns 1 for success, since a callback that is cut short gives 0."""
+        """Serve a call in Python. Success is 1, since a callback that is cut short gives 0."""
         try:
             if n != self._dimension:
                 raise ValueError(f"expected {self._dimension} coordinates, received {n}")
@@ -127,11 +131,11 @@ class CFunction:
             for known in used:
                 self._runner.attend(status, known)
             arguments = self._runner.store.arguments
-            results, _ = self._runner.run(Call(Kind.JACOBIAN, _doubles(x, n), arguments))
-            _doubles(value, 1)[:], _doubles(gradient, n)[:] = results
+            results, _ = self._runner.run(Call(Kind.JACOBIAN, doubles_at(x, n), arguments))
+            doubles_at(value, 1)[:], doubles_at(gradient, n)[:] = results
             self._publish()
         except BaseException as error:
-            _doubles(value, 1)[0] = math.nan
+            doubles_at(value, 1)[0] = math.nan
             with self._lock:
                 self.error = error if self.error is None else self.error
             return 0

@@ -19,11 +19,17 @@ BYTES = ir.IntType(8).as_pointer()
 _address_of, _first_byte, _NOTHING = ctypes.addressof, ctypes.c_char.from_buffer, ctypes.c_double()
 
 
-def address_in_memory(array: np.ndarray) -> int:
+def address_in_memory(array: Any) -> int:
     """Where a contiguous array's data is. For most, this is much quicker than ``ctypes.data``."""
     if array.size and array.flags.writeable:
         return _address_of(_first_byte(array))
     return array.ctypes.data if array.size else _address_of(_NOTHING)
+
+
+def doubles_at(address: int, count: int) -> np.ndarray:
+    """An array over memory that somebody else owns."""
+    memory: Any = (ctypes.c_double * count).from_address(address) if count else bytearray()
+    return np.frombuffer(memory)
 
 
 def operation(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:

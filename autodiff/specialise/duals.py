@@ -1,4 +1,4 @@
-"""Writes the machine code for one sweep of dual numbers. Scalars keep their partials in registers."""
+"""Writes the machine code for a sweep of dual numbers, with scalars' partials in registers."""
 
 import numpy as np
 from llvmlite import ir
@@ -6,10 +6,10 @@ from llvmlite import ir
 from autodiff.kernels.duals import push
 from autodiff.kernels.program import Program
 from autodiff.native.values import DOUBLE, Value, Writer, select
+from autodiff.specialise.arithmetic import careful_until, multiply_add, scalar_from_memory
 from autodiff.specialise.module import Chain, Part
 from autodiff.specialise.schedule import split_runs
 from autodiff.specialise.steps import Form, Step, decode
-from autodiff.specialise.values import careful_until, multiply_add, scalar_from_memory
 
 _BYTE = ir.IntType(8)
 # What is known of a slot's partials: there are none; they are in memory; only its flag can tell.

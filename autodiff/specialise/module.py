@@ -75,7 +75,7 @@ class Part:
     def loop(
         self, stop: int, step: int = 1, carried: Sequence[Value] = ()
     ) -> Iterator[tuple[ir.Value, list[Value]]]:
-        """A loop of at least one turn. The body replaces the entries of the list that it is given."""
+        """A loop of at least one turn. The body replaces the entries of its list."""
         builder, before = self.builder, self.builder.block
         builder.branch(body := builder.append_basic_block())
         builder.position_at_end(body)

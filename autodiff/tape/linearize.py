@@ -153,7 +153,7 @@ def _linearize(
     left, known = np.empty((leftovers, 3), np.int64), np.empty(FIRST_STEP + MAX_STEPS, np.int64)
     partial_row, linear_row, left_row = len(code), len(new) - linear, 0
     for i in range(len(code)):
-        step, active = row(code, i), np.int64(activity[i])
+        step, active = row(code, i), activity[i] + 0
         copy_row(code, i, new, i)
         if active and step.op > _LAST_SIMPLE:
             place = linear_row - (len(new) - linear)

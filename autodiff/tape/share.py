@@ -97,7 +97,7 @@ def _covers(views: np.ndarray, out: int, operand: int) -> bool:
 
 @helper
 def _twin_of(code: np.ndarray, index: int, table: np.ndarray) -> int:
-    """The first instruction that computes the same, which may be this one. `table` is a hash set."""
+    """The first instruction that computes the same, maybe this one. `table` is a hash set."""
     step = row(code, index)
     key = np.uint64(step.op + 31 * (step.a + 1_000_003 * (step.b + 1_000_033 * step.c)))
     place = np.int64((key * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(33))

@@ -1,0 +1,40 @@
+"""Linear steps in machine code, and when they may skip the test for zero times infinity."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from autodiff.native.values import Value, Writer, add_product, fma
+from autodiff.specialise.module import Part
+from autodiff.specialise.steps import Access, Step
+from autodiff.tape.format import STRONG
+from autodiff.tape.tape import Tape
+
+
+def multiply_add(total: Value, a: Value, b: Value, careful: bool) -> Value:
+    """``total + a * b``. Unless it is `careful`, zero times infinity may give NaN."""
+    if a.known is not None:
+        a, b = b, a
+    if careful and not (b.known and math.isfinite(b.known)):
+        return add_product(total, a, b)
+    empty = total.known == 0 and math.copysign(1, total.known) < 0
+    if b.known == 1:
+        return a if empty else total + a
+    if b.known == -1:
+        return -a if empty else total - a
+    return a * b if empty else fma(a, b, total)
+
+
+def scalar_from_memory(tape: Tape, part: Part, writer: Writer, access: Access) -> Value:
+    data = tape.blocks[access.block]
+    if isinstance(data, np.ndarray) and not math.isnan(number := data.item(access.offset)):
+        return writer.constant(number)
+    return writer.wrap(part.load(part.base(access.block), access.offset))
+
+
+def careful_until(tape: Tape, steps: Sequence[Step], careful: bool) -> int:
+    """The instruction before which a NaN might be lost on its way to a result, and so go unseen."""
+    if careful or tape.nested:
+        return len(tape.code)
+    return max((step.index for step in steps if step.flags & STRONG), default=0)

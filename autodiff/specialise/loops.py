@@ -1,0 +1,183 @@
+"""Writes instructions of one shape as a single loop."""
+
+import numpy as np
+from llvmlite import ir
+
+from autodiff.native.memory import I64
+from autodiff.native.values import WIDTH, Value, Writer, add_lanes, select
+from autodiff.rules import RULES
+from autodiff.specialise.arithmetic import multiply_add
+from autodiff.specialise.module import Part
+from autodiff.specialise.schedule import visits_once
+from autodiff.specialise.slots import Slots
+from autodiff.specialise.steps import Access, Step
+from autodiff.tape.format import FIRST_STRUCTURAL, WORK, Op
+
+
+class Loop:
+    """Instructions of one shape, fused: a vector goes through them all while it is in registers."""
+
+    def __init__(self, slots: Slots, part: Part, steps: list[Step], careful_until: int) -> None:
+        self._slots, self._part, self._steps = slots, part, steps
+        self._careful_until = careful_until
+        self._rows, self._columns = steps[0].shape
+        self._sums = [step for step in steps if step.is_sum]
+        self._outside = Writer(part.builder)
+        self._scalars: dict[Access, Value] = {}
+        self._blank: set[Access] = set()
+        self._plan()
+
+    def _plan(self) -> None:
+        """Find what is blank when the loop begins, and what has to be in memory then."""
+        slots, made = self._slots, set()
+        for step in self._steps:
+            for k, access in enumerate(step.inputs):
+                if step.gathers and k == 0:
+                    slots.need_in_memory(access)
+                elif access.is_scalar:
+                    scalar = slots.scalar(self._part, self._outside, access)
+                    self._scalars.setdefault(access, scalar.splat(WIDTH))
+                elif access not in made:
+                    slots.need_in_memory(access)
+            if step.accumulates and step.out not in made:
+                columns = 1 if step.is_sum else self._columns
+                if (
+                    not step.scatters
+                    and visits_once(step.out, self._rows, columns)
+                    and slots.is_blank(step.out)
+                ):
+                    self._blank.add(step.out)
+                else:
+                    slots.need_in_memory(step.out)
+            made.add(step.out)
+            slots.mark_written(step.out)
+        plain = {step.out for step in self._steps if not step.is_sum and not step.scatters}
+        revisited = {out for out in plain if not visits_once(out, self._rows, self._columns)}
+        self._stored = {out for out in plain if out in revisited or slots.outlives_unit(out)}
+
+    def write(self) -> None:
+        if self._rows == 1:
+            return self._write_row(I64(0))
+        with self._part.loop(self._rows) as (i, _):
+            self._write_row(i)
+
+    def _write_row(self, i: ir.Value) -> None:
+        part, whole = self._part, self._columns // WIDTH * WIDTH
+        sums = [self._outside.constant(-0.0, WIDTH) for _ in self._sums]
+        if whole == WIDTH:
+            sums = _Turn(self, i, I64(0), WIDTH).write(sums)
+        elif whole:
+            with part.loop(whole, WIDTH, sums) as (j, sums):
+                sums[:] = _Turn(self, i, j, WIDTH).write(sums)
+        if rest := self._columns - whole:
+            sums = _Turn(self, i, I64(whole), rest).write(sums)
+        end, blank = _Turn(self, i, I64(0), 1), set(self._blank)
+        for step, lanes in zip(self._sums, sums, strict=True):
+            total = add_lanes(end.adopt(lanes))
+            end.store(step.out, total if step.out in blank else end.load(step.out) + total)
+            blank.discard(step.out)
+
+
+class _Turn:
+    """The body of a loop, for `width` columns from `j` in row `i`."""
+
+    def __init__(self, loop: Loop, i: ir.Value, j: ir.Value, width: int) -> None:
+        self._loop, self._part, self._width = loop, loop._part, width
+        self._writer = Writer(loop._part.builder)
+        self._i, self._j = self._writer.wrap(i), self._writer.wrap(j)
+        self._registers: dict[Access, Value] = {}
+
+    def adopt(self, value: Value, width: int = WIDTH) -> Value:
+        """The first lanes of a vector from outside, as a value of this turn."""
+        if value.known is not None:
+            return self._writer.constant(value.known, width)
+        own = self._writer.wrap(value.ir)
+        return (
+            own if width == WIDTH else own.lanes()[0] if width == 1 else own.shuffle(range(width))
+        )
+
+    def _offset(self, access: Access, lane: int = 0) -> ir.Value:
+        offset = self._j * access.across if access.across != 1 else self._j
+        offset = offset + self._i * access.down if access.down else offset
+        return (offset + (access.offset + lane * access.across)).ir
+
+    def load(self, access: Access) -> Value:
+        part, base, wrap = self._part, self._part.base(access.block), self._writer.wrap
+        if access.across == 1:
+            return wrap(part.load(base, self._offset(access), self._width))
+        if access.across == 0:
+            return wrap(part.load(base, self._offset(access))).splat(self._width)
+        return self._writer.pack(
+            [wrap(part.load(base, self._offset(access, k))) for k in range(self._width)]
+        )
+
+    def store(self, access: Access, value: Value) -> None:
+        base = self._part.base(WORK)
+        for k, piece in enumerate([value] if access.across == 1 else value.lanes()):
+            self._part.store(base, self._offset(access, k), piece)
+
+    def _read(self, access: Access) -> Value:
+        if access not in self._registers:
+            if access in self._loop._scalars:
+                value = self.adopt(self._loop._scalars[access], self._width)
+            else:
+                blank = access in self._loop._blank
+                value = self._writer.constant(-0.0, self._width) if blank else self.load(access)
+            self._registers[access] = value
+        return self._registers[access]
+
+    def _places(self, indices: Access, extent: Access) -> list[ir.Value]:
+        """The offset in `extent` that each lane's index names."""
+        data, part, places = self._loop._slots.tape.blocks[indices.block], self._part, []
+        table = indices.within(data.view(np.int64)) if isinstance(data, np.ndarray) else None
+        trusted = table is not None and table.min() >= 0 and table.max() < extent.columns
+        for k in range(self._width):
+            pointer = part.at(part.base(indices.block), self._offset(indices, k), I64)
+            index = self._writer.wrap(part.builder.load(pointer))
+            if not trusted:
+                index = select(
+                    index < 0, 0, select(index < extent.columns, index, extent.columns - 1)
+                )
+            places.append((index * extent.across + extent.offset).ir)
+        return places
+
+    def _write_gather(self, step: Step) -> None:
+        (source, indices), part, wrap = step.inputs, self._part, self._writer.wrap
+        if step.gathers:
+            lanes = [
+                wrap(part.load(part.base(source.block), p)) for p in self._places(indices, source)
+            ]
+            terms = self._writer.pack(lanes)
+            self._registers[step.out] = multiply_add(
+                self._read(step.out), terms, terms.like(1), False
+            )
+            return
+        for place, term in zip(
+            self._places(indices, step.out), self._read(source).lanes(), strict=True
+        ):
+            part.store(part.base(WORK), place, wrap(part.load(part.base(WORK), place)) + term)
+
+    def write(self, sums: list[Value]) -> list[Value]:
+        """Write every step, and return the partial sums after this turn."""
+        loop, carried, after = self._loop, iter(sums), []
+        last_writer = {step.out: step for step in loop._steps}
+        for step in loop._steps:
+            careful = step.index < loop._careful_until
+            if step.op == Op.GATHER:
+                self._write_gather(step)
+            elif step.op < FIRST_STRUCTURAL:
+                self._registers[step.out] = RULES[step.op].value(*map(self._read, step.inputs))  # type: ignore[misc]
+            elif step.is_sum:
+                before, (a, b) = next(carried), map(self._read, step.inputs)
+                lanes = multiply_add(self.adopt(before, self._width), a, b, careful)
+                if self._width < WIDTH:
+                    lanes = self._writer.pack(
+                        lanes.lanes() + self.adopt(before).lanes()[self._width :]
+                    )
+                after.append(lanes)
+            else:
+                a, b = map(self._read, step.inputs)
+                self._registers[step.out] = multiply_add(self._read(step.out), a, b, careful)
+            if step.out in loop._stored and last_writer[step.out] is step:
+                self.store(step.out, self._registers[step.out])
+        return after
