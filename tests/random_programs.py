@@ -130,11 +130,15 @@ class Program:
         return (self.jacobian(x + step * v) - self.jacobian(x - step * v)) / (2 * step)
 
 
-def programs(outputs=st.just(())):
+def programs(outputs=((),)):
     step = st.tuples(st.sampled_from(sorted(STEPS)), st.integers(0, 2), st.integers(0, 6))
     sizes = st.sampled_from([1, 2, 3, 5, 8, 9, 17, 24, 37])
     return st.builds(
-        Program, sizes, st.lists(step, min_size=2, max_size=10), st.integers(0, 9999), outputs
+        Program,
+        sizes,
+        st.lists(step, min_size=2, max_size=10),
+        st.integers(0, 9999),
+        st.sampled_from(outputs),
     )
 
 

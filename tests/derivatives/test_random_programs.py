@@ -24,7 +24,7 @@ def test_gradients(f, options, preallocate):
         assert config.value(x) == config.value_and_gradient(x)[0]
 
 
-@given(programs(st.sampled_from([(1,), (3,), (2, 5), (41,)])), options)
+@given(programs([(1,), (3,), (2, 5), (41,)]), options)
 def test_jacobians_and_their_products(f, options):
     x, v = f.point(1), f.point(2)
     expected, w = f.jacobian(x), np.random.default_rng(0).normal(size=f.outputs)

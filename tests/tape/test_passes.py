@@ -77,7 +77,7 @@ def test_repeats_constants_and_dead_code_are_dropped():
 
 
 def test_a_guard_is_never_dead():
-    assert count(simplify(tape_of(lambda x: x[0] if x[1] > 0 else x[0], np.ones(2))), Op.GUARD) == 1
+    assert count(simplify(tape_of(lambda x: x[0] if x[1] > 0 else 0.0, np.ones(2))), Op.GUARD) == 1
 
 
 def test_data_rows_do_not_reach_the_dual_numbers():

@@ -1,0 +1,73 @@
+"""The rules of the code base that a reader cannot check at a glance."""
+
+import ast
+import pathlib
+import subprocess
+import sys
+
+import pytest
+
+import autodiff
+
+PACKAGE = pathlib.Path(autodiff.__file__).parent
+SOURCES = sorted(path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py")
+#: Each imports only from those before it.
+LAYERS = [
+    "errors", "parallel", "native", "rules", "tape", "kernels", "specialise", "tracing",
+    "derivatives", "logdensity", "constraints", "sampling", "interop",
+]  # fmt: skip
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def layer_of(path):
+    return path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+
+
+def test_folders_import_in_one_direction():
+    for path in SOURCES:
+        allowed = LAYERS[: LAYERS.index(layer_of(path)) + 1]
+        for name in imports(path):
+            package, _, rest = name.partition(".")
+            assert package != "autodiff" or rest.partition(".")[0] in allowed, (
+                f"{path} imports {name}"
+            )
+
+
+@pytest.mark.parametrize(
+    ("module", "layers"),
+    [("numba.core", {"native"}), ("llvmlite.binding", {"native", "specialise"})],
+)
+def test_the_compilers_insides_stay_in_their_place(module, layers):
+    users = {
+        layer_of(path) for path in SOURCES if any(name.startswith(module) for name in imports(path))
+    }
+    assert users == layers
+
+
+def test_each_file_opens_with_its_purpose():
+    assert [path for path in SOURCES if not ast.get_docstring(ast.parse(path.read_text()))] == []
+
+
+def test_importing_loads_nothing_optional_and_keeps_the_gil_as_it_was():
+    program = """
+import sys
+gil = getattr(sys, "_is_gil_enabled", lambda: True)
+before = gil()
+import autodiff
+late = {"scipy.special", "scipy.linalg", "scipy.stats", "pandas", "tqdm", "arviz", "dask", "nutpie"}
+assert not late & set(sys.modules), late & set(sys.modules)
+autodiff.GradientConfig(sum, [1.0]).gradient([1.0])
+assert gil() == before
+"""
+    run = subprocess.run(
+        [sys.executable, "-c", program], cwd=PACKAGE.parent, capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stderr

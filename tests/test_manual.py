@@ -1,0 +1,48 @@
+"""Every snippet in the README and the docs runs, and so does every example and every link."""
+
+import os
+import pathlib
+import re
+import runpy
+import subprocess
+import sys
+
+import pytest
+
+ROOT = pathlib.Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+OPTIONAL = {"arviz", "dask", "distributed", "matplotlib", "mici", "nutpie", "walnutpie"}
+
+
+def snippets(page):
+    return "\n".join(re.findall(r"^```python\n(.*?)^```$", page.read_text(), re.M | re.S))
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if snippets(page)], ids=lambda page: page.name
+)
+def test_snippets(page, tmp_path):
+    (script := tmp_path / "snippets.py").write_text(snippets(page))
+    environment = {**os.environ, "PYTHONPATH": str(ROOT), "MPLBACKEND": "Agg"}
+    run = subprocess.run(
+        [sys.executable, script], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    missing = re.search(r"No module named '(\w+)", run.stderr)
+    if run.returncode and missing and missing[1] in OPTIONAL:
+        pytest.skip(f"needs {missing[1]}")
+    assert run.returncode == 0, run.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("threads", "identical"), ("standard_errors", "std. error")]
+)
+def test_examples(name, expected, capsys):
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+    assert expected in capsys.readouterr().out
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+    assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
