@@ -15,7 +15,6 @@ from tracing.scipy_functions.oracle import (
 
 import autodiff as ad
 from autodiff.tracing.scipy_functions.stats.multivariate import methods_of
-from autodiff.tracing.scipy_functions.stats.univariate import FAMILIES
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some rows of `p`")
 
@@ -67,8 +66,9 @@ CASES["invwishart"] = CASES["wishart"]
 
 
 def test_every_distribution_has_a_case():
-    assert registered(stats) == set(CASES)
-    assert all(hasattr(stats, name) for name in FAMILIES)
+    univariate = (stats.rv_continuous, stats.rv_discrete)
+    names = {name for name in registered(stats) if not isinstance(vars(stats)[name], univariate)}
+    assert names == set(CASES)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -185,7 +185,7 @@ def _log_choose(n, k):
     ],
 )
 def test_tails_keep_their_digits(f, exact, at):
-    with mpmath.workdps(400):
+    with mpmath.workdps(130):
         slope, curvature = (
             float(mpmath.diff(exact, at, n, h=mpmath.mpf(1e-40) * (abs(at) + 1))) for n in (1, 2)
         )

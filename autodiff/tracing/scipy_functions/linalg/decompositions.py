@@ -1,6 +1,7 @@
 """Eigenvalues, singular values, QR, least squares and norms, through NumPy's forms of them."""
 
-from typing import Any, NamedTuple, NoReturn
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import numpy as np
 from scipy import linalg
@@ -14,16 +15,17 @@ from autodiff.tracing.values import recording_of, slots_in, traced
 _EPSILON = np.finfo(float).eps
 
 
-class _ScipyVectors(NamedTuple):
+@dataclass
+class _ScipyVectors:
     """A callback that gives SciPy's own eigenvectors. Its inputs never have a derivative."""
 
     order: int
-    options: tuple[tuple[str, Any], ...]
+    options: dict[str, Any]
     name: str = "scipy.linalg.eigh"
 
     def evaluate(self, inputs: np.ndarray) -> np.ndarray:
         matrices = np.nan_to_num(inputs).reshape(-1, self.order, self.order)
-        return linalg.eigh(*matrices, **dict(self.options))[1].flatten()
+        return linalg.eigh(*matrices, **self.options)[1].flatten()
 
     def apply_derivative(self, *args: Any) -> NoReturn:
         raise AssertionError("autodiff differentiated a constant: a bug")
@@ -36,8 +38,8 @@ def _signed_like_scipy(vectors: Any, matrices: list[Any], **options: Any) -> Any
     flat = detached(np.concatenate([one.reshape(-1) for one in matrices]))
     recording = recording_of([flat])
     assert recording is not None
-    slots, call = slots_in(recording, flat), _ScipyVectors(len(vectors), tuple(options.items()))
-    start = recording.call(call, slots, call.evaluate(recording.peek(slots)))  # type: ignore[arg-type]
+    slots, call = slots_in(recording, flat), _ScipyVectors(len(vectors), options)
+    start = recording.call(call, slots, call.evaluate(recording.peek(slots)))
     theirs = traced(recording, start + np.arange(vectors.size).reshape(vectors.shape))
     return vectors * np.copysign(1.0, detached(np.sum(vectors * theirs, axis=0)))
 
@@ -98,8 +100,8 @@ def svd(
     overwrite_a: bool = False,
     check_finite: bool = True,
 ) -> Any:
-    result = np.linalg.svd(matrix(a, check_finite), full_matrices, compute_uv)
-    return tuple(result) if compute_uv else result
+    a = matrix(a, check_finite)
+    return tuple(np.linalg.svd(a, full_matrices)) if compute_uv else np.linalg.svdvals(a)
 
 
 @numpy_function(linalg.svdvals)

@@ -37,7 +37,7 @@ def _as_computed(lower: Any) -> Any:
     """The Cholesky factor whose lower triangle `lower` has, if any, which is read in place."""
     if not isinstance(lower, Tracer):
         return lower
-    n = len(lower)
+    n = lower.shape[0]
     slots = lower.slots[0, 0] + np.arange(n * n).reshape(n, n)
     if not np.array_equal(np.tril(slots), np.tril(lower.slots)):
         return lower

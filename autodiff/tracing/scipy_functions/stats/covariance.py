@@ -76,7 +76,7 @@ def _of_matrix(cov: Any, allow_singular: bool) -> Spread:
         white = substitute(factor, deviation.reshape(-1, len(cov)).T, False)
         return np.sum(np.square(white), axis=0).reshape(deviation.shape[:-1])
 
-    return Spread(2 * np.sum(np.log(np.diagonal(factor))), squared_length)
+    return Spread(2 * np.sum(np.log(factor.diagonal())), squared_length)
 
 
 def centre_and_spread(mean: Any, cov: Any, allow_singular: bool) -> tuple[Any, Spread]:

@@ -5,6 +5,7 @@ gives what SciPy gives, and it records nothing where constants settle the matter
 """
 
 import functools
+import inspect
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,6 @@ from autodiff.tracing.scipy_functions.stats.continuous import CONTINUOUS
 from autodiff.tracing.scipy_functions.stats.discrete import DISCRETE
 from autodiff.tracing.scipy_functions.stats.family import Family
 from autodiff.tracing.traced import holds_traced
-from autodiff.tracing.tracers import Tracer
 
 FAMILIES = CONTINUOUS | DISCRETE
 # By exact class, since a subclass may have any density. Freezing makes a new instance.
@@ -150,7 +150,7 @@ class _Call:
                 result = self.moment(method)
         inputs = (*point, *self.shapes, self.loc, self.scale)
         shape = np.broadcast_shapes(*(one.shape for one in inputs))
-        result = result if isinstance(result, Tracer) else np.asarray(result, float)
+        result = real(result)
         if result.shape != shape:
             result = np.broadcast_to(result, shape).copy()
         return result if shape else result[()]
@@ -192,7 +192,8 @@ def _call_frozen(method: str, frozen: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not holds_traced([args, frozen.args, *kwargs.values(), *frozen.kwds.values()]):
         return getattr(frozen, method)(*args, **kwargs)
     if method in _PASS_THEIR_ARGUMENTS_ON:
-        return _call(method, frozen.dist, *args, *kwargs.values(), *frozen.args, **frozen.kwds)
+        point = inspect.signature(getattr(frozen, method)).bind(*args, **kwargs).args
+        return _call(method, frozen.dist, *point, *frozen.args, **frozen.kwds)
     title = _title(frozen.dist, method)
     plain = on_constants(title, frozen.dist, *frozen.args, **frozen.kwds)
     return on_constants(title, getattr(plain, method), *args, **kwargs)
