@@ -17,6 +17,7 @@ from autodiff.rules import OPCODE, RULES
 from autodiff.rules.rule import Symbol
 from autodiff.rules.special import UNKNOWN
 from autodiff.tracing.primitives import rule
+from autodiff.tracing.scipy_functions.common import SCIPY_VERSION
 
 SPECIAL_VALUES = (0.0, -0.0, 1.0, -1.0, 2.0, 0.5, -2.5, inf, -inf, nan, 5e-324, 1e-300, 1e300, -800)
 #: The rules that stand for no ufunc.
@@ -30,6 +31,8 @@ PLAIN = {
 }
 #: NumPy's own choice between zeros of two signs depends on the processor.
 EITHER_ZERO = {"maximum", "minimum", "fmax", "fmin"}
+#: Older releases of SciPy find these by a search that stops early, and the slope follows the value.
+SEARCHED = {"stdtrit"} if SCIPY_VERSION < (1, 17) else set()
 NUMERIC = [entry for entry in RULES if entry.name != "index"]
 
 
@@ -151,12 +154,13 @@ def test_derivatives(entry):
 
     for form, mode in itertools.product((as_vectors, as_scalars), ("forward", "reverse")):
         f, label = functools.partial(total, form), f"{form.__name__}, {mode}, at {points}"
-        compare(ad.GradientConfig(f, x, mode=mode, check=False).gradient(x).T, gradients, label)
+        gradient = ad.GradientConfig(f, x, mode=mode, check=False).gradient(x)
+        compare(gradient.T, gradients, label, rtol=2e-10 if entry.name in SEARCHED else 2e-12)
         hessian = ad.HessianConfig(f, x, mode=mode, check=False).hessian(x)
         compare(hessian[:, everywhere, :, everywhere], hessians, label, rtol=2e-10)
 
 
-def compare(actual, expected, label, rtol=2e-12):
+def compare(actual, expected, label, rtol):
     """Relative errors. Where the exact one is complex, anything goes."""
     real = ~np.isnan(expected)
     assert real.mean() > 0.5

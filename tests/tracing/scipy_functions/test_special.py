@@ -151,7 +151,7 @@ def test_softmax_at_extremes():
 
 
 def test_multigammaln_raises_outside_its_domain():
-    check_raises(ValueError, lambda x: special.multigammaln(x, 3), [2.0, 3.0], [2.0, 0.9])
+    check_raises(ValueError, lambda x: special.multigammaln(x, 3), 2.0, 0.9)
 
 
 def test_logsumexp_keeps_the_digits_of_a_small_result():
