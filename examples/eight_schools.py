@@ -49,16 +49,17 @@ def main(folder=None):
     print(f"Probability that A's effect is the largest: {np.mean(effect.argmax(-1) == 0):.2f}")
 
     if folder is not None:
-        save_plots(result, effect, Path(folder))
+        save_plots(result, Path(folder))
     return result
 
 
-def save_plots(result, effect, folder):
+def save_plots(result, folder):
     import arviz as az
     import matplotlib.pyplot as plt
 
     data = result.to_arviz(dims={"z": ["school"]}, coords={"school": SCHOOLS})
-    data.posterior["effect"] = ("chain", "draw", "school"), effect
+    posterior = data.posterior
+    posterior["effect"] = posterior["mu"] + posterior["tau"] * posterior["z"]
     plots = {
         # The chains should overlap, with no trend.
         "trace": lambda: az.plot_trace(data, var_names=["mu", "tau"]),

@@ -94,6 +94,16 @@ class Chain:
         """The iterations still to do, warm-up included."""
         return self.settings.warmup + self.settings.draws - self["iteration"]
 
+    @property
+    def log_volume(self) -> float:
+        """The size of the region that the metric was fitted to."""
+        return float(np.log(self._vectors[state.SCALE]).sum() + np.log(self._stretches).sum())
+
+    def restarted_from(self, other: "Chain") -> "Chain":
+        """A fresh chain that begins where `other` is, and goes on with this one's random stream."""
+        position, gradient = other._vectors[[state.DRAW, state.DRAW_GRADIENT]]
+        return Chain(self.settings, Start(position, other["draw_lp"], gradient), self._random)
+
     def take_draws(self) -> list[Draws]:
         """Hand over the draws made since the last call."""
         finished, self._finished = self._finished, []

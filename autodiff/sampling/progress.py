@@ -23,8 +23,9 @@ def progress_bars(chains: Sequence[Chain], wanted: bool | None) -> Iterator[Call
         return
     from tqdm.auto import tqdm
 
+    total = chains[0].settings.warmup + chains[0].settings.draws
     bars = [
-        tqdm(total=chain.remaining, desc=f"chain {index}", unit=" draws", position=index)
+        tqdm(total=total, initial=chain["iteration"], desc=f"chain {index}", position=index)
         for index, chain in enumerate(chains)
     ]
 

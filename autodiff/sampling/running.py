@@ -20,6 +20,8 @@ _BLOCK_SECONDS = 0.1
 #: Longer, since each block sends the chain and the problem.
 _REMOTE_BLOCK_SECONDS = 0.5
 _SHORTEST_SLICE = 0.002
+_NEGLIGIBLE_LOG_MASS = 15
+_LEAST_WARMUP_FOR_VOLUMES = 100
 
 
 class Run:
@@ -35,6 +37,24 @@ class Run:
         for index in range(len(self.chains)):
             self._collect(index)
         return self._draws
+
+    def restart_strays(self) -> list[int]:
+        """Replace the finished chains that lay in a mode of negligible mass, and list them.
+
+        A mode's mass is about its typical density times its volume. The error of that grows with
+        the dimension, and a metric can mislead, so the density alone must be far lower too.
+        """
+        if self.chains[0].settings.warmup < _LEAST_WARMUP_FOR_VOLUMES:
+            return []
+        lp = np.array([np.hstack([p.stats["lp"] for p in some]).mean() for some in self.draws()])
+        log_mass = lp + [chain.log_volume for chain in self.chains]
+        best = int(log_mass.argmax())
+        gaps = np.minimum(lp[best] - lp, log_mass[best] - log_mass)
+        strays = np.flatnonzero(gaps > _NEGLIGIBLE_LOG_MASS + self._target.dimension).tolist()
+        for index in strays:
+            self._draws[index] = []
+            self.chains[index] = self.chains[index].restarted_from(self.chains[best])
+        return strays
 
     def _collect(self, index: int) -> None:
         self._draws[index] += self.chains[index].take_draws()
@@ -60,7 +80,7 @@ class Run:
     def elsewhere(self, executor: Executor, limit: int | None, show: Callable[[], None]) -> None:
         """Finish the chains in other processes, with at most `limit` of them away at once."""
         parcel = Parcel(self._target)
-        waiting = collections.deque(range(len(self.chains)))
+        waiting = collections.deque(i for i, chain in enumerate(self.chains) if chain.remaining)
         away: collections.deque[tuple[int, Future[Chain]]] = collections.deque()
         try:
             while waiting or away:
@@ -82,7 +102,7 @@ class _Rota:
     """Hands each worker the chain that is furthest behind, so that all chains end together."""
 
     def __init__(self, target: Target, chains: Sequence[Chain]) -> None:
-        self._idle = [(chain, target.chain_density()) for chain in chains]
+        self._idle = [(chain, target.chain_density()) for chain in chains if chain.remaining]
         self._lock = threading.Lock()
         #: Set to halt every chain at its next leapfrog step.
         self.stop = np.zeros(1, np.int64)

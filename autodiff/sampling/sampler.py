@@ -88,7 +88,8 @@ def sample(
     Warns
     -----
     SamplingWarning
-        For divergences, saturated trees, an R-hat above 1.01, and an interruption.
+        For divergences, saturated trees, an R-hat above 1.01, a chain that was run again because
+        its random start led to a negligible mode, and an interruption.
 
     Examples
     --------
@@ -108,27 +109,37 @@ def sample(
     if local:
         advance.compiled  # noqa: B018 (Ctrl-C could not stop a worker that compiles)
 
+    def finish_chains(pool: Executor) -> None:
+        with progress_bars(run.chains, progress) as show:
+            if local:
+                run.here(pool, workers, show)
+            else:
+                run.elsewhere(pool, threads, show)
+
     result = None
-    mixing: list[str] = []
+    messages: list[str] = []
     try:
         # BLAS changes bits with its number of threads, so it is held even for a single chain.
         with executor_for(threads, executor) as pool, single_threaded_blas():
-            with progress_bars(run.chains, progress) as show:
-                if local:
-                    run.here(pool, workers, show)
-                else:
-                    run.elsewhere(pool, threads, show)
+            finish_chains(pool)
+            if init is None and (strays := run.restart_strays()):
+                messages.append(
+                    f"From their random starts, chains {strays} settled in a mode whose mass seems "
+                    "negligible, so they were run again from the main one. Pass init= to choose "
+                    "where the chains begin, and to keep them where they settle."
+                )
+                finish_chains(pool)
             result = _result(target, run)
             helpers = (pool, workers) if local else (InlineExecutor(), 1)
-            mixing += checks.mixing_problems(result, *helpers)
+            messages += checks.mixing_problems(result, *helpers)
     except KeyboardInterrupt:
         result = result or _result(target, run)
         kept, length, _ = result.positions.shape
-        mixing.append(
+        messages.append(
             f"Sampling was interrupted. The result has {length} of {settings.draws} draws from "
             f"{kept} of {chains} chains, and their R-hat has not been checked: see summary()."
         )
-    for message in (*mixing, *checks.trajectory_problems(result, settings.max_depth)):
+    for message in (*messages, *checks.trajectory_problems(result, settings.max_depth)):
         warnings.warn(message, checks.SamplingWarning, stacklevel=2)
     return result
 

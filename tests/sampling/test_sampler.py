@@ -9,6 +9,11 @@ import numpy as np
 import pytest
 
 import autodiff as ad
+from autodiff.parallel.executors import InlineExecutor
+from autodiff.sampling.chain import Chain, Settings
+from autodiff.sampling.running import Run
+from autodiff.sampling.starts import find_starts, random_streams
+from autodiff.sampling.target import Target
 
 quiet = pytest.mark.filterwarnings("ignore::autodiff.SamplingWarning")
 
@@ -145,6 +150,34 @@ def test_chains_in_different_modes_warn_of_r_hat():
     _, text = messages_of(two_modes, dimension=2, chains=2, init=[[0, -10], [0, 10]])
     assert "R-hat is above 1.01 for 1 of 2 quantities" in text
     assert "x[1]" in text
+
+
+def test_chains_that_stray_into_a_negligible_mode_are_run_again_unless_they_were_put_there():
+    def f(x):
+        return np.logaddexp(normal((x - 1) / 0.01), normal((x + 1) / 0.01) - 40)
+
+    result, text = messages_of(f, dimension=2, chains=12)
+    assert "run again" in text
+    assert "R-hat" not in text
+    assert result["x"].shape == (12, 1000, 2)
+    assert result["x"].min() > 0.9
+    assert np.array_equal(messages_of(f, dimension=2, chains=12, threads=1)[0]["x"], result["x"])
+    result, text = messages_of(f, dimension=2, chains=2, init=[[1, 1], [-1, -1]])
+    assert "R-hat" in text
+    assert result["x"][1].max() < -0.9
+
+
+def test_a_mode_of_low_density_but_equal_mass_is_kept():
+    def f(x):
+        return -0.5 * ((x[0] - 1) / 1e-10) ** 2 + np.log(1e9) if x[0] > 0 else -50 * (x[0] + 1) ** 2
+
+    target = Target(f, 1)
+    settings = Settings(100, 500, 0.8, 10, "auto")
+    starts = find_starts(target, [[1], [-1]], random_streams(0, 2))
+    run = Run(target, [Chain(settings, start, np.random.PCG64(0)) for start in starts])
+    run.here(InlineExecutor(), 1, lambda: None)
+    assert run.chains[0]["draw_lp"] - run.chains[1]["draw_lp"] > 17
+    assert run.restart_strays() == []
 
 
 @quiet

@@ -9,7 +9,7 @@ from scipy import stats
 import autodiff as ad
 from autodiff.sampling import diagnostics
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*divergence")
+pytestmark = pytest.mark.filterwarnings("ignore::autodiff.SamplingWarning")
 
 
 def assert_follows(draws, law, least_ess=1000):

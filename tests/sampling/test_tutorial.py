@@ -30,7 +30,7 @@ def test_the_posterior_means(capsys):
     assert "ess_bulk" in capsys.readouterr().out
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 def test_the_plots(tmp_path):
     pytest.importorskip("arviz")
     pytest.importorskip("matplotlib").use("agg")
