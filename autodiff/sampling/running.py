@@ -47,6 +47,8 @@ class Run:
         if self.chains[0].settings.warmup < _LEAST_WARMUP_FOR_VOLUMES:
             return []
         lp = np.array([np.hstack([p.stats["lp"] for p in some]).mean() for some in self.draws()])
+        # A chain that left such a mode late has a metric that fits nothing.
+        lp = np.minimum(lp, [chain["window_lp"] for chain in self.chains])
         log_mass = lp + [chain.log_volume for chain in self.chains]
         best = int(log_mass.argmax())
         gaps = np.minimum(lp[best] - lp, log_mass[best] - log_mass)

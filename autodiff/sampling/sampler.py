@@ -124,9 +124,9 @@ def sample(
             finish_chains(pool)
             if init is None and (strays := run.restart_strays()):
                 messages.append(
-                    f"From their random starts, chains {strays} settled in a mode whose mass seems "
-                    "negligible, so they were run again from the main one. Pass init= to choose "
-                    "where the chains begin, and to keep them where they settle."
+                    f"From their random starts, chains {strays} were tuned in a region whose mass "
+                    "seems negligible, so they were run again from where the best chain ended. "
+                    "Pass init= to choose where chains begin; they are then never moved."
                 )
                 finish_chains(pool)
             result = _result(target, run)

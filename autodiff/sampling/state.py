@@ -76,6 +76,7 @@ CHAIN = np.dtype(
         ("early_end", "i8"),
         ("metric_end", "i8"),
         ("tuned_draws", "i8"),
+        ("window_lp", "f8"),  # at the start of the window that the final metric is fitted to
         ("caution", "f8"),  # the share of the rejections allowed by `target_accept` to aim for
         ("log_step_centre", "f8"),
         ("log_step_average", "f8"),

@@ -110,6 +110,8 @@ def adapt(chain: Any) -> None:
         interval = 1 if done < 2 * EARLY_WINDOW else 3 if done <= chain.early_end else 25
         if chain.rank == 0 and done > 2 and (chain.metric_end - done) % interval == 0:
             _fit_scale(chain)
+    if done == chain.metric_end // 2:
+        chain.window_lp = chain.draw_lp
     if done == chain.early_end:
         chain.depth_limit, chain.tuned_draws = chain.max_depth, 0
     if done == chain.metric_end or done == chain.warmup:
