@@ -278,6 +278,7 @@ PRODUCTS = [
 ]
 
 LINEAR_ALGEBRA = [
+    lambda wide: ((u := la.svd(wide[..., :3]).U) @ u.mT, u[..., 3:] @ u[..., 3:].mT),
     lambda k: (
         la.cholesky(spd(k)),
         la.cholesky(k[0] + 9 * np.eye(4)),

@@ -151,8 +151,9 @@ INTEGER_UFUNCS = [
 def test_integers_wrap_and_promote_as_in_numpy(function, dtype):
     def f(x, *operands):
         result = function(*operands[: getattr(function, "nin", 2)])
+        size = 8 if result.dtype.kind == "f" else result.dtype.itemsize  # floats are doubles
         exact = np.signbit(result * 1.0) + result % 101 if result.dtype.kind == "i" else result
-        return x * np.append(exact * 1.0, [result.dtype.itemsize, ord(result.dtype.kind)])
+        return x * np.append(exact * 1.0, [size, ord(result.dtype.kind)])
 
     small = np.array([[0, 1, 2, 3, 5], [1, 1, 2, 2, 1]]).astype(dtype)
     try:

@@ -42,7 +42,13 @@ def _completed(basis: Any) -> Any:
     rows, columns = basis.shape[-2:]
     if rows == columns:
         return basis
-    return np.concatenate([basis, qr(basis, "complete")[0][..., columns:]], -1)
+    # One block reflection takes the first axes to the span of the basis, and so the others to its
+    # complement. Any constant rotation may come first, and this one keeps the solve healthy.
+    top = primitives.rule("detach", basis[..., :columns, :])
+    left, _, right, _ = for_each(primitives.svd, top)
+    y = basis @ (left @ right).mT + np.eye(rows, columns)
+    reflected = y @ np.linalg.solve(y[..., :columns, :].mT, y[..., columns:, :].mT)
+    return np.concatenate([basis, np.eye(rows, rows - columns, -columns) - reflected], -1)
 
 
 def _svd_of_symmetric(a: Any, compute_uv: bool) -> Any:
