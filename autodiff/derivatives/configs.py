@@ -155,6 +155,7 @@ class GradientConfig(Config):
 
     Examples
     --------
+    >>> import numpy as np
     >>> config = GradientConfig(lambda x, w: np.sum(w * x**2), np.zeros(2), args=(np.ones(2),))
     >>> config.gradient([1.0, 2.0])
     array([2., 4.])
@@ -180,6 +181,7 @@ class JacobianConfig(Config):
 
     Examples
     --------
+    >>> import numpy as np
     >>> JacobianConfig(np.cumsum, np.zeros(2)).jacobian([1.0, 2.0])
     array([[1., 0.],
            [1., 1.]])
@@ -207,6 +209,7 @@ class HessianConfig(Config):
 
     Examples
     --------
+    >>> import numpy as np
     >>> config = HessianConfig(lambda x: x[0] ** 2 * x[1], np.zeros(2))
     >>> config.hessian([3.0, 5.0])
     array([[10.,  6.],

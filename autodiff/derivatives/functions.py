@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from autodiff.derivatives.configs import Config, GradientConfig, HessianConfig, JacobianConfig
 from autodiff.derivatives.inputs import (
     Form,
@@ -19,15 +17,16 @@ from autodiff.derivatives.inputs import (
     unflatten,
 )
 from autodiff.derivatives.nesting import nested_results
-from autodiff.derivatives.programs import Kind, Options, as_it_is, derive, result_sizes
+from autodiff.derivatives.programs import Kind, Options, as_it_is, derive
 from autodiff.derivatives.record import Recorded, captured, is_nested, record
+from autodiff.derivatives.runner import new_results
+from autodiff.kernels.once import gradient_at_once
 from autodiff.kernels.program import Program
 from autodiff.kernels.stepping import new_frame, run_in_steps
 from autodiff.tape.limits import current_limits
 from autodiff.tracing.tracers import Tracer
 
 Function = Callable[..., Any]
-_AUTO, _REVERSE = Options(), Options("reverse")
 
 
 def _record(f: Function, x: Any, form: Form, args: Sequence[Any]) -> Recorded:
@@ -35,18 +34,21 @@ def _record(f: Function, x: Any, form: Form, args: Sequence[Any]) -> Recorded:
     return record(f, x, form, lambda _: arguments)
 
 
-def _run(
-    recorded: Recorded, kind: Kind, x: Any, direction: Any = None, options: Options = _AUTO
-) -> list:
+def _run(recorded: Recorded, kind: Kind, x: Any, direction: Any = None) -> list:
     """The flat results for `kind`."""
-    tape, _, recording = recorded
+    tape, shape, recording = recorded
     if is_nested(x, recording) or isinstance(direction, Tracer):
         return nested_results(tape, kind, x, captured(recording), direction)
-    program = Program(*derive(tape, kind, options, current_limits.get().tape_bytes, as_it_is))
-    results = [np.empty(size) for size in result_sizes(kind, tape.length(tape.outputs[0]), len(x))]
     # What the recording has computed is not computed again, so no primitive runs twice.
     begun = recording.evaluator
     known, start = (begun.work[: tape.size], begun.done) if begun else (x, 0)
+    # For a gradient that is taken once, choosing a mode would cost more than it could save.
+    reverse = kind is Kind.JACOBIAN and not shape and len(x) > 1
+    if reverse and (results := gradient_at_once(tape, known, start, len(x))):
+        return results
+    options, limit = Options("reverse" if reverse else "auto"), current_limits.get().tape_bytes
+    program = Program(*derive(tape, kind, options, limit, as_it_is))
+    results = new_results(kind, shape, len(x))
     frame = new_frame(program.record.frame_bytes)
     if run_in_steps(program, frame, known, results, direction=direction, start=start) is not None:
         raise AssertionError("autodiff recorded a guard that fails at once: a bug")
@@ -80,6 +82,7 @@ def value_and_gradient(
 
     Examples
     --------
+    >>> import numpy as np
     >>> value_and_gradient(lambda x: np.sum(x**2), [1.0, 2.0])
     (5.0, array([2., 4.]))
     """
@@ -91,10 +94,7 @@ def value_and_gradient(
     check_out(out, form)
     recorded = _record(f, flat, form, args)
     require_scalar(recorded.shape)
-    # On a tape that runs once, choosing a mode would cost more than a second input does.
-    value, slopes = _run(
-        recorded, Kind.JACOBIAN, flat, options=_REVERSE if len(flat) > 1 else _AUTO
-    )
+    value, slopes = _run(recorded, Kind.JACOBIAN, flat)
     return as_number(value), deliver(slopes, form, out)
 
 
@@ -135,6 +135,7 @@ def gradient(
 
     Examples
     --------
+    >>> import numpy as np
     >>> gradient(lambda x: np.sum(x**3), [1.0, 2.0])
     array([ 3., 12.])
     >>> gradient(lambda p: p["a"] * p["b"], {"a": 2.0, "b": 5.0})
@@ -236,6 +237,7 @@ def vjp(f: Function, x: Any, w: Any, *, args: Sequence[Any] = ()) -> tuple[Any, 
 
     Examples
     --------
+    >>> import numpy as np
     >>> vjp(np.cumsum, [1.0, 2.0], [1.0, 10.0])
     (array([1., 3.]), array([11., 10.]))
     """
@@ -254,6 +256,7 @@ def hvp(
 
     Examples
     --------
+    >>> import numpy as np
     >>> hvp(lambda x: np.sum(x**3), [1.0, 2.0], [1.0, 10.0])
     array([  6., 120.])
     """

@@ -42,7 +42,7 @@ def sweep_cost(findings: Survey, chunk: int) -> float:
 
 
 @functools.cache
-def _library(wanted: int) -> tuple[np.ndarray, int]:
+def library_for(wanted: int) -> tuple[np.ndarray, int]:
     """Only what is wanted gets compiled, or imported from SciPy."""
     library = Library(
         values.evaluate.address,
@@ -59,6 +59,11 @@ def _library(wanted: int) -> tuple[np.ndarray, int]:
         lapack=address_in_memory(foreign.lapack_routines()) if wanted & needs.LAPACK else 0,
     )
     return (words := np.array(library)), address_in_memory(words)
+
+
+def block_addresses(blocks: Sequence[np.ndarray | int]) -> list[int]:
+    """Where each block is; 0 for those that a replay supplies."""
+    return [0 if type(block) is int else address_in_memory(block) for block in blocks]
 
 
 def _aligned(size: int) -> int:
@@ -87,9 +92,9 @@ class Program:
         """`live` has the arrays for the live blocks, which a replay uses unless it has others."""
         self.tape, self.sweeps, findings = tape, sweeps, survey(tape)
         self.cost, self.needs = findings.value_cost, findings.needs
-        library, library_address = _library(self.needs | (_DUALS if sweeps else 0))
+        library, library_address = library_for(self.needs | (_DUALS if sweeps else 0))
         blocks = [*tape.blocks[:FIXED_BLOCKS], *live, *tape.blocks[FIXED_BLOCKS + len(live) :]]
-        self.blocks = np.array([0 if type(b) is int else address_in_memory(b) for b in blocks])
+        self.blocks = np.array(block_addresses(blocks))
         self._kept: list[object] = [library, blocks]
 
         chunk, dual_fields = 0, (0,) * 6

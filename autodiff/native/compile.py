@@ -9,13 +9,16 @@ import numba
 from autodiff.native import internals
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 class Kernel:
     """A function that is compiled, or loaded from the cache, when it is first needed."""
 
-    def __init__(self, build: Callable[[], Any]) -> None:
-        self._build = build
+    def __init__(
+        self, build: Callable[..., Any], function: Callable[..., Any], signature: Any
+    ) -> None:
+        self._build, self._function, self._signature = build, function, signature
         self._compiled: Any = None
 
     @property
@@ -24,13 +27,17 @@ class Kernel:
         if self._compiled is None:
             with internals.compiler_lock:
                 if self._compiled is None:
-                    self._compiled = self._build()
+                    self._compiled = self._build(self._function, self._signature)
         return self._compiled
 
     @property
     def address(self) -> int:
         """Where a `c_kernel` can be called."""
         return self.compiled.address
+
+    def as_helper(self) -> Any:
+        """The same function, for another kernel to call."""
+        return numba.njit(**_NO_WRAPPERS, **_options(allocates=True))(self._function)
 
     def __call__(self, *args: Any) -> Any:
         return (self._compiled or self.compiled)(*args)
@@ -46,16 +53,15 @@ def kernel(
 ) -> Callable[[Callable[..., Any]], Kernel]:
     """Make a kernel that Python calls. It can create arrays only if it `allocates`."""
     build = functools.partial(internals.compile_for_python, nogil=nogil, **_options(allocates))
-    return lambda function: Kernel(functools.partial(build, function, signature))
+    return lambda function: Kernel(build, function, signature)
 
 
 def c_kernel(signature: Any) -> Callable[[Callable[..., Any]], Kernel]:
     """Make a kernel that machine code calls by its address, so that it is compiled only once."""
     build = functools.partial(internals.compile_for_c, **_options(allocates=False))
-    return lambda function: Kernel(functools.partial(build, function, signature))
+    return lambda function: Kernel(build, function, signature)
 
 
 def helper(function: Function) -> Function:
     """Make a function that only kernels call. It is compiled into each of them."""
-    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(**wrappers, **_options(allocates=False))(function)
+    return numba.njit(**_NO_WRAPPERS, **_options(allocates=False))(function)

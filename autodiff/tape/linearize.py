@@ -128,7 +128,7 @@ def _write_tangent(step: Any, k: int, known: np.ndarray, target: Any) -> None:
     types.Tuple((CODE, CODE, types.int64, types.int64))(CODE, VIEWS, types.int64, types.int64),
     allocates=True,
 )
-def _linearize(
+def linearize_code(
     code: np.ndarray, views: np.ndarray, size: int, inputs: int
 ) -> tuple[np.ndarray, np.ndarray, int, int]:
     """The new code, what is left to `differentiate`, the linear count and the new work size.
@@ -180,7 +180,7 @@ def spread_dependence(code: np.ndarray, views: np.ndarray, varies: np.ndarray) -
 
 def linearize(tape: Tape) -> Tape:
     """The tape with its partials, and the linear program from its inputs to its last output."""
-    code, left, count, size = _linearize(tape.code, tape.views, tape.size, tape.inputs)
+    code, left, count, size = linearize_code(tape.code, tape.views, tape.size, tape.inputs)
     linear = Tape(
         code, tape.views, tape.blocks, tape.sites, size, tape.inputs, tape.outputs, tape.nested,
         tape.size, tape.inputs + TO_TANGENT, tape.outputs[-1] + TO_TANGENT, count,

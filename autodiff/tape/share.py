@@ -57,12 +57,11 @@ def _read_through(sources: np.ndarray, views: np.ndarray, operand: int, may_shri
 
 @helper
 def _read_operands_through(sources: np.ndarray, views: np.ndarray, step: Any) -> None:
-    elementwise, size = step.op < FIRST_STRUCTURAL, size_of(views, step.out)
+    elementwise, axpy = step.op < FIRST_STRUCTURAL, step.op == Op.AXPY
     # An operand of AXPY may become a scalar if another one still tells how many terms there are.
-    axpy, a, b = step.op == Op.AXPY, size_of(views, step.a), size_of(views, step.b)
-    spare = axpy and (step.a >> VIEW_SHIFT == step.b >> VIEW_SHIFT or a == size >= b)
+    spare = axpy and (_covers(views, step.out, step.a) or _covers(views, step.b, step.a))
     step.a = _read_through(sources, views, step.a, elementwise or spare)
-    spare = axpy and (step.a >> VIEW_SHIFT == step.b >> VIEW_SHIFT or b == size >= a)
+    spare = axpy and (_covers(views, step.out, step.b) or _covers(views, step.a, step.b))
     step.b = _read_through(sources, views, step.b, elementwise or spare)
     step.c = _read_through(sources, views, step.c, elementwise)
 

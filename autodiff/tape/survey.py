@@ -125,7 +125,7 @@ def _cost(step: Any, needs: int, terms: int) -> float:
         CODE, VIEWS, types.int64[::1]
     )
 )
-def _survey(code: np.ndarray, views: np.ndarray, lengths: np.ndarray) -> tuple:
+def survey_code(code: np.ndarray, views: np.ndarray, lengths: np.ndarray) -> tuple:
     needs, cost, steps, products = 0, 0.0, 0, 0
     for i in range(len(code)):
         step = row(code, i)
@@ -152,11 +152,15 @@ def _fill_costs(code: np.ndarray, views: np.ndarray, costs: np.ndarray) -> None:
         costs[i] = _cost(step, _needs(views, step), _terms(views, step))
 
 
-def survey(tape: Tape) -> Survey:
-    """What `tape` needs and costs. No tape reaches a kernel without passing this."""
+def block_lengths(tape: Tape) -> list[int]:
     lengths = [block if isinstance(block, int) else len(block) for block in tape.blocks]
     lengths[WORK], lengths[TANGENT] = tape.size, tape.tangent_size
-    broken, *findings = _survey(tape.code, tape.views, np.array(lengths))
+    return lengths
+
+
+def survey(tape: Tape) -> Survey:
+    """What `tape` needs and costs. No program is made of a tape that does not pass this."""
+    broken, *findings = survey_code(tape.code, tape.views, np.array(block_lengths(tape)))
     if broken >= 0:
         raise AssertionError(f"autodiff wrote an unsound instruction, number {broken}: a bug")
     return Survey(*findings)

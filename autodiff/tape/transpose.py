@@ -21,7 +21,7 @@ from autodiff.tape.tape import Tape
 
 
 @kernel(CODE(CODE, types.int64), allocates=True)
-def _transpose(code: np.ndarray, start: int) -> np.ndarray:
+def transpose_code(code: np.ndarray, start: int) -> np.ndarray:
     new = np.empty((len(code), COLUMNS), np.int64)
     for i in range(start):
         copy_row(code, i, new, i)
@@ -37,7 +37,7 @@ def _transpose(code: np.ndarray, start: int) -> np.ndarray:
 
 
 @kernel(CODE(CODE, types.int64, types.int64, types.int64, types.int64), allocates=True)
-def _embed(code: np.ndarray, start: int, shift: int, seeds: int, direction: int) -> np.ndarray:
+def embed_code(code: np.ndarray, start: int, shift: int, seeds: int, direction: int) -> np.ndarray:
     new = np.empty((len(code) + 1, COLUMNS), np.int64)
     for i in range(len(code)):
         copy_row(code, i, new, i + (i >= start))
@@ -50,7 +50,7 @@ def _embed(code: np.ndarray, start: int, shift: int, seeds: int, direction: int)
 
 def transpose(tape: Tape) -> Tape:
     """The same tape, whose linear program carries cotangents from its output to its inputs."""
-    code = _transpose(tape.code, len(tape.code) - tape.linear_count)
+    code = transpose_code(tape.code, len(tape.code) - tape.linear_count)
     return tape._replace(code=code, seeds=tape.slopes, slopes=tape.seeds)
 
 
@@ -58,7 +58,9 @@ def apply_linear(tape: Tape, direction: int, *, transposed: bool = False) -> Tap
     """A tape with one more output: its linear program, or the transpose, times `direction`."""
     shift, start = tape.size - TO_TANGENT, len(tape.code) - tape.linear_count
     seeds, slopes = (tape.slopes, tape.seeds) if transposed else (tape.seeds, tape.slopes)
-    code = _transpose(tape.code, start) if transposed else tape.code
-    code = _embed(code, start, shift, seeds, direction) if tape.length(seeds) else tape.value_code
+    code = transpose_code(tape.code, start) if transposed else tape.code
+    code = (
+        embed_code(code, start, shift, seeds, direction) if tape.length(seeds) else tape.value_code
+    )
     size, outputs = tape.size + tape.tangent_size, (*tape.outputs, slopes + shift)
     return Tape(code, tape.views, tape.blocks, tape.sites, size, tape.inputs, outputs, tape.nested)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from autodiff.kernels.program import Program
+from autodiff.kernels.program import Program, block_addresses
 from autodiff.kernels.records import ProgramRecord
 from autodiff.kernels.stepping import invoke, run_values
 from autodiff.kernels.values import evaluate
@@ -93,9 +93,7 @@ class Evaluator:
         if is_plain and self._words is not None:
             # A loop that branches at every turn comes here. Its code needs nothing linked anew.
             self._blocks[WORK] = self.work
-            table = np.array(
-                [0 if isinstance(b, int) else address_in_memory(b) for b in self._blocks]
-            )
+            table = np.array(block_addresses(self._blocks))
             self._words[_CODE], self._words[_VIEWS] = map(address_in_memory, (code, views))
             invoke(evaluate, 0, *map(address_in_memory, (self._words, table)), 0, len(code))
             return
