@@ -118,7 +118,7 @@ class PathStore:
                     check_against_plain_call(self, point, first, self._record)
                 finally:
                     _running.reset(token)
-            self._reach = reachable_digest(self.f)
+            self._reach = reachable_digest(self.f, self.arguments.form)
             self._first, self.point = first._replace(recording=None), point  # type: ignore[arg-type]
             self.paths = (Path(simplify(first.tape), first.shape, self.arguments.form),)
 
@@ -131,7 +131,7 @@ class PathStore:
             again = self._record(self.point, self.arguments)
             if (
                 not same_tapes(self._first.tape, again.tape)
-                or reachable_digest(self.f) != self._reach
+                or reachable_digest(self.f, self.arguments.form) != self._reach
             ):
                 raise StaleConfigError(
                     f"Data that {self.f!r} captures has changed since it was recorded. Use "

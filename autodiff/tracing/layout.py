@@ -63,6 +63,10 @@ def _stride_of(slots: np.ndarray) -> int:
     return stride if regular and same_block else _IRREGULAR
 
 
+def is_evenly_spaced(slots: np.ndarray) -> bool:
+    return _stride_of(slots) != _IRREGULAR
+
+
 def _without_repeats(array: np.ndarray) -> np.ndarray:
     """A broadcast array, cut down to length one along the axes that repeat."""
     if 0 not in array.strides:

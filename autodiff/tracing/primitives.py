@@ -13,7 +13,15 @@ import numpy as np
 from autodiff.rules import OPCODE
 from autodiff.tape.builder import Builder
 from autodiff.tape.format import ADDRESS_MASK, INDEX, ONE, TRANSPOSED, ZERO, Op, flip
-from autodiff.tracing.layout import Strided, adjacent, loops_over, packed, slots_of, vector_operand
+from autodiff.tracing.layout import (
+    Strided,
+    adjacent,
+    is_evenly_spaced,
+    loops_over,
+    packed,
+    slots_of,
+    vector_operand,
+)
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.tracers import FLOAT, INTEGER, TracedArray, TracedScalar, Tracer
 from autodiff.tracing.values import locate, recording_of, slots_in, traced
@@ -50,8 +58,18 @@ def _vector(recording: Recording, builder: Builder, value: Any) -> int:
     if isinstance(value, Tracer):
         return vector_operand(builder, slots_in(recording, value).reshape(-1))
     if isinstance(value, np.ndarray) and value.ndim:
-        return builder.vector(builder.constant(np.ascontiguousarray(value, FLOAT)), len(value))
+        flat = np.ascontiguousarray(value, FLOAT).reshape(-1)
+        return builder.vector(builder.constant(flat), len(flat))
     return builder.number(float(value))
+
+
+def _is_flat(value: Any, shape: tuple[int, ...]) -> bool:
+    """Whether an operand is a scalar, or has this shape and can be read as one vector."""
+    if not getattr(value, "ndim", 0):
+        return True
+    array = value.slots if isinstance(value, Tracer) else value
+    whole = array.shape == shape and array.flags.c_contiguous
+    return whole and (array is value or is_evenly_spaced(array.reshape(-1)))
 
 
 def _laid_out_like(slots: np.ndarray, operands: Sequence[Any]) -> np.ndarray:
@@ -101,11 +119,11 @@ def elementwise(opcode: int, operands: Sequence[Any], dtype: np.dtype = FLOAT) -
             return TracedArray(recording, _laid_out_like(slots.reshape(shape), operands), dtype)
         return TracedArray(recording, slots.reshape(shape), dtype)
     with recording as builder:
-        if len(shape) == 1:
+        if len(shape) == 1 or all(_is_flat(operand, shape) for operand in operands):
             inputs = [_vector(recording, builder, operand) for operand in operands]
             start = recording.reserve(size)
             builder.emit(opcode, builder.vector(start, size), *inputs)
-            return TracedArray(recording, np.arange(start, start + size), dtype)
+            return TracedArray(recording, np.arange(start, start + size).reshape(shape), dtype)
         arrays = [locate(recording, builder, operand) for operand in operands]
         loops = loops_over(shape, arrays)
         out = packed(recording.reserve(size), shape, loops.order)

@@ -8,6 +8,8 @@ caches), since that changes with every call, and attributes that none of its cod
 import contextlib
 import functools
 import hashlib
+import os
+import sys
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Set
@@ -127,6 +129,7 @@ class _Walk:
         self.mentioned |= names.mentioned
         self.written |= names.written
         variables = {name: function.__globals__.get(name) for name in sorted(names.globals)}
+        variables = {k: v for k, v in variables.items() if not _is_tool(v, function.__globals__)}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if name != "__class__":
                 with contextlib.suppress(ValueError):  # not yet assigned
@@ -155,6 +158,20 @@ class _Walk:
                     implicit or (constructed and name in CONSTRUCTORS)
                 ):
                     yield value
+
+
+def _is_tool(value: Any, importer: dict[str, Any]) -> bool:
+    """Whether a global is code from another installed package, such as a plotting library.
+
+    It holds none of the user's data, and following it would lead through all that it imports.
+    """
+    if not isinstance(value, (ModuleType, FunctionType, type)):
+        return False
+    name = value.__name__ if isinstance(value, ModuleType) else str(value.__module__)
+    package = name.partition(".")[0]
+    path = getattr(sys.modules.get(name), "__file__", None) or ""
+    foreign = package != str(importer.get("__name__")).partition(".")[0]
+    return foreign and "-packages" + os.sep in path
 
 
 def _library_parts(value: Any) -> list[Any]:

@@ -134,3 +134,13 @@ def test_cycles_end():
     loop = [np.ones(1)]
     loop.append(loop)
     assert reachable_digest(holding(loop)) == reachable_digest(holding([np.ones(1)]))
+
+
+def test_installed_tools_are_not_searched(monkeypatch):
+    def f(x):
+        assert x == pytest.approx(x), pytest.table
+
+    monkeypatch.setattr(pytest, "table", np.zeros(2), raising=False)
+    before = reachable_digest(f)
+    pytest.table[0] = 1
+    assert reachable_digest(f) == before
