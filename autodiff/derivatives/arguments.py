@@ -1,5 +1,6 @@
 """A config's `args`: which parts are live data, and which select a path."""
 
+import contextlib
 import dataclasses
 import enum
 import fractions
@@ -12,9 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.tape.builder import LARGE
+from autodiff.tracing.python_floats import TracedFloat
 from autodiff.tracing.recording import Recording
+from autodiff.tracing.refusal import refuse
 from autodiff.tracing.tracers import FLOAT, TracedArray, TracedScalar, Tracer
-from autodiff.tracing.values import peek
+from autodiff.tracing.values import concrete, has_derivative, peek
 
 _MOST_BLOCKS = 1000
 _EXACT = 2**53
@@ -32,8 +35,14 @@ class _Live(NamedTuple):
 
 
 class _Fixed(NamedTuple):
-    kind: type  # since 1 == True
-    value: Hashable
+    value: Any
+    details: Hashable  # since 1 == True, and a dataclass may leave fields out of ==
+
+    def __hash__(self) -> int:
+        return hash(self.details)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Fixed) and self.details == other.details
 
 
 class _Nest(NamedTuple):
@@ -42,20 +51,31 @@ class _Nest(NamedTuple):
     parts: tuple[Any, ...]
 
 
-def _is_immutable(value: Any) -> bool:
-    if isinstance(value, (tuple, frozenset)):
-        return all(map(_is_immutable, value))
+def _details(value: Any, name: str) -> Hashable:
+    """All that tells one immutable value from another. Raises TypeError for any other."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = (getattr(value, field.name) for field in dataclasses.fields(value))
-        return value.__dataclass_params__.frozen and all(map(_is_immutable, fields))  # type: ignore[attr-defined]
-    return isinstance(value, _IMMUTABLE)
+        if value.__dataclass_params__.frozen:  # type: ignore[attr-defined]
+            parts = (getattr(value, field.name) for field in dataclasses.fields(value))
+            return type(value), *(_details(part, name) for part in parts)
+    elif isinstance(value, tuple):
+        return type(value), *(_details(part, name) for part in value)
+    elif isinstance(value, frozenset):
+        return frozenset(_details(part, name) for part in value)
+    elif isinstance(value, _IMMUTABLE) and not isinstance(value, np.void):
+        return type(value), repr(value) if isinstance(value, (float, complex)) else value
+    raise TypeError(
+        f"{name} holds a {type(value).__name__}, which could change unseen. Pass floats and real "
+        "arrays, in tuples, lists and dicts, or values that are immutable."
+    )
 
 
 def _describe(value: Any, leaves: list[Any], name: str) -> _Live | _Fixed | _Nest:
     """The hashable form of `value`. Its live leaves are added to `leaves`."""
+    if isinstance(value, TracedScalar) and value.dtype != FLOAT:
+        value = concrete(value)  # like any other integer, it selects a path
     if isinstance(value, (float, np.floating, TracedScalar)):
         leaves.append(value)
-        return _Live((), value.dtype if isinstance(value, Tracer) else FLOAT, False)
+        return _Live((), FLOAT, False)
     if isinstance(value, TracedArray) or (
         type(value) in (np.ndarray, np.memmap) and value.dtype.kind in "biuf"
     ):
@@ -82,12 +102,7 @@ def _describe(value: Any, leaves: list[Any], name: str) -> _Live | _Fixed | _Nes
             None,
             tuple(_describe(end, leaves, name) for end in (value.start, value.stop, value.step)),
         )
-    if not _is_immutable(value):
-        raise TypeError(
-            f"{name} is a {type(value).__name__}, which could change unseen. Pass floats and real "
-            "arrays, in tuples, lists and dicts, or values that are immutable."
-        )
-    return _Fixed(type(value), value)
+    return _Fixed(value, _details(value, name))
 
 
 def _build(form: Any, leaves: Iterator[Any]) -> Any:
@@ -148,6 +163,10 @@ class Arguments:
         flat = parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
         return flat if isinstance(flat, Tracer) else np.require(flat, FLOAT, ["C", "A", "E"])
 
+    @property
+    def have_derivatives(self) -> bool:
+        return any(map(has_derivative, self._leaves))
+
     def plain(self, *, copy: bool = True) -> tuple[Any, ...]:
         """The arguments themselves, with no tracer."""
         leaves = (peek(leaf) for leaf in self._leaves)
@@ -157,23 +176,32 @@ class Arguments:
             for leaf in leaves
         ))  # fmt: skip
 
-    def traced(self, recording: Recording) -> tuple[Any, ...]:
-        """The arguments with a tracer for each live leaf."""
+    def guard(self) -> None:
+        """Make any outer recording hold only for today's values of the traced leaves."""
+        for leaf in self._leaves:
+            concrete(leaf)
+
+    @contextlib.contextmanager
+    def traced(self, recording: Recording) -> Iterator[tuple[Any, ...]]:
+        """The arguments with a tracer for each live leaf, for one run of the function."""
         tracers: dict[int, Tracer] = {}
+        arrays: dict[int, np.ndarray] = {}  # the slots of each, by its first
         for group, block in zip(self._groups, self.blocks, strict=True):
             start = recording.add_live_block(block)
             for k in group:
                 leaf = self._leaves[k]
                 if isinstance(leaf, np.ndarray):
-                    slots = np.arange(start, start + leaf.size).reshape(leaf.shape)
-                    tracers[k] = TracedArray(
-                        recording, slots, FLOAT if leaf.dtype.kind == "f" else leaf.dtype
-                    )
+                    arrays[start] = slots = np.arange(start, start + leaf.size)
+                    dtype = FLOAT if leaf.dtype.kind == "f" else leaf.dtype
+                    tracers[k] = TracedArray(recording, slots.reshape(leaf.shape), dtype)
                 else:
-                    tracers[k] = TracedScalar(
-                        recording,
-                        start,
-                        FLOAT if isinstance(leaf, float | np.floating) else leaf.dtype,
-                    )
+                    scalar = TracedFloat if type(leaf) is float else TracedScalar
+                    tracers[k] = scalar(recording, start)
                 start += np.size(leaf)
-        return _build(self.form, (tracers[k] for k in sorted(tracers)))
+        yield _build(self.form, (tracers[k] for k in sorted(tracers)))
+        for start, slots in arrays.items() if len(arrays) > 1 else ():
+            if not np.array_equal(slots, np.arange(start, start + len(slots))):
+                refuse(
+                    "The function writes to an array in args, which may share memory with another.",
+                    "Copy the array first.",
+                )

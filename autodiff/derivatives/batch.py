@@ -62,11 +62,12 @@ class _Batch:
     ) -> None:
         self._store, self._kind, self._points, self._arguments = store, kind, points, arguments
         self._lock, self._next, self._workers = threading.Lock(), 0, 1
-        runner, first = Runner(store, None), None
-        shapes = {path.shape for path in store.paths if path.arguments == arguments.form}
-        if len(points) and len(shapes) != 1:
-            first = runner.run(Call(kind, points[0], arguments))
-        self.shape = first.shape if first else min(shapes, default=store.paths[0].shape)
+        runner = Runner(store, None)
+        if not store.paths and store.point is not None:
+            store.begin(store.point)
+        self.shape = store.paths[0].shape
+        if len(points) and not store.scalar:
+            self.shape = runner.run(Call(Kind.VALUE, points[0], arguments)).shape
         sizes = result_sizes(kind, math.prod(self.shape), points.shape[1])
         self.results = [np.empty((len(points), size)) for size in sizes]
         self._live = runner.live_addresses(arguments)
@@ -155,7 +156,10 @@ def _flat_rows(xs: Any, form: Form, name: str = "xs") -> Any:
     if isinstance(form, dict):
         if not isinstance(xs, Mapping) or xs.keys() != form.keys():
             raise ValueError(f"expected {name} to be a dict with keys {list(form)}")
-        return np.hstack([_flat_rows(xs[key], form[key], f"{name}[{key!r}]") for key in form])
+        parts = [_flat_rows(xs[key], form[key], f"{name}[{key!r}]") for key in form]
+        if len(counts := {len(part) for part in parts}) != 1:
+            raise ValueError(f"expected one number of rows in {name}, received {sorted(counts)}")
+        return np.hstack(parts)
     array = real_array(xs, name)
     if array.shape[1:] != form or not array.ndim:
         raise ValueError(f"expected {name} with rows of shape {form}, received shape {array.shape}")
@@ -173,7 +177,6 @@ def _in_form(rows: Any, shape: Shape, form: Form) -> Any:
 
 def _on_a_worker(parcel: Parcel, kind: Kind, points: np.ndarray, args: tuple) -> tuple[list, Shape]:
     config = parcel.open()
-    config._store.begin(config._store.point)
     batch = _Batch(config._store, kind, points, config._runner.arguments(args))
     with single_threaded_blas():
         batch.run(1, None)
@@ -206,7 +209,9 @@ def run_batch(
     """The values and the derivatives for `kind`, with a row for each of `xs`."""
     store, workers = config._store, worker_count(threads, executor)
     points, arguments = _flat_rows(xs, store.form), config._runner.arguments(args)
-    if isinstance(points, Tracer) or arguments.is_traced:
+    if not len(points):
+        points = np.empty(points.shape)
+    if len(points) and (isinstance(points, Tracer) or arguments.is_traced):
         answers = [Runner(store, None).run(Call(kind, point, arguments)) for point in points]
         results = [
             np.stack(one) for one in zip(*(answer.results for answer in answers), strict=True)
@@ -215,7 +220,7 @@ def run_batch(
     elif executor is not None and len(points) and not shares_memory(executor):
         results, shape = _elsewhere(config, kind, points, args, executor, workers)
     else:
-        batch = _Batch(store, kind, points, arguments)
+        batch = _Batch(store, kind, points, arguments if len(points) else store.arguments)
         batch.run(threads, executor)
         results, shape = batch.results, batch.shape
     forms = [((), shape), (shape, store.form), (store.form, store.form)]

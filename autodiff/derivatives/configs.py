@@ -90,6 +90,7 @@ class Config(Replayer):
             The values, and then the gradients or Jacobians; for a `HessianConfig`, the Hessians
             too. Each has a row per point.
         """
+        self._first_program()
         return run_batch(self, self._KIND, xs, args, threads, executor)
 
     def _matrix(
@@ -97,8 +98,10 @@ class Config(Replayer):
     ) -> Any:
         call, form = self._call(self._KIND, x, args), self._store.form
         assert isinstance(form, tuple)
-        if self._store.paths and len({path.shape for path in self._store.paths}) == 1:
-            check_out(out, (form if self._SCALAR else self._store.paths[0].shape) + form)
+        if out is not None and self._SCALAR:
+            check_out(out, form + form)
+        elif out is not None and not args and not len(self._first_program().tape.guards()):
+            check_out(out, self._store.paths[0].shape + form)  # otherwise the path will tell
         if type(threads) is int and threads == 1 and executor is None:
             results, shape = self._runner.run(call)
         else:

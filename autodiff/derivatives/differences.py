@@ -1,5 +1,6 @@
 """`check_gradient`: the gradient against finite differences of the plain function."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,7 +9,6 @@ import numpy as np
 from autodiff.derivatives.functions import gradient
 from autodiff.derivatives.inputs import Form, flatten, flatten_like, size_of, unflatten
 
-_STEPS = 10.0 ** -np.arange(2, 8.5, 0.5)
 _EPSILON = np.finfo(float).eps
 
 
@@ -23,23 +23,27 @@ def _entry_name(form: Form, index: int) -> str:
 
 
 def _slope(along: Callable[[float], float], at: float) -> tuple[float, float]:
-    """A fourth-order difference, at the step where it is steadiest, and a bound on its error."""
-    best = previous = np.nan
-    least = np.inf
-    for step in [*(max(abs(at), 1) * _STEPS), *(abs(at) * _STEPS if 0 < abs(at) < 1e-2 else ())]:
+    """A fourth-order difference, and a bound on its error.
+
+    The step grows from tiny until the estimate has been steady and begins to drift, so that no
+    feature is stepped over. Powers of two keep the points exact.
+    """
+    smallest = max(1e-9 * (min(abs(at), 1) or 1), 64 * math.ulp(at))
+    best, least, slopes = math.nan, math.inf, [math.inf, math.inf]
+    for exponent in range(math.frexp(smallest)[1], math.frexp(max(abs(at), 1) / 64)[1], 2):
+        step = 2.0**exponent
         try:
-            far_left, left, right, far_right = values = [
-                along(at + k * step) for k in (-2, -1, 1, 2)
-            ]
+            values = [along(at + k * step) for k in (-2, -1, 1, 2)]
         except (ValueError, ArithmeticError):  # beyond the edge of the domain
-            continue
-        slope = (8 * (right - left) - (far_right - far_left)) / (12 * step)
-        error = abs(slope - previous) + 4 * _EPSILON * max(map(abs, values)) / step
+            break
+        slope = (8 * (values[2] - values[1]) - (values[3] - values[0])) / (12 * step)
+        drift = max(abs(slope - earlier) for earlier in slopes[-2:])
+        error = drift + 4 * _EPSILON * max(map(abs, values)) / step
         if error < least:
             best, least = slope, error
-        elif error > 100 * least and abs(at) >= 1e-2:
+        elif error > 100 * least:
             break
-        previous = slope
+        slopes.append(slope)
     return best, least
 
 

@@ -4,13 +4,14 @@ import collections
 
 import numpy as np
 
-from autodiff.derivatives.programs import Kind, gradient_tape
+from autodiff.derivatives.programs import Kind, Options, as_it_is, derive
 from autodiff.derivatives.runner import Runner
 from autodiff.kernels.program import Program
 from autodiff.kernels.stepping import new_frame, run_in_steps
 from autodiff.rules import OPCODE, RULES
 from autodiff.tape.format import (
     ADDRESS_MASK,
+    DIRECTION,
     FIRST_STRUCTURAL,
     FIXED_BLOCKS,
     OFFSET_MASK,
@@ -21,7 +22,6 @@ from autodiff.tape.format import (
     block_number,
     fields,
 )
-from autodiff.tape.linearize import linearize
 from autodiff.tape.tape import Tape
 from autodiff.tracing.refusal import describe
 
@@ -31,12 +31,15 @@ _MOST_LINES = 10
 class _Inquest:
     """One replay with every slot kept, in which a bad number can be followed back to its source."""
 
-    def __init__(self, tape: Tape, x: np.ndarray, live: list[np.ndarray]) -> None:
+    def __init__(
+        self, tape: Tape, x: np.ndarray, live: list[np.ndarray], weights: np.ndarray
+    ) -> None:
         program = Program(tape, None, live)
         frame = new_frame(program.record.frame_bytes)
-        run_in_steps(program, frame, x, [])
+        run_in_steps(program, frame, x, [], direction=weights)
         self._tape, self._blocks = tape, list(tape.blocks)
         self._blocks[FIXED_BLOCKS : FIXED_BLOCKS + len(live)] = live
+        self._blocks[DIRECTION] = weights
         self._blocks[WORK] = frame[program.record.work_offset // 8 :]
 
     def _addresses(self, operand: int) -> np.ndarray:
@@ -96,9 +99,11 @@ def _first_trouble(runner: Runner, kind: Kind, x: np.ndarray) -> str:
     for order, what in enumerate(
         ("value", "derivative", "second derivative")[: 2 + (kind is Kind.HESSIAN)]
     ):
-        if order:  # of the sum of the outputs, which is finite only if all are
-            tape = gradient_tape(linearize(tape))
-        if found := _Inquest(tape, x, arguments.blocks).source():
+        # A sum of the outputs is finite only if all are. Unequal weights keep it from cancelling.
+        weights = np.random.default_rng(order).uniform(1, 2, tape.length(tape.outputs[-1]))
+        if order:
+            tape = derive(tape, Kind.VJP, Options(), 0, as_it_is).tape
+        if found := _Inquest(tape, x, arguments.blocks, weights).source():
             index, number = found
             if index < 0:
                 return f"At this x the {what} is not finite, because x itself holds {number}."

@@ -1,5 +1,6 @@
 """`gradient` and its family. Without a config, each records its function once and runs the tape."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,7 +31,7 @@ Function = Callable[..., Any]
 
 
 def _record(f: Function, x: Any, form: Form, args: Sequence[Any]) -> Recorded:
-    arguments = checked_args(args)
+    arguments = contextlib.nullcontext(checked_args(args))
     return record(f, x, form, lambda _: arguments)
 
 

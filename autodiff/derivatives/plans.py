@@ -8,13 +8,13 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from autodiff.derivatives.inputs import Shape
-from autodiff.derivatives.programs import Kind
+from autodiff.derivatives.programs import Kind, simplify
+from autodiff.derivatives.record import Recorded
 from autodiff.kernels.program import Program
 from autodiff.kernels.records import PlanRecord
 from autodiff.native.memory import address_in_memory
 from autodiff.tape.format import fields
-from autodiff.tape.tape import Site, Tape
+from autodiff.tape.tape import Site
 
 _DIGEST_BYTES = 8
 
@@ -22,13 +22,15 @@ _DIGEST_BYTES = 8
 class Path:
     """Its `programs` are filled in as they are needed, under its store's lock."""
 
-    def __init__(self, tape: Tape, shape: Shape, arguments: Hashable) -> None:
-        self.tape, self.shape, self.arguments = tape, shape, arguments
+    def __init__(self, recorded: Recorded, arguments: Hashable) -> None:
+        self.tape, self.shape, self.arguments = simplify(recorded.tape), recorded.shape, arguments
+        self.trusts_args = recorded.recording.trusts_args
+        self.primitive_raised = recorded.recording.primitive_raised
         self.programs: dict[Kind, Program] = {}
         #: A word for each decision. They only order the search: guards decide what holds.
         self.decisions = b"".join(
             one if len(one) == _DIGEST_BYTES else hashlib.sha256(one).digest()[:_DIGEST_BYTES]
-            for one in tape.decisions()
+            for one in self.tape.decisions()
         )
 
     def agreement(self, other: "Path") -> int:

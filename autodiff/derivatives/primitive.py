@@ -1,9 +1,10 @@
 """`primitive`: a black box with the user's own derivative rule."""
 
 import contextlib
-import copy
 import functools
+import hashlib
 import math
+import numbers
 import pickle
 import pkgutil
 import types
@@ -16,6 +17,7 @@ from autodiff.derivatives.functions import jvp as push_forward
 from autodiff.derivatives.functions import vjp as pull_back
 from autodiff.derivatives.inputs import Shape, real_array
 from autodiff.errors import TraceError
+from autodiff.tape.format import ZERO
 from autodiff.tracing.hook import hooked
 from autodiff.tracing.primitives import rule
 from autodiff.tracing.refusal import current_recording, refuse
@@ -61,10 +63,19 @@ def _times_matrix(rows: Any, matrix: Any) -> Any:
         )
 
 
+def _unrecorded(function: Function, /, *args: Any, **options: Any) -> Any:
+    token = current_recording.set(None)
+    try:
+        return function(*args, **options)
+    finally:
+        current_recording.reset(token)
+
+
 class _Differentiable:
     """The part of `Callback` that follows from `apply_derivative`."""
 
     name: str
+    signature: str
 
     def apply_derivative(self, point: Any, rows: Any, transposed: bool) -> Any:
         raise NotImplementedError
@@ -73,14 +84,14 @@ class _Differentiable:
         def apply(flat: Any) -> Any:
             return self.apply_derivative(flat[:-size], flat[None, -size:], transposed)[0]
 
-        return _RuleCall(self.name, apply)
+        return _RuleCall(self, apply)
 
 
 class _RuleCall(_Differentiable):
     """A use of a primitive's rule. Its own derivatives come from recording that rule."""
 
-    def __init__(self, name: str, function: Function) -> None:
-        self.name, self.evaluate = name, function
+    def __init__(self, parent: _Differentiable, function: Function) -> None:
+        self.name, self.signature, self.evaluate = parent.name, parent.signature, function
 
     def apply_derivative(self, point: Any, rows: Any, transposed: bool) -> Any:
         inputs = point[: len(point) - rows.shape[1] if transposed else rows.shape[1]]
@@ -112,6 +123,7 @@ class _Call(_Differentiable):
                 self._size += value.size
             else:
                 self._inputs.append(_snapshot(value))
+        self.signature = repr((self.name, _summary([self._inputs, options])))
 
     def _arguments(self, flat: Any) -> list[Any]:
         return [
@@ -129,11 +141,7 @@ class _Call(_Differentiable):
         return array
 
     def evaluate(self, inputs: np.ndarray) -> np.ndarray:
-        token = current_recording.set(None)
-        try:
-            value = self._function(*self._arguments(inputs), **self._options)
-        finally:
-            current_recording.reset(token)
+        value = _unrecorded(self._function, *self._arguments(inputs), **self._options)
         if holds_traced([value]):
             refuse(f"The primitive {self.name} captures a traced value.", "Pass it as an input.")
         array = self._checked(value, self.shape, "the value")
@@ -142,7 +150,8 @@ class _Call(_Differentiable):
 
     def _use(self, user_rule: Function, first: Any, point: Any) -> Any:
         value = point[self._size :].reshape(self.shape).copy()[()]
-        run = hooked(user_rule) if holds_traced([point, first]) else user_rule
+        plainly = functools.partial(_unrecorded, user_rule)
+        run = hooked(user_rule) if holds_traced([point, first]) else plainly
         return run(first, value, *self._arguments(point), **self._options)
 
     def _push(self, point: Any, row: Any) -> Any:
@@ -153,7 +162,7 @@ class _Call(_Differentiable):
         assert self._rules.jvp is not None
         return self._checked(
             self._use(self._rules.jvp, tangents, point), self.shape, "the jvp"
-        ).ravel()
+        ).flatten()
 
     def _pull(self, point: Any, row: Any) -> Any:
         assert self._rules.vjp is not None
@@ -188,7 +197,21 @@ class _Call(_Differentiable):
 
 
 def _snapshot(value: Any) -> Any:
-    return copy.copy(value) if isinstance(value, (np.ndarray, list, dict)) else value
+    """A plain input with copies of its arrays and containers."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_snapshot, value))
+    if type(value) is dict:
+        return {key: _snapshot(part) for key, part in value.items()}
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def _summary(value: Any) -> Any:
+    """What `_snapshot` freezes, in a form whose repr is short and the same in any process."""
+    if isinstance(value, (list, tuple, dict)):
+        return [_summary(part) for part in (value.items() if isinstance(value, dict) else value)]
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return value.shape, hashlib.sha256(value.tobytes()).hexdigest()
+    return value if isinstance(value, (numbers.Number, np.generic, str, bytes)) else None
 
 
 def _zero_like(value: Any) -> Any:
@@ -211,11 +234,19 @@ def _record_call(function: Function, rules: _Rules, args: tuple, options: dict[s
     inputs = [lift(value) if holds_traced([value]) else value for value in args]
     tracers = [value for value in inputs if isinstance(value, Tracer) and value.size]
     recording = recording_of(tracers)
+    recording = recording or current_recording.get()
     if recording is None:
         return function(*map(peek, inputs), **options)
     call = _Call(function, rules, inputs, options)
-    slots = np.concatenate([slots_in(recording, tracer).ravel() for tracer in tracers])
-    value = call.evaluate(recording.peek(slots))
+    parts = [slots_in(recording, tracer).ravel() for tracer in tracers]
+    slots = np.concatenate(parts) if parts else np.array([ZERO])
+    try:
+        value = call.evaluate(recording.peek(slots))
+    except Exception:
+        # The function may catch this, and then its path holds for these very inputs alone.
+        recording.decide(slots)
+        recording.primitive_raised = True
+        raise
     start = recording.call(call, slots, value) if len(value) else 0
     return traced(recording, np.arange(start, start + len(value)).reshape(call.shape or ()))
 
@@ -228,7 +259,9 @@ class Primitive:
         self._function, self._rules = function, _Rules(vjp, jvp)
 
     def __call__(self, *args: Any, **options: Any) -> Any:
-        if holds_traced((*args, *options.values())):
+        # Even on constants, a config must call it at each replay, since its data is live.
+        for_keeps = getattr(current_recording.get(), "is_for_keeps", False)
+        if for_keeps or holds_traced((*args, *options.values())):
             return _record_call(self._function, self._rules, args, options)
         return self._function(*args, **options)
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,7 +42,7 @@ def record(
     f: Callable[..., Any],
     x: Any,
     form: Form,
-    arguments: Callable[[Recording], Sequence[Any]],
+    arguments: Callable[[Recording], AbstractContextManager[Sequence[Any]]],
     store: ConstantStore | None = None,
 ) -> Recorded:
     """Record `f` at the flat `x`, with what `arguments` makes for the recording after it."""
@@ -51,7 +52,8 @@ def record(
     try:
         point = unflatten(TracedArray(recording, np.arange(len(x))), form)
         try:
-            slots = _result_slots(recording, hooked(f)(point, *arguments(recording))).copy()
+            with arguments(recording) as args:
+                slots = _result_slots(recording, hooked(f)(point, *args)).copy()
         finally:
             if recording.buffers and outer is None:
                 release(recording, [f])

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,9 +23,11 @@ from autodiff.native.memory import address_in_memory
 from autodiff.specialise import specialise_if_first
 from autodiff.tape.format import FIXED_BLOCKS
 from autodiff.tape.survey import PYTHON
+from autodiff.tracing.refusal import refuse
 from autodiff.tracing.tracers import Tracer
 from autodiff.tracing.values import concrete, peek
 
+Found = TypeVar("Found")
 _SHORTCUTS = {
     Kind.VALUE: shortcuts.VALUE_SHORTCUTS,
     Kind.JACOBIAN: shortcuts.GRADIENT_SHORTCUTS,
@@ -91,7 +93,8 @@ class Runner:
                 raise busy()
             self.attend(status, plan)
         with self.workspace.held() if self.workspace else contextlib.nullcontext():
-            return self._run_patiently(call)
+            call = call._replace(x=call.x.copy())
+            return self._search(call, lambda plan: self._try(plan, call))
 
     def _replay(self, plan: Plan, call: Call, results: Sequence[np.ndarray], workspace: int) -> int:
         live = self.live_addresses(call.arguments)
@@ -117,25 +120,31 @@ class Runner:
         elif status == records.NO_MEMORY:
             raise MemoryError(f"could not allocate {plan.frame_bytes} bytes of work buffers")
 
-    def _run_patiently(self, call: Call) -> Answer:
-        """The workspace is held here."""
-        store, call = self.store, call._replace(x=call.x.copy())
+    def _search(self, call: Call, attempt: Callable[[Plan], Found | None]) -> Found:
+        """What `attempt` makes of the path that holds, which is recorded if need be."""
+        store = self.store
         if not store.paths:
             store.begin(call.x)
         while True:
-            seen = store.paths
+            seen, raised = store.paths, None
             for plan in store.plans(call.arguments.form, call.kind):
-                if answer := self._try(plan, call):
-                    return answer
+                try:
+                    if found := attempt(plan):
+                        return found
+                except Exception as error:
+                    if not plan.needs & PYTHON:
+                        raise
+                    raised = error  # by a primitive: only a new recording tells if f catches that
             if path := store.add_path(call.x, call.arguments, seen):
-                program = store.program(path, call.kind)
-                if answer := self._try(Plan([path], call.kind, path), call):
-                    return answer
-                if program.needs & PYTHON:
-                    raise TraceError(
-                        "A primitive gave two results for one input, and a branch depends on it."
-                    )
-                raise AssertionError("autodiff recorded a path that fails its own guards: a bug")
+                break
+        if raised and not path.primitive_raised:
+            raise raised
+        program = store.program(path, call.kind)
+        if found := attempt(Plan([path], call.kind, path)):
+            return found
+        if program.needs & PYTHON:
+            raise TraceError("A primitive gave two results for one input, and f branches on it.")
+        raise AssertionError("autodiff recorded a path that fails its own guards: a bug")
 
     def _try(self, plan: Plan, call: Call) -> Answer | None:
         results = new_results(call.kind, plan.shape, len(call.x))
@@ -171,23 +180,21 @@ class Runner:
     def path_at(self, x: np.ndarray, arguments: Arguments) -> Path:
         """The path that holds at `x`, which is recorded if need be. It uses no workspace."""
         safe, call = Runner(self.store, None), Call(Kind.VALUE, x, arguments)
-        self.store.begin(x)
-        while True:
-            seen = self.store.paths
-            for plan in self.store.plans(arguments.form, Kind.VALUE):
-                if path := safe.step_through(plan, call, [None]):
-                    return path
-            if path := self.store.add_path(x, arguments, seen):
-                return path
+        return self._search(call, lambda plan: safe.step_through(plan, call, [None]))
 
     def _run_traced(self, call: Call) -> Answer:
         try:
             path = self.path_at(peek(call.x), Arguments(call.arguments.plain(copy=False)))
         except Exception:
             # The outer function may catch this, and then holds for this very point alone.
-            for value in (call.x, *call.arguments.blocks):
-                concrete(value)
+            concrete(call.x)
+            call.arguments.guard()
             raise
+        if path.trusts_args and call.arguments.have_derivatives:
+            refuse(
+                "This config cannot be differentiated in its args, which it takes for constants.",
+                "Differentiate its function here, without the config.",
+            )
         live = dict(enumerate(call.arguments.blocks, start=FIXED_BLOCKS))
         return Answer(
             nested_results(path.tape, call.kind, call.x, live, call.direction), path.shape

@@ -8,7 +8,7 @@ from typing import Any
 
 from autodiff.parallel.locks import ProcessLock
 
-#: Whether the pickle being made is for a worker, and so carries the digests of tapes.
+#: Whether the pickle being made is for a worker, which must record the very same tapes.
 for_a_worker = contextvars.ContextVar("for_a_worker", default=False)
 
 _MOST_OPEN = 8

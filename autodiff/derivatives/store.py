@@ -19,6 +19,7 @@ from autodiff.parallel.locks import ProcessLock
 from autodiff.specialise import first_budget
 from autodiff.tape.constants import ConstantStore
 from autodiff.tape.limits import Limits, current_limits
+from autodiff.tape.tape import Tape
 from autodiff.tracing.reach import reachable_digest
 from autodiff.tracing.refusal import describe, refuse
 
@@ -42,38 +43,45 @@ class PathStore:
         scalar: bool,
         check: bool,
         limits: Limits | None = None,
+        errors: Any = None,
     ) -> None:
         if not callable(f):
             raise TypeError(f"expected f to be callable, received {type(f).__name__}")
         self.f, self.form, self.options, self.scalar, self.check = f, form, options, scalar, check
         self.limits = limits or current_limits.get()
-        self._errors: Any = np.geterr()  # they leave guards, so every recording needs the same
-        self.arguments = Arguments(Arguments(args).plain())
+        #: NumPy's error state. It leaves guards, so every recording needs the same.
+        self.errors = errors or np.geterr()
+        if (given := Arguments(args)).have_derivatives:
+            refuse(
+                "A config would freeze these args, which are being differentiated.",
+                "Build it with plain numbers, and pass the traced ones to each call.",
+            )
+        given.guard()
+        self.arguments = Arguments(given.plain())
         #: Where it was first recorded. It may be set before then, for the first call to use.
         self.point: np.ndarray | None = None
-        #: The digest that the first tape must have, if another process recorded it first.
+        #: The digest that the first tape must have, if it was recorded before it was pickled.
         self.expected_digest: bytes | None = None
         self.paths: tuple[Path, ...] = ()
         self._plans: dict[tuple[Hashable, Kind], tuple[Plan, ...]] = {}
         self._lock, self._constants = ProcessLock(), ConstantStore()
-        self._first: Recorded | None = None
+        self._first: Tape | None = None
         self._reach, self._digest = b"", b""
         self._recordings = 0
 
     def again(self) -> "PathStore":
         """A store with the same settings and point, and nothing recorded."""
-        args, settings = (
-            self.arguments.plain(copy=False),
-            {"scalar": self.scalar, "check": self.check},
-        )
-        store = PathStore(self.f, self.form, args, self.options, **settings, limits=self.limits)
+        store = PathStore(
+            self.f, self.form, self.arguments.plain(copy=False), self.options,
+            scalar=self.scalar, check=self.check, limits=self.limits, errors=self.errors,
+        )  # fmt: skip
         store.point = self.point
         return store
 
     def _record(self, x: np.ndarray, arguments: Arguments) -> Recorded:
         tokens = current_limits.set(self.limits), _running.set((*_running.get(), self))
         try:
-            with np.errstate(**self._errors):
+            with np.errstate(**self.errors):
                 recorded = record(self.f, x, self.form, arguments.traced, self._constants)
         finally:
             current_limits.reset(tokens[0])
@@ -107,7 +115,7 @@ class PathStore:
                     f"{self.f!r} records another tape in this process than where it was sent from. "
                     "Does it read a global, a file or a library that differs here?"
                 )
-            if self.check:
+            if self.check and not self.expected_digest:
                 if not same_tapes(first.tape, self._record(point, self.arguments).tape):
                     raise TraceError(
                         f"Two recordings of {self.f!r} at one point differ, so it is random or has "
@@ -119,8 +127,8 @@ class PathStore:
                 finally:
                     _running.reset(token)
             self._reach = reachable_digest(self.f, self.arguments.form)
-            self._first, self.point = first._replace(recording=None), point  # type: ignore[arg-type]
-            self.paths = (Path(simplify(first.tape), first.shape, self.arguments.form),)
+            self._first, self.point = first.tape, point
+            self.paths = (Path(first, self.arguments.form),)
 
     def check_fresh(self) -> None:
         """Raise StaleConfigError if the function no longer records what it first did."""
@@ -128,11 +136,11 @@ class PathStore:
         with self._lock.here():
             if self._first is None or self.point is None:
                 return
-            again = self._record(self.point, self.arguments)
-            if (
-                not same_tapes(self._first.tape, again.tape)
-                or reachable_digest(self.f, self.arguments.form) != self._reach
-            ):
+            first, again = self._first, self._record(self.point, self.arguments).tape
+            # A primitive's data is live, and may send the same point down another path.
+            rerouted = first.calls() and first.decisions() != again.decisions()
+            reach = reachable_digest(self.f, self.arguments.form)
+            if reach != self._reach or not (rerouted or same_tapes(first, again)):
                 raise StaleConfigError(
                     f"Data that {self.f!r} captures has changed since it was recorded. Use "
                     "refresh() for a config on today's data, or pass data that changes in args."
@@ -142,7 +150,7 @@ class PathStore:
         """Of the first tape, which another process must record too."""
         with self._lock.here():
             if self._first is not None and not self._digest:
-                self._digest = self._first.tape.digest()
+                self._digest = self._first.digest()
             return self._digest
 
     def add_path(self, x: np.ndarray, arguments: Arguments, seen: tuple[Path, ...]) -> Path | None:
@@ -152,8 +160,11 @@ class PathStore:
             if self.paths is not seen:
                 return None
             self.check_fresh()
-            tape, shape, _ = self._record(x, arguments)
-            path = Path(simplify(tape), shape, arguments.form)
+            path = Path(self._record(x, arguments), arguments.form)
+            for known in seen:
+                alike = (known.decisions, known.arguments) == (path.decisions, path.arguments)
+                if alike and same_tapes(known.tape, path.tape):
+                    return known
             self._recordings += 1
             # The first stays, since `explain` and the attributes describe it.
             newer = (*self.paths[1:], path)

@@ -1,6 +1,6 @@
 """The stored form of a config or a wrapper: its function, point, arguments and options.
 
-It holds no address and no tape. Every release opens every earlier `FORMAT`.
+It holds no address, and of the tape only a digest. Every release opens every earlier `FORMAT`.
 """
 
 import contextlib
@@ -38,7 +38,7 @@ def reduced(instance: object, state: dict[str, Any]) -> tuple[Any, ...]:
 def state_of(store: PathStore) -> dict[str, Any]:
     """All but the function. Raises StaleConfigError if loading would record something else."""
     store.check_fresh()
-    state = {
+    return {
         "shape": store.form,
         "point": store.point,
         "args": store.arguments.plain(copy=False),
@@ -46,8 +46,10 @@ def state_of(store: PathStore) -> dict[str, Any]:
         "chunk": store.options.chunk,
         "check": store.check,
         "limits": store.limits._asdict(),
+        "errors": store.errors,
+        "digest": store.digest(),
+        "must_match": for_a_worker.get(),
     }
-    return {**state, "digest": store.digest()} if for_a_worker.get() else state
 
 
 def check_format(state: dict[str, Any]) -> None:
@@ -61,14 +63,16 @@ def check_format(state: dict[str, Any]) -> None:
 def store_from(f: Any, state: dict[str, Any], *, scalar: bool) -> PathStore:
     """The store that `state_of` described, recorded afresh."""
     options, limits = Options(state["mode"], state["chunk"]), Limits(**state["limits"])
-    digest = state.get("digest")
-    check = state["check"] and not digest  # the digest is the stronger check
     store = PathStore(
-        f, state["shape"], state["args"], options, scalar=scalar, check=check, limits=limits
-    )
+        f, state["shape"], state["args"], options,
+        scalar=scalar, check=state["check"], limits=limits, errors=state["errors"],
+    )  # fmt: skip
     if state["point"] is not None:
-        store.point, store.expected_digest = np.array(state["point"]), digest
-        # An object that holds its own config is still empty here. The first call records then.
-        with contextlib.suppress(AttributeError):
+        store.point, store.expected_digest = np.array(state["point"]), state["digest"]
+        # An object that holds its own config is still empty here, and another release writes
+        # another tape. Either way this fails, and the first call records.
+        with contextlib.suppress(Exception):
             store.begin(store.point)
+        if not state["must_match"]:
+            store.expected_digest = None
     return store

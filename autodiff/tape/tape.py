@@ -20,6 +20,8 @@ class Callback(Protocol):
     """A function of flat arrays that runs in Python during a replay."""
 
     name: str
+    #: Its name and its plain inputs: equal for equal calls, also between processes.
+    signature: str
 
     def evaluate(self, inputs: np.ndarray) -> np.ndarray:
         """Its value."""
@@ -72,6 +74,10 @@ class Tape(NamedTuple):
         view = operand >> VIEW_SHIFT
         return self.views.item(view, 0) * self.views.item(view, 1) if view else 1
 
+    def calls(self) -> list[str]:
+        """The signature of each use of a primitive."""
+        return [site.callback.signature for site in self.sites if site.callback]
+
     def guards(self) -> np.ndarray:
         """The positions of its guards."""
         return np.flatnonzero(fields(self.code)["op"] == Op.GUARD)
@@ -87,10 +93,9 @@ class Tape(NamedTuple):
 
     def digest(self) -> bytes:
         """Equal for tapes that compute the same in the same way, also between processes."""
-        calls = [site.callback.name for site in self.sites if site.callback]
         fields(code := self.code.copy())["site"] = 0
         lengths = [block if isinstance(block, int) else len(block) for block in self.blocks]
-        digest = hashlib.sha256(repr((self.inputs, self.outputs, lengths, calls)).encode())
+        digest = hashlib.sha256(repr((self.inputs, self.outputs, lengths, self.calls())).encode())
         for part in (code, self.views, *self.blocks):
             if isinstance(part, np.ndarray):
                 digest.update(part.data)

@@ -48,6 +48,9 @@ class Recording:
         self.age = _ages.next()
         self.is_open = True
         self.nested = False
+        #: Whether it has relied on something having no derivative, as its args have none.
+        self.trusts_args = False
+        self.primitive_raised = False
         self.error: Exception | None = None
         #: The values of outer recordings that it has read, in the order of their block.
         self.captures: list[tuple[Recording, np.ndarray]] = []
@@ -72,7 +75,7 @@ class Recording:
         self._live: dict[int, np.ndarray] = {}
         self._captured: dict[tuple[int, bytes], int] = {}
         self._evaluated_captures = 0
-        self._locates = store is not None
+        self.is_for_keeps = store is not None
         self._site_numbers: dict[tuple[str, int], int] = {}
         self._limit = self._allowance = current_limits.get().tape_bytes
 
@@ -98,7 +101,7 @@ class Recording:
         self._allowance -= cost
         if _CODE_FACTOR * len(builder.code) + 8 * builder.size > self._allowance:
             self._exceed()
-        if self._locates:
+        if self.is_for_keeps:
             builder.site = self._site_number()
 
     def _exceed(self) -> None:
@@ -225,7 +228,9 @@ class Recording:
     def varies(self, slots: np.ndarray) -> bool:
         """Whether any of these slots may have a derivative, here or in an outer recording."""
         with self:
-            return bool(self.captures) or self._evaluator().varies(slots)
+            varies = bool(self.captures) or self._evaluator().varies(slots)
+            self.trusts_args |= not varies
+            return varies
 
     def finish(self, slots: np.ndarray) -> Tape:
         """End the recording. The tape's output is these slots, flat."""

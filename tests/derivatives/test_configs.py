@@ -130,6 +130,8 @@ def test_a_decision_on_a_knifes_edge_holds_where_it_was_recorded():
 def test_the_shape_of_a_jacobian_may_depend_on_the_path():
     config = ad.JacobianConfig(lambda x: x[x > 0] ** 2, np.ones(3))
     assert config.jacobian([1.0, -1.0, 2.0]).tolist() == [[2, 0, 0], [0, 0, 4]]
+    assert config.batch([[1, -1, -1], [-1, 2, -1]])[1].tolist() == [[[2, 0, 0]], [[0, 4, 0]]]
+    assert config.jacobian([-1, -1, 3], out=np.empty((1, 3))).tolist() == [[0, 0, 6]]
     assert config.jacobian(-np.ones(3)).shape == (0, 3)
     assert config.jacobian(np.ones(3)).shape == (3, 3)
 
@@ -305,6 +307,11 @@ def test_explain():
             "root = np.sqrt(x[0] + 1)"
         )
     assert "x itself holds nan" in config.explain([np.nan, *rest])
+
+
+def test_explain_sees_slopes_that_would_cancel():
+    config = ad.HessianConfig(lambda x: (x[0] - x[1]) ** 1.5, [2.0, 1.0])
+    assert "second derivative first stops" in config.explain([1.0, 1.0])
 
 
 def test_a_dropped_config_needs_no_collector():

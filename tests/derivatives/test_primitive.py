@@ -156,3 +156,91 @@ def test_check_gradient_names_the_worst_entry():
     with pytest.raises(AssertionError, match=r"2 of 4 entries.*x\['a'\]\[1, 0\]"):
         ad.check_gradient(lambda p: np.sum(slightly_off(p["a"])), {"a": np.ones((2, 2))})
     ad.check_gradient(lambda x: np.sum(slightly_off(x)), np.ones((2, 2)), rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [
+        (lambda x: np.exp(-(((x[0] - 2000) / 0.5) ** 2)), 2000.3),
+        (lambda x: np.sin(x[0]), 1e6),
+        (lambda x: np.maximum(x[0] - 1, 0), 1.00001),
+        (lambda x: x[0] ** 2 - 1 + 1e5 - 1e5, 1.0),
+    ],
+)
+def test_check_gradient_steps_over_no_narrow_feature(f, x):
+    ad.check_gradient(f, [x])
+    flat = ad.primitive(vjp=lambda w, value, a: (0 * a,))(f)
+    with pytest.raises(AssertionError):
+        ad.check_gradient(flat, [x])
+
+
+def test_a_rule_may_reuse_its_buffer():
+    buffer = np.empty(2)
+    doubled = ad.primitive(jvp=lambda t, v, a: np.multiply(t[0], 2, out=buffer))(lambda a: 2 * a)
+    assert ad.jacobian(doubled, [1.0, 2.0]).tolist() == [[2, 0], [0, 2]]
+
+
+@pytest.mark.parametrize("start", [1.0, -1.0])
+def test_its_exception_is_a_branch_if_f_catches_it(start):
+    @ad.primitive(vjp=lambda w, value, a: (w,))
+    def solver(a):
+        if a < 0:
+            raise RuntimeError("no solution")
+        return a
+
+    def f(x):
+        try:
+            return solver(x[0])
+        except RuntimeError:
+            return -np.inf
+
+    config = ad.GradientConfig(f, [start])
+    assert [config.value([t]) for t in (3.0, -2.0, 4.0, -2.0)] == [3, -np.inf, 4, -np.inf]
+    with pytest.raises(RuntimeError, match="no solution"):
+        ad.GradientConfig(lambda x: solver(x[0]), [1.0]).gradient([-1.0])
+
+
+def test_an_exception_that_does_not_recur_still_reaches_the_caller():
+    trouble = []
+
+    @ad.primitive(vjp=lambda w, value, a: (w,))
+    def flaky(a):
+        if trouble:
+            raise trouble.pop()
+        return a
+
+    config = ad.GradientConfig(lambda x: flaky(x[0]), [1.0])
+    trouble.append(KeyError("once"))
+    with pytest.raises(KeyError, match="once"):
+        config.gradient([1.0])
+    assert config.gradient([1.0]) == 1 and len(config._store.paths) == 1
+
+
+def test_its_plain_inputs_are_frozen_like_other_data():
+    scaled = ad.primitive(vjp=lambda w, value, a, o: (w * o["k"][0], None))(
+        lambda a, o: a * o["k"][0]
+    )
+
+    def changing(x):
+        options = {"k": np.array([2.0])}
+        first = scaled(x[0], options)
+        options["k"][0] = 5
+        return first + scaled(x[0], options)
+
+    assert ad.gradient(changing, [1.0]) == 7
+    options = {"k": [2.0]}
+    config = ad.GradientConfig(lambda x: scaled(x[0], options) * (1 if x[0] > 0 else -1), [1.0])
+    options["k"][0] = 10.0
+    assert config.gradient([1.0]) == 2
+    with pytest.raises(ad.StaleConfigError):
+        config.gradient([-1.0])
+
+
+def test_live_data_reaches_calls_on_constants_and_may_change_the_path():
+    scale = [1.0]
+    scaled = ad.primitive(vjp=lambda w, value, a: (w * scale[0],))(lambda a: a * scale[0])
+    config = ad.GradientConfig(lambda x: x[0] * scaled(2.0) if scaled(x[0]) > 0 else x[0], [1.0])
+    scale[0] = 3.0
+    assert config.gradient([1.0]) == 6
+    scale[0] = -3.0
+    assert config.gradient([1.0]) == 1

@@ -81,3 +81,24 @@ def test_an_object_that_holds_its_own_config(first):
     config = loaded.config if first == "model" else loaded
     assert config.batch([[1.0, 1.0]])[1].tolist() == [[-2, -4]]
     assert config.gradient(np.ones(2)).tolist() == [-2, -4]
+
+
+def test_an_object_that_is_still_empty_is_not_recorded_on_its_defaults():
+    class Scaled:
+        scale = 1.0
+
+        def f(self, x):
+            return self.scale * x[0]
+
+    model = Scaled()
+    model.scale = 3.0
+    model.config = ad.GradientConfig(model.f, [1.0])
+    assert pickle.loads(cloudpickle.dumps(model)).config.gradient([1.0]) == 3
+
+
+def test_the_error_state_goes_along():
+    with np.errstate(all="raise"):
+        config = ad.GradientConfig(lambda x: np.log(x[0]), [1.0])
+    for one in (config, config.refresh(), pickle.loads(cloudpickle.dumps(config))):
+        with pytest.raises(FloatingPointError):
+            one.gradient([-1.0])

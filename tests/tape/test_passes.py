@@ -1,5 +1,7 @@
 """Each pass keeps a tape's results, and does the job that it is for."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -26,7 +28,7 @@ PAD, CANARY = 64, 12345.0
 
 
 def tape_of(f, x):
-    return record(f, x, x.shape, lambda recording: ()).tape
+    return record(f, x, x.shape, lambda recording: contextlib.nullcontext(())).tape
 
 
 def results_of(tape, x):

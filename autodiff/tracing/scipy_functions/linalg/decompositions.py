@@ -22,6 +22,7 @@ class _ScipyVectors:
     order: int
     options: dict[str, Any]
     name: str = "scipy.linalg.eigh"
+    signature: str = name
 
     def evaluate(self, inputs: np.ndarray) -> np.ndarray:
         matrices = np.nan_to_num(inputs).reshape(-1, self.order, self.order)

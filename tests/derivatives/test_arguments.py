@@ -1,0 +1,66 @@
+"""A config's `args` where they meet Python's own numbers, each other, and outer derivatives."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from scipy import special
+
+import autodiff as ad
+
+X = np.array([1.0, 2.0])
+
+
+def test_a_python_float_acts_as_one():
+    config = ad.GradientConfig(lambda x, a: x[0] * ((a > 1) + (a > 2)) / a, X, args=(0.5,))
+    assert config.gradient(X, 4.0)[0] == 0.5
+    with pytest.raises(ZeroDivisionError):
+        ad.GradientConfig(lambda x, a: x[0] * (1 / a), X, args=(1.0,)).gradient(X, 0.0)
+
+
+def test_values_that_only_compare_equal_have_paths_of_their_own():
+    @dataclasses.dataclass(frozen=True)
+    class Settings:
+        scale: float = dataclasses.field(compare=False)
+
+    config = ad.GradientConfig(
+        lambda x, s: x[0] * np.copysign(3, s.scale), X, args=(Settings(0.0),)
+    )
+    assert config.gradient(X, Settings(-0.0))[0] == -3 and config.gradient(X)[0] == 3
+
+
+def test_a_write_to_one_of_several_arrays_is_refused():
+    def f(x, a, b):
+        a *= 2
+        return np.sum(x * b)
+
+    shared = np.ones(2)
+    with pytest.raises(ad.TraceError, match="writes to an array in args"):
+        ad.GradientConfig(f, X, args=(shared, shared))
+    assert shared.tolist() == [1, 1]
+
+
+def test_a_traced_integer_selects_a_path_and_guards_the_outer_one():
+    inner = ad.GradientConfig(lambda x, k, a: a * x[k] ** 2, X, args=(0, 1.0))
+    outer = ad.GradientConfig(lambda x: inner.value(x, np.argmax(x), 10.0), X)
+    assert outer.gradient(X).tolist() == [0, 40] and outer.gradient(X[::-1]).tolist() == [40, 0]
+
+
+def test_no_derivative_in_args_is_dropped():
+    def built_inside(a):
+        return ad.GradientConfig(lambda x, a: a * x[0], X, args=(a,)).value(X)
+
+    guarded = ad.GradientConfig(lambda x, a: x[0] * special.mathieu_a(2, a), X, args=(2.0,))
+    for f in (built_inside, lambda a: guarded.value(X, a)):
+        with pytest.raises(ad.TraceError, match="args"):
+            ad.derivative(f, 3.0)
+
+
+def test_a_function_in_args_has_frozen_data_too():
+    unseen = np.ones(2)
+    config = ad.GradientConfig(
+        lambda x, g: x[0] if x[0] > 0 else g(x), X, args=(lambda x: unseen @ x,)
+    )
+    unseen *= 2
+    with pytest.raises(ad.StaleConfigError):
+        config.gradient(-X)
