@@ -13,7 +13,7 @@ import autodiff as ad
 from benchmarks.timing import one_core, print_table, race, verdict, warm_up
 from benchmarks.workloads import WORKLOADS
 
-BATCH_ROWS = 200
+BATCH_ROWS = 1000
 
 
 def _ours(workload, x):

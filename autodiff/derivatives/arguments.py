@@ -81,6 +81,7 @@ def _describe(value: Any, leaves: list[Any], name: str) -> _Live | _Fixed | _Nes
     ):
         if (
             value.dtype.kind in "iu"
+            and value.dtype.itemsize == 8
             and value.size
             and not isinstance(value, Tracer)
             and not -_EXACT < value.min() <= value.max() < _EXACT
@@ -149,19 +150,27 @@ class Arguments:
         self.form = _describe(args, self._leaves, "args")
         if like is not None and self.form != like.form:
             _compare(like.form, self.form, "args")
-        self.is_traced = any(isinstance(leaf, Tracer) for leaf in self._leaves)
+        self.is_traced = False
         # A large array is read where it is. The others share the last block.
-        large = [k for k, leaf in enumerate(self._leaves) if getattr(leaf, "size", 1) >= LARGE]
-        self._groups = [[k] for k in large[:_MOST_BLOCKS]]
-        if small := sorted(set(range(len(self._leaves))).difference(large[:_MOST_BLOCKS])):
-            self._groups.append(small)
+        self._groups: list[list[int]] = []
+        small = []
+        for k, leaf in enumerate(self._leaves):
+            self.is_traced |= isinstance(leaf, Tracer)
+            if getattr(leaf, "size", 1) >= LARGE and len(self._groups) < _MOST_BLOCKS:
+                self._groups.append([k])
+            else:
+                small.append(k)
+        self._groups += [small] if small else []
         #: The flat contents of each live block.
-        self.blocks = [self._block(group) for group in self._groups]
+        self.blocks = [self._block([self._leaves[k] for k in group]) for group in self._groups]
 
-    def _block(self, group: list[int]) -> Any:
-        parts = [np.ravel(self._leaves[k]) for k in group]
-        flat = parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
-        return flat if isinstance(flat, Tracer) else np.require(flat, FLOAT, ["C", "A", "E"])
+    def _block(self, leaves: list[Any]) -> Any:
+        if self.is_traced:
+            return np.concatenate([np.empty(0), *map(np.ravel, leaves)])
+        first = leaves[0]
+        if len(leaves) == 1 and type(first) is np.ndarray and first.dtype is FLOAT:
+            return first.ravel() if first.flags.aligned else first.flatten()
+        return np.concatenate(leaves, axis=None, dtype=FLOAT)
 
     @property
     def have_derivatives(self) -> bool:

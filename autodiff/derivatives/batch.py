@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from typing import Any
@@ -17,27 +16,35 @@ from autodiff.derivatives.replayer import Replayer
 from autodiff.derivatives.runner import Call, Runner
 from autodiff.derivatives.shipping import Parcel
 from autodiff.derivatives.store import PathStore
-from autodiff.derivatives.workspace import Workspace
 from autodiff.kernels.records import DONE, QUICK, Request
-from autodiff.kernels.replay import replay, replay_rows
+from autodiff.kernels.replay import publish, replay
+from autodiff.kernels.rows import NEXT_ROW, PAUSED, Claim, RowsRecord, finishes_soon, replay_rows
 from autodiff.kernels.stepping import invoke
-from autodiff.native.memory import address_in_memory
+from autodiff.native.memory import Words, address_in_memory
 from autodiff.parallel.blas import single_threaded_blas
-from autodiff.parallel.executors import executor_for, gather, shares_memory, submit, worker_count
+from autodiff.parallel.executors import gather, shares_memory, submit, worker_count
+from autodiff.parallel.pool import global_pool
 from autodiff.tape.survey import LAPACK, PYTHON
 from autodiff.tracing.tracers import Tracer
 
-# Rough nanoseconds in one block of rows: enough to be worth a turn, and few enough for Ctrl-C.
-_LEAST_BLOCK, _MOST_BLOCK, _ROW_COST = 2e5, 3e7, 50.0
+# Rough nanoseconds: around a row; in one claim of rows; and of work that is worth another thread.
+_ROW_COST, _CLAIM_COST, _THREAD_COST = 50.0, 2e4, 2e5
+_TURN_COST = 3e7  # between two looks for Ctrl-C
 _TASKS_PER_PROCESS, _MOST_TASK = 4, 2e9
+_ROW = Claim._fields.index("row")
 
 
 def on_threads(
-    work: Callable[[], None], count: int, executor: Executor, *, lend_a_hand: bool, needs: int
+    work: Callable[[], None],
+    count: int,
+    executor: Executor | None,
+    needs: int,
+    is_done: Callable[[], object] = lambda: False,
 ) -> None:
-    """Run ``work()`` `count` times at once. With `lend_a_hand`, this thread is one of those.
+    """Run ``work()`` `count` times at once: on `executor`, or else here and on the global pool.
 
     Any one run must be able to finish the whole job, since those that have not begun are dropped.
+    Once `is_done` says so, the pool's workers are not waited for.
     """
     uses_blas = count > 1 and needs & (LAPACK | PYTHON)
     limit: Any = single_threaded_blas if uses_blas else contextlib.nullcontext
@@ -46,103 +53,96 @@ def on_threads(
         with limit():  # some builds of BLAS keep a count for each thread
             work()
 
-    with limit():
-        futures = [submit(executor, task) for _ in range(count - lend_a_hand)]
-        if lend_a_hand:
-            work()
-            futures = [future for future in futures if not future.cancel()]
-        gather(futures)
+    if executor is not None:
+        gather([submit(executor, task) for _ in range(count)])
+    elif count <= 1:
+        work()
+    else:
+        handler, wait = global_pool().get(), True
+        try:
+            futures = [handler.submit(task) for _ in range(count - 1)]
+            task()
+            if wait := bool(uses_blas or not is_done()):
+                gather([future for future in futures if not future.cancel()])
+        finally:
+            handler.shutdown(wait, cancel_futures=True)
 
 
 class _Batch:
-    """The rows of one call. Workers take blocks of them, each smaller than the last."""
+    """The rows of one call."""
 
     def __init__(
         self, store: PathStore, kind: Kind, points: np.ndarray, arguments: Arguments
     ) -> None:
-        self._store, self._kind, self._points, self._arguments = store, kind, points, arguments
-        self._lock, self._next, self._workers = threading.Lock(), 0, 1
-        runner = Runner(store, None)
-        if not store.paths and store.point is not None:
-            store.begin(store.point)
+        self._runner, self._call = Runner(store, None), Call(kind, points, arguments)
         self.shape = store.paths[0].shape
         if len(points) and not store.scalar:
-            self.shape = runner.run(Call(Kind.VALUE, points[0], arguments)).shape
+            self.shape = self._runner.run(Call(Kind.VALUE, points[0], arguments)).shape
         sizes = result_sizes(kind, math.prod(self.shape), points.shape[1])
-        self.results = [np.empty((len(points), size)) for size in sizes]
-        self._live = runner.live_addresses(arguments)
-        rows = [points, *self.results]
-        self._starts = [*map(address_in_memory, rows), 0][:4]
-        x, value, first_step, second_step = [*(8 * array.shape[1] for array in rows), 0][:4]
-        self._steps = np.array(Request(x, 0, 0, value, first_step, second_step, 0, 0))
+        self._results = [np.empty((len(points), size)) for size in sizes]
+        plan = self._plan()
+        self._row_cost, self._needs = (
+            _ROW_COST + (plan.cost if plan else 0),
+            plan.needs if plan else 0,
+        )
+        self._live = self._runner.live_addresses(arguments)
 
-    def plan(self) -> Plan | None:
-        plans = self._store.plans(self._arguments.form, self._kind)
-        return next((plan for plan in plans if plan.shape == self.shape), None)
+        grain = math.ceil(_CLAIM_COST / self._row_cost)
+        claims = math.ceil(_TURN_COST / (grain * self._row_cost))
+        arrays, live = [points, *self._results], self._live.address if self._live else 0
+        x, value, first, second = [*map(address_in_memory, arrays), 0][:4]
+        start = Request(x, live, 0, value, first, second, 0, QUICK)
+        x, value, first, second = [*(8 * array.shape[1] for array in arrays), 0][:4]
+        step = Request(x, 0, 0, value, first, second, 0, 0)
+        record = RowsRecord(replay.address, len(points), grain, claims, 0, 0)
+        self._shared = Words((*record, *start, *step))
 
-    def run(self, threads: int | None, executor: Executor | None) -> None:
-        plan = self.plan()
-        self._row_cost = _ROW_COST + (plan.cost if plan else 0)
-        blocks = math.ceil(len(self._points) * self._row_cost / _LEAST_BLOCK)
-        self._workers = min(worker_count(threads, executor), blocks, len(self._points))
-        needs = plan.needs if plan else 0
-        if executor is None and self._workers <= 1:
-            return self._work()
-        with executor_for(threads, executor) as workers:
-            try:
-                on_threads(
-                    self._work, self._workers, workers, lend_a_hand=executor is None, needs=needs
-                )
-            finally:
-                self._stop()
+    def _plan(self) -> Plan | None:
+        for plan in self._runner.store.plans(self._call.arguments.form, self._call.kind):
+            if plan.shape == self.shape:
+                return plan
+        return None
+
+    def run(self, workers: int, executor: Executor | None) -> list[np.ndarray]:
+        rows = len(self._call.x)
+        workers = min(workers, rows, math.ceil(rows * self._row_cost / _THREAD_COST))
+        try:
+            on_threads(self._work, workers, executor, self._needs, self._is_done)
+        except BaseException:
+            self._stop()
+            raise
+        # A worker that is winding down must not keep them, or the next call needs fresh pages.
+        results, self._results = self._results, []
+        return results
+
+    def _is_done(self) -> int:
+        return invoke(finishes_soon, math.inf, self._shared.address)
 
     def _stop(self) -> None:
-        with self._lock:
-            self._next = len(self._points)
-
-    def _take(self) -> range:
-        with self._lock:
-            share = (len(self._points) - self._next) / max(2 * self._workers - 1, 1)
-            size = min(max(share, _LEAST_BLOCK / self._row_cost), _MOST_BLOCK / self._row_cost)
-            start, self._next = self._next, min(self._next + math.ceil(size), len(self._points))
-            return range(start, self._next)
+        invoke(publish, 0, self._shared.address + NEXT_ROW, len(self._call.x))
 
     def _work(self) -> None:
-        runner = Runner(self._store, Workspace())
+        claim = Words(Claim())
         try:
-            while rows := self._take():
-                while rows := rows[self._in_kernels(runner, rows) :]:
-                    self._in_python(runner, rows[0])
-                    rows = rows[1:]
+            while True:
+                plan = self._plan()
+                place = plan.address if plan else 0
+                status = invoke(replay_rows, math.inf, self._shared.address, place, claim.address)
+                if status == DONE:
+                    return
+                if status != PAUSED:
+                    if plan:
+                        self._runner.attend(status, plan)
+                    self._in_python(claim[_ROW])
+                    claim[_ROW] += 1
         except BaseException:
             self._stop()
             raise
 
-    def _in_kernels(self, runner: Runner, rows: range) -> int:
-        """Do rows until one needs Python, and return how many that was."""
-        plan, workspace = self.plan(), runner.workspace
-        if plan is None or workspace is None or not rows:
-            return 0
-        workspace.reserve(plan.frame_bytes)
-        x, value, first, second = self._starts
-        live = 0 if self._live is None else address_in_memory(self._live)
-        words = np.array(
-            [*Request(x, live, 0, value, first, second, workspace.address, QUICK), len(rows)]
-        )
-        words[:-1] += rows.start * self._steps
-        request, steps = address_in_memory(words), address_in_memory(self._steps)
-        remaining = request + words[:-1].nbytes
-        status = invoke(
-            replay_rows, math.inf, replay.address, plan.address, request, steps, remaining
-        )
-        if status != DONE:
-            runner.attend(status, plan)
-        return len(rows) - words.item(-1)
-
-    def _in_python(self, runner: Runner, row: int) -> None:
-        results, shape = runner.run(Call(self._kind, self._points[row], self._arguments))
+    def _in_python(self, row: int) -> None:
+        results, shape = self._runner.run(self._call._replace(x=self._call.x[row]))
         _require_shape(self.shape, shape)
-        for whole, part in zip(self.results, results, strict=True):
+        for whole, part in zip(self._results, results, strict=True):
             whole[row] = part
 
 
@@ -164,7 +164,11 @@ def _flat_rows(xs: Any, form: Form, name: str = "xs") -> Any:
     if array.shape[1:] != form or not array.ndim:
         raise ValueError(f"expected {name} with rows of shape {form}, received shape {array.shape}")
     rows = array.reshape(len(array), size_of(form))
-    return rows if isinstance(rows, Tracer) else np.require(rows, requirements=["C", "A", "E"])
+    return (
+        rows
+        if isinstance(rows, Tracer) or (rows.flags.c_contiguous and rows.flags.aligned)
+        else rows.copy()
+    )
 
 
 def _in_form(rows: Any, shape: Shape, form: Form) -> Any:
@@ -177,10 +181,10 @@ def _in_form(rows: Any, shape: Shape, form: Form) -> Any:
 
 def _on_a_worker(parcel: Parcel, kind: Kind, points: np.ndarray, args: tuple) -> tuple[list, Shape]:
     config = parcel.open()
+    config._store.begin(config._store.point)
     batch = _Batch(config._store, kind, points, config._runner.arguments(args))
     with single_threaded_blas():
-        batch.run(1, None)
-    return batch.results, batch.shape
+        return batch.run(1, None), batch.shape
 
 
 def _elsewhere(
@@ -221,7 +225,6 @@ def run_batch(
         results, shape = _elsewhere(config, kind, points, args, executor, workers)
     else:
         batch = _Batch(store, kind, points, arguments if len(points) else store.arguments)
-        batch.run(threads, executor)
-        results, shape = batch.results, batch.shape
+        results, shape = batch.run(workers, executor), batch.shape
     forms = [((), shape), (shape, store.form), (store.form, store.form)]
     return tuple(_in_form(result, *form) for result, form in zip(results, forms, strict=False))  # type: ignore[arg-type]

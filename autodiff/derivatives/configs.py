@@ -90,7 +90,8 @@ class Config(Replayer):
             The values, and then the gradients or Jacobians; for a `HessianConfig`, the Hessians
             too. Each has a row per point.
         """
-        self._first_program()
+        if not self._store.paths:
+            self._first_program()
         return run_batch(self, self._KIND, xs, args, threads, executor)
 
     def _matrix(

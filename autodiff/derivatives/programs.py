@@ -22,6 +22,7 @@ MODES = ("auto", "forward", "reverse")
 _WIDEST_CHUNK = 32
 _CACHE_BYTES = 1 << 20  # that the partials of one sweep should stay within
 _CALL_COST = 700.0  # nanoseconds around the kernels, in either mode
+_SEED_COST = 10.0  # and for each direction of dual numbers
 _CLEARLY = 1.1
 
 
@@ -117,7 +118,7 @@ def _prefers_reverse(linear: Tape) -> bool:
 
     def sweeping(directions: int) -> float:
         chunk = min(max(directions, 1), _WIDEST_CHUNK)
-        return sweep_cost(findings, chunk) * math.ceil(directions / chunk)
+        return sweep_cost(findings, chunk) * math.ceil(directions / chunk) + _SEED_COST * directions
 
     one_pass = 0.2 * findings.linear_steps + 0.06 * findings.linear_products
     shared = _CALL_COST + 0.3 * findings.value_cost

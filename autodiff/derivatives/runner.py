@@ -19,7 +19,7 @@ from autodiff.kernels import records, shortcuts
 from autodiff.kernels.records import Request
 from autodiff.kernels.replay import replay
 from autodiff.kernels.stepping import RELEASE_COST, invoke, new_frame, run_in_steps
-from autodiff.native.memory import address_in_memory
+from autodiff.native.memory import Words, address_in_memory
 from autodiff.specialise import specialise_if_first
 from autodiff.tape.format import FIXED_BLOCKS
 from autodiff.tape.survey import PYTHON
@@ -71,9 +71,9 @@ class Runner:
         """The quickest way to today's paths, for a scalar function on its recorded arguments."""
         (plan,) = self.store.plans(self.store.arguments.form, kind)
         place = self.workspace.address if self.workspace else 0
-        words = np.array(shortcuts.Shortcut(replay.address, plan.address, place, inputs))
+        words = Words(shortcuts.Shortcut(replay.address, plan.address, place, inputs))
         kernel = _SHORTCUTS[kind][plan.cost > RELEASE_COST]
-        return kernel.compiled, address_in_memory(words), (words, plan, self.workspace)
+        return kernel.compiled, words.address, (words, plan, self.workspace)
 
     def run(self, call: Call) -> Answer:
         if (
@@ -100,16 +100,16 @@ class Runner:
         live = self.live_addresses(call.arguments)
         direction = 0 if call.direction is None else address_in_memory(call.direction)
         value, first, second = [*map(address_in_memory, results), 0, 0][:3]
-        request = np.array(Request(
-            address_in_memory(call.x), 0 if live is None else address_in_memory(live), direction,
-            value, first, second, workspace, records.QUICK,
-        ))  # fmt: skip
-        return invoke(replay, plan.cost, plan.address, address_in_memory(request))
+        x, blocks = address_in_memory(call.x), live.address if live else 0
+        request = Words(
+            Request(x, blocks, direction, value, first, second, workspace, records.QUICK)
+        )
+        return invoke(replay, plan.cost, plan.address, request.address)
 
-    def live_addresses(self, arguments: Arguments) -> np.ndarray | None:
+    def live_addresses(self, arguments: Arguments) -> Words | None:
         if arguments is self.store.arguments:
             return None
-        return np.array([address_in_memory(block) for block in arguments.blocks], np.int64)
+        return Words(map(address_in_memory, arguments.blocks))
 
     @staticmethod
     def attend(status: int, plan: Plan) -> None:

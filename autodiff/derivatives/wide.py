@@ -16,7 +16,7 @@ from autodiff.derivatives.shipping import Parcel
 from autodiff.kernels.program import Program
 from autodiff.kernels.stepping import new_frame, run_in_steps
 from autodiff.parallel.blas import single_threaded_blas
-from autodiff.parallel.executors import executor_for, gather, shares_memory, submit, worker_count
+from autodiff.parallel.executors import gather, shares_memory, submit, worker_count
 from autodiff.tracing.tracers import Tracer
 
 
@@ -89,11 +89,13 @@ def run_shared(
                 yield waiting.get_nowait()
 
     def work() -> None:
-        _sweep(program, call, results[-1], take())
-
-    with executor_for(threads, executor) as pool:
         try:
-            on_threads(work, workers, pool, lend_a_hand=executor is None, needs=program.needs)
+            _sweep(program, call, results[-1], take())
         finally:
-            list(take())  # so that the workers stop, after an error or Ctrl-C
+            list(take())  # so that the others stop, after an error
+
+    try:
+        on_threads(work, workers, executor, program.needs)
+    finally:
+        list(take())  # or after Ctrl-C
     return Answer(results, path.shape)

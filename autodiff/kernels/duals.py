@@ -79,11 +79,27 @@ def _add_scaled(duals: Duals, out: int, a: int, weight: float) -> None:
 
 
 @helper
+def _narrow_row(duals: Duals, out: Matrix, a: Matrix, weights: Matrix, i: int, columns: int) -> int:
+    """`_add_scaled` along a row, for half a vector of partials. Returns where it had to stop."""
+    flags, step = bytes_at(duals.flags), DOUBLE * WIDTH // 2
+    for j in range(columns):
+        target, source, weight = at(out, i, j), at(a, i, j), get(at(weights, i, j))
+        if not flags[source] or weight - weight != 0:
+            return j
+        if weight != 0:
+            place = duals.partials + step * target
+            before = load_half(place) if flags[target] else splat(0.0)
+            store_half(place, fma(splat(weight), load_half(duals.partials + step * source), before))
+            flags[target] = 1
+    return columns
+
+
+@helper
 def _axpy(duals: Duals, out: Matrix, a: Matrix, weights: Matrix) -> None:
     """Here and below, the address of a tangent `Matrix` is the number of a slot."""
     columns = max(out.columns, a.columns, weights.columns)
     for i in range(max(out.rows, a.rows, weights.rows)):
-        j = 0
+        j = _narrow_row(duals, out, a, weights, i, columns) if duals.width < WIDTH else 0
         while j < columns:
             if a.across == 1 and j + 8 <= columns and not integers_at(duals.flags + at(a, i, j))[0]:
                 j += 8  # eight flags are clear

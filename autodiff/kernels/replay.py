@@ -12,7 +12,6 @@ from autodiff.kernels.records import (
     FRAME_TOO_SMALL,
     HOT,
     NO_MEMORY,
-    REQUEST_FIELDS,
     STATUSES,
     TAKE_STEPS,
     UNKNOWN_PATH,
@@ -146,22 +145,6 @@ def replay(plan_address: int, request_address: int) -> int:
     status = _search(plan_address, workspace.frame, request) if enough else FRAME_TOO_SMALL
     atomic_store(request.workspace, 0)
     return status
-
-
-@c_kernel(types.int64(*[types.int64] * 5))
-def replay_rows(entry: int, plan: int, request: int, steps: int, remaining: int) -> int:
-    """Call `replay` at `entry` for each row, until one has a status other than DONE.
-
-    After a row, `steps` is added to the request, field by field, and `remaining` counts down.
-    """
-    while integers_at(remaining)[0] > 0:
-        status = call(entry, plan, request)
-        if status != DONE:
-            return status
-        for field in range(REQUEST_FIELDS):
-            integers_at(request)[field] += integers_at(steps)[field]
-        integers_at(remaining)[0] -= 1
-    return DONE
 
 
 @c_kernel(types.int64(*[types.int64] * 3))

@@ -3,8 +3,9 @@
 Addresses are plain 64-bit integers. Whoever hands one to a kernel keeps its memory alive.
 """
 
+import array
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numba
@@ -19,11 +20,22 @@ BYTES = ir.IntType(8).as_pointer()
 _address_of, _first_byte, _NOTHING = ctypes.addressof, ctypes.c_char.from_buffer, ctypes.c_double()
 
 
-def address_in_memory(array: Any) -> int:
+def address_in_memory(data: Any) -> int:
     """Where a contiguous array's data is. For most, this is much quicker than ``ctypes.data``."""
-    if array.size and array.flags.writeable:
-        return _address_of(_first_byte(array))
-    return array.ctypes.data if array.size else _address_of(_NOTHING)
+    if data.size and data.flags.writeable:
+        return _address_of(_first_byte(data))
+    return data.ctypes.data if data.size else _address_of(_NOTHING)
+
+
+class Words(array.array):
+    """A few 64-bit integers for a kernel to read. Building an ndarray would take longer."""
+
+    def __new__(cls, integers: Iterable[int]) -> "Words":
+        return super().__new__(cls, "q", integers)
+
+    @property
+    def address(self) -> int:
+        return self.buffer_info()[0]
 
 
 def doubles_at(address: int, count: int) -> np.ndarray:
