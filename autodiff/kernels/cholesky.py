@@ -7,7 +7,7 @@ import math
 
 from numba import types
 
-from autodiff.kernels.matrix import DOUBLE, Matrix, at, matrix_at, read, transposed, write
+from autodiff.kernels.matrix import DOUBLE, Matrix, at, fill, matrix_at, read, transposed, write
 from autodiff.kernels.products import add_combination
 from autodiff.native.compile import c_kernel, helper
 from autodiff.native.memory import get, put, scratch
@@ -15,7 +15,19 @@ from autodiff.native.simd import splat
 from autodiff.native.values import WIDTH
 from autodiff.tape.format import LARGEST_CHOLESKY_TANGENT, TRANSPOSED
 
-_square = scratch(DOUBLE * LARGEST_CHOLESKY_TANGENT**2)
+_square = scratch(DOUBLE * LARGEST_CHOLESKY_TANGENT * (LARGEST_CHOLESKY_TANGENT + WIDTH))
+
+
+@helper
+def _padded(address: int, source: Matrix) -> Matrix:
+    """A copy of a lower triangle by columns, padded with zeros so that no vector is partial."""
+    n = source.rows
+    fill(address, n * (n + WIDTH), 0.0)
+    copy = Matrix(address, n, n, DOUBLE, DOUBLE * (n + WIDTH))
+    for i in range(n):
+        for j in range(i + 1):
+            put(at(copy, i, j), get(at(source, i, j)))
+    return copy
 
 
 @helper
@@ -27,12 +39,16 @@ def divide(target: int, count: int, divisor: float) -> None:
 
 @helper
 def _subtract(
-    target: Matrix, i: int, j: int, weights: Matrix, columns: Matrix, strong: bool
+    target: Matrix, i: int, j: int, weights: Matrix, columns: Matrix, tangent: bool
 ) -> None:
-    """``target[i:, j] -= columns[i:, :] @ weights[0, :]``. Both matrices are stored by columns."""
-    out = Matrix(at(target, i, j), 1, target.rows - i, 0, DOUBLE)
+    """``target[i:, j] -= columns[i:, :] @ weights[0, :]``. Both matrices are stored by columns.
+
+    Those of a `tangent` are padded, and zero times anything is zero there.
+    """
+    count = (target.rows - i + WIDTH - 1) & -WIDTH if tangent else target.rows - i
+    out = Matrix(at(target, i, j), 1, count, 0, DOUBLE)
     rows = Matrix(at(columns, i, 0), weights.columns, out.columns, columns.across, DOUBLE)
-    add_combination(out, weights, rows, -1.0, strong)
+    add_combination(out, weights, rows, -1.0, tangent)
 
 
 @helper
@@ -54,13 +70,6 @@ def factor_in_place(lower: Matrix) -> bool:
 
 
 @helper
-def _copy_lower(target: Matrix, source: Matrix) -> None:
-    for i in range(target.rows):
-        for j in range(i + 1):
-            put(at(target, i, j), get(at(source, i, j)))
-
-
-@helper
 def _over(number: float, divisor: float) -> float:
     return number / divisor if number else number
 
@@ -69,8 +78,7 @@ def _over(number: float, divisor: float) -> float:
 def _forwards(change: Matrix, factor: Matrix) -> None:
     """Turn dA into dL, where ``dL L.T + L dL.T = dA``."""
     n = change.rows
-    lower = Matrix(_square(), n, n, DOUBLE, DOUBLE * n)
-    _copy_lower(lower, factor)
+    lower = _padded(_square(), factor)
     for j in range(n):
         _subtract(change, j, j, _part_of_row(lower, j, 0, j), change, True)
         _subtract(change, j, j, _part_of_row(change, j, 0, j), lower, True)
@@ -84,7 +92,7 @@ def _forwards(change: Matrix, factor: Matrix) -> None:
 @helper
 def _divide_strongly(target: int, count: int, divisor: float) -> None:
     if divisor > 0:
-        divide(target, count, divisor)
+        divide(target, (count + WIDTH - 1) & -WIDTH, divisor)
     else:
         for k in range(count):
             put(target + DOUBLE * k, _over(get(target + DOUBLE * k), divisor))
@@ -113,8 +121,7 @@ def _backwards(change: Matrix, factor: Matrix) -> None:
 def cholesky_tangent(flags: int, result: int, operand: int, factor: int) -> int:
     """Add to the lower triangle of a result. The last three are the addresses of matrices."""
     out, n = matrix_at(result), matrix_at(result).rows
-    change = Matrix(_square(), n, n, DOUBLE, DOUBLE * n)
-    _copy_lower(change, matrix_at(operand))
+    change = _padded(_square(), matrix_at(operand))
     if flags & TRANSPOSED:
         _backwards(change, matrix_at(factor))
     else:

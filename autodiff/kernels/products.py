@@ -88,10 +88,13 @@ def add_combination(out: Matrix, a: Matrix, b: Matrix, sign: float, strong: bool
     for j in range(0, out.columns, 4 * WIDTH):
         count = out.columns - j
         s0 = s1 = s2 = s3 = splat(0.0)
-        for k in range(b.rows):
+        for k in range(b.rows if count <= 2 * WIDTH else 0):
             weight, row = splat(get(at(a, 0, k))), at(b, k, j)
             s0 = fma(weight, load_first(row, count), s0)
             s1 = fma(weight, load_first(row + _STEP, count - WIDTH), s1)
+        for k in range(b.rows if count > 2 * WIDTH else 0):
+            weight, row = splat(get(at(a, 0, k))), at(b, k, j)
+            s0, s1 = fma(weight, load(row), s0), fma(weight, load(row + _STEP), s1)
             s2 = fma(weight, load_first(row + 2 * _STEP, count - 2 * WIDTH), s2)
             s3 = fma(weight, load_first(row + 3 * _STEP, count - 3 * WIDTH), s3)
         for r, sums in enumerate((s0, s1, s2, s3)):

@@ -31,7 +31,7 @@ class Words(array.array):
     """A few 64-bit integers for a kernel to read. Building an ndarray would take longer."""
 
     def __new__(cls, integers: Iterable[int]) -> "Words":
-        return super().__new__(cls, "q", integers)
+        return super().__new__(cls, "q", integers)  # type: ignore[return-value]
 
     @property
     def address(self) -> int:
