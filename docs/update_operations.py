@@ -50,8 +50,8 @@ MODULES = {
     ],
     "Python": ["math"],
 }
-#: These are registered only to be refused, or are gone from newer releases.
-LEFT_OUT = {"numpy": {"float16", "half", "float32", "single", "trapz"}}
+#: These are registered only to be refused, or are not in every release.
+LEFT_OUT = {"numpy": {"float16", "half", "float32", "single", "trapz"}, "math": {"fma"}}
 
 
 def home(function: Any) -> str | None:

@@ -24,7 +24,11 @@ def is_numeric(value: Any) -> bool:
 
 def lift(value: Any) -> Any:
     """`value` as a tracer, a real ndarray or a Python number. A nest of tracers is stacked."""
-    if type(value) in _READY or isinstance(value, Tracer):
+    if type(value) in _READY:
+        return value
+    if isinstance(value, TracedScalar):  # a Python float, which a library makes NumPy's
+        return TracedScalar(value.recording, value.slot, value.dtype)
+    if isinstance(value, Tracer):
         return value
     if isinstance(value, Traced):
         return value.to_numpy()  # type: ignore[attr-defined]
