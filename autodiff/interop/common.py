@@ -19,7 +19,7 @@ def require(name: str) -> Any:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         extra = name.partition(".")[0]
-        error.add_note(f"Install it with: pip install 'numba-autodiff[{extra}]'")
+        error.add_note(f"Install it with: pip install {extra}")
         raise
 
 

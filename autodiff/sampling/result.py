@@ -91,7 +91,7 @@ class SamplingResult:
         try:
             import arviz
         except ModuleNotFoundError as error:
-            error.add_note("to_arviz needs ArviZ: pip install 'numba-autodiff[arviz]'")
+            error.add_note("to_arviz needs ArviZ: pip install arviz")
             raise
         groups = {"posterior": dict(self._variables), "sample_stats": dict(self.stats)}
         # ArviZ 0.x also accepts one dict of groups, but takes it for the posterior.
