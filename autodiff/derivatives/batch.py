@@ -72,7 +72,7 @@ class _Batch:
     """The rows of one call."""
 
     def __init__(
-        self, store: PathStore, kind: Kind, points: np.ndarray, arguments: Arguments
+        self, store: PathStore, kind: Kind, points: np.ndarray, arguments: Arguments, workers: int
     ) -> None:
         self._runner, self._call = Runner(store, None), Call(kind, points, arguments)
         self.shape = store.paths[0].shape
@@ -81,20 +81,17 @@ class _Batch:
         sizes = result_sizes(kind, math.prod(self.shape), points.shape[1])
         self._results = [np.empty((len(points), size)) for size in sizes]
         plan = self._plan()
-        self._row_cost, self._needs = (
-            _ROW_COST + (plan.cost if plan else 0),
-            plan.needs if plan else 0,
-        )
+        row_cost, self._needs = (_ROW_COST + plan.cost, plan.needs) if plan else (_ROW_COST, 0)
         self._live = self._runner.live_addresses(arguments)
 
-        grain = math.ceil(_CLAIM_COST / self._row_cost)
-        claims = math.ceil(_TURN_COST / (grain * self._row_cost))
+        self._workers = min(workers, len(points), math.ceil(len(points) * row_cost / _THREAD_COST))
+        grain, turn = math.ceil(_CLAIM_COST / row_cost), math.ceil(_TURN_COST / row_cost)
         arrays, live = [points, *self._results], self._live.address if self._live else 0
         x, value, first, second = [*map(address_in_memory, arrays), 0][:4]
         start = Request(x, live, 0, value, first, second, 0, QUICK)
         x, value, first, second = [*(8 * array.shape[1] for array in arrays), 0][:4]
         step = Request(x, 0, 0, value, first, second, 0, 0)
-        record = RowsRecord(replay.address, len(points), grain, claims, 0, 0)
+        record = RowsRecord(replay.address, len(points), max(self._workers, 1), grain, turn, 0, 0)
         self._shared = Words((*record, *start, *step))
 
     def _plan(self) -> Plan | None:
@@ -103,11 +100,9 @@ class _Batch:
                 return plan
         return None
 
-    def run(self, workers: int, executor: Executor | None) -> list[np.ndarray]:
-        rows = len(self._call.x)
-        workers = min(workers, rows, math.ceil(rows * self._row_cost / _THREAD_COST))
+    def run(self, executor: Executor | None) -> list[np.ndarray]:
         try:
-            on_threads(self._work, workers, executor, self._needs, self._is_done)
+            on_threads(self._work, self._workers, executor, self._needs, self._is_done)
         except BaseException:
             self._stop()
             raise
@@ -182,9 +177,9 @@ def _in_form(rows: Any, shape: Shape, form: Form) -> Any:
 def _on_a_worker(parcel: Parcel, kind: Kind, points: np.ndarray, args: tuple) -> tuple[list, Shape]:
     config = parcel.open()
     config._store.begin(config._store.point)
-    batch = _Batch(config._store, kind, points, config._runner.arguments(args))
+    batch = _Batch(config._store, kind, points, config._runner.arguments(args), 1)
     with single_threaded_blas():
-        return batch.run(1, None), batch.shape
+        return batch.run(None), batch.shape
 
 
 def _elsewhere(
@@ -224,7 +219,7 @@ def run_batch(
     elif executor is not None and len(points) and not shares_memory(executor):
         results, shape = _elsewhere(config, kind, points, args, executor, workers)
     else:
-        batch = _Batch(store, kind, points, arguments if len(points) else store.arguments)
-        results, shape = batch.run(workers, executor), batch.shape
+        batch = _Batch(store, kind, points, arguments if len(points) else store.arguments, workers)
+        results, shape = batch.run(executor), batch.shape
     forms = [((), shape), (shape, store.form), (store.form, store.form)]
     return tuple(_in_form(result, *form) for result, form in zip(results, forms, strict=False))  # type: ignore[arg-type]

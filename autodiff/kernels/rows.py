@@ -37,8 +37,9 @@ class RowsRecord(NamedTuple):
 
     replay: int
     total: int
-    grain: int  # rows in one claim
-    claims_per_turn: int  # after which Python gets a chance to see Ctrl-C
+    workers: int
+    grain: int  # the fewest rows in a claim
+    turn: int  # rows after which Python gets a chance to see Ctrl-C
     next_row: int  # these two change, atomically
     finished: int
 
@@ -64,7 +65,8 @@ _SPINS = 100_000  # for about as long as waking from sleep would take
 def _take_turn(shared: int, plan: int, mine: int, workspace: int) -> int:
     rows, claim, request = _rows_at(shared), _claim_at(mine), new_request()
     requests = integers_at(shared + _REQUESTS)
-    for _ in range(rows.claims_per_turn):
+    allowance = rows.turn
+    while allowance > 0:
         while claim.row < claim.stop:
             for k in range(REQUEST_FIELDS):
                 integers_at(request)[k] = requests[k] + claim.row * requests[REQUEST_FIELDS + k]
@@ -74,8 +76,12 @@ def _take_turn(shared: int, plan: int, mine: int, workspace: int) -> int:
                 return status
             claim.row += 1
         atomic_add(shared + _FINISHED, claim.stop - claim.start)
-        claim.start = claim.row = min(atomic_add(shared + NEXT_ROW, rows.grain), rows.total)
-        claim.stop = min(claim.start + rows.grain, rows.total)
+        allowance -= claim.stop - claim.start
+        # Each claim moves cache lines between cores, so they are large at first and then shrink.
+        share = (rows.total - atomic_load(shared + NEXT_ROW)) // (2 * rows.workers)
+        size = max(min(share, rows.turn), rows.grain)
+        claim.start = claim.row = min(atomic_add(shared + NEXT_ROW, size), rows.total)
+        claim.stop = min(claim.start + size, rows.total)
         if claim.start == claim.stop:
             return DONE
     return PAUSED
