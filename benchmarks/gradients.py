@@ -13,7 +13,7 @@ import autodiff as ad
 from benchmarks.timing import one_core, print_table, race, verdict, warm_up
 from benchmarks.workloads import WORKLOADS
 
-BATCH_ROWS = 1000
+BATCH_ROWS = 5000
 
 
 def _ours(workload, x):
@@ -66,7 +66,7 @@ def _batches(name, config, x):
         "JAX loop": lambda: [np.asarray(part) for part in looped(points)],
     }
     np.testing.assert_allclose(calls["batch"]()[1], calls["JAX loop"]()[1], 1e-8, 1e-8)
-    return {label: seconds / BATCH_ROWS for label, seconds in race(calls, rounds=7).items()}
+    return {label: seconds / BATCH_ROWS for label, seconds in race(calls, rounds=5).items()}
 
 
 def measure(name):

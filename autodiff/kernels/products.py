@@ -13,14 +13,17 @@ from autodiff.kernels.matrix import DOUBLE, Matrix, at, matrix_at, read, transpo
 from autodiff.native.compile import c_kernel, helper
 from autodiff.native.memory import call_void, get, integers_at, put, scratch
 from autodiff.native.simd import (
-    add_lanes,
+    add_lanes_of_four,
     add_product,
     any_nan,
     fma,
+    lane,
     load,
     load_first,
+    load_half,
     splat,
     store,
+    store_half,
 )
 from autodiff.native.values import WIDTH
 from autodiff.tape.format import STRONG
@@ -88,14 +91,19 @@ def add_combination(out: Matrix, a: Matrix, b: Matrix, sign: float, strong: bool
     for j in range(0, out.columns, 4 * WIDTH):
         count = out.columns - j
         s0 = s1 = s2 = s3 = splat(0.0)
+        # A loop for each length, since a masked load costs as much as a whole one.
         for k in range(b.rows if count <= 2 * WIDTH else 0):
             weight, row = splat(get(at(a, 0, k))), at(b, k, j)
             s0 = fma(weight, load_first(row, count), s0)
             s1 = fma(weight, load_first(row + _STEP, count - WIDTH), s1)
-        for k in range(b.rows if count > 2 * WIDTH else 0):
+        for k in range(b.rows if 2 * WIDTH < count <= 3 * WIDTH else 0):
             weight, row = splat(get(at(a, 0, k))), at(b, k, j)
             s0, s1 = fma(weight, load(row), s0), fma(weight, load(row + _STEP), s1)
             s2 = fma(weight, load_first(row + 2 * _STEP, count - 2 * WIDTH), s2)
+        for k in range(b.rows if count > 3 * WIDTH else 0):
+            weight, row = splat(get(at(a, 0, k))), at(b, k, j)
+            s0, s1 = fma(weight, load(row), s0), fma(weight, load(row + _STEP), s1)
+            s2 = fma(weight, load(row + 2 * _STEP), s2)
             s3 = fma(weight, load_first(row + 3 * _STEP, count - 3 * WIDTH), s3)
         for r, sums in enumerate((s0, s1, s2, s3)):
             if r * WIDTH < count:
@@ -110,16 +118,21 @@ def _by_dots(out: Matrix, a: Matrix, b: Matrix, strong: bool) -> None:
     for j in range(0, out.columns, 4):
         b0, b1 = at(b, 0, j), at(b, 0, min(j + 1, last))
         b2, b3 = at(b, 0, min(j + 2, last)), at(b, 0, min(j + 3, last))
-        x = load_first(a.address + whole, rest)
-        s0, s1 = x * load_first(b0 + whole, rest), x * load_first(b1 + whole, rest)
-        s2, s3 = x * load_first(b2 + whole, rest), x * load_first(b3 + whole, rest)
+        s0 = s1 = s2 = s3 = splat(0.0)
+        if rest:
+            x = load_first(a.address + whole, rest)
+            s0, s1 = x * load_first(b0 + whole, rest), x * load_first(b1 + whole, rest)
+            s2, s3 = x * load_first(b2 + whole, rest), x * load_first(b3 + whole, rest)
         for k in range(0, whole, _STEP):
             x = load(a.address + k)
             s0, s1 = fma(x, load(b0 + k), s0), fma(x, load(b1 + k), s1)
             s2, s3 = fma(x, load(b2 + k), s2), fma(x, load(b3 + k), s3)
-        totals = add_lanes(s0), add_lanes(s1), add_lanes(s2), add_lanes(s3)
+        totals = add_lanes_of_four(s0, s1, s2, s3)
+        if out.columns - j >= 4 and out.across == DOUBLE and not any_nan(totals):
+            store_half(at(out, 0, j), load_half(at(out, 0, j)) + totals)
+            continue
         for r in range(min(4, out.columns - j)):
-            total, target = totals[r], at(out, 0, j + r)
+            total, target = lane(totals, r), at(out, 0, j + r)
             if strong and total != total:
                 total = _careful_entry(a, b, 0, j + r)
             put(target, get(target) + total)
@@ -165,7 +178,8 @@ def _multiply(lapack: int, strong: bool, out: Matrix, a: Matrix, b: Matrix) -> N
     if out.rows == 1 and a.across == DOUBLE and b.down == DOUBLE:
         _by_dots(out, a, b, strong)
         return
-    for k in range(0, a.columns, _DEPTH):
+    # From the end, since a reverse sweep comes to a matrix whose end is still in cache.
+    for k in range((a.columns - 1) // _DEPTH * _DEPTH, -1, -_DEPTH):
         depth = min(_DEPTH, a.columns - k)
         left = Matrix(at(a, 0, k), a.rows, depth, a.down, a.across)
         right = Matrix(at(b, k, 0), depth, b.columns, b.down, b.across)

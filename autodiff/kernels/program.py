@@ -10,13 +10,12 @@ import numpy as np
 from autodiff.kernels import cholesky, duals, factors, foreign, products, solves, values
 from autodiff.kernels.matrix import DOUBLE
 from autodiff.kernels.records import CALLS_PYTHON, LONG, QUICK, Library, ProgramRecord
-from autodiff.native.memory import address_in_memory
+from autodiff.native.memory import ALIGNMENT, address_in_memory
 from autodiff.tape import survey as needs
 from autodiff.tape.format import FIXED_BLOCKS, OFFSET_MASK, ZERO, Op, fields
 from autodiff.tape.survey import Survey, survey
 from autodiff.tape.tape import Tape
 
-ALIGNMENT = 64
 #: Nanoseconds that a kernel may run before Python gets a chance to see Ctrl-C.
 STEP_COST = 1e8
 _pack_record = struct.Struct(f"={len(ProgramRecord._fields)}q").pack

@@ -5,7 +5,6 @@ from typing import Any
 from numba import types
 
 from autodiff.kernels.matrix import DOUBLE, fill
-from autodiff.kernels.program import ALIGNMENT
 from autodiff.kernels.records import (
     BUSY,
     DONE,
@@ -26,6 +25,7 @@ from autodiff.kernels.records import (
 )
 from autodiff.native.compile import c_kernel, helper
 from autodiff.native.memory import (
+    ALIGNMENT,
     allocate,
     atomic_load,
     atomic_replace,

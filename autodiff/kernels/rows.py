@@ -5,7 +5,6 @@ from typing import NamedTuple
 from numba import types
 
 from autodiff.kernels.matrix import DOUBLE
-from autodiff.kernels.program import ALIGNMENT
 from autodiff.kernels.records import (
     DONE,
     NO_MEMORY,
@@ -21,6 +20,7 @@ from autodiff.kernels.records import (
 from autodiff.kernels.shortcuts import new_request
 from autodiff.native.compile import c_kernel, helper
 from autodiff.native.memory import (
+    ALIGNMENT,
     allocate,
     atomic_add,
     atomic_load,

@@ -14,9 +14,9 @@ import numpy as np
 
 from autodiff.kernels import duals, values
 from autodiff.kernels.matrix import DOUBLE
-from autodiff.kernels.program import ALIGNMENT, STEP_COST, Program
+from autodiff.kernels.program import STEP_COST, Program
 from autodiff.native.compile import Kernel
-from autodiff.native.memory import address_in_memory, doubles_at
+from autodiff.native.memory import address_in_memory, aligned_doubles, doubles_at
 from autodiff.tape.format import (
     DIRECTION,
     FIXED_BLOCKS,
@@ -47,9 +47,8 @@ def invoke(kernel: Kernel, cost: float, *args: int) -> int:
 
 
 def new_frame(size: int) -> np.ndarray:
-    """At least `size` bytes less `ALIGNMENT`, as aligned doubles."""
-    memory = np.empty(size // DOUBLE)
-    return memory[-address_in_memory(memory) % ALIGNMENT // DOUBLE :]
+    """A frame of `size` bytes."""
+    return aligned_doubles(size // DOUBLE)
 
 
 def _stretches(program: Program, start: int, stop: int, scale: float = 1.0) -> list[int]:

@@ -15,6 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+ALIGNMENT = 64
 I64 = ir.IntType(64)
 BYTES = ir.IntType(8).as_pointer()
 _address_of, _first_byte, _NOTHING = ctypes.addressof, ctypes.c_char.from_buffer, ctypes.c_double()
@@ -36,6 +37,12 @@ class Words(array.array):
     @property
     def address(self) -> int:
         return self.buffer_info()[0]
+
+
+def aligned_doubles(count: int) -> np.ndarray:
+    """An empty vector that starts on a cache line."""
+    memory = np.empty(count + ALIGNMENT // 8)
+    return memory[-address_in_memory(memory) % ALIGNMENT // 8 :][:count]
 
 
 def doubles_at(address: int, count: int) -> np.ndarray:

@@ -66,6 +66,14 @@ add_product = formula(like_last)(values.add_product)
 add_lanes = formula(types.float64, vector)(values.add_lanes)
 
 
+@formula(vector, *[vector] * 4)
+def add_lanes_of_four(*four: Value) -> Value:
+    """The sum of each vector's lanes, twice over. Together they take far fewer shuffles."""
+    a, b, c, d = (one.shuffle(range(4)) + one.shuffle(range(4, WIDTH)) for one in four)
+    ab, cd = (p.shuffle([0, 4, 2, 6], q) + p.shuffle([1, 5, 3, 7], q) for p, q in ((a, b), (c, d)))
+    return (ab.shuffle([0, 1, 4, 5], cd) + ab.shuffle([2, 3, 6, 7], cd)).shuffle(range(WIDTH))
+
+
 @formula(vector, types.float64)
 def splat(number: Value) -> Value:
     """`number` in every lane."""

@@ -7,6 +7,7 @@ import numpy as np
 from numba import types
 
 from autodiff.native.compile import kernel
+from autodiff.native.memory import aligned_doubles
 
 _BITS = types.Array(types.int64, 1, "C", readonly=True)
 
@@ -45,6 +46,7 @@ class ConstantStore:
             count = len(self._copies)
             if count > 64 and count & (count - 1) == 0:
                 self._copies = {k: copy for k, copy in self._copies.items() if copy() is not None}
-            copy = flat.copy()
+            copy = aligned_doubles(len(flat))
+            copy[:] = flat
             self._copies[key] = weakref.ref(copy)
             return copy
