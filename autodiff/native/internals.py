@@ -84,7 +84,7 @@ def compile_for_python(function: Callable[..., Any], signature: Any, **options: 
 
 def compile_for_c(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
     """An object with the `address` of a C function, valid while the object lives."""
-    compiled = ccallback.CFunc(function, sigutils.normalize_signature(signature), {}, options)
+    compiled: Any = ccallback.CFunc(function, sigutils.normalize_signature(signature), {}, options)
     compiled._cache = _DiskCache(function, options)
     compiled.compile()
     return compiled
