@@ -26,7 +26,7 @@ def limits(*, tape_bytes: int | None = None, paths: int | None = None) -> Iterat
     ----------
     tape_bytes : int, optional
         The most that one recording may take. A scalar operation counts 128 bytes, an array
-        operation 384 and 8 more for each element, and a branch 640. Captured data does not count.
+        operation 512 and 8 more for each element, and a branch 896. Captured data does not count.
         The default is 1 GiB.
     paths : int, optional
         How many paths through a function's branches a config keeps. Beyond that, it forgets the

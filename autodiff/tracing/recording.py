@@ -18,7 +18,7 @@ from autodiff.tracing.layout import adjacent, vector_operand
 from autodiff.tracing.refusal import describe, refuse, user_frame
 
 # What counts against the limit on a tape, besides 8 bytes for each slot.
-_SCALAR_BYTES, _ARRAY_BYTES, _DECISION_BYTES = 128, 256, 256
+_SCALAR_BYTES, _ARRAY_BYTES, _DECISION_BYTES = 128, 384, 384
 _CODE_FACTOR = _SCALAR_BYTES // INSTRUCTION_BYTES
 
 
