@@ -87,9 +87,9 @@ def test_a_mici_system_has_the_negated_density():
     assert (system.dh1_dpos(state).tolist(), system.h1(state)) == ([2, 4], 5)
 
 
-def test_a_missing_library_names_its_extra(monkeypatch):
+def test_a_missing_library_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "walnutpie", None)
-    with pytest.raises(ImportError, match=r"numba-autodiff\[walnutpie\]"):
+    with pytest.raises(ImportError, match="pip install walnutpie"):
         ad.interop.sample_walnutpie(MODEL)
 
 
