@@ -9,6 +9,7 @@ from llvmlite import ir
 from autodiff.native import internals
 from autodiff.native.memory import I64, c_call
 from autodiff.native.values import DOUBLE, Value, Writer, shaped
+from autodiff.specialise.builder import Builder
 
 #: Like `evaluate` and `push`: the program, the frame, the first instruction and the end.
 _SIGNATURE = ir.FunctionType(I64, [I64] * 4)
@@ -23,7 +24,7 @@ class Part:
         self.function.attributes.add("nounwind")
         self.program, self.frame, _, self.end = self.function.args
         self._entry = ir.IRBuilder(self.function.append_basic_block())
-        self.builder = ir.IRBuilder(self.function.append_basic_block())
+        self.builder = Builder(self.function.append_basic_block())
         self._first_block = self.builder.block
         self._bases: dict[int, ir.Value] = {}
         self.length = 0
@@ -46,19 +47,16 @@ class Part:
         return self._bases[-offset]
 
     def at(self, pointer: ir.Value, offset: int | ir.Value, element: ir.Type = DOUBLE) -> ir.Value:
-        index = I64(offset) if isinstance(offset, int) else offset
-        place = self.builder.gep(pointer, [index], inbounds=True)
-        return (
-            place
-            if element == pointer.type.pointee
-            else self.builder.bitcast(place, element.as_pointer())
-        )
+        place = self.builder.element(pointer, offset)
+        if element == pointer.type.pointee:
+            return place
+        return self.builder.bitcast(place, element.as_pointer())
 
     def load(self, pointer: ir.Value, offset: int | ir.Value, width: int = 1) -> ir.Value:
-        return self.builder.load(self.at(pointer, offset, shaped(DOUBLE, width)), align=8)
+        return self.builder.read(self.at(pointer, offset, shaped(DOUBLE, width)))
 
     def store(self, pointer: ir.Value, offset: int | ir.Value, value: Value) -> None:
-        self.builder.store(value.ir, self.at(pointer, offset, value.ir.type), align=8)
+        self.builder.write(value.ir, self.at(pointer, offset, value.ir.type))
 
     def leave_unless(self, condition: ir.Value, reached: ir.Value) -> None:
         with self.builder.if_then(self.builder.not_(condition), likely=False):

@@ -15,9 +15,9 @@ from autodiff.specialise.values import ValueCode
 from autodiff.tape.format import VIEW_SHIFT, operands
 
 # Rough nanoseconds to compile: anything at all, a scalar instruction, and one on vectors.
-_FIXED, _SCALAR, _VECTOR = 1e7, 6e4, 1e6
+_FIXED, _SCALAR, _VECTOR = 1e7, 4e4, 1e6
 #: A tape that would take longer than this to compile is always interpreted.
-LONGEST_COMPILE = 8e9
+LONGEST_COMPILE = 6e9
 #: The share of the time to compile that a program is first interpreted for. It is small, since a
 #: config that has been called that often is usually called far more.
 _PATIENCE = 0.15
