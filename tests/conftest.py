@@ -1,7 +1,11 @@
 """Property tests are seeded and quick. ``--hypothesis-profile=thorough`` tries many more cases."""
 
+import os
 import signal
+import traceback
+import warnings
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -17,3 +21,27 @@ settings.load_profile("quick")
 
 # A shell's background job starts with Ctrl-C ignored, and the tests that press it would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture
+def in_child():
+    """Run a function in a forked child, and fail if it raises or hangs there."""
+    if not hasattr(os, "fork"):
+        pytest.skip("this platform cannot fork")
+
+    def run(check):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Forking beside threads is the point.
+            child = os.fork()
+        if child == 0:
+            try:
+                signal.signal(signal.SIGALRM, signal.SIG_DFL)
+                signal.alarm(60)
+                check()
+                os._exit(0)
+            except BaseException:
+                traceback.print_exc()
+                os._exit(1)
+        assert os.waitpid(child, 0)[1] == 0
+
+    return run

@@ -1,14 +1,14 @@
 """Many points at once, in a kernel without the GIL, on threads or on other processes."""
 
-import contextlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
 
 from autodiff.derivatives.arguments import Arguments
+from autodiff.derivatives.crew import share_out
 from autodiff.derivatives.inputs import Form, Shape, real_array, size_of
 from autodiff.derivatives.plans import Plan
 from autodiff.derivatives.programs import Kind, result_sizes
@@ -17,55 +17,20 @@ from autodiff.derivatives.runner import Call, Runner
 from autodiff.derivatives.shipping import Parcel
 from autodiff.derivatives.store import PathStore
 from autodiff.kernels.records import DONE, QUICK, Request
-from autodiff.kernels.replay import publish, replay
-from autodiff.kernels.rows import NEXT_ROW, PAUSED, Claim, RowsRecord, finishes_soon, replay_rows
+from autodiff.kernels.replay import publish
+from autodiff.kernels.rows import PAUSED, SPACING, STOPPED, RowsRecord, Worker, replay_rows
 from autodiff.kernels.stepping import invoke
 from autodiff.native.memory import Words, address_in_memory
 from autodiff.parallel.blas import single_threaded_blas
-from autodiff.parallel.executors import gather, shares_memory, submit, worker_count
-from autodiff.parallel.pool import global_pool
-from autodiff.tape.survey import LAPACK, PYTHON
+from autodiff.parallel.executors import gather, on_threads, shares_memory, submit, worker_count
+from autodiff.tape.survey import MAY_USE_BLAS
 from autodiff.tracing.tracers import Tracer
 
 # Rough nanoseconds: around a row; in one claim of rows; and of work that is worth another thread.
-_ROW_COST, _CLAIM_COST, _THREAD_COST = 50.0, 2e4, 2e5
+_ROW_COST, _CLAIM_COST, _THREAD_COST = 50.0, 1e4, 2e5
 _TURN_COST = 3e7  # between two looks for Ctrl-C
 _TASKS_PER_PROCESS, _MOST_TASK = 4, 2e9
-_ROW = Claim._fields.index("row")
-
-
-def on_threads(
-    work: Callable[[], None],
-    count: int,
-    executor: Executor | None,
-    needs: int,
-    is_done: Callable[[], object] = lambda: False,
-) -> None:
-    """Run ``work()`` `count` times at once: on `executor`, or else here and on the global pool.
-
-    Any one run must be able to finish the whole job, since those that have not begun are dropped.
-    Once `is_done` says so, the pool's workers are not waited for.
-    """
-    uses_blas = count > 1 and needs & (LAPACK | PYTHON)
-    limit: Any = single_threaded_blas if uses_blas else contextlib.nullcontext
-
-    def task() -> None:
-        with limit():  # some builds of BLAS keep a count for each thread
-            work()
-
-    if executor is not None:
-        gather([submit(executor, task) for _ in range(count)])
-    elif count <= 1:
-        work()
-    else:
-        handler, wait = global_pool().get(), True
-        try:
-            futures = [handler.submit(task) for _ in range(count - 1)]
-            task()
-            if wait := bool(uses_blas or not is_done()):
-                gather([future for future in futures if not future.cancel()])
-        finally:
-            handler.shutdown(wait, cancel_futures=True)
+_ROW = Worker._fields.index("row")
 
 
 class _Batch:
@@ -75,24 +40,26 @@ class _Batch:
         self, store: PathStore, kind: Kind, points: np.ndarray, arguments: Arguments, workers: int
     ) -> None:
         self._runner, self._call = Runner(store, None), Call(kind, points, arguments)
-        self.shape = store.paths[0].shape
-        if len(points) and not store.scalar:
+        self.shape, (total, inputs) = store.paths[0].shape, points.shape
+        if total and not store.scalar:
             self.shape = self._runner.run(Call(Kind.VALUE, points[0], arguments)).shape
-        sizes = result_sizes(kind, math.prod(self.shape), points.shape[1])
-        self._results = [np.empty((len(points), size)) for size in sizes]
-        plan = self._plan()
+        sizes = result_sizes(kind, math.prod(self.shape), inputs)
+        self._results = [np.empty((total, size)) for size in sizes]
+        self._first_plan = plan = self._plan()
         row_cost, self._needs = (_ROW_COST + plan.cost, plan.needs) if plan else (_ROW_COST, 0)
         self._live = self._runner.live_addresses(arguments)
 
-        self._workers = min(workers, len(points), math.ceil(len(points) * row_cost / _THREAD_COST))
+        self._workers = max(min(workers, total, math.ceil(total * row_cost / _THREAD_COST)), 1)
         grain, turn = math.ceil(_CLAIM_COST / row_cost), math.ceil(_TURN_COST / row_cost)
-        arrays, live = [points, *self._results], self._live.address if self._live else 0
-        x, value, first, second = [*map(address_in_memory, arrays), 0][:4]
-        start = Request(x, live, 0, value, first, second, 0, QUICK)
-        x, value, first, second = [*(8 * array.shape[1] for array in arrays), 0][:4]
-        step = Request(x, 0, 0, value, first, second, 0, 0)
-        record = RowsRecord(replay.address, len(points), max(self._workers, 1), grain, turn, 0, 0)
+        record = RowsRecord(plan.address if plan else 0, total, self._workers, grain, turn)
+        value, first, second = [*map(address_in_memory, self._results), 0][:3]
+        live = self._live.address if self._live else 0
+        start = Request(address_in_memory(points), live, 0, value, first, second, 0, QUICK)
+        value, first, second = [*sizes, 0][:3]
+        step = Request(8 * inputs, 0, 0, 8 * value, 8 * first, 8 * second, 0, 0)
         self._shared = Words((*record, *start, *step))
+        self._shared.frombytes(bytes(8 * SPACING * (self._workers + 2)))
+        self.address = self._shared.address
 
     def _plan(self) -> Plan | None:
         for plan in self._runner.store.plans(self._call.arguments.form, self._call.kind):
@@ -101,37 +68,39 @@ class _Batch:
         return None
 
     def run(self, executor: Executor | None) -> list[np.ndarray]:
+        uses_blas = bool(self._needs & MAY_USE_BLAS)
         try:
-            on_threads(self._work, self._workers, executor, self._needs, self._is_done)
+            if executor is None and self._workers > 1 and not uses_blas:
+                share_out(self, self._workers)
+            else:
+                on_threads(
+                    lambda home: self.work(Words(Worker(home))), self._workers, executor, uses_blas
+                )
         except BaseException:
-            self._stop()
+            self.stop()
             raise
         # A worker that is winding down must not keep them, or the next call needs fresh pages.
         results, self._results = self._results, []
         return results
 
-    def _is_done(self) -> int:
-        return invoke(finishes_soon, math.inf, self._shared.address)
+    def stop(self) -> None:
+        invoke(publish, 0, self.address + STOPPED, 1)
 
-    def _stop(self) -> None:
-        invoke(publish, 0, self._shared.address + NEXT_ROW, len(self._call.x))
-
-    def _work(self) -> None:
-        claim = Words(Claim())
+    def work(self, worker: Words) -> None:
         try:
             while True:
                 plan = self._plan()
                 place = plan.address if plan else 0
-                status = invoke(replay_rows, math.inf, self._shared.address, place, claim.address)
+                status = invoke(replay_rows, math.inf, self.address, place, worker.address)
                 if status == DONE:
                     return
                 if status != PAUSED:
                     if plan:
                         self._runner.attend(status, plan)
-                    self._in_python(claim[_ROW])
-                    claim[_ROW] += 1
+                    self._in_python(worker[_ROW])
+                    worker[_ROW] += 1
         except BaseException:
-            self._stop()
+            self.stop()
             raise
 
     def _in_python(self, row: int) -> None:
@@ -192,9 +161,8 @@ def _elsewhere(
     parts = gather(submit(executor, _on_a_worker, parcel, kind, block, args) for block in blocks)
     for _, shape in parts:
         _require_shape(parts[0][1], shape)
-    return [np.concatenate(one) for one in zip(*(part for part, _ in parts), strict=True)], parts[
-        0
-    ][1]
+    results = zip(*(part for part, _ in parts), strict=True)
+    return [np.concatenate(one) for one in results], shape
 
 
 def run_batch(
@@ -220,6 +188,6 @@ def run_batch(
         results, shape = _elsewhere(config, kind, points, args, executor, workers)
     else:
         batch = _Batch(store, kind, points, arguments if len(points) else store.arguments, workers)
-        results, shape = batch.run(executor), batch.shape
+        results, shape = batch.run(executor if len(points) else None), batch.shape
     forms = [((), shape), (shape, store.form), (store.form, store.form)]
     return tuple(_in_form(result, *form) for result, form in zip(results, forms, strict=False))  # type: ignore[arg-type]

@@ -26,7 +26,7 @@ _SEED_COST = 10.0  # and for each direction of dual numbers
 _CLEARLY = 1.1
 
 
-class Kind(enum.Enum):
+class Kind(enum.IntEnum):
     """What a replay gives. The value always comes first."""
 
     VALUE = enum.auto()

@@ -8,7 +8,6 @@ from concurrent.futures import Executor
 
 import numpy as np
 
-from autodiff.derivatives.batch import on_threads
 from autodiff.derivatives.programs import Kind
 from autodiff.derivatives.replayer import Replayer
 from autodiff.derivatives.runner import Answer, Call, new_results
@@ -16,7 +15,8 @@ from autodiff.derivatives.shipping import Parcel
 from autodiff.kernels.program import Program
 from autodiff.kernels.stepping import new_frame, run_in_steps
 from autodiff.parallel.blas import single_threaded_blas
-from autodiff.parallel.executors import gather, shares_memory, submit, worker_count
+from autodiff.parallel.executors import gather, on_threads, shares_memory, submit, worker_count
+from autodiff.tape.survey import MAY_USE_BLAS
 from autodiff.tracing.tracers import Tracer
 
 
@@ -88,14 +88,14 @@ def run_shared(
             while True:
                 yield waiting.get_nowait()
 
-    def work() -> None:
+    def work(_: int) -> None:
         try:
             _sweep(program, call, results[-1], take())
         finally:
             list(take())  # so that the others stop, after an error
 
     try:
-        on_threads(work, workers, executor, program.needs)
+        on_threads(work, workers, executor, bool(program.needs & MAY_USE_BLAS))
     finally:
         list(take())  # or after Ctrl-C
     return Answer(results, path.shape)

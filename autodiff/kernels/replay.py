@@ -25,7 +25,7 @@ from autodiff.kernels.records import (
 )
 from autodiff.native.compile import c_kernel, helper
 from autodiff.native.memory import (
-    ALIGNMENT,
+    aligned,
     allocate,
     atomic_load,
     atomic_replace,
@@ -91,7 +91,8 @@ def _run(address: int, frame: int, request: Any, specialised: bool) -> int:
 
 
 @helper
-def _search(plan_address: int, frame: int, request: Any) -> int:
+def search(plan_address: int, frame: int, request: Any) -> int:
+    """Run the path that holds, in this frame, and return a status."""
     plan = plan_at(plan_address)
     programs = integers_at(plan_address + _PLAN_BYTES)
     shared = integers_at(plan_address + _PLAN_BYTES + DOUBLE * plan.length)
@@ -134,15 +135,14 @@ def replay(plan_address: int, request_address: int) -> int:
     request, size = request_at(request_address), plan_at(plan_address).frame_bytes
     if not request.workspace:
         memory = allocate(size)
-        frame = (memory + ALIGNMENT - 1) & -ALIGNMENT
-        status = _search(plan_address, frame, request) if memory else NO_MEMORY
+        status = search(plan_address, aligned(memory), request) if memory else NO_MEMORY
         release(memory)
         return status
     if not atomic_replace(request.workspace, 0, 1):
         return BUSY
     workspace = workspace_at(request.workspace)
     enough = workspace.frame_bytes >= size
-    status = _search(plan_address, workspace.frame, request) if enough else FRAME_TOO_SMALL
+    status = search(plan_address, workspace.frame, request) if enough else FRAME_TOO_SMALL
     atomic_store(request.workspace, 0)
     return status
 

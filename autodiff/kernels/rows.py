@@ -1,6 +1,10 @@
-"""The loop of a batch. Workers claim rows from one counter, without coming back to Python."""
+"""The loop of a batch, in which workers claim rows and wait for more without the GIL.
 
-from typing import NamedTuple
+Each worker starts on a stretch of its own, and then helps with the others' stretches. So from one
+batch to the next most rows stay with one core, and so does the counter that it claims them from.
+"""
+
+from typing import Any, NamedTuple
 
 from numba import types
 
@@ -10,99 +14,142 @@ from autodiff.kernels.records import (
     NO_MEMORY,
     REQUEST_FIELDS,
     UNKNOWN_PATH,
-    WorkspaceRecord,
     dtype_of,
     offset_of,
     plan_at,
     request_at,
-    workspace_at,
 )
+from autodiff.kernels.replay import search
 from autodiff.kernels.shortcuts import new_request
 from autodiff.native.compile import c_kernel, helper
 from autodiff.native.memory import (
-    ALIGNMENT,
+    aligned,
     allocate,
     atomic_add,
     atomic_load,
+    atomic_replace,
+    atomic_store,
     call,
     integers_at,
+    pause,
     record_viewer,
     release,
-    scratch,
 )
 
 
 class RowsRecord(NamedTuple):
-    """What the workers share. Two `Request`s follow: that of row 0, and its change per row."""
+    """What the workers share. Two `Request`s follow: that of row 0, and its change per row.
 
-    replay: int
+    After them come zeroed cache lines: one for each stretch, which counts its claimed rows.
+    """
+
+    plan: int  # as it was at the start
     total: int
-    workers: int
-    grain: int  # the fewest rows in a claim
+    stretches: int
+    grain: int  # rows in a claim
     turn: int  # rows after which Python gets a chance to see Ctrl-C
-    next_row: int  # these two change, atomically
-    finished: int
+    stopped: int = 0  # these two change, atomically
+    finished: int = 0
 
 
-class Claim(NamedTuple):
-    """One worker's rows. Those from `start` to `row` are done."""
+class Worker(NamedTuple):
+    """One worker's place in a batch."""
 
-    start: int = 0
-    row: int = 0
+    home: int  # the stretch that it starts on
+    emptied: int = 0  # stretches
+    row: int = 0  # the rest of its claim
     stop: int = 0
+    claimed: int = 0  # rows, which count as finished when it runs out of others
+    batch: int = 0  # a helper's: the address of a RowsRecord, or one of the two states below
+    dismissed: int = 0  # whether it should wait for no other batch
 
 
+#: A helper that has no batch. Only a waiting one can be given another, by an atomic exchange.
+WAITING, GONE = -1, -2
 #: A status besides those of a replay: the turn is over, but rows remain.
 PAUSED = -1
-NEXT_ROW = offset_of(RowsRecord, "next_row")
+#: Words from one stretch's counter to the next. Processors fetch cache lines in pairs.
+SPACING = 16
+STOPPED = offset_of(RowsRecord, "stopped")
+BATCH, DISMISSED = offset_of(Worker, "batch"), offset_of(Worker, "dismissed")
 _FINISHED, _REQUESTS = offset_of(RowsRecord, "finished"), DOUBLE * len(RowsRecord._fields)
-_rows_at, _claim_at = record_viewer(dtype_of(RowsRecord)), record_viewer(dtype_of(Claim))
-_new_workspace = scratch(DOUBLE * len(WorkspaceRecord._fields))
-_SPINS = 100_000  # for about as long as waking from sleep would take
+_COUNTERS = _REQUESTS + DOUBLE * (2 * REQUEST_FIELDS + SPACING)
+_rows_at, _worker_at = record_viewer(dtype_of(RowsRecord)), record_viewer(dtype_of(Worker))
 
 
 @helper
-def _take_turn(shared: int, plan: int, mine: int, workspace: int) -> int:
-    rows, claim, request = _rows_at(shared), _claim_at(mine), new_request()
-    requests = integers_at(shared + _REQUESTS)
-    allowance = rows.turn
-    while allowance > 0:
-        while claim.row < claim.stop:
+def _claim(shared: int, worker: Any) -> bool:
+    """Give the worker more rows, unless none is left."""
+    rows = _rows_at(shared)
+    while worker.emptied < rows.stretches and not atomic_load(shared + STOPPED):
+        stretch = (worker.home + worker.emptied) % rows.stretches
+        start = rows.total * stretch // rows.stretches
+        end = rows.total * (stretch + 1) // rows.stretches
+        start += atomic_add(shared + _COUNTERS + DOUBLE * SPACING * stretch, rows.grain)
+        if start < end:
+            worker.row, worker.stop = start, min(start + rows.grain, end)
+            worker.claimed += worker.stop - start
+            return True
+        worker.emptied += 1
+    return False
+
+
+@helper
+def _take_turn(shared: int, plan: int, worker: Any, frame: int) -> int:
+    requests, request = integers_at(shared + _REQUESTS), new_request()
+    allowance = _rows_at(shared).turn
+    while worker.row < worker.stop or _claim(shared, worker):
+        if allowance <= 0:
+            return PAUSED
+        allowance -= worker.stop - worker.row
+        for row in range(worker.row, worker.stop):
             for k in range(REQUEST_FIELDS):
-                integers_at(request)[k] = requests[k] + claim.row * requests[REQUEST_FIELDS + k]
-            request_at(request).workspace = workspace
-            status = call(rows.replay, plan, request) if plan else UNKNOWN_PATH
+                integers_at(request)[k] = requests[k] + row * requests[REQUEST_FIELDS + k]
+            status = search(plan, frame, request_at(request)) if plan else UNKNOWN_PATH
             if status != DONE:
+                worker.row = row
                 return status
-            claim.row += 1
-        atomic_add(shared + _FINISHED, claim.stop - claim.start)
-        allowance -= claim.stop - claim.start
-        # Each claim moves cache lines between cores, so they are large at first and then shrink.
-        share = (rows.total - atomic_load(shared + NEXT_ROW)) // (2 * rows.workers)
-        size = max(min(share, rows.turn), rows.grain)
-        claim.start = claim.row = min(atomic_add(shared + NEXT_ROW, size), rows.total)
-        claim.stop = min(claim.start + size, rows.total)
-        if claim.start == claim.stop:
-            return DONE
-    return PAUSED
+        worker.row = worker.stop
+    atomic_add(shared + _FINISHED, worker.claimed)
+    worker.emptied = worker.claimed = 0
+    return DONE
 
 
 @c_kernel(types.int64(*[types.int64] * 3))
-def replay_rows(shared: int, plan: int, mine: int) -> int:
-    """Do rows in a workspace of this worker's own, until none is left or one needs Python."""
-    size, place = plan_at(plan).frame_bytes if plan else ALIGNMENT, _new_workspace()
-    workspace, memory = workspace_at(place), allocate(size)
-    workspace.owner, workspace.frame_bytes = 0, size
-    workspace.frame = (memory + ALIGNMENT - 1) & -ALIGNMENT
-    status = _take_turn(shared, plan, mine, place) if memory else NO_MEMORY
+def replay_rows(shared: int, plan: int, worker: int) -> int:
+    """Do rows in a frame of this worker's own, until none is left or one needs Python."""
+    memory = allocate(plan_at(plan).frame_bytes if plan else 1)
+    status = _take_turn(shared, plan, _worker_at(worker), aligned(memory)) if memory else NO_MEMORY
     release(memory)
     return status
 
 
-@c_kernel(types.int64(types.int64))
-def finishes_soon(shared: int) -> int:
-    """Whether every row is done, after a moment's wait for the other workers' last claims."""
-    for _ in range(_SPINS):
+@c_kernel(types.int64(*[types.int64] * 4))
+def assist(do_rows: int, worker: int, backlog: int, pauses: int) -> int:
+    """Help with one batch after another, until one needs Python or none comes within `pauses`.
+
+    `do_rows` is `replay_rows`. The word at `backlog` tells whether the pool has other work.
+    """
+    while True:
+        shared = atomic_load(worker + BATCH)
+        status = call(do_rows, shared, _rows_at(shared).plan, worker)
+        if status != DONE or atomic_load(backlog):
+            return status
+        atomic_store(worker + BATCH, WAITING)
+        for _ in range(pauses):
+            leaves = atomic_load(backlog) or atomic_load(worker + DISMISSED)
+            if leaves or atomic_load(worker + BATCH) != WAITING:
+                break
+            pause()
+        if atomic_replace(worker + BATCH, WAITING, GONE):
+            return DONE
+
+
+@c_kernel(types.int64(types.int64, types.int64))
+def finishes_within(shared: int, pauses: int) -> int:
+    """Whether every row is done, after a short wait for the other workers' last claims."""
+    for _ in range(pauses):
         if atomic_load(shared + _FINISHED) == _rows_at(shared).total:
             return 1
+        pause()
     return 0

@@ -15,6 +15,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from autodiff.native import internals
+
 ALIGNMENT = 64
 I64 = ir.IntType(64)
 BYTES = ir.IntType(8).as_pointer()
@@ -165,6 +167,19 @@ def allocate(builder: ir.IRBuilder, size: ir.Value) -> ir.Value:
 def release(builder: ir.IRBuilder, address: ir.Value) -> None:
     """Return what `allocate` gave."""
     c_call(builder, "free", ir.VoidType(), builder.inttoptr(address, BYTES))
+
+
+@operation(types.int64, types.int64)
+def aligned(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
+    """The first cache line that starts at `address` or after it."""
+    return builder.and_(builder.add(address, I64(ALIGNMENT - 1)), I64(-ALIGNMENT))
+
+
+@operation(types.void)
+def pause(builder: ir.IRBuilder) -> None:
+    """Rest for a few nanoseconds in a loop that waits, so that the core's other thread can run."""
+    if internals.target()[0].startswith("x86_64"):
+        c_call(builder, "llvm.x86.sse2.pause", ir.VoidType())
 
 
 @operation(types.int64, types.int64)

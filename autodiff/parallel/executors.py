@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from typing import Any
 
+from autodiff.parallel.blas import single_threaded_blas
 from autodiff.parallel.options import check_executor, positive_integer, usable_cpus
 from autodiff.parallel.pool import RunHandler, global_pool
 from autodiff.parallel.waiting import Result, wait_until, work_on
@@ -118,6 +119,30 @@ def gather(futures: Iterable[Future[Result]]) -> list[Result]:
         for future in reversed(listed):
             future.cancel()
         raise
+
+
+def on_threads(
+    work: Callable[[int], None], count: int, executor: Executor | None, uses_blas: bool
+) -> None:
+    """Run ``work(k)`` for each k below `count`, at once: on `executor`, or here and on the pool.
+
+    Any one run must be able to finish the whole job, since those that have not begun are dropped.
+    """
+    limit: Any = single_threaded_blas if uses_blas and count > 1 else contextlib.nullcontext
+
+    def task(k: int) -> None:
+        with limit():  # some builds of BLAS keep a count for each thread
+            work(k)
+
+    if executor is not None:
+        gather([submit(executor, task, k) for k in range(count)])
+    elif count <= 1:
+        work(0)
+    else:
+        with global_pool().get() as handler:
+            futures = [handler.submit(task, k) for k in range(1, count)]
+            task(0)
+            gather([future for future in futures if not future.cancel()])
 
 
 def _check(threads: int | None, executor: Executor | None) -> None:

@@ -8,7 +8,8 @@ from typing import Any
 
 def positive_integer(name: str, value: Any) -> int:
     """`value` as an int, or a ValueError that names the option."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
+    whole = type(value) is int or (type(value) is not bool and isinstance(value, numbers.Integral))
+    if not whole or value < 1:
         raise ValueError(f"{name} must be a positive integer, not {value!r}")
     return int(value)
 

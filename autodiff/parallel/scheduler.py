@@ -4,6 +4,7 @@ One lock guards a scheduler and all its requests. No user code runs under it. Wo
 scheduler but never the pool, so a pool that is dropped lets its threads go.
 """
 
+import array
 import atexit
 import bisect
 import contextvars
@@ -97,6 +98,8 @@ class Scheduler:
         self._out: set[Request] = set()
         self._ready: list[Request] = []  # In order of rank; holds every request that has a queue.
         self._unfinished: set[Closure[Any]] = set()
+        #: The length of `_ready`, as a word that a closure can watch from machine code.
+        self.backlog = array.array("q", [0])
 
     def on_worker(self) -> bool:
         """Whether the calling thread is one of this scheduler's workers."""
@@ -128,6 +131,7 @@ class Scheduler:
             self._wake_a_worker()
             if not request.waiting:
                 bisect.insort(self._ready, request, key=_by_rank)
+                self.backlog[0] = len(self._ready)
             request.waiting[closure] = None
             request.unfinished.add(closure)
             self._unfinished.add(closure)
@@ -185,8 +189,12 @@ class Scheduler:
             if closure is not None and self.take(closure):
                 return closure
             if not request.waiting and request in self._ready:  # Ctrl-C cut a `submit` short.
-                self._ready.remove(request)
+                self._dequeue(request)
         return None
+
+    def _dequeue(self, request: Request) -> None:
+        self._ready.remove(request)
+        self.backlog[0] = len(self._ready)
 
     def take(self, closure: Closure[Any]) -> bool:
         """Remove `closure` from its queue. Return False if another thread did so first."""
@@ -197,7 +205,7 @@ class Scheduler:
             closure.runner = threading.current_thread()
             del request.waiting[closure]
             if not request.waiting:
-                self._ready.remove(request)
+                self._dequeue(request)
             return True
 
     def retire(self, closure: Closure[Any]) -> None:

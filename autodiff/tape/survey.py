@@ -25,6 +25,7 @@ from autodiff.tape.tape import Tape
 
 # What a tape can need besides the interpreter, as bits.
 SPECIAL, PRODUCTS, SOLVES, CHOLESKY_TANGENTS, FACTORS, LAPACK, PYTHON = (1 << k for k in range(7))
+MAY_USE_BLAS = LAPACK | PYTHON
 #: From this order on, matrices go to BLAS and LAPACK.
 LARGE_ORDER = 128
 

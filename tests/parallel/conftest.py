@@ -1,14 +1,11 @@
-"""Fixtures: a held worker, Ctrl-C, a forked child and a fresh interpreter."""
+"""Fixtures: a held worker, Ctrl-C and a fresh interpreter."""
 
 import _thread
 import contextlib
-import os
 import signal
 import subprocess
 import sys
 import threading
-import traceback
-import warnings
 from pathlib import Path
 
 import pytest
@@ -65,30 +62,6 @@ def ctrl_c():
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield interrupted
     signal.signal(signal.SIGINT, previous)
-
-
-@pytest.fixture
-def in_child():
-    """Run a function in a forked child, and fail if it raises or hangs there."""
-    if not hasattr(os, "fork"):
-        pytest.skip("this platform cannot fork")
-
-    def run(check):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Forking beside threads is the point.
-            child = os.fork()
-        if child == 0:
-            try:
-                signal.signal(signal.SIGALRM, signal.SIG_DFL)
-                signal.alarm(PATIENCE)
-                check()
-                os._exit(0)
-            except BaseException:
-                traceback.print_exc()
-                os._exit(1)
-        assert os.waitpid(child, 0)[1] == 0
-
-    return run
 
 
 @pytest.fixture
