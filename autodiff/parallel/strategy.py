@@ -3,7 +3,8 @@
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set, ValuesView
 from concurrent.futures import Executor, Future
 from typing import Any, NoReturn
 
@@ -104,7 +105,7 @@ class MirroredStrategy:
                 return nests.zip_nests(PerReplica, gather(futures))
             except Exception:
                 # The caller may go on to reuse what the other replicas are working on.
-                self._wait_for([future for future in futures if not future.cancelled()])
+                _wait_for([future for future in futures if not future.cancelled()])
                 raise
 
     def reduce(self, operation: str, value: Any) -> Any:
@@ -217,11 +218,10 @@ class MirroredStrategy:
     def group(self, *values: Any) -> None:
         """Wait for any number of ungrouped updates, and then raise the first one's error, if any.
 
-        Each value is a list that `update` or `update_non_slot` returned, or any nest of futures.
-        The result of a grouped update is accepted too, and needs no waiting.
+        Each value is a list that `update` or `update_non_slot` returned, or any collection or
+        generator of those. The result of a grouped update is accepted too, and needs no waiting.
         """
-        futures = [leaf for leaf in nests.leaves(values) if isinstance(leaf, Future)]
-        for error in self._wait_for(futures):
+        for error in _wait_for(list(_futures_in(values))):
             if error is not None:
                 raise error
 
@@ -234,16 +234,12 @@ class MirroredStrategy:
         executor = "" if self._executor is None else f", executor={self._executor!r}"
         return f"MirroredStrategy(replicas={self._replicas}{executor})"
 
-    @staticmethod
-    def _wait_for(futures: list[Future[Any]]) -> list[BaseException | None]:
-        return [future.exception() for future in futures]
-
     def _mirrored(self, value: Any) -> Mirrored:
-        return Mirrored(self._queue, [frozen_copy(value) for _ in range(self._replicas)])
+        return Mirrored._of(self._queue, [frozen_copy(value) for _ in range(self._replicas)])
 
     def _mirrored_result(self, parts: Sequence[Any]) -> Any:
         nothing = all(leaf is None for leaf in nests.leaves(list(parts)))
-        return parts[0] if nothing else Mirrored(self._queue, parts)
+        return parts[0] if nothing else Mirrored._of(self._queue, parts)
 
     def _split(self, nest: Any, replicas: Iterable[int] | None = None) -> list[Any]:
         """`nest` as each of the replicas sees it, with every mirror taken at the same moment."""
@@ -282,10 +278,25 @@ class MirroredStrategy:
             self._queue.refuse_to_wait_inside()
 
 
+def _futures_in(nest: Any) -> Iterator[Future[Any]]:
+    for leaf in nests.leaves(nest):
+        if isinstance(leaf, Future):
+            yield leaf
+        elif isinstance(leaf, Iterator | Set | ValuesView | deque):
+            yield from _futures_in(list(leaf))
+
+
+def _wait_for(futures: list[Future[Any]]) -> list[BaseException | None]:
+    return [future.exception() for future in futures]
+
+
 def _numeric(what: str, value: Any) -> np.ndarray:
     array = np.asanyarray(value)
     if array.dtype.kind not in "biufc":
-        raise TypeError(f"{what} must be a number or an array of numbers, not {value!r:.60}")
+        raise TypeError(
+            f"{what} must be a plain number or array of numbers, "
+            f"not the {type(value).__name__} {value!r:.60}"
+        )
     return array
 
 

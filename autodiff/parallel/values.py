@@ -1,7 +1,7 @@
 """Values with a component for each replica: equal ones, and ones that may differ."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
@@ -23,7 +23,15 @@ class PerReplica:
     """
 
     def __init__(self, values: Iterable[Any]) -> None:
+        # Iterating over a dict or a data frame would give each replica a label.
+        if not isinstance(values, Iterable) or hasattr(values, "keys"):
+            raise TypeError(
+                f"values must be a list with one for each replica, not {type(values).__name__}"
+            )
         self._components = tuple(values)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a PerReplica value has no single truth value: reduce or unwrap it")
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a PerReplica value cannot be pickled or copied: use strategy.unwrap")
@@ -45,16 +53,27 @@ class Mirrored:
     array([1., 2.])
     """
 
-    def __init__(self, queue: "UpdateQueue", components: Iterable[Any]) -> None:
-        self._queue = queue
-        # Never written to: an update replaces the whole tuple, under the queue's lock.
-        self._components = tuple(components)
+    _queue: "UpdateQueue"
+    #: Never written to: an update replaces the whole tuple, under the queue's lock.
+    _components: tuple[Any, ...]
+
+    def __init__(self) -> None:
+        raise TypeError("a Mirrored value comes from MirroredStrategy.mirror")
+
+    @classmethod
+    def _of(cls, queue: "UpdateQueue", components: Iterable[Any]) -> Self:
+        value = object.__new__(cls)
+        value._queue, value._components = queue, tuple(components)
+        return value
 
     def read(self) -> Any:
         """The value after the last update that has finished. An array is the caller's own copy."""
         with self._queue.lock:
             first = self._components[0]
         return first.copy() if isinstance(first, np.ndarray) else first
+
+    def __bool__(self) -> bool:
+        return bool(self.read())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:

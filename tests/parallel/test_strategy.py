@@ -396,6 +396,8 @@ def test_forked_child_drops_pending_updates_and_goes_on(gate, in_child):
         ),
         (lambda s, w: s.mirror("text"), TypeError, "numbers"),
         (lambda s, w: s.distribute([1, 2, 3]), ValueError, "expected 2 .* got 3"),
+        (lambda s, w: s.distribute({"a": 1, "b": 2}), TypeError, "not dict"),
+        (lambda s, w: bool(s.distribute([0, 0])), TypeError, "truth value"),
         (lambda s, w: s.run(abs, ad.PerReplica([1])), ValueError, "expected 2 .* got 1"),
         (lambda s, w: s.reduce("max", w), ValueError, "'sum' or 'mean'"),
         (lambda s, w: s.reduce("sum", [1, 2]), TypeError, "PerReplica"),
@@ -415,3 +417,17 @@ def test_misuse(misuse, kind, message):
     strategy = ad.MirroredStrategy(2)
     with pytest.raises(kind, match=message):
         misuse(strategy, strategy.mirror(0.0))
+
+
+@pytest.mark.parametrize("answer", [False, True])
+def test_a_mirrored_result_is_as_true_as_its_value(answer):
+    strategy = ad.MirroredStrategy(2)
+    assert bool(strategy.update(strategy.mirror(0.0), lambda component: answer)) is answer
+
+
+@pytest.mark.parametrize("hold", [iter, set, lambda futures: dict(enumerate(futures)).values()])
+def test_group_waits_for_futures_in_any_collection(hold):
+    strategy = ad.MirroredStrategy(2)
+    futures = strategy.update(strategy.mirror(0.0), lambda component: 1 / 0, grouped=False)
+    with pytest.raises(ZeroDivisionError):
+        strategy.group(hold(futures))
