@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from autodiff.tracing.traced import Traced, holds_traced
+from autodiff.derivatives import stored
+from autodiff.derivatives.inputs import real_array
 
 _PUBLIC_MODULE = "autodiff.constraints"
-_FORMAT = 1
 #: How far a sum or a norm may be from one in a value that is to be unconstrained.
 _TOLERANCE = 1e-8
 
@@ -30,7 +30,7 @@ def _count(value: Any, name: str, least: int) -> int:
     return count
 
 
-def _shape(shape: int | Sequence[int]) -> tuple[int, ...]:
+def _as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
     lengths: Any = shape if np.iterable(shape) else (shape,)
     return tuple(_count(length, "each length in shape", 0) for length in lengths)
 
@@ -49,16 +49,24 @@ def _log_shares(x: Any) -> tuple[Any, Any]:
 class Constraint(abc.ABC):
     """What the six constraints share. They never change, so threads may share them."""
 
-    #: The shape of a constrained value.
-    shape: tuple[int, ...]
-    #: How many unconstrained numbers make one value.
-    size: int
+    _shape: tuple[int, ...]
+    _size: int
     _arguments: tuple[Any, ...]
 
     def __init_subclass__(cls) -> None:
         # Pickles name a class by its module, and must not depend on the layout inside.
         if cls.__module__ == __name__ and not cls.__name__.startswith("_"):
             cls.__module__ = _PUBLIC_MODULE
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of a constrained value."""
+        return self._shape
+
+    @property
+    def size(self) -> int:
+        """How many unconstrained numbers make one value."""
+        return self._size
 
     @abc.abstractmethod
     def _transform(self, x: Any) -> tuple[Any, Any]:
@@ -80,7 +88,7 @@ class Constraint(abc.ABC):
 
     def unconstrain(self, value: ArrayLike) -> np.ndarray:
         """The inverse of `constrain`. Raises ValueError unless `value` is inside the support."""
-        values = np.array(value, dtype=float)
+        values = np.array(real_array(value, "value"), dtype=float)
         batch = values.shape[: max(0, values.ndim - len(self.shape))]
         if values.shape != (*batch, *self.shape):
             raise ValueError(f"expected a value of shape {self.shape}, got {values.shape}")
@@ -91,7 +99,7 @@ class Constraint(abc.ABC):
         return x
 
     def _checked(self, x: Any) -> Any:
-        points = as_floats(x)
+        points = real_array(x, "x")
         if points.shape[-1:] != (self.size,):
             raise ValueError(f"expected x of shape (..., {self.size}), got {points.shape}")
         return points
@@ -107,25 +115,17 @@ class Constraint(abc.ABC):
         return hash((type(self), self.shape))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"format": _FORMAT, "arguments": self._arguments}
+        return {"format": stored.FORMAT, "arguments": self._arguments}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format"] > _FORMAT:
-            raise ValueError("this constraint was pickled by a newer version of autodiff")
+        stored.check_format(state)
         type(self).__init__(self, *state["arguments"])
-
-
-def as_floats(x: Any) -> Any:
-    """`x` as an array of float64, unless it is being traced."""
-    if isinstance(x, Traced):
-        return x
-    return np.stack(x) if holds_traced([x]) else np.asarray(x, dtype=float)
 
 
 class _Elementwise(Constraint):
     def __init__(self, shape: int | Sequence[int] = ()) -> None:
-        self.shape = _shape(shape)
-        self.size = math.prod(self.shape)
+        self._shape = _as_shape(shape)
+        self._size = math.prod(self.shape)
         self._arguments = (self.shape,)
 
     def _shaped(self, flat: Any) -> Any:
@@ -185,7 +185,8 @@ class Interval(_Elementwise):
     def __init__(
         self, low: ArrayLike, high: ArrayLike, shape: int | Sequence[int] | None = None
     ) -> None:
-        bounds = [np.array(bound, dtype=float) for bound in (low, high)]
+        given = real_array(low, "low"), real_array(high, "high")
+        bounds = [np.array(bound, dtype=float) for bound in given]
         super().__init__(np.broadcast(*bounds).shape if shape is None else shape)
         self._arguments = (*(bound.tolist() for bound in bounds), self.shape)
         try:
@@ -198,6 +199,9 @@ class Interval(_Elementwise):
         if any(np.isinf(bound).any() != np.isinf(bound).all() for bound in bounds if bound.size):
             raise ValueError("a bound must be finite for all entries, or infinite for all")
         self._has_low, self._has_high = (bool(np.isfinite(bound).all()) for bound in bounds)
+        with np.errstate(over="ignore"):
+            if self._has_low and self._has_high and np.isinf(self._high - self._low).any():
+                raise ValueError("high - low must not overflow: use infinite bounds instead")
 
     def _transform(self, x: Any) -> tuple[Any, Any]:
         low, high = self._low, self._high
@@ -231,8 +235,8 @@ class Ordered(Constraint):
     """
 
     def __init__(self, n: int) -> None:
-        self.size = _count(n, "n", 1)
-        self.shape = self._arguments = (self.size,)
+        self._size = _count(n, "n", 1)
+        self._shape = self._arguments = (self.size,)
 
     def _transform(self, x: Any) -> tuple[Any, Any]:
         gaps = np.concatenate([x[..., :1], np.exp(x[..., 1:])], axis=-1)
@@ -254,8 +258,8 @@ class Simplex(Constraint):
     """
 
     def __init__(self, n: int) -> None:
-        self.size = _count(n, "n", 1) - 1
-        self.shape = self._arguments = (self.size + 1,)
+        self._size = _count(n, "n", 1) - 1
+        self._shape = self._arguments = (self.size + 1,)
         self._offsets = np.log(np.arange(self.size, 0, -1))  # so that zeros give equal weights
 
     def _transform(self, x: Any) -> tuple[Any, Any]:
@@ -286,7 +290,7 @@ class CholeskyCorrelation(Constraint):
 
     def __init__(self, n: int) -> None:
         n = _count(n, "n", 1)
-        self.shape, self.size, self._arguments = (n, n), n * (n - 1) // 2, (n,)
+        self._shape, self._size, self._arguments = (n, n), n * (n - 1) // 2, (n,)
         self._rows, self._columns = np.tril_indices(n, -1)
         # Where each entry of the matrix is found in a vector that ends in a zero.
         self._places = np.full((n, n), self.size)

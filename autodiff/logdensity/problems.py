@@ -43,8 +43,18 @@ def density_and_dimension(problem: Any, dimension: int | None) -> tuple[Callable
             "expected a function, or an object with dimension and logdensity(x), "
             f"received {type(problem).__name__}"
         )
-    own = getattr(problem, "dimension", None)
-    own = own() if callable(own) else own
+    return f, dimension_of(problem, dimension)
+
+
+def attribute_of(problem: Any, name: str) -> Any:
+    """What a problem says by an attribute or a method of that name, or None if it has neither."""
+    found = getattr(problem, name, None)
+    return found() if callable(found) else found
+
+
+def dimension_of(problem: Any, dimension: int | None) -> int:
+    """The problem's own dimension, or else the given one. If there are both, they must agree."""
+    own = attribute_of(problem, "dimension")
     if own is not None and dimension is not None and own != dimension:
         raise ValueError(f"expected dimension={own}, as the problem says, received {dimension}")
     size = dimension if own is None else own
@@ -52,7 +62,7 @@ def density_and_dimension(problem: Any, dimension: int | None) -> tuple[Callable
         raise ValueError("expected dimension=, since the problem does not have one")
     if isinstance(size, bool) or not isinstance(size, numbers.Integral) or int(size) < 0:
         raise ValueError(f"expected dimension to be a count, received {size!r}")
-    return f, int(size)
+    return int(size)
 
 
 def stresstest(
@@ -84,11 +94,12 @@ def stresstest(
     order = capabilities(problem)
     if order is None:
         raise TypeError(
-            f"expected a problem with dimension and logdensity(x), received {problem!r}"
+            f"expected a problem with dimension and logdensity(x), received {problem!r}: "
+            "wrap a plain function in autodiff.ADGradient"
         )
     if not 0 < scale < np.inf:
         raise ValueError(f"expected a positive scale, received {scale!r}")
-    count, (_, dimension) = positive_integer("points", points), density_and_dimension(problem, None)
+    count, dimension = positive_integer("points", points), dimension_of(problem, None)
     random = np.random.default_rng(seed)
     trials = scale * random.standard_cauchy((count, 1)) * random.standard_normal((count, dimension))
 

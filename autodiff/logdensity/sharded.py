@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from autodiff.derivatives import stored
+from autodiff.logdensity.subclasses import added_state, restore_added
 from autodiff.logdensity.wrapper import ADGradient
 from autodiff.parallel.blas import single_threaded_blas
 from autodiff.parallel.options import positive_integer, usable_cpus
@@ -18,6 +19,8 @@ from autodiff.tracing.hook import hooked
 from autodiff.tracing.traced import Traced, holds_traced
 
 Result = TypeVar("Result")
+
+_FIELDS = "_loglikelihood", "_logprior", "_shards", "_dimension", "_strategy", "_replicas", "_terms"
 
 
 class _ShardTerm:
@@ -95,11 +98,8 @@ class ShardedLogDensity:
         if not self._shards:
             raise ValueError("shards must hold at least one shard")
         self._dimension = positive_integer("dimension", dimension)
-        self._loglikelihood, self._logprior, self._given_strategy = (
-            loglikelihood,
-            logprior,
-            strategy,
-        )
+        self._loglikelihood, self._logprior = loglikelihood, logprior
+        self._replicas = strategy and strategy.replicas  # None lets each machine choose
         self._strategy = strategy or MirroredStrategy(min(len(self._shards), usable_cpus()))
         functions: list[Any] = [] if logprior is None else [logprior]
         functions += [_ShardTerm(loglikelihood, shard) for shard in self._shards]
@@ -131,15 +131,11 @@ class ShardedLogDensity:
         )
         return _add_in_order(values), _add_in_order(gradients)
 
-    def refresh(self) -> "ShardedLogDensity":
+    def refresh(self) -> Self:
         """A new problem on today's data: the shards' contents, and what the functions capture."""
-        return ShardedLogDensity(
-            self._loglikelihood,
-            self._shards,
-            dimension=self._dimension,
-            logprior=self._logprior,
-            strategy=self._given_strategy,
-        )
+        twin = self.copy()
+        twin._terms = [term.refresh() for term in self._terms]
+        return twin
 
     def copy(self) -> Self:
         """A new instance that shares the recordings. A thread-safe problem never needs one."""
@@ -154,6 +150,10 @@ class ShardedLogDensity:
         return self.copy()
 
     def _each_term(self, evaluate: Callable[[ADGradient, Any], Result], x: Any) -> list[Result]:
+        if not all(term._store.paths for term in self._terms):
+            # After a first call that failed halfway, old and new data must not be mixed.
+            for term in self._terms:
+                term._store.check_fresh()
         if holds_traced([x]):  # A recording belongs to one thread.
             return [evaluate(term, x) for term in self._terms]
         waiting, lock = list(range(len(self._terms)))[::-1], threading.Lock()
@@ -189,14 +189,15 @@ class ShardedLogDensity:
             "shards": self._shards,
             "dimension": self._dimension,
             "logprior": self._logprior,
-            "replicas": self._given_strategy and self._given_strategy.replicas,
+            "replicas": self._replicas,
             # Each wrapper's own state, without its function, which may be of a private class.
             "terms": [term.__reduce__()[2] | {"problem": None} for term in self._terms],
         }
-        return stored.reduced(self, state)
+        return stored.reduced(self, state | added_state(self, _FIELDS))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         stored.check_format(state)
+        restore_added(self, state)
         ShardedLogDensity.__init__(
             self,
             state["loglikelihood"],

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from autodiff.logdensity.constraints import Constraint, as_floats
+from autodiff.derivatives import stored
+from autodiff.derivatives.inputs import real_array
+from autodiff.logdensity.constraints import Constraint
+from autodiff.logdensity.subclasses import added_state, restore_added
 from autodiff.tracing.hook import hooked
 from autodiff.tracing.traced import Traced
-
-_FORMAT = 1
 
 
 class TransformedLogDensity:
@@ -27,11 +28,6 @@ class TransformedLogDensity:
     parameters : mapping
         A constraint from `autodiff.constraints` for each name. The unconstrained vector holds the
         parameters in this order.
-
-    Attributes
-    ----------
-    dimension : int
-        The length of the unconstrained vector.
 
     Examples
     --------
@@ -61,9 +57,14 @@ class TransformedLogDensity:
                 )
         if not parameters:
             raise ValueError("parameters must name at least one parameter")
-        self.logp = logp
+        self._logp = logp
         self._parameters = dict(parameters)
-        self.dimension = sum(constraint.size for constraint in parameters.values())
+        self._dimension = sum(constraint.size for constraint in parameters.values())
+
+    @property
+    def dimension(self) -> int:
+        """The length of the unconstrained vector."""
+        return self._dimension
 
     @property
     def parameters(self) -> Mapping[str, Constraint]:
@@ -72,7 +73,7 @@ class TransformedLogDensity:
 
     def logdensity(self, x: ArrayLike) -> Any:
         """The log density of the unconstrained vector `x`, with the log-Jacobian."""
-        point = as_floats(x)
+        point = real_array(x, "x")
         if point.shape != (self.dimension,):
             raise ValueError(f"expected x of shape ({self.dimension},), got {point.shape}")
         values, log_jacobian = {}, 0.0
@@ -81,12 +82,12 @@ class TransformedLogDensity:
             if terms is not None:
                 log_jacobian = log_jacobian + np.sum(terms)
         # The hook does not enter this package, so it would not find `logp` by itself.
-        logp = hooked(self.logp) if isinstance(point, Traced) else self.logp
+        logp = hooked(self._logp) if isinstance(point, Traced) else self._logp
         return logp(**values) + log_jacobian
 
     def constrain(self, x: ArrayLike) -> dict[str, Any]:
         """The parameters by name, for `x` of shape ``(..., dimension)``."""
-        points = as_floats(x)
+        points = real_array(x, "x")
         if points.shape[-1:] != (self.dimension,):
             raise ValueError(f"expected x of shape (..., {self.dimension}), got {points.shape}")
         return {name: constraint.constrain(part) for name, constraint, part in self._split(points)}
@@ -108,7 +109,7 @@ class TransformedLogDensity:
 
     @property
     def _traced_parts(self) -> tuple[Any, ...]:
-        return (self.logp,)
+        return (self._logp,)
 
     def _split(self, x: Any) -> Iterator[tuple[str, Constraint, Any]]:
         start = 0
@@ -117,13 +118,14 @@ class TransformedLogDensity:
             start += constraint.size
 
     def __repr__(self) -> str:
-        name = getattr(self.logp, "__name__", None) or repr(self.logp)
+        name = getattr(self._logp, "__name__", None) or repr(self._logp)
         return f"TransformedLogDensity({name}, {self._parameters})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"format": _FORMAT, "logp": self.logp, "parameters": self._parameters}
+        added = added_state(self, ("_logp", "_parameters", "_dimension"))
+        return {"format": stored.FORMAT, "logp": self._logp, "parameters": self._parameters} | added
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format"] > _FORMAT:
-            raise ValueError("this model was pickled by a newer version of autodiff")
+        stored.check_format(state)
+        restore_added(self, state)
         TransformedLogDensity.__init__(self, state["logp"], state["parameters"])

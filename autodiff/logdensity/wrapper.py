@@ -11,6 +11,7 @@ from autodiff.derivatives.replayer import Replayer
 from autodiff.derivatives.store import PathStore
 from autodiff.logdensity.c_function import CFunction
 from autodiff.logdensity.problems import density_and_dimension
+from autodiff.logdensity.subclasses import added_state, restore_added
 
 
 class ADGradient(Replayer):
@@ -99,10 +100,12 @@ class ADGradient(Replayer):
 
     def __reduce__(self) -> tuple[Any, ...]:
         own = {"problem": self._parent, "preallocate": not self.thread_safe}
-        return stored.reduced(self, {**own, **stored.state_of(self._store)})
+        ours = ("_parent", "_store", "_runner", "_size", "_is_flat", *vars(Replayer))
+        return stored.reduced(self, own | stored.state_of(self._store) | added_state(self, ours))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         stored.check_format(state)
+        restore_added(self, state)
         self._parent = state["problem"]
         f = getattr(self._parent, "logdensity", self._parent)
         self._adopt(stored.store_from(f, state, scalar=True), state["preallocate"])

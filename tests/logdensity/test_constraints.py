@@ -150,6 +150,8 @@ def test_values_outside_the_support_are_refused(constraint, value):
         (Simplex, (0,), ValueError),
         (Interval, (1, 1), ValueError),
         (Interval, (np.nan, 1), ValueError),
+        (Interval, (0, None), TypeError),
+        (Interval, (-1e308, 1e308), ValueError),
         (Interval, ([0, 0], 1, 3), ValueError),
         (Interval, (0, [1, np.inf]), ValueError),
     ],

@@ -138,6 +138,29 @@ def test_data_is_frozen_until_a_refresh():
         pickle.dumps(problem)
 
 
+def test_a_refresh_takes_the_data_at_once():
+    shards = [np.ones(1), np.ones(1)]
+    problem = ad.ShardedLogDensity(squares, shards, dimension=1)
+    problem.logdensity([0.0])
+    fresh = problem.refresh()
+    shards[1][0] = 3
+    assert fresh.logdensity([0.0]) == -1
+
+
+def test_a_first_call_that_fails_halfway_does_not_mix_old_and_new_data():
+    def checked(x, shard):
+        return squares(x, np.asarray_chkfinite(shard))
+
+    data = np.array([[1.0], [np.nan]])
+    problem = ad.ShardedLogDensity(checked, data, dimension=1, strategy=ad.MirroredStrategy(1))
+    with pytest.raises(ValueError, match="NaN"):
+        problem.logdensity([0.0])
+    data[:] = 2
+    with pytest.raises(ad.StaleConfigError):
+        problem.logdensity([0.0])
+    assert problem.refresh().logdensity([0.0]) == -4
+
+
 def test_nests_inside_other_derivatives():
     problem, chance = regression(), special.expit(FEATURES @ POINT)
     expected = -(FEATURES.T * chance * (1 - chance)) @ FEATURES - np.eye(3)

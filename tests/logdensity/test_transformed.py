@@ -82,3 +82,11 @@ def test_a_stored_pickle_opens():
         c.CholeskyCorrelation(2),
     ]
     assert model.constrain(np.zeros(10))["c"].tolist() == [0.5, 1]
+
+
+@pytest.mark.parametrize("x", [np.array([1j]), ["1"], [None], np.ma.array([1.0], mask=True)])
+def test_only_real_numbers_are_taken(x):
+    model = ad.TransformedLogDensity(lambda a: a[0], {"a": (real := c.Real(1))})
+    for method in (model.logdensity, model.constrain, real.log_jacobian, real.unconstrain):
+        with pytest.raises(TypeError, match=r"real numbers|masked"):
+            method(x)
