@@ -176,7 +176,7 @@ class Chain:
         lp = self._record["lp"]
         budget = 1
         while kernel(address, budget) == NEEDS_DENSITY:
-            lp[0], gradient[:] = function(position.copy())
+            lp[0], gradient[:] = function(position)
             budget = int(time.perf_counter() < deadline)
         return self["iteration"] == pause
 

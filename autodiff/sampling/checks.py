@@ -11,6 +11,8 @@ from autodiff.sampling.result import SamplingResult
 from autodiff.sampling.summary import by_quantity, labels
 
 _MAX_R_HAT = 1.01
+#: A sound chain may stay where it is for a few draws, but not for so many.
+_STUCK_DRAWS = 20
 #: Bounds a task, and so the wait after Ctrl-C.
 _TASK_FLOATS = 2**20
 
@@ -22,7 +24,7 @@ class SamplingWarning(UserWarning):
 
 
 def trajectory_problems(result: SamplingResult, max_depth: int) -> Iterator[str]:
-    """Messages about divergences and saturated trees."""
+    """Messages about divergences, saturated trees and chains that stand still."""
     total = result.stats["diverging"].size
     if count := result.stats["diverging"].sum():
         yield (
@@ -35,6 +37,15 @@ def trajectory_problems(result: SamplingResult, max_depth: int) -> Iterator[str]
             f"{count} of {total} draws reached the maximum tree depth of {max_depth}, so the "
             "chains move slowly. Raise max_depth or warmup, or reparameterise."
         )
+    # R-hat cannot see this if the chains began at one point, or if there is only one.
+    if result.positions.shape[1] >= _STUCK_DRAWS:
+        still = result.positions[:, 0] == result.positions[:, -1]
+        if chains := np.flatnonzero(still.any(axis=1)).tolist():
+            yield (
+                f"Chains {chains} never moved in {still.any(axis=0).sum()} of {still.shape[1]} "
+                "coordinates, so their draws say nothing of the distribution. Raise warmup, or "
+                "rescale the parameters."
+            )
 
 
 def mixing_problems(result: SamplingResult, executor: Executor, workers: int) -> Iterator[str]:

@@ -1,13 +1,12 @@
 """The draws of a finished run."""
 
 from collections.abc import Iterator, KeysView, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from autodiff.derivatives import stored
 from autodiff.sampling.summary import SamplingSummary, summarise
-
-_FORMAT = 1
 
 
 class SamplingResult:
@@ -41,22 +40,21 @@ class SamplingResult:
 
     __module__ = "autodiff"
 
-    def __init__(
-        self,
-        *,
-        positions: np.ndarray,
-        variables: Mapping[str, np.ndarray],
-        stats: Mapping[str, np.ndarray],
-        warmup: int,
-        warmup_steps: np.ndarray,
-        interrupted: bool,
-    ) -> None:
-        self.positions = positions
-        self._variables = dict(variables)
-        self.stats = dict(stats)
-        self.warmup = warmup
-        self.warmup_steps = warmup_steps
-        self.interrupted = interrupted
+    positions: np.ndarray
+    stats: dict[str, np.ndarray]
+    warmup: int
+    warmup_steps: np.ndarray
+    interrupted: bool
+
+    def __init__(self) -> None:
+        raise TypeError("a SamplingResult comes from autodiff.sample")
+
+    @classmethod
+    def _of(cls, **fields: Any) -> Self:
+        """A result with the fields that `__getstate__` lists."""
+        result = object.__new__(cls)
+        result.__setstate__({"format": stored.FORMAT, **fields})
+        return result
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._variables:
@@ -88,6 +86,8 @@ class SamplingResult:
 
         ArviZ 1 gives an ``xarray.DataTree``, and earlier versions an ``InferenceData``.
         """
+        if taken := sorted({"chain", "draw"} & self.keys()):
+            raise ValueError(f"ArviZ keeps the names {taken} for its axes: rename the parameter")
         try:
             import arviz
         except ModuleNotFoundError as error:
@@ -111,7 +111,7 @@ class SamplingResult:
 
     def __getstate__(self) -> dict[str, Any]:
         return {
-            "format": _FORMAT,
+            "format": stored.FORMAT,
             "positions": self.positions,
             "variables": self._variables,
             "stats": self.stats,
@@ -121,7 +121,8 @@ class SamplingResult:
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        fields = dict(state)
-        if fields.pop("format") > _FORMAT:
-            raise ValueError("this result was pickled by a newer version of autodiff")
-        SamplingResult.__init__(self, **fields)
+        stored.check_format(state)
+        self.positions, self.stats = state["positions"], state["stats"]
+        self._variables: dict[str, np.ndarray] = state["variables"]
+        self.warmup, self.warmup_steps = state["warmup"], state["warmup_steps"]
+        self.interrupted = state["interrupted"]

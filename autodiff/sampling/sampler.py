@@ -88,8 +88,8 @@ def sample(
     Warns
     -----
     SamplingWarning
-        For divergences, saturated trees, an R-hat above 1.01, a chain that was run again because
-        its random start led to a negligible mode, and an interruption.
+        For divergences, saturated trees, an R-hat above 1.01, a chain that never moved, one that
+        was run again because its random start led to a negligible mode, and an interruption.
 
     Examples
     --------
@@ -144,13 +144,18 @@ def sample(
     return result
 
 
+def warmup_length(warmup: int | None) -> int:
+    """The option `warmup`, checked and with its default."""
+    if warmup is None:
+        return _DEFAULT_WARMUP
+    if isinstance(warmup, bool) or not isinstance(warmup, numbers.Integral) or warmup < 0:
+        raise ValueError(f"warmup must be a non-negative integer, got {warmup!r}")
+    return int(warmup)
+
+
 def _settings(
     draws: int, warmup: int | None, target_accept: float, max_depth: int, adaptation: str
 ) -> Settings:
-    if warmup is None:
-        warmup = _DEFAULT_WARMUP
-    if not (isinstance(warmup, numbers.Integral) and warmup >= 0):
-        raise ValueError(f"warmup must be a non-negative integer, got {warmup!r}")
     if not (isinstance(target_accept, numbers.Real) and 0 < target_accept < 1):
         raise ValueError(f"target_accept must be between 0 and 1, got {target_accept!r}")
     if positive_integer("max_depth", max_depth) > _DEEPEST:
@@ -158,7 +163,7 @@ def _settings(
     if adaptation not in _ADAPTATIONS:
         raise ValueError(f"adaptation must be one of {_ADAPTATIONS}, got {adaptation!r}")
     draws = positive_integer("draws", draws)
-    return Settings(draws, int(warmup), float(target_accept), int(max_depth), adaptation)
+    return Settings(draws, warmup_length(warmup), float(target_accept), int(max_depth), adaptation)
 
 
 def _result(target: Target, run: Run) -> SamplingResult:
@@ -175,10 +180,10 @@ def _result(target: Target, run: Run) -> SamplingResult:
             positions[place, start : start + count] = piece.positions[:count]
             stats[place, start : start + count] = piece.stats[:count]
             start += count
-    model, settings = target.model, run.chains[0].settings
-    return SamplingResult(
+    settings = run.chains[0].settings
+    return SamplingResult._of(
         positions=positions,
-        variables={"x": positions} if model is None else model.constrain(positions),
+        variables=target.variables(positions),
         stats={name: stats[name].copy() for name in STATS.names or ()},
         warmup=settings.warmup,
         warmup_steps=np.array([run.chains[index]["warmup_steps"] for index in kept]),

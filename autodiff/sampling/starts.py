@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.derivatives.inputs import real_array
 from autodiff.parallel.blas import single_threaded_blas
 from autodiff.sampling.target import Evaluate, Target
 
@@ -59,10 +60,10 @@ def find_starts(target: Target, init: Any, streams: Sequence[np.random.Generator
             points = [_search(evaluate, target.dimension, random) for random in streams]
         else:
             points = list(_given_points(target, init, len(streams)))
-            evaluate(points[0].copy())
+            evaluate(points[0])
     # The first evaluation may have loaded a BLAS, which only a new block holds to one thread.
     with single_threaded_blas():
-        starts = [Start(x, *evaluate(x.copy())) for x in points]
+        starts = [Start(x, *evaluate(x)) for x in points]
     for chain, start in enumerate(starts):
         if start.flaw:
             raise ValueError(f"init gives {start.flaw} for chain {chain}, at {start.position}")
@@ -78,10 +79,7 @@ def _given_points(target: Target, init: Any, chains: int) -> np.ndarray:
         return target.model.unconstrain(point)
 
     rows = list(map(vector, init)) if isinstance(init, list | tuple) else vector(init)
-    try:
-        points = np.asarray(rows).astype(float, casting="same_kind")
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"init must be an array of real numbers: {error}") from None
+    points = real_array(rows, "init")
     n = target.dimension
     if np.atleast_1d(points).shape not in ((n,), (chains, n)):
         raise ValueError(f"expected init of shape ({n},) or ({chains}, {n}), got {points.shape}")
@@ -95,7 +93,7 @@ def _search(evaluate: Evaluate, n: int, random: np.random.Generator) -> np.ndarr
     for low, high in _RANGES:
         for _ in range(_ROUNDS):
             points = random.uniform(low, high, (_CANDIDATES, n))
-            starts = [Start(x, *evaluate(x.copy())) for x in points]
+            starts = [Start(x, *evaluate(x)) for x in points]
             for start in sorted(starts, key=lambda s: -s.lp if math.isfinite(s.lp) else math.inf):
                 if (flaw := start.flaw) is None:
                     return start.position

@@ -3,13 +3,13 @@
 import html
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from autodiff.derivatives import stored
 from autodiff.sampling import diagnostics
 
-_FORMAT = 1
 _ROWS_SHOWN = 60
 
 
@@ -37,9 +37,17 @@ class SamplingSummary(Mapping[str, np.ndarray]):
 
     __module__ = "autodiff"
 
-    def __init__(self, names: Sequence[str], columns: Mapping[str, np.ndarray]) -> None:
-        self.names = tuple(names)
-        self._columns = dict(columns)
+    names: tuple[str, ...]
+    _columns: dict[str, np.ndarray]
+
+    def __init__(self) -> None:
+        raise TypeError("a SamplingSummary comes from SamplingResult.summary")
+
+    @classmethod
+    def _of(cls, names: Sequence[str], columns: dict[str, np.ndarray]) -> Self:
+        summary = object.__new__(cls)
+        summary.names, summary._columns = tuple(names), columns
+        return summary
 
     def __getitem__(self, column: str) -> np.ndarray:
         if column not in self._columns:
@@ -62,7 +70,7 @@ class SamplingSummary(Mapping[str, np.ndarray]):
     def row(self, name: str) -> dict[str, float]:
         """The numbers of one quantity, by column."""
         if name not in self.names:
-            raise KeyError(name)
+            raise KeyError(f"{name!r} is not among the rows, which begin {self.names[:5]}")
         index = self.names.index(name)
         return {column: float(values[index]) for column, values in self.items()}
 
@@ -106,11 +114,10 @@ class SamplingSummary(Mapping[str, np.ndarray]):
         return f"<table><thead>{line('th', header)}</thead><tbody>{body}</tbody></table>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"format": _FORMAT, "names": self.names, "columns": self._columns}
+        return {"format": stored.FORMAT, "names": self.names, "columns": self._columns}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format"] > _FORMAT:
-            raise ValueError("this summary was pickled by a newer version of autodiff")
+        stored.check_format(state)
         self.names, self._columns = state["names"], state["columns"]
 
 
@@ -145,6 +152,8 @@ def by_quantity(variables: Mapping[str, np.ndarray]) -> np.ndarray:
 
 def summarise(variables: Mapping[str, np.ndarray], quantiles: Sequence[float]) -> SamplingSummary:
     """The table for arrays of shape (chains, draws, ...)."""
+    if np.ndim(quantiles) != 1 or not all(0 <= share <= 1 for share in quantiles):
+        raise ValueError(f"quantiles must be a list of numbers from 0 to 1, got {quantiles!r}")
     draws = np.ascontiguousarray(by_quantity(variables))
     quantities, chains, length = draws.shape
     # Without two draws there is no spread, and NumPy would warn of it.
@@ -161,4 +170,4 @@ def summarise(variables: Mapping[str, np.ndarray], quantiles: Sequence[float]) -
         "ess_tail": diagnostics.ess_tail(draws),
         "r_hat": diagnostics.r_hat(draws),
     }
-    return SamplingSummary(labels(variables), columns)
+    return SamplingSummary._of(labels(variables), columns)

@@ -1,17 +1,22 @@
 """What the user asked to sample, as a density for each chain."""
 
 import contextlib
+import math
 import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from autodiff.derivatives.inputs import real_array
+from autodiff.logdensity.problems import attribute_of, dimension_of
 from autodiff.logdensity.transformed import TransformedLogDensity
 from autodiff.logdensity.wrapper import ADGradient
 from autodiff.parallel.options import positive_integer
 
 Evaluate = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+_WRAPPERS_METHOD = ADGradient.logdensity_and_gradient
 
 
 class Target:
@@ -21,9 +26,11 @@ class Target:
         if not callable(getattr(problem, "logdensity_and_gradient", None)):
             problem = ADGradient(problem, dimension=dimension)
         self.problem = problem
-        self.dimension = _dimension(problem, dimension)
-        self.native = isinstance(problem, ADGradient)
-        thread_safe = getattr(problem, "thread_safe", None)
+        self.dimension = positive_integer("dimension", dimension_of(problem, dimension))
+        method = getattr(problem.logdensity_and_gradient, "__func__", None)
+        #: Whether its C function can stand in for it, which an override would rule out.
+        self.native = isinstance(problem, ADGradient) and method is _WRAPPERS_METHOD
+        thread_safe = attribute_of(problem, "thread_safe")
         self._copies = thread_safe is False and hasattr(problem, "copy")
         #: Whether chains may run at once. A problem that promises nothing may have buffers.
         self.concurrent = self.native or self._copies or bool(thread_safe)
@@ -35,8 +42,14 @@ class Target:
     @property
     def model(self) -> TransformedLogDensity | None:
         """What names and constrains the parameters, if anything does."""
-        inner = self.problem.parent if self.native else self.problem
+        inner = self.problem
+        while isinstance(inner, ADGradient):
+            inner = inner.parent
         return inner if isinstance(inner, TransformedLogDensity) else None
+
+    def variables(self, positions: np.ndarray) -> dict[str, Any]:
+        """The constrained parameters by name, or else the positions themselves as ``"x"``."""
+        return {"x": positions} if self.model is None else self.model.constrain(positions)
 
     def chain_density(self) -> Any:
         """A density with buffers of its own: a C function if possible, else `python_density`."""
@@ -48,8 +61,11 @@ class Target:
         evaluate, shape = problem.logdensity_and_gradient, (self.dimension,)
 
         def density(x: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = evaluate(x)
-            gradient = np.array(gradient, dtype=float)
+            # The problem may keep or change its argument, and may reuse its result.
+            value, gradient = evaluate(x.copy())
+            if gradient is None and value == -math.inf:
+                return -math.inf, np.zeros(shape)
+            gradient = real_array(gradient, "the gradient").copy()
             if gradient.shape != shape:
                 raise ValueError(
                     f"expected a gradient of shape {shape} from logdensity_and_gradient, "
@@ -58,13 +74,3 @@ class Target:
             return float(value), gradient
 
         return density
-
-
-def _dimension(problem: Any, given: int | None) -> int:
-    own = getattr(problem, "dimension", given)
-    own = own() if callable(own) else own
-    if own is None:
-        raise ValueError("the problem has no dimension, so pass dimension=")
-    if given is not None and given != own:
-        raise ValueError(f"the problem's dimension is {own}, got dimension={given}")
-    return positive_integer("dimension", own)

@@ -50,7 +50,7 @@ def test_the_summary_has_a_row_for_each_scalar(result):
 
 
 def test_a_long_summary_is_abridged_except_by_print():
-    summary = ad.SamplingSummary([f"x[{i}]" for i in range(100)], {"sd": np.ones(100)})
+    summary = ad.SamplingSummary._of([f"x[{i}]" for i in range(100)], {"sd": np.ones(100)})
     assert (len(repr(summary).splitlines()), len(str(summary).splitlines())) == (62, 101)
 
 
@@ -87,5 +87,25 @@ def test_a_stored_pickle_opens():
 
 
 def test_a_pickle_from_the_future_is_refused(result):
-    with pytest.raises(ValueError, match="newer version"):
+    with pytest.raises(ValueError, match="format 99"):
         object.__new__(ad.SamplingResult).__setstate__(result.__getstate__() | {"format": 99})
+
+
+def test_the_attributes_are_the_documented_ones(result):
+    def public(instance):
+        return {name for name in vars(instance) if not name.startswith("_")}
+
+    assert public(result) == {"positions", "stats", "warmup", "warmup_steps", "interrupted"}
+    assert public(result.summary()) == {"names"}
+
+
+@pytest.mark.parametrize("quantiles", [0.5, [5, 95], [[0.5]], [np.nan]])
+def test_bad_quantiles_are_named(result, quantiles):
+    with pytest.raises(ValueError, match="quantiles must"):
+        result.summary(quantiles=quantiles)
+
+
+def test_a_name_that_arviz_would_drop_is_refused():
+    model = ad.TransformedLogDensity(lambda draw: -(draw**2), {"draw": ad.constraints.Real()})
+    with pytest.raises(ValueError, match=r"\['draw'\]"):
+        ad.sample(model, seed=1).to_arviz()

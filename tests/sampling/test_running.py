@@ -159,14 +159,15 @@ def test_chains_of_a_thread_safe_problem_run_at_once():
     assert sorted(met) == [0, 1]
 
 
-def test_each_chain_gets_a_copy_of_a_problem_that_is_not_thread_safe(reference):
+@pytest.mark.parametrize("thread_safe", [False, lambda: False])
+def test_each_chain_gets_a_copy_of_a_problem_that_is_not_thread_safe(reference, thread_safe):
     copies = []
 
     def copy():
         copies.append(OwnGradient())
         return copies[-1]
 
-    original = OwnGradient(thread_safe=False, copy=copy)
+    original = OwnGradient(thread_safe=thread_safe, copy=copy)
     assert_same(ad.sample(original, **OPTIONS), reference)
     assert original.calls == 0
     assert sum(problem.calls > 300 for problem in copies) == 4

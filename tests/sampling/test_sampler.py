@@ -110,10 +110,30 @@ def test_a_bad_option_is_named(option):
 
 def test_a_problem_must_agree_with_its_dimension():
     problem = types.SimpleNamespace(dimension=lambda: 2, logdensity_and_gradient=lambda x: (0, 1))
-    with pytest.raises(ValueError, match="dimension is 2, got dimension=3"):
+    with pytest.raises(ValueError, match=r"expected dimension=2, .* received 3"):
         ad.sample(problem, dimension=3)
     with pytest.raises(ValueError, match=r"gradient of shape \(2,\)"):
         ad.sample(problem)
+
+
+@quiet
+def test_minus_infinity_needs_no_gradient():
+    def exponential(x):
+        return (-x[0], [-1]) if x[0] > 0 else (-np.inf, None)
+
+    problem = types.SimpleNamespace(dimension=1, logdensity_and_gradient=exponential)
+    assert ad.sample(problem, seed=1, chains=2)["x"].mean() == pytest.approx(1, abs=0.25)
+
+
+def test_a_wrappers_subclass_is_sampled_by_its_own_method_and_keeps_the_names():
+    class Tempered(ad.ADGradient):
+        def logdensity_and_gradient(self, x):
+            value, gradient = super().logdensity_and_gradient(x)
+            return value / 9, gradient / 9
+
+    model = ad.TransformedLogDensity(lambda a: -a * a / 2, {"a": ad.constraints.Real()})
+    result = ad.sample(Tempered(ad.ADGradient(model)), seed=1)
+    assert result["a"].std() == pytest.approx(3, rel=0.1)
 
 
 def messages_of(f, **options):
@@ -135,6 +155,14 @@ def test_a_funnel_warns_of_divergences():
 
     result, text = messages_of(funnel, dimension=5)
     assert f"{result.stats['diverging'].sum()} of 4000 draws ended in a divergence" in text
+
+
+def test_chains_that_reject_every_step_without_diverging_warn():
+    result, text = messages_of(
+        lambda x: -50 * x @ x, dimension=100, init=np.zeros(100), warmup=0, draws=50, max_depth=1
+    )
+    assert not result.positions.any() and not result.stats["diverging"].any()
+    assert "Chains [0, 1, 2, 3] never moved in 100 of 100 coordinates" in text
 
 
 def test_short_trees_warn_of_their_depth():
