@@ -1,7 +1,9 @@
-"""What the adapters share: late imports, starting points, and keeping the user's exception."""
+"""What the adapters share: late imports, options, densities, and keeping the user's exception."""
 
 import contextlib
 import importlib
+import math
+import numbers
 import queue
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,6 +23,15 @@ def require(name: str) -> Any:
         extra = name.partition(".")[0]
         error.add_note(f"Install it with: pip install {extra}")
         raise
+
+
+def integer_seed(seed: Any) -> int | None:
+    """Any seed of `autodiff.sample`, as one that every library takes. A small integer stays."""
+    if seed is None:
+        return None
+    if isinstance(seed, numbers.Integral) and 0 <= int(seed) < 2**32:
+        return int(seed)
+    return int(random_streams(seed, 1)[0].integers(2**32))
 
 
 def starting_points(target: Target, init: Any, seed: int | None, chains: int) -> np.ndarray:
@@ -44,6 +55,21 @@ def shared_density(target: Target) -> Evaluate:
         return result
 
     return density
+
+
+def finite_or_rejected(density: Evaluate) -> Evaluate:
+    """`density`, with -inf wherever `autodiff.sample` would reject a step.
+
+    A NaN would spoil a library's tuning, and a chain would never leave +inf.
+    """
+
+    def rejecting(x: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = density(x)
+        if math.isfinite(value) and np.isfinite(gradient).all():
+            return value, gradient
+        return -math.inf, np.zeros_like(gradient)
+
+    return rejecting
 
 
 class Witness:

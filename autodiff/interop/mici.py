@@ -6,6 +6,8 @@ import numpy as np
 
 from autodiff.interop.common import (
     Witness,
+    finite_or_rejected,
+    integer_seed,
     raising_error_of,
     require,
     shared_density,
@@ -13,6 +15,7 @@ from autodiff.interop.common import (
 )
 from autodiff.parallel.options import positive_integer, usable_cpus
 from autodiff.sampling.progress import someone_is_watching
+from autodiff.sampling.sampler import warmup_length
 from autodiff.sampling.target import Evaluate, Target
 
 
@@ -30,9 +33,9 @@ def sample_mici(
     *,
     dimension: int | None = None,
     draws: int = 1000,
-    warmup: int = 500,
+    warmup: int | None = None,
     chains: int = 4,
-    seed: int | None = None,
+    seed: Any = None,
     init: Any = None,
     threads: int | None = None,
     progress: bool | None = None,
@@ -51,17 +54,17 @@ def sample_mici(
     mici = require("mici")
     target, witness = Target(problem, dimension), Witness()
     workers = usable_cpus() if threads is None else positive_integer("threads", threads)
+    draws, warmup = positive_integer("draws", draws), warmup_length(warmup)
+    if warmup < 2 and "adapters" not in options:
+        raise ValueError(f"warmup must be at least 2 for mici to tune itself, got {warmup}")
+    seed = integer_seed(seed)
     inits = list(starting_points(target, init, seed, chains))
-
-    def trace(state: Any) -> dict[str, Any]:
-        return {"x": state.pos} if target.model is None else target.model.constrain(state.pos)
-
     defaults = {
         "adapters": [
             mici.adapters.DualAveragingStepSizeAdapter(),
             mici.adapters.OnlineVarianceMetricAdapter(),
         ],
-        "trace_funcs": [trace],
+        "trace_funcs": [lambda state: target.variables(state.pos)],
         "n_worker": min(workers, chains),
         "use_thread_pool": True,
         "display_progress": someone_is_watching() if progress is None else progress,
@@ -73,7 +76,9 @@ def sample_mici(
         )
 
 
-def _functions(density: Evaluate) -> dict[str, Any]:
+def _functions(evaluate: Evaluate) -> dict[str, Any]:
+    density = finite_or_rejected(evaluate)
+
     def gradient_and_value(x: np.ndarray) -> tuple[np.ndarray, float]:
         value, gradient = density(x)
         return -gradient, -value

@@ -6,11 +6,13 @@ import numpy as np
 
 from autodiff.interop.common import (
     Witness,
+    integer_seed,
     raising_error_of,
     require,
     shared_density,
     starting_points,
 )
+from autodiff.parallel.options import positive_integer
 from autodiff.sampling.progress import someone_is_watching
 from autodiff.sampling.target import Target
 
@@ -38,7 +40,7 @@ def sample_nutpie(
     draws: int = 1000,
     warmup: int | None = None,
     chains: int = 4,
-    seed: int | None = None,
+    seed: Any = None,
     init: Any = None,
     threads: int | None = None,
     progress: bool | None = None,
@@ -49,28 +51,26 @@ def sample_nutpie(
     The named options are those of `autodiff.sample`, but `init` is one point for all chains. Any
     others go to ``nutpie.sample``.
     """
+    # nutpie panics without a warm-up, and waits for ever without a thread.
+    settings = {
+        "draws": positive_integer("draws", draws),
+        "tune": None if warmup is None else positive_integer("warmup", warmup),
+        "chains": positive_integer("chains", chains),
+        "cores": None if threads is None else positive_integer("threads", threads),
+        "seed": integer_seed(seed),
+        "progress_bar": someone_is_watching() if progress is None else progress,
+    }
     witness = Witness()
     model = _model(Target(problem, dimension), init, witness)
-    shown = someone_is_watching() if progress is None else progress
     with raising_error_of(witness):
-        return require("nutpie").sample(
-            model,
-            draws=draws,
-            tune=warmup,
-            chains=chains,
-            seed=seed,
-            cores=threads,
-            progress_bar=shown,
-            **options,
-        )
+        return require("nutpie").sample(model, **settings, **options)
 
 
 def _model(target: Target, init: Any, witness: Witness | None) -> Any:
     from_pyfunc = require("nutpie.compiled_pyfunc").from_pyfunc
 
     def expand(x: np.ndarray) -> dict[str, np.ndarray]:
-        values = {"x": x} if target.model is None else target.model.constrain(x)
-        return {name: np.array(value, order="C") for name, value in values.items()}
+        return {name: np.array(value, order="C") for name, value in target.variables(x).items()}
 
     def start(seed: int) -> np.ndarray:
         with target.turn:

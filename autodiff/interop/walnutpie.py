@@ -1,15 +1,48 @@
 """The adapter for walnutpie, whose threads call the C function without the GIL."""
 
 import ctypes
+import math
 from typing import Any
+
+import numpy as np
+from numba import types
 
 from autodiff.interop.common import (
     Witness,
+    finite_or_rejected,
+    integer_seed,
     raising_error_of,
     require,
     starting_points,
 )
+from autodiff.native import memory
+from autodiff.native.compile import c_kernel
+from autodiff.parallel.options import positive_integer
+from autodiff.sampling.sampler import warmup_length
 from autodiff.sampling.target import Target
+
+# The words that `_logp` takes as its data.
+_FUNCTION, _DATA, _FAILED = range(3)
+
+
+@c_kernel(types.int32(*[types.int64] * 5))
+def _logp(n: int, x: int, gradient: int, value: int, address: int) -> int:
+    """What `finite_or_rejected` and `Witness.density` do, for a C function."""
+    words, failed = memory.integers_at(address), address + 8 * _FAILED
+    slopes, lp = memory.floats_at(gradient), memory.floats_at(value)
+    finite = False
+    if not memory.atomic_load(failed):
+        if memory.call_int(words[_FUNCTION], n, x, gradient, value, words[_DATA]):
+            memory.atomic_store(failed, 1)
+        else:
+            finite = math.isfinite(lp[0])
+            for i in range(n):
+                finite &= math.isfinite(slopes[i])
+    if not finite:
+        lp[0] = -math.inf
+        for i in range(n):
+            slopes[i] = 0.0
+    return 0
 
 
 def sample_walnutpie(
@@ -17,9 +50,9 @@ def sample_walnutpie(
     *,
     dimension: int | None = None,
     draws: int = 1000,
-    warmup: int = 500,
+    warmup: int | None = None,
     chains: int = 4,
-    seed: int | None = None,
+    seed: Any = None,
     init: Any = None,
     **options: Any,
 ) -> list[Any]:
@@ -35,14 +68,18 @@ def sample_walnutpie(
     """
     walnutpie = require("walnutpie")
     target = Target(problem, dimension)
+    draws, warmup = positive_integer("draws", draws), warmup_length(warmup)
+    seed = integer_seed(seed)
     inits = starting_points(target, init, seed, chains)
     source: Any
+    density: Any
     if target.native:
         source = target.problem.c_function()
-        density = walnutpie.logp_cfunc_type(source.address), ctypes.c_void_p(source.data)
+        words = np.array([source.address, source.data, 0], np.int64)
+        density = walnutpie.logp_cfunc_type(_logp.address), ctypes.c_void_p(words.ctypes.data)
     else:
         source = Witness()
-        density = source.density(target)
+        density = finite_or_rejected(source.density(target))
     lengths = {
         "min_warmup_iter": warmup,
         "max_warmup_iter": warmup,
@@ -50,6 +87,9 @@ def sample_walnutpie(
         "max_sampling_iter": draws,
     }
     with raising_error_of(source):
-        return walnutpie.walnuts_pyfunc(
+        result = walnutpie.walnuts_pyfunc(
             density, inits=inits, num_chains=chains, seed=seed, **(lengths | options)
         )
+    if target.native and words[_FAILED]:
+        raise KeyboardInterrupt  # Nothing else cuts a call short without leaving an error.
+    return result

@@ -1,7 +1,9 @@
 """The adapters, against the real libraries."""
 
+import itertools
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -71,6 +73,50 @@ def test_the_users_exception_reaches_the_caller(sample):
 
     with pytest.raises(KeyError, match="mine"):
         sample(f, dimension=1, init=[0.1], seed=1, chains=2, warmup=30, draws=30)
+
+
+SHORT = {"dimension": 1, "chains": 2, "warmup": 20, "draws": 20}
+
+
+def normal(x):
+    return -0.5 * x @ x
+
+
+@pytest.mark.parametrize("outside", [np.nan, np.inf])
+def test_what_is_not_finite_is_rejected_as_minus_infinity_is(sample, outside):
+    def draws(outside):
+        return sample(lambda x: normal(x) if x[0] < 1.5 else outside, seed=1, **SHORT)["x"]
+
+    assert np.array_equal(draws(outside), draws(-np.inf))
+
+
+def test_a_problem_may_change_its_argument(sample):
+    def shifted(x):
+        x -= 30
+        return normal(x), -x
+
+    problem = types.SimpleNamespace(logdensity_and_gradient=shifted)
+    draws = sample(problem, seed=1, init=[30.5], **SHORT)["x"]
+    assert draws.mean() == pytest.approx(30, abs=1)
+
+
+def test_any_seed_of_ours_repeats_a_run(sample):
+    seeds = 2**70, np.random.SeedSequence(2**70), np.random.default_rng(1)
+    first, same, other = (sample(normal, seed=seed, **SHORT)["x"] for seed in seeds)
+    assert np.array_equal(first, same) and not np.array_equal(first, other)
+
+
+@pytest.mark.parametrize(
+    ("library", "option", "value"),
+    [
+        *itertools.product(["nutpie", "mici"], ["threads", "warmup"], [0]),
+        *itertools.product(["nutpie", "mici", "walnutpie"], ["draws", "warmup", "chains"], [-1]),
+    ],
+)
+def test_a_bad_option_is_named_before_the_library_can_hang_on_it(library, option, value):
+    pytest.importorskip(library)
+    with pytest.raises(ValueError, match=f"{option} must"):
+        getattr(ad.interop, f"sample_{library}")(MODEL, **{option: value})
 
 
 def test_a_nutpie_model_runs_in_nutpie_itself():
