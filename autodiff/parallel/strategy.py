@@ -15,7 +15,7 @@ from autodiff.parallel.blas import single_threaded_blas
 from autodiff.parallel.executors import executor_for, gather, shares_memory, submit
 from autodiff.parallel.options import check_executor, positive_integer
 from autodiff.parallel.updates import Update, UpdateQueue
-from autodiff.parallel.values import Mirrored, PerReplica, frozen, frozen_copy, read_only_view
+from autodiff.parallel.values import Mirrored, PerReplica, frozen_copy, read_only_view
 
 _DISTRIBUTED = (Mirrored, PerReplica)
 
@@ -126,6 +126,7 @@ class MirroredStrategy:
             raise ValueError(f"operation must be 'sum' or 'mean', not {operation!r}")
 
         def combine(parts: Sequence[Any]) -> Mirrored:
+            _check_labels(parts)
             total = _sum_in_order([_numeric("a value to reduce", part) for part in parts])
             return self._mirrored(total / len(parts) if operation == "mean" else total[()])
 
@@ -170,8 +171,8 @@ class MirroredStrategy:
             component, own = self._split((variable, arguments), [replica])[0]
             scratch = np.array(component, subok=True)
             result = fn(scratch, *own)
-            # The copies keep a result that is a view of the scratch from writing to the mirror.
-            return frozen(scratch), nests.replace(np.ndarray, frozen_copy, result)
+            # Copies, so that no view which `fn` keeps or returns can write to the mirror.
+            return frozen_copy(scratch), nests.replace(np.ndarray, frozen_copy, result)
 
         def commit(outcomes: list[Any]) -> list[Any]:
             components, results = zip(*outcomes, strict=True)
@@ -298,6 +299,13 @@ def _numeric(what: str, value: Any) -> np.ndarray:
             f"not the {type(value).__name__} {value!r:.60}"
         )
     return array
+
+
+def _check_labels(parts: Sequence[Any]) -> None:
+    """Values are added by position, so pandas objects must agree on what each position means."""
+    labels = [part.axes for part in parts if hasattr(part, "iloc")]
+    if not all(axis.equals(axes[0]) for axes in zip(*labels, strict=False) for axis in axes):
+        raise ValueError("expected the same labels on every replica: reindex the values first")
 
 
 def _sum_in_order(parts: list[np.ndarray]) -> np.ndarray:

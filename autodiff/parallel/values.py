@@ -87,15 +87,13 @@ class Mirrored:
         return f"Mirrored({self.read()!r}, replicas={len(self._components)})"
 
 
-def frozen(array: np.ndarray) -> np.ndarray:
-    """Make an array that nobody else owns read-only, and give a view that cannot undo that."""
-    array.flags.writeable = False
-    return array.view()
-
-
 def frozen_copy(value: Any) -> Any:
     """A read-only copy of an array. Any other value is returned as it is."""
-    return frozen(value.copy(order="K")) if isinstance(value, np.ndarray) else value
+    if not isinstance(value, np.ndarray):
+        return value
+    owner = value.copy(order="K")
+    owner.flags.writeable = False
+    return owner.view()  # Unlike its owner, a view cannot be made writeable again.
 
 
 def read_only_view(array: np.ndarray) -> np.ndarray:

@@ -431,3 +431,19 @@ def test_group_waits_for_futures_in_any_collection(hold):
     futures = strategy.update(strategy.mirror(0.0), lambda component: 1 / 0, grouped=False)
     with pytest.raises(ZeroDivisionError):
         strategy.group(hold(futures))
+
+
+def test_a_view_that_an_update_keeps_cannot_change_a_mirror():
+    strategy, kept = ad.MirroredStrategy(2), []
+    weights = strategy.mirror(np.zeros(1))
+    strategy.update(weights, lambda component: kept.append(component[:]))
+    kept[0] += 1
+    assert strategy.unwrap(weights) == [0, 0]
+
+
+def test_series_are_added_only_if_their_labels_agree():
+    pd, strategy = pytest.importorskip("pandas"), ad.MirroredStrategy(2)
+    counts = pd.Series({"a": 1, "b": 2})
+    assert strategy.reduce("sum", strategy.distribute([counts, counts])).read().tolist() == [2, 4]
+    with pytest.raises(ValueError, match="same labels"):
+        strategy.reduce("sum", strategy.distribute([counts, counts[::-1]]))
