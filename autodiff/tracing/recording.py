@@ -60,6 +60,8 @@ class Recording:
         self.cholesky_factors: set[int] = set()
         #: For the slot of each Euclidean norm, the slot of its sum of squares.
         self.squares: dict[int, int] = {}
+        #: What takes the slots of the outputs to those that the tape gives, if anything must.
+        self.epilogue: Any = None
         #: What is being recorded, and the id of the frame that called it.
         self.function: Any = None
         self.entry_frame = 0
@@ -235,7 +237,11 @@ class Recording:
     def finish(self, slots: np.ndarray) -> Tape:
         """End the recording. The tape's output is these slots, flat."""
         with self._lock:
-            self.is_open, builder = False, self._builder
+            epilogue, self.epilogue = self.epilogue, None
+            try:
+                slots = epilogue(slots.ravel()) if epilogue and slots.size else slots
+            finally:
+                self.is_open, builder = False, self._builder
             # A tracer that the function keeps must not keep all of this alive.
             self.function, self.remembered, self.buffers, self.retired = None, None, [], []
             output = builder.vector(builder.allocate(slots.size), slots.size)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tracing import primitives
+from autodiff.tracing import primitives, repeated_values
 from autodiff.tracing.numpy_functions.arguments import (
     Array,
     UnsupportedError,
@@ -29,6 +29,7 @@ def eigh(a: Array, UPLO: Any = "L") -> Any:
     values, vectors, failed = for_each(primitives.eigh, symmetric)
     if np.any(failed):  # NumPy raises for some matrices that are not finite, and not for others
         np.linalg.eigh(concrete(a), UPLO)
+    repeated_values.watch(symmetric, values, vectors)
     return _EighResult(values, vectors.copy())
 
 
@@ -61,6 +62,14 @@ def _svd_of_symmetric(a: Any, compute_uv: bool) -> Any:
     return _SVDResult(u, abs(values), (u * np.copysign(1.0, values)[..., None, :]).mT)
 
 
+def thin_svd(a: Any) -> tuple[Any, Any, Any]:
+    """Of matrices that are not wide or empty. Nothing watches for repeated values."""
+    u, s, vh, failed = for_each(primitives.svd, a)
+    if np.any(failed):  # an infinity gives NaN, and only a NaN raises
+        raise_if(np.isnan(a), "SVD did not converge")
+    return u, s, vh
+
+
 @numpy_function(np.linalg.svd)
 def svd(
     a: Array, full_matrices: Any = True, compute_uv: Any = True, hermitian: bool = False
@@ -71,9 +80,8 @@ def svd(
     if hermitian:
         return _svd_of_symmetric(a, compute_uv)
     wide = a.shape[-2] < a.shape[-1]
-    u, s, vh, failed = for_each(primitives.svd, a.mT if wide else a)
-    if np.any(failed):  # an infinity gives NaN, and only a NaN raises
-        raise_if(np.isnan(a), "SVD did not converge")
+    u, s, vh = thin_svd(a.mT if wide else a)
+    repeated_values.watch(a, s, u, vh.mT, tall=None if a.shape[-2] == a.shape[-1] else u)
     if not compute_uv:
         return s
     u = _completed(u) if full_matrices else u

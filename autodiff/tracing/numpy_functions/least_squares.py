@@ -9,7 +9,7 @@ from autodiff.tracing.numpy_functions.arguments import (
     as_float,
     numpy_function,
 )
-from autodiff.tracing.numpy_functions.decompositions import svd
+from autodiff.tracing.numpy_functions.decompositions import svd, thin_svd
 from autodiff.tracing.numpy_functions.stacks import for_each, matrices
 from autodiff.tracing.primitives import rule
 from autodiff.tracing.tracers import Tracer
@@ -28,10 +28,19 @@ def _left_inverse(a: Any, scaled_basis: Any) -> Any:
     return scaled_basis @ np.linalg.solve(b.T @ b, b.T)
 
 
+def _constant_svd(a: Any) -> tuple[Any, Any, Any]:
+    """The thin factors of a matrix, with no derivative."""
+    if not isinstance(a, Tracer):
+        return np.linalg.svd(a, full_matrices=False)
+    if a.shape[0] >= a.shape[1]:
+        return thin_svd(rule("detach", a))
+    v, s, uh = thin_svd(rule("detach", a.T))
+    return uh.T, s, v.T
+
+
 def _pinv(a: Any, cutoff: Any) -> tuple[Any, int]:
     """The pseudo-inverse of a matrix that is not empty, and its rank, which is guarded."""
-    fixed = rule("detach", a) if isinstance(a, Tracer) else a
-    u, s, vh = np.linalg.svd(fixed, full_matrices=False)
+    u, s, vh = _constant_svd(a)
     rank = int(np.sum(s > cutoff * s[0]))
     u, kept, v = u[:, :rank], s[:rank], vh[:rank].T
     if not isinstance(a, Tracer) or not rank:
