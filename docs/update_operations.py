@@ -46,6 +46,8 @@ MODULES = {
         "scipy.linalg",
         "scipy.spatial.distance",
         "scipy.integrate",
+        "scipy.interpolate",
+        "scipy.signal",
         "scipy.optimize",
     ],
     "Python": ["math"],

@@ -5,7 +5,8 @@ derivative of zero. So x never equals what the function has remembered from an e
 """
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,6 +16,8 @@ from autodiff.tracing.refusal import refuse, user_frame
 from autodiff.tracing.tracers import Tracer
 from autodiff.tracing.values import has_derivative, peek
 
+_DECIMAL = re.compile(r"-?\d+\.(?P<digits>\d*)(?:e(?P<exponent>[-+]?\d+))?")
+_FEWEST_DIGITS = 4
 _ELEMENTWISE = (np.equal, np.not_equal, np.isclose)
 COMPARISONS = frozenset(
     map(id, (*_ELEMENTWISE, np.array_equal, np.array_equiv, np.allclose, math.isclose))
@@ -68,11 +71,48 @@ def check_difference(first: Any, second: Any) -> None:
         _refuse_hit(new)
 
 
-def _is_remembered(old: Any, new: Tracer) -> bool:
+def check_key(value: Any) -> None:
+    """Refuse to make a key or text of a number that is in a key which the function has kept.
+
+    The number may have been rounded first, so it need not have a derivative.
+    """
+    recording = value.recording
+    if recording.kept_keys is None:
+        caches = [each for each in _remembered(value).values() if isinstance(each, dict)]
+        found = [pair for cache in caches for key in list(cache) for pair in _numbers_in(key)]
+        recording.kept_keys = np.reshape(found, (-1, 2))
+    if len(recording.kept_keys) and value.size:
+        numbers, tolerances = recording.kept_keys.T
+        with np.errstate(all="ignore"):
+            if (abs(numbers - np.ravel(value.peek())[0]) <= tolerances).any():
+                _refuse_hit(value)
+
+
+def _numbers_in(key: Any) -> Iterator[tuple[float, float]]:
+    """The floats in a key, each with the distance within which another could have given it."""
+    if isinstance(key, (tuple, frozenset)):
+        for part in key:
+            yield from _numbers_in(part)
+    elif isinstance(key, float):
+        yield key, 0.0
+    elif isinstance(key, bytes) and len(key) % 8 == 0:
+        yield from ((number, 0.0) for number in np.frombuffer(key).tolist())
+    elif isinstance(key, str):
+        for match in _DECIMAL.finditer(key):
+            # With few digits, it is more likely a name than a point that was rounded.
+            digits = max(len(match["digits"]), _FEWEST_DIGITS)
+            yield float(match[0]), float(f"1e{int(match['exponent'] or 0) - digits}")
+
+
+def _remembered(new: Any) -> dict[int, Any]:
     recording = new.recording
     if recording.remembered is None:
         recording.remembered = remembered_by(recording.function)
-    return id(old) in recording.remembered
+    return recording.remembered
+
+
+def _is_remembered(old: Any, new: Tracer) -> bool:
+    return id(old) in _remembered(new)
 
 
 def _refuse_hit(new: Tracer) -> NoReturn:

@@ -67,6 +67,8 @@ class Recording:
         self.entry_frame = 0
         #: What the function has kept from earlier calls, by id, once `memos` has asked.
         self.remembered: dict[int, Any] | None = None
+        #: The numbers in the keys of those, each with a tolerance.
+        self.kept_keys: np.ndarray | None = None
         #: The slots of the arrays that were made to be filled, each with its former contents.
         self.buffers: list[tuple[weakref.ref[np.ndarray], np.ndarray | None]] = []
         #: The iterators over plain arrays that may yet be adopted.

@@ -1,11 +1,15 @@
-"""Traced values as text: they print as their numbers, which must not come back as values."""
+"""Traced values as text and as keys: what they print must not come back as a constant."""
 
 import dis
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, NoReturn
 
+from autodiff.tape.format import WORK, block_number
+from autodiff.tracing import memos
 from autodiff.tracing.refusal import refuse
+from autodiff.tracing.tracers import Tracer
+from autodiff.tracing.values import concrete, has_derivative
 
 _BINARY_OP, _REMAINDERS = dis.opmap["BINARY_OP"], (6, 19)
 
@@ -40,13 +44,41 @@ class Printed(str):
         return str, (str.__str__(self),)
 
 
+def _is_label(value: Any) -> bool:
+    """Whether its text may well steer the function, as in ``table[f"group{k}"]``, so is guarded."""
+    if not isinstance(value, Tracer):
+        return False
+    is_given = not value.recording.captures and (block_number(value.slots) != WORK).all()
+    return value.dtype.kind != "f" or bool(is_given)
+
+
 def show(tracer: Any, render: Callable[[Any], str]) -> str:
     """What `render` gives for the plain value of `tracer`."""
     if not tracer.recording.is_open:
         return f"<traced {tracer.dtype} of shape {tracer.shape}, from a recording that has ended>"
+    if _is_label(tracer):
+        return render(concrete(tracer))
+    memos.check_key(tracer)
     text = Printed(render(tracer.peek()))
     text.recording = tracer.recording
     return text
+
+
+def formatted_number(tracer: Any) -> float:
+    """The float that ``%`` shows."""
+    if _is_label(tracer):
+        return float(concrete(tracer))
+    memos.check_key(tracer)
+    return float(tracer.peek())
+
+
+def as_key(tracer: Any, how: str) -> Any:
+    """The plain value, for a hash or for bytes. `how` says which, if that is refused."""
+    if has_derivative(tracer):
+        tracer._escape(f"{how}, as the key of a cache is")
+    if not _is_label(tracer):
+        memos.check_key(tracer)
+    return concrete(tracer)
 
 
 def is_formatting(frame: FrameType) -> bool:

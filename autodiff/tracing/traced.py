@@ -1,5 +1,6 @@
 """The common base of traced values, for code that only has to recognise them."""
 
+from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
@@ -25,13 +26,13 @@ _NUMBERS = frozenset({float, int, bool, str, type(None), np.float64})
 
 
 def holds_traced(values: Iterable[Any]) -> bool:
-    """Whether any of `values` is traced, or is a list, tuple or array with a traced leaf."""
+    """Whether any of `values` is traced, or is a sequence or an array with a traced leaf."""
     for value in values:
         if type(value) in _NUMBERS:
             continue
         if isinstance(value, Traced):
             return True
-        if isinstance(value, (list, tuple)):
+        if isinstance(value, (list, tuple, deque)):
             if holds_traced(value):
                 return True
         elif type(value) is np.ndarray and value.dtype.kind == "O" and holds_traced(value.flat):

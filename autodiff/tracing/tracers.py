@@ -7,6 +7,7 @@ own, they cost no instruction, and views alias exactly as they would on numbers.
 import math
 import operator
 import sys
+from collections import deque
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -16,7 +17,6 @@ from autodiff.rules import OPCODE
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.refusal import library_call, refuse
 from autodiff.tracing.registry import method_entry
-from autodiff.tracing.text import is_formatting, show
 from autodiff.tracing.traced import Traced
 
 FLOAT: np.dtype = np.dtype(np.float64)
@@ -41,10 +41,17 @@ def _operator(ufunc: np.ufunc, *, swap: bool = False, mirror: str = "") -> Any:
             return dispatch(ufunc, operands, {})
         if tests_equality and other is None:
             return np.full(self.shape, ufunc is np.not_equal)[()]
-        entry = method_entry(other, mirror)
-        return NotImplemented if entry is None else entry.implementation(self)
+        if entry := method_entry(other, mirror):
+            return entry.implementation(self)
+        return ufuncs.call(ufunc, *operands) if _is_array_like(other) else NotImplemented
 
     return method
+
+
+def _is_array_like(value: Any) -> bool:
+    """Whether an ndarray's operators would convert `value`, and not defer to it."""
+    defers = hasattr(value, "__array_ufunc__") or hasattr(value, "__array_priority__")
+    return isinstance(value, deque) or (hasattr(value, "__array__") and not defers)
 
 
 def _repeats(count: "Tracer", sequence: Any) -> bool:
@@ -175,9 +182,7 @@ class Tracer(Traced):
         return [self[i].tolist() for i in range(self.shape[0])] if self.ndim else self.item()
 
     def tobytes(self, order: Any = "C") -> bytes:
-        if values.has_derivative(self):
-            self._escape("was converted to bytes, as the key of a cache is")
-        return values.concrete(self).tobytes(order)
+        return text.as_key(self, "was converted to bytes").tobytes(order)
 
     def compress(self, condition: Any, *args: Any, **kwargs: Any) -> Any:
         return dispatch(np.compress, (condition, self, *args), kwargs)
@@ -223,8 +228,8 @@ class Tracer(Traced):
         return int(values.concrete(np.trunc(self) if self.dtype.kind == "f" else self))
 
     def __float__(self) -> float:
-        if is_formatting(sys._getframe(1)):
-            return float(self.peek())
+        if text.is_formatting(sys._getframe(1)):
+            return text.formatted_number(self)
         if values.has_derivative(self):
             self._escape("was converted to a plain float")
         return float(values.concrete(self))
@@ -248,13 +253,13 @@ class Tracer(Traced):
         )
 
     def __repr__(self) -> str:
-        return show(self, repr)
+        return text.show(self, repr)
 
     def __str__(self) -> str:
-        return show(self, str)
+        return text.show(self, str)
 
     def __format__(self, specification: str) -> str:
-        return show(self, lambda value: format(value, specification))
+        return text.show(self, lambda value: format(value, specification))
 
 
 def _scalar_operator(ufunc: np.ufunc, general: Any, *, swap: bool = False) -> Any:
@@ -332,9 +337,7 @@ class TracedScalar(Tracer):
         raise TypeError(f"'numpy.{self.dtype}' object is not iterable")
 
     def __hash__(self) -> int:
-        if values.has_derivative(self):
-            self._escape("was hashed, as the key of a cache is")
-        return hash(values.concrete(self))
+        return hash(text.as_key(self, "was hashed"))
 
 
 def _in_place(ufunc: np.ufunc) -> Any:
@@ -433,5 +436,12 @@ for _traced, _plain in ((TracedArray, np.ndarray), (TracedScalar, np.float64)):
         if not _name.startswith("_") and not hasattr(_traced, _name):
             setattr(_traced, _name, _missing(_name))
 
-from autodiff.tracing import float_errors, indexing, python_floats, ufuncs, values  # noqa: E402
+from autodiff.tracing import (  # noqa: E402
+    float_errors,
+    indexing,
+    python_floats,
+    text,
+    ufuncs,
+    values,
+)
 from autodiff.tracing.dispatch import dispatch, dispatch_for_user  # noqa: E402

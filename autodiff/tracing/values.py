@@ -2,6 +2,7 @@
 
 import numbers
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -36,7 +37,7 @@ def lift(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, Tracer):
         return value
-    if isinstance(value, (list, tuple)) and holds_traced(value):
+    if isinstance(value, (list, tuple, deque)) and holds_traced(value):
         return rearrange(np.array, value)
     if isinstance(value, (np.ma.MaskedArray, np.matrix)):
         refuse(
@@ -109,9 +110,9 @@ def dtype_of(*values: Any) -> np.dtype:
 
 
 def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
-    if isinstance(nest, (list, tuple)) and holds_traced(nest):
+    if isinstance(nest, (list, tuple, deque)) and holds_traced(nest):
         parts = [map_leaves(function, part) for part in nest]
-        return parts if isinstance(nest, list) else tuple(parts)
+        return tuple(parts) if isinstance(nest, tuple) else parts
     return function(nest)
 
 
@@ -174,6 +175,8 @@ def name_of(function: Any) -> str:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
         return f"{name_of(owner)}.{function.__name__}"
+    if isinstance(function, np.vectorize):  # which takes the name of what it wraps
+        return "numpy.vectorize with a signature"
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
     name = name or type(function).__name__
     module = getattr(function, "__module__", None)

@@ -12,7 +12,9 @@ import numpy as np
 from autodiff.tracing.hook.calls import element_by_element, hooked
 from autodiff.tracing.registry import Function, implements, implements_method
 from autodiff.tracing.traced import holds_traced
-from autodiff.tracing.values import without_a_rule
+from autodiff.tracing.tracers import FLOAT
+from autodiff.tracing.ufuncs import convert
+from autodiff.tracing.values import dtype_of, lift, without_a_rule
 
 
 def _hooking(original: Function, position: int | None, keyword: str | None = None) -> Function:
@@ -77,7 +79,7 @@ def vectorized(self: np.vectorize, *args: Any, **kwargs: Any) -> Any:
     is_simple = options["signature"] is None and options["pyfunc"] is not np._NoValue
     if not holds_traced([args, *kwargs.values()]) and not (is_simple and _closes_over_tracer(self)):
         return self(*args, **kwargs)
-    if not is_simple or not set(options["otypes"] or "d") <= set("dO"):
+    if not is_simple:
         return without_a_rule(self, args, kwargs)
     named: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])
     looped = [name for name in named if name not in options["excluded"]]
@@ -87,7 +89,17 @@ def vectorized(self: np.vectorize, *args: Any, **kwargs: Any) -> Any:
         positional = [given.pop(position) for position in range(len(args))]
         return hooked(self.pyfunc)(*positional, **given)
 
-    return element_by_element(call, [named[name] for name in looped])
+    results, shape = element_by_element(call, [named[name] for name in looped])
+    if not results:
+        return np.vectorize(float, options["otypes"])(np.empty(shape))  # or NumPy's own error
+    outputs = list(zip(*results, strict=True)) if type(results[0]) is tuple else [results]
+    # Unless it is told, NumPy gives each output the dtype of its first element.
+    dtypes = map(np.dtype, options["otypes"] or [dtype_of(lift(each[0])) for each in outputs])
+    arrays = [
+        convert(lift(each), FLOAT if dtype.kind == "O" else dtype).reshape(shape)
+        for each, dtype in zip(outputs, dtypes, strict=True)
+    ]
+    return tuple(arrays) if len(arrays) > 1 else arrays[0]
 
 
 def _closes_over_tracer(self: np.vectorize) -> bool:

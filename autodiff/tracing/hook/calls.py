@@ -1,7 +1,14 @@
 """Decides what really runs when hooked code makes a call."""
 
 import functools
-from types import BuiltinFunctionType, CellType, FunctionType, MethodDescriptorType, MethodType
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+)
 from typing import Any
 
 import numpy as np
@@ -60,6 +67,8 @@ def resolve(callee: Any, *arguments: Any) -> Any:
             return entry.implementation if holds_traced(arguments) else callee
         return callee if kind is BuiltinFunctionType else _look_inside(callee, arguments)
     if not holds_traced(arguments):
+        if kind is FunctionType and str(callee.__module__).startswith("scipy.optimize"):
+            return MethodType(_searching, callee)
         calls_back = entry is not None and arguments and type(arguments[0]) is FunctionType
         return MethodType(_calling_back, callee) if calls_back else callee
     if kind is BuiltinFunctionType and type(callee.__self__) is np.ndarray:
@@ -97,6 +106,25 @@ def _calling_back(library_function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return lift(result) if holds_traced([result]) else result
 
 
+def _searching(solver: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Some of SciPy's solvers would run on tracers, and give the derivative of their own steps."""
+
+    def watched(objective: Any) -> Any:
+        if not callable(objective):
+            return objective
+
+        @functools.wraps(objective, updated=())
+        def call(*args: Any, **kwargs: Any) -> Any:
+            result = objective(*args, **kwargs)
+            return without_a_rule(plain, [result], {}) if holds_traced([result]) else result
+
+        return call
+
+    plain = functools.wraps(solver)(lambda result: result)
+    named = {name: watched(kwargs[name]) for name in ("f", "fun", "func") if name in kwargs}
+    return solver(*map(watched, args[:1]), *args[1:], **kwargs | named)
+
+
 def _array_method(method: Any, arguments: tuple[Any, ...]) -> Function:
     """What to call for a method of a plain array that is given a traced value."""
     if method.__name__ not in ("fill", "put") or method.__self__.dtype.kind == "O":
@@ -124,6 +152,9 @@ def _look_inside(callee: Any, arguments: tuple[Any, ...]) -> Any:
         if holds_traced(arguments):
             return lambda self, *args, **kw: hooked(getattr(self, callee.__name__))(*args, **kw)
         return callee
+    if type(callee) is MethodWrapperType and callee.__qualname__ == "type.__call__":
+        cls: Any = callee.__self__  # as in ``super().__call__(...)``, in a metaclass
+        return MethodType(_construct, cls) if is_user_class(cls) else callee
     if type(callee) is functools.partial:
         return functools.partial(hooked(callee.func), *callee.args, **callee.keywords)
     if type(callee) is functools._lru_cache_wrapper and holds_traced(arguments):
@@ -143,18 +174,16 @@ def _vectorized(ufunc: Any, /, *args: Any, **options: Any) -> Any:
     """Call what ``numba.vectorize`` has wrapped on each element."""
     if options or len(args) != ufunc.nin:
         return without_a_rule(ufunc, args, options)
-    return element_by_element(ufunc.__wrapped__, args)
+    results, shape = element_by_element(ufunc.__wrapped__, args)
+    return lift(results).reshape(shape)
 
 
-def element_by_element(function: Any, arrays: Any) -> Any:
-    """The array of what the user's `function` gives for each element of the broadcast `arrays`."""
+def element_by_element(function: Any, arrays: Any) -> tuple[list[Any], tuple[int, ...]]:
+    """What the user's `function` gives for each element of `arrays`, and their broadcast shape."""
     arrays = [np.asarray(each) if not holds_traced([each]) else lift(each) for each in arrays]
     shape, call = np.broadcast_shapes(*(each.shape for each in arrays)), hooked(function)
     columns = [np.broadcast_to(each, shape).reshape(-1) for each in arrays]
-    results = [call(*row) for row in zip(*columns, strict=True)]
-    if results and type(results[0]) is tuple:
-        return tuple(lift(each).reshape(shape) for each in zip(*results, strict=True))
-    return lift(results).reshape(shape)
+    return [call(*row) for row in zip(*columns, strict=True)], shape
 
 
 def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -250,9 +250,11 @@ def _getattr(owner: Any, name: str) -> Any:
         except AttributeError:
             value = fallback(owner, name)
         return SimpleNamespace(**{name: value})
-    if type(found) is property and found.fget is not None:
+    if found is None or type(found) is FunctionType:
+        return owner
+    if getter := _getter(found, instance, name):
         try:
-            return SimpleNamespace(**{name: hooked(found.fget)(instance)})
+            return SimpleNamespace(**{name: getter(instance)})
         except AttributeError:
             if not hasattr(kind, "__getattr__"):
                 raise
@@ -262,6 +264,19 @@ def _getattr(owner: Any, name: str) -> Any:
     if type(found) is functools.cached_property and name not in vars(instance):
         vars(instance)[name] = hooked(found.func)(instance)
     return owner
+
+
+def _getter(found: Any, instance: Any, name: str) -> Callable[[Any], Any] | None:
+    """What reads the attribute `name`, if the class has a property or a user's descriptor there."""
+    if type(found) is property:
+        return found.fget and hooked(found.fget)
+    get = user_method(found, "__get__")
+    if get is None or isinstance(instance, type) or user_method(instance, "__getattribute__"):
+        return None
+    prevails = hasattr(type(found), "__set__") or hasattr(type(found), "__delete__")
+    if not prevails and name in getattr(instance, "__dict__", ()):
+        return None
+    return lambda instance: get(found, instance, type(instance))
 
 
 def _dispatch_on_class(method: Any, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -285,12 +300,21 @@ def _match_class(subject: Any, cls: Any, names: Any) -> Any:
 
 def _setattr(value: Any, owner: Any, name: str) -> Any:
     kind = type(owner)
-    if is_user_class(kind) and kind.__setattr__ is object.__setattr__:
-        found = class_attribute(kind, name)
-        if type(found) is property and found.fset is not None:
-            hooked(found.fset)(owner, value)
-            return SimpleNamespace()
-    return owner
+    if not is_user_class(kind):
+        return owner
+    if kind.__setattr__ is not object.__setattr__:
+        if not (method := user_method(owner, "__setattr__")):
+            return owner
+        method(owner, name, value)
+    elif (found := class_attribute(kind, name)) is None:
+        return owner
+    elif type(found) is property and found.fset is not None:
+        hooked(found.fset)(owner, value)
+    elif method := user_method(found, "__set__"):
+        method(found, owner, value)
+    else:
+        return owner
+    return SimpleNamespace()
 
 
 OPERATOR_HOOKS: dict[str, Callable[..., Any]] = {

@@ -14,11 +14,13 @@ from autodiff.tracing.numpy_functions.arguments import (
     Array,
     Given,
     UnsupportedError,
+    as_array,
     if_present,
     numpy_function,
     register,
 )
 from autodiff.tracing.tracers import Tracer
+from autodiff.tracing.values import dtype_of
 
 
 def moved(function: Any, array: Array, /, *args: Any, **kwargs: Any) -> Any:
@@ -115,9 +117,8 @@ def apply_along_axis(func1d: Any, axis: int, arr: Array, *args: Given, **kwargs:
     lines, function = np.moveaxis(arr, axis, -1), hooked(func1d)
     if 0 in lines.shape[:-1]:
         raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
-    results = np.stack(
-        [function(lines[at], *args, **kwargs) for at in np.ndindex(lines.shape[:-1])]
-    )
+    each = [as_array(function(lines[at], *args, **kwargs)) for at in np.ndindex(lines.shape[:-1])]
+    results = np.stack(each).astype(dtype_of(each[0]))  # NumPy goes by the first
     inner = results.ndim - 1
     results = results.reshape(lines.shape[:-1] + results.shape[1:])
     return np.moveaxis(results, range(-inner, 0), range(axis, axis + inner))

@@ -12,6 +12,8 @@ for _library, _module in (
     ("sparse", "sparse"),
     ("spatial.distance", "distance"),
     ("integrate", "integrate"),
+    ("interpolate", "interpolate"),
+    ("signal", "signal"),
     ("optimize", "optimize"),
     ("stats", "stats"),
 ):

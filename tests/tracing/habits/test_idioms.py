@@ -169,6 +169,118 @@ def test_text_shows_the_numbers_and_leaves_no_guard(capsys, caplog):
     assert not capsys.readouterr().out
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        lambda k: f"k{k}",
+        lambda k: "k" + str(k),
+        lambda k: "k%s" % k,  # noqa: UP031
+        lambda k: "k%.0f" % k,  # noqa: UP031
+    ],
+)
+def test_the_text_of_an_integer_or_an_argument_is_a_decision(name, agrees):
+    table = {"k0": 2.0, "k1": 3.0, "k2": 5.0, "k0.0": 2.0, "k1.0": 3.0}
+    agrees(lambda x: table[name(np.argmax(x))] * x[0], np.eye(3))
+    config = ad.GradientConfig(lambda x, k: table[name(k)] * x[0], [1.0], args=(0.0,))
+    assert [config.gradient([1.0], k)[0] for k in (0.0, 1.0)] == [2, 3]
+
+
+@pytest.mark.parametrize(
+    "key_of",
+    [
+        lambda x: tuple(np.round(x, 9)),
+        lambda x: round(float(x[1]), 6),
+        lambda x: np.round(x, 9).tobytes(),
+        lambda x: f"{x[0]:.6f},{x[1]:.6f}",
+        lambda x: f"at {x}",
+        lambda x: "%.3e %g" % tuple(x),  # noqa: UP031
+    ],
+)
+def test_a_cache_under_a_rounded_point_is_refused_when_it_hits(key_of):
+    cache, x = {}, np.array([1 / 3, -200 / 7])
+
+    def f(x):
+        key = key_of(x)
+        if key not in cache:
+            cache[key] = x @ x
+        return cache[key]
+
+    f(x)
+    with pytest.raises(ad.TraceError, match="earlier call"):
+        ad.gradient(f, x)
+    np.testing.assert_allclose(ad.gradient(f, x + 1), 2 * (x + 1))
+
+
+def halved(v):
+    return v / 2 if v > 1 else 0
+
+
+@pytest.mark.parametrize(
+    "each",
+    [
+        np.vectorize(halved),
+        np.vectorize(halved, otypes=[float]),
+        np.vectorize(halved, otypes=[int]),
+        lambda x: np.vectorize(lambda v: (v, halved(v)))(x)[1],
+        lambda x: np.apply_along_axis(lambda row: halved(row[0]), 1, x[:, None]),
+    ],
+)
+def test_a_loop_in_numpy_has_the_dtype_of_its_first_result(each, agrees):
+    agrees(lambda x: each(x) @ x, [[0.5, 2.5, 4.5], [2.5, 0.5, 4.5]])
+
+
+class Checked:
+    def __get__(self, owner, cls):
+        return math.sin(owner.hidden)
+
+    def __set__(self, owner, value):
+        owner.hidden = value if isinstance(value, float) else 0.0
+
+
+class Default:
+    def __get__(self, owner, cls):
+        return math.cos(owner.hidden)
+
+
+class Registered(type):
+    def __call__(cls, value):
+        return super().__call__(2 * value)
+
+
+class Described(metaclass=Registered):
+    checked, default, shadowed = Checked(), Default(), Default()
+
+    def __init__(self, value):
+        self.checked, self.shadowed = value, math.exp(value)
+
+
+class Strict:
+    def __setattr__(self, name, value):
+        super().__setattr__(name, value if np.isscalar(value) else 0.0)
+
+
+def test_descriptors_metaclasses_and_setattr_are_hooked(agrees):
+    def f(x):
+        first, second = Described(x[0]), Strict()
+        second.value = x[1]
+        return first.checked * second.value + first.default + first.shadowed
+
+    agrees(f)
+
+
+class Column:
+    def __array__(self, dtype=None, copy=None):
+        return DATA
+
+
+def test_deques_and_array_likes_are_operands(agrees):
+    def f(x):
+        window = deque([1.0, *x], 3)
+        return np.mean(window) * np.sum(x * window + x * Column() + np.array(window) ** 2)
+
+    agrees(f)
+
+
 class Memo:
     def __init__(self, same, keep=np.copy):
         self.same, self.keep, self.last = same, keep, None

@@ -1,4 +1,4 @@
-"""Sparse products, distances and quadrature, and how the SciPy functions are registered."""
+"""Sparse products, distances, quadrature, curves and filters, and how they are registered."""
 
 import os
 import subprocess
@@ -7,9 +7,15 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import integrate, linalg, optimize, sparse, special, stats
+from scipy import integrate, interpolate, linalg, optimize, signal, sparse, special, stats
 from scipy.spatial import distance
-from tracing.scipy_functions.oracle import check, check_raises, check_refused, registered
+from tracing.scipy_functions.oracle import (
+    check,
+    check_raises,
+    check_refused,
+    check_values,
+    registered,
+)
 
 import autodiff as ad
 from autodiff.tracing.registry import entries
@@ -22,6 +28,14 @@ TIMES = np.array([0.0, 0.4, 1.1, 1.5])
 
 def _pairwise(name):
     return lambda x: getattr(distance, name)(x[0], x[1])
+
+
+def _convolutions(name):
+    return lambda x: [
+        getattr(signal, name)(x.ravel()[:m], x.ravel()[-n:], mode)
+        for m, n in ((5, 2), (3, 4), (2, 5), (4, 4))
+        for mode in ("full", "same", "valid")
+    ]
 
 
 CASES = {
@@ -55,6 +69,31 @@ CASES = {
             integrate.simpson(X.ravel(), x=np.cumsum(x**2 + 1)),
         ],
     },
+    interpolate: {
+        "BSpline": lambda x: interpolate.BSpline(np.arange(7) - 2.5, x[:, 0], 2)(TIMES),
+        "CubicSpline": lambda x: [
+            interpolate.CubicSpline(TIMES, x[:, 0])(x[1]),
+            interpolate.CubicSpline(TIMES, x[:, 1], bc_type="natural").derivative()(0.7),
+        ],
+        "interp1d": lambda x: [
+            interpolate.interp1d(TIMES[::-1], x[:, 0])([0.2, 1.5]),
+            interpolate.interp1d(TIMES, x[:, 0], "cubic", fill_value="extrapolate")(x[1]),
+            interpolate.interp1d(TIMES, x[:, 0], bounds_error=False, fill_value=0)(x[0]),
+        ],
+        "make_interp_spline": lambda x: interpolate.make_interp_spline(TIMES, x[:, 0], 2)(X, 1),
+    },
+    signal: {
+        **{
+            name: _convolutions(name)
+            for name in ("convolve", "correlate", "fftconvolve", "oaconvolve")
+        },
+        "lfilter": lambda x: [
+            signal.lfilter(x[0], 2, x[:, 1]),
+            signal.lfilter([1], x[1], TIMES),
+            *signal.lfilter(x[:, 0], x[1, :2], x[2, :2], zi=x[3]),
+            *signal.lfilter([1, 2], [2, 0.5, 0.1], TIMES, zi=x[3, :2]),
+        ],
+    },
     optimize: {"rosen": lambda x: [optimize.rosen(x[0]), optimize.rosen(x)]},
 }
 
@@ -77,6 +116,71 @@ def test_every_function_has_a_case():
         is_method = isinstance(entry.original, tuple) or hasattr(entry.original, "__self__")
         if str(getattr(entry.original, "__module__", "")).startswith("scipy") and not is_method:
             assert id(entry.original) in tested
+
+
+KNOTS = np.array([-1.0, 0.0, 0.5, 1.0, 1.7, 2.0])
+HEIGHTS = np.array([1.0, -2.0, 0.5, 3.0, 2.0, 1.0])
+CURVES = {
+    "cubic": interpolate.CubicSpline(KNOTS, HEIGHTS),
+    "periodic": interpolate.CubicSpline(KNOTS, HEIGHTS, bc_type="periodic"),
+    "bounded": interpolate.Akima1DInterpolator(KNOTS, HEIGHTS),
+    "rows": interpolate.PchipInterpolator(KNOTS, [HEIGHTS, HEIGHTS**2], axis=1),
+    "falling": interpolate.PPoly(X.reshape(3, 4), [3, 2, 1, 0, -2]),
+    "steps": interpolate.PPoly([HEIGHTS[1:]], KNOTS),
+    "spline": interpolate.make_interp_spline(KNOTS, [HEIGHTS, HEIGHTS**2], axis=1),
+    "double knot": interpolate.BSpline([-1, -1, -1, 0, 1, 1, 2, 2, 2], HEIGHTS, 2, False),
+    "fitted": interpolate.UnivariateSpline(KNOTS, HEIGHTS, k=2, s=1),
+    "linear": interpolate.interp1d(KNOTS, HEIGHTS, bounds_error=False, fill_value=(7, 9)),
+    "quadratic": interpolate.interp1d(KNOTS, [HEIGHTS, -HEIGHTS], 2, fill_value="extrapolate"),
+}
+
+
+@pytest.mark.parametrize("curve", CURVES.values(), ids=CURVES)
+def test_a_constant_curve_at_traced_points(curve):
+    inside = np.array([[-0.6, 0.2], [0.8, 1.9]])
+    check(lambda x: [curve(x), curve(x[0, 0])], inside, step=1e-3)
+    check_values(curve, inside, [[-1, 0], [1, 2]], [[-4, 2.5], [np.nan, 0.5]])
+    if not isinstance(curve, interpolate.interp1d):
+        check_values(lambda x: curve(x, 1), inside, inside + 0.45)
+    assert "paths: 1 " in _after_replay(curve, inside, inside[::-1] * 3)
+
+
+def _after_replay(f, first, second):
+    config = ad.JacobianConfig(f, first)
+    config.jacobian(second)
+    return config.explain()
+
+
+def test_interp1d_checks_its_range():
+    check_raises(ValueError, interpolate.interp1d(KNOTS, HEIGHTS), [0.3], [2.1])
+
+
+@pytest.mark.parametrize(
+    ("f", "words"),
+    [
+        (lambda x: interpolate.CubicSpline(x, HEIGHTS)(1), "a traced x="),
+        (lambda x: interpolate.CubicSpline(KNOTS, x, bc_type=((1, 2), (1, 2)))(1), "bc_type="),
+        (lambda x: interpolate.CubicSpline(KNOTS, x).roots(), "CubicSpline.roots"),
+        (lambda x: interpolate.interp1d(KNOTS, x, fill_value=3)(1), "fill_value="),
+        (lambda x: interpolate.interp1d(KNOTS, HEIGHTS, "nearest")(x), "interp1d"),
+        (lambda x: interpolate.PchipInterpolator(KNOTS, x)(1), "PchipInterpolator"),
+        (lambda x: signal.convolve(x[None], x[None]), "shape"),
+        (lambda x: optimize.golden(lambda t: (t - x[0]) ** 2), "optimize.golden"),
+        (lambda x: optimize.newton(func=lambda t: t**3 - x[0], x0=1), "optimize.newton"),
+        (lambda x: optimize.minimize_scalar(lambda t: abs(t - x[0])).x, "minimize_scalar"),
+    ],
+)
+def test_curves_and_solvers_without_a_rule(f, words):
+    check_refused(f, KNOTS, words)
+
+
+def test_a_solver_runs_on_what_has_no_derivative():
+    def f(x, target):
+        line = optimize.curve_fit(lambda t, a, b: a * t + b, KNOTS, 2 * KNOTS)[0]
+        return x[0] * line[0] * optimize.newton(lambda t: t * t - target, 1.0)
+
+    config = ad.GradientConfig(f, [1.0], args=(4.0,))
+    assert_allclose([config.gradient([1.0], 4.0), config.gradient([1.0], 9.0)], [[4], [6]])
 
 
 def test_squareform_checks_symmetry():
