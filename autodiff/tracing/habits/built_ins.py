@@ -8,7 +8,9 @@ import numpy as np
 
 from autodiff.tracing.adoption.arrays import Entries, offers_adoptable
 from autodiff.tracing.hook import hooked
-from autodiff.tracing.hook.operators import OPERATOR_HOOKS, user_method
+from autodiff.tracing.hook.attributes import before_reading
+from autodiff.tracing.hook.copies import user_method
+from autodiff.tracing.hook.operators import OPERATOR_HOOKS
 from autodiff.tracing.primitives import rule
 from autodiff.tracing.python_floats import TracedFloat, as_float
 from autodiff.tracing.registry import implements
@@ -108,7 +110,7 @@ def getattr_(owner: Any, name: str, /, *default: Any) -> Any:
     if default and isinstance(owner, Traced) and not hasattr_(owner, name):
         return default[0]
     try:
-        return getattr(OPERATOR_HOOKS["getattr"](owner, name), name)
+        return getattr(before_reading(owner, name), name)
     except AttributeError:
         if len(default) != 1:
             raise

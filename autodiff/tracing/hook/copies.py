@@ -2,8 +2,9 @@
 
 import weakref
 from types import CodeType, FunctionType
+from typing import Any
 
-from autodiff.tracing.user_code import is_user_function
+from autodiff.tracing.user_code import class_attribute, is_user_class, is_user_function
 
 # By the id of the original, since equal code objects may come from different files. None marks
 # code to leave alone. An entry is complete when inserted, and goes before its id can be reused.
@@ -39,3 +40,11 @@ def _remember(function: FunctionType) -> tuple[CodeType | None, weakref.ref[Code
     code = rewrite(original, hooks) if is_user_function(function) and not is_copy else None
     # Threads that race here make equivalent entries, and all use the first.
     return _rewritten.setdefault(key, (code, weakref.ref(original, lambda _: forget(key, None))))
+
+
+def user_method(value: Any, name: str) -> FunctionType | None:
+    """A hooked copy of the special method `name` of `value`, if the user wrote it."""
+    if not is_user_class(type(value)):
+        return None
+    method = class_attribute(type(value), name)
+    return copy_of(method) if type(method) is FunctionType else None

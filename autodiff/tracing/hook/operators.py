@@ -1,14 +1,13 @@
-"""The hooks for operators, subscripts and attributes.
+"""The hooks for operators, subscripts and loops.
 
 Each returns its subject, nearly always unchanged. Where the operation has to run differently, the
 hook performs it and returns a stand-in that hands the result to the waiting instruction.
 """
 
-import functools
 import itertools
 import operator
 from collections.abc import Callable
-from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -23,13 +22,14 @@ from autodiff.tracing.adoption.arrays import (
     traced_copy,
 )
 from autodiff.tracing.adoption.lazy import LazyArray
+from autodiff.tracing.hook.attributes import before_reading, before_writing
 from autodiff.tracing.hook.calls import hooked
-from autodiff.tracing.hook.copies import copy_of
+from autodiff.tracing.hook.copies import user_method
 from autodiff.tracing.python_floats import TracedFloat
 from autodiff.tracing.registry import method_entry
-from autodiff.tracing.traced import Traced, holds_traced, plain_example
+from autodiff.tracing.traced import Traced, holds_traced
 from autodiff.tracing.tracers import TracedArray, TracedScalar
-from autodiff.tracing.user_code import class_attribute, is_user_class
+from autodiff.tracing.user_code import class_attribute
 from autodiff.tracing.values import concrete, has_derivative, lift
 
 _ARITHMETIC = (
@@ -60,14 +60,6 @@ class _Done:
 
 for _name in (*_ARITHMETIC, *_MIRRORED, "neg", "invert", "getitem", "setitem"):
     setattr(_Done, f"__{_name}__", _Done._give)
-
-
-def user_method(value: Any, name: str) -> FunctionType | None:
-    """A hooked copy of the special method `name` of `value`, if the user wrote it."""
-    if not is_user_class(type(value)):
-        return None
-    method = class_attribute(type(value), name)
-    return copy_of(method) if type(method) is FunctionType else None
 
 
 def _binary(name: str, reflected: str, in_place: str | None = None) -> Callable[..., Any]:
@@ -229,61 +221,6 @@ def _plain_key(key: Any) -> Any:
     return tuple(concrete(lift(part)) if holds_traced([part]) else part for part in parts)
 
 
-def _getattr(owner: Any, name: str) -> Any:
-    kind = type(owner)
-    if kind in _ORDINARY:
-        return owner
-    if isinstance(owner, Traced):
-        return plain_example(owner) if name == "__class__" else owner
-    if kind is super:
-        instance = owner.__self__
-        if isinstance(instance, type):
-            return owner
-        found = class_attribute(owner.__self_class__, name, after=owner.__thisclass__)
-    elif is_user_class(kind):
-        instance, found = owner, class_attribute(kind, name)
-    else:
-        return owner
-    if found is None and (fallback := user_method(owner, "__getattr__")):
-        try:
-            value = class_attribute(kind, "__getattribute__")(owner, name)
-        except AttributeError:
-            value = fallback(owner, name)
-        return SimpleNamespace(**{name: value})
-    if found is None or type(found) is FunctionType:
-        return owner
-    if getter := _getter(found, instance, name):
-        try:
-            return SimpleNamespace(**{name: getter(instance)})
-        except AttributeError:
-            if not hasattr(kind, "__getattr__"):
-                raise
-            return SimpleNamespace(**{name: owner.__getattr__(name)})
-    if type(found) is functools.singledispatchmethod:
-        return SimpleNamespace(**{name: functools.partial(_dispatch_on_class, found, instance)})
-    if type(found) is functools.cached_property and name not in vars(instance):
-        vars(instance)[name] = hooked(found.func)(instance)
-    return owner
-
-
-def _getter(found: Any, instance: Any, name: str) -> Callable[[Any], Any] | None:
-    """What reads the attribute `name`, if the class has a property or a user's descriptor there."""
-    if type(found) is property:
-        return found.fget and hooked(found.fget)
-    get = user_method(found, "__get__")
-    if get is None or isinstance(instance, type) or user_method(instance, "__getattribute__"):
-        return None
-    prevails = hasattr(type(found), "__set__") or hasattr(type(found), "__delete__")
-    if not prevails and name in getattr(instance, "__dict__", ()):
-        return None
-    return lambda instance: get(found, instance, type(instance))
-
-
-def _dispatch_on_class(method: Any, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
-    chosen = method.dispatcher.dispatch(type(plain_example(args[0])))
-    return hooked(chosen.__get__(instance, type(instance)))(*args, **kwargs)
-
-
 def _spread_new(callee: Any, arguments: tuple[Any, ...]) -> Any:
     """The callee of ``f(a, *rest)``, whose tuple of arguments has just been built."""
     if type(callee) in (FunctionType, MethodType):  # these do not keep the tuple
@@ -298,25 +235,6 @@ def _match_class(subject: Any, cls: Any, names: Any) -> Any:
     return type(subject) if isinstance(subject.example(), cls) else _Done
 
 
-def _setattr(value: Any, owner: Any, name: str) -> Any:
-    kind = type(owner)
-    if not is_user_class(kind):
-        return owner
-    if kind.__setattr__ is not object.__setattr__:
-        if not (method := user_method(owner, "__setattr__")):
-            return owner
-        method(owner, name, value)
-    elif (found := class_attribute(kind, name)) is None:
-        return owner
-    elif type(found) is property and found.fset is not None:
-        hooked(found.fset)(owner, value)
-    elif method := user_method(found, "__set__"):
-        method(found, owner, value)
-    else:
-        return owner
-    return SimpleNamespace()
-
-
 OPERATOR_HOOKS: dict[str, Callable[..., Any]] = {
     **{name: _binary(name, "r" + name) for name in _ARITHMETIC},
     **{"i" + name: _in_place(name) for name in _ARITHMETIC},
@@ -329,7 +247,7 @@ OPERATOR_HOOKS: dict[str, Callable[..., Any]] = {
     "with": _with,
     "getitem": _getitem,
     "setitem": _setitem,
-    "getattr": _getattr,
-    "setattr": _setattr,
+    "getattr": before_reading,
+    "setattr": before_writing,
     "match": _match_class,
 }
