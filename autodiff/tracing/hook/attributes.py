@@ -5,7 +5,7 @@ Each returns the owner, or else does the work itself and returns a stand-in for 
 
 import functools
 from collections.abc import Callable
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType, MemberDescriptorType, ModuleType, NoneType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from autodiff.tracing.user_code import class_attribute, is_user_class
 
 #: The usual owners, for which the hook is one look-up.
 _ORDINARY = frozenset({ModuleType, np.ndarray, np.float64, float, int, str, list, tuple, dict})
+#: What a class usually has under a name. Reading or writing it runs none of the user's code.
+_INERT = _ORDINARY | {NoneType, FunctionType, MemberDescriptorType, bool}
 
 
 def before_reading(owner: Any, name: str) -> Any:
@@ -40,7 +42,7 @@ def before_reading(owner: Any, name: str) -> Any:
         except AttributeError:
             value = fallback(owner, name)
         return SimpleNamespace(**{name: value})
-    if found is None or type(found) is FunctionType:
+    if type(found) in _INERT:
         return owner
     if getter := _getter(found, instance, name):
         try:
@@ -82,7 +84,7 @@ def before_writing(value: Any, owner: Any, name: str) -> Any:
         if not (method := user_method(owner, "__setattr__")):
             return owner
         method(owner, name, value)
-    elif (found := class_attribute(kind, name)) is None:
+    elif type(found := class_attribute(kind, name)) in _INERT:
         return owner
     elif type(found) is property and found.fset is not None:
         hooked(found.fset)(owner, value)

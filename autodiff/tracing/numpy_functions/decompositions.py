@@ -27,9 +27,9 @@ def eigh(a: Array, UPLO: Any = "L") -> Any:
     slots = a.slots if UPLO.upper() == "L" else a.slots.mT
     symmetric = a.with_slots(np.where(np.tri(a.shape[-1], dtype=bool), slots, slots.mT))
     values, vectors, failed = for_each(primitives.eigh, symmetric)
+    repeated_values.watch(symmetric, values, vectors)
     if np.any(failed):  # NumPy raises for some matrices that are not finite, and not for others
         np.linalg.eigh(concrete(a), UPLO)
-    repeated_values.watch(symmetric, values, vectors)
     return _EighResult(values, vectors.copy())
 
 
