@@ -34,15 +34,13 @@ class _Live(NamedTuple):
     is_array: bool
 
 
-class _Fixed(NamedTuple):
-    value: Any
+_NUMBER = _Live((), FLOAT, False)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Fixed:
+    value: Any = dataclasses.field(compare=False)
     details: Hashable  # since 1 == True, and a dataclass may leave fields out of ==
-
-    def __hash__(self) -> int:
-        return hash(self.details)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Fixed) and self.details == other.details
 
 
 class _Nest(NamedTuple):
@@ -69,23 +67,23 @@ def _details(value: Any, name: str) -> Hashable:
     )
 
 
+def _fits_doubles(array: np.ndarray) -> bool:
+    if array.dtype is FLOAT or array.dtype.kind == "f" or array.itemsize < 8 or not array.size:
+        return True
+    return array.item(array.argmin()) > -_EXACT and array.item(array.argmax()) < _EXACT
+
+
 def _describe(value: Any, leaves: list[Any], name: str) -> _Live | _Fixed | _Nest:
     """The hashable form of `value`. Its live leaves are added to `leaves`."""
     if isinstance(value, TracedScalar) and value.dtype != FLOAT:
         value = concrete(value)  # like any other integer, it selects a path
     if isinstance(value, (float, np.floating, TracedScalar)):
         leaves.append(value)
-        return _Live((), FLOAT, False)
+        return _NUMBER
     if isinstance(value, TracedArray) or (
         type(value) in (np.ndarray, np.memmap) and value.dtype.kind in "biuf"
     ):
-        if (
-            value.dtype.kind in "iu"
-            and value.dtype.itemsize == 8
-            and value.size
-            and not isinstance(value, Tracer)
-            and not -_EXACT < value.min() <= value.max() < _EXACT
-        ):
+        if not isinstance(value, Tracer) and not _fits_doubles(value):
             raise ValueError(
                 f"expected integers below 2**53 in {name}, which is all that doubles hold"
             )
@@ -145,32 +143,54 @@ def _compare(expected: Any, received: Any, name: str) -> None:
 class Arguments:
     """One call's arguments. Paths are shared by all calls with an equal `form`."""
 
+    form: Any
+    _leaves: list[Any]
+    _groups: list[list[int]]  # the leaves in each block
+
     def __init__(self, args: tuple[Any, ...], like: "Arguments | None" = None) -> None:
-        self._leaves: list[Any] = []
+        if like is not None and like._has_form_of(args):
+            self._leaves, self.form, self._groups = list(args), like.form, like._groups
+            self.is_traced = False
+        else:
+            self._take_apart(args)
+            if like is not None and self.form != like.form:
+                _compare(like.form, self.form, "args")
+        #: The flat contents of each live block.
+        self.blocks = list(map(self._block, self._groups))
+
+    def _has_form_of(self, args: tuple[Any, ...]) -> bool:
+        """A quick test for the common call, with only floats and arrays like those here."""
+        if len(args) != len(self.form.parts):
+            return False
+        for value, part in zip(args, self.form.parts):  # noqa: B905 - the keyword is slow
+            if type(value) is np.ndarray:
+                if part != (value.shape, value.dtype, True) or not _fits_doubles(value):
+                    return False
+            elif part is not _NUMBER or type(value) not in (float, np.float64):
+                return False
+        return True
+
+    def _take_apart(self, args: tuple[Any, ...]) -> None:
+        self._leaves = []
         self.form = _describe(args, self._leaves, "args")
-        if like is not None and self.form != like.form:
-            _compare(like.form, self.form, "args")
-        self.is_traced = False
+        self.is_traced = any(isinstance(leaf, Tracer) for leaf in self._leaves)
         # A large array is read where it is. The others share the last block.
-        self._groups: list[list[int]] = []
-        small = []
+        self._groups, small = [], []
         for k, leaf in enumerate(self._leaves):
-            self.is_traced |= isinstance(leaf, Tracer)
             if getattr(leaf, "size", 1) >= LARGE and len(self._groups) < _MOST_BLOCKS:
                 self._groups.append([k])
             else:
                 small.append(k)
         self._groups += [small] if small else []
-        #: The flat contents of each live block.
-        self.blocks = [self._block([self._leaves[k] for k in group]) for group in self._groups]
 
-    def _block(self, leaves: list[Any]) -> Any:
+    def _block(self, group: list[int]) -> Any:
+        leaves = list(map(self._leaves.__getitem__, group))
         if self.is_traced:
             return np.concatenate([np.empty(0), *map(np.ravel, leaves)])
-        first = leaves[0]
-        if len(leaves) == 1 and type(first) is np.ndarray and first.dtype is FLOAT:
-            return first.ravel() if first.flags.aligned else first.flatten()
-        return np.concatenate(leaves, axis=None, dtype=FLOAT)
+        if len(leaves) > 1:
+            return np.concatenate(leaves, axis=None, dtype=FLOAT)
+        flat = np.asarray(leaves[0], FLOAT).ravel()
+        return flat if flat.flags.aligned else flat.copy()
 
     @property
     def have_derivatives(self) -> bool:

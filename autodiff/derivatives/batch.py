@@ -45,7 +45,7 @@ class _Batch:
             self.shape = self._runner.run(Call(Kind.VALUE, points[0], arguments)).shape
         sizes = result_sizes(kind, math.prod(self.shape), inputs)
         self._results = [np.empty((total, size)) for size in sizes]
-        self._first_plan = plan = self._plan()
+        self._first_plan = plan = self._plan()  # kept alive, since the record points to it
         row_cost, self._needs = (_ROW_COST + plan.cost, plan.needs) if plan else (_ROW_COST, 0)
         self._live = self._runner.live_addresses(arguments)
 

@@ -74,6 +74,7 @@ class _Helper:
         return bool(invoke(exchange, 0, self._worker.address + BATCH, WAITING, rows.address))
 
     def dismiss(self) -> None:
+        """Have it leave as soon as it has no batch."""
         invoke(publish, 0, self._worker.address + DISMISSED, 1)
 
 
@@ -94,6 +95,8 @@ def share_out(rows: Rows, count: int) -> None:
         for home, helper in waiting.items() if last_pool is pool else ():
             if home < count and helper.takes(rows):
                 helpers[home] = helper
+            else:
+                helper.dismiss()
         for home in range(1, count):
             if home not in helpers:
                 handler = handler or pool.get()

@@ -57,6 +57,10 @@ def flatten(value: Any, name: str, *, dicts: bool = False) -> tuple[Any, Form]:
 
 def flatten_like(value: Any, form: Form, name: str) -> Any:
     """`value` as one contiguous vector, or a ValueError if it has another form."""
+    if type(value) is np.ndarray and value.dtype is FLOAT and value.shape == form:
+        flat = value.ravel()
+        if flat.flags.aligned:
+            return flat
     if isinstance(form, dict):
         if not isinstance(value, Mapping) or value.keys() != form.keys():
             received = list(value) if isinstance(value, Mapping) else type(value).__name__

@@ -3,15 +3,17 @@
 import functools
 import hashlib
 import itertools
+import math
 import operator
 from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from autodiff.derivatives.programs import Kind, simplify
+from autodiff.derivatives.programs import Kind, result_sizes, simplify
 from autodiff.derivatives.record import Recorded
 from autodiff.kernels.program import Program
 from autodiff.kernels.records import PlanRecord
+from autodiff.kernels.stepping import RELEASE_COST
 from autodiff.native.memory import address_in_memory
 from autodiff.tape.format import fields
 from autodiff.tape.tape import Site
@@ -53,6 +55,9 @@ class Plan:
         self.programs = [path.programs[kind] for path in self.paths]
         self.shape = self.paths[0].shape
         self.cost = max(program.cost for program in self.programs)
+        self.releases_gil = max(program.hot_cost for program in self.programs) > RELEASE_COST
+        inputs = self.programs[0].record.input_count
+        self.result_sizes = result_sizes(kind, math.prod(self.shape), inputs)
         self.needs = functools.reduce(operator.or_, (program.needs for program in self.programs))
         self.frame_bytes = max(program.record.frame_bytes for program in self.programs)
         start = self.paths.index(latest) if latest in self.paths else 0

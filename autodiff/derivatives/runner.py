@@ -16,9 +16,8 @@ from autodiff.derivatives.store import PathStore
 from autodiff.derivatives.workspace import Workspace, busy
 from autodiff.errors import TraceError
 from autodiff.kernels import records, shortcuts
-from autodiff.kernels.records import Request
 from autodiff.kernels.replay import replay
-from autodiff.kernels.stepping import RELEASE_COST, invoke, new_frame, run_in_steps
+from autodiff.kernels.stepping import new_frame, run_in_steps
 from autodiff.native.memory import Words, address_in_memory
 from autodiff.specialise import specialise_if_first
 from autodiff.tape.format import FIXED_BLOCKS
@@ -33,6 +32,7 @@ _SHORTCUTS = {
     Kind.JACOBIAN: shortcuts.GRADIENT_SHORTCUTS,
     Kind.HVP: shortcuts.HVP_SHORTCUTS,
 }
+_UNUSED = np.empty(0)
 #: A kernel, its first argument, and whatever that points to. This one always says to go on.
 NO_SHORTCUT: tuple[Callable[..., float], int, object] = (lambda *args: math.nan, 0, None)
 
@@ -72,21 +72,17 @@ class Runner:
         (plan,) = self.store.plans(self.store.arguments.form, kind)
         place = self.workspace.address if self.workspace else 0
         words = Words(shortcuts.Shortcut(replay.address, plan.address, place, inputs))
-        kernel = _SHORTCUTS[kind][plan.cost > RELEASE_COST]
+        kernel = _SHORTCUTS[kind][plan.releases_gil]
         return kernel.compiled, words.address, (words, plan, self.workspace)
 
     def run(self, call: Call) -> Answer:
-        if (
-            isinstance(call.x, Tracer)
-            or isinstance(call.direction, Tracer)
-            or call.arguments.is_traced
-        ):
+        kind, x, arguments, direction = call
+        if isinstance(x, Tracer) or isinstance(direction, Tracer) or arguments.is_traced:
             return self._run_traced(call)
         # Most calls need no more than a kernel, which guards the workspace by itself.
-        for plan in self.store.plans(call.arguments.form, call.kind)[:1]:
-            results = new_results(call.kind, plan.shape, len(call.x))
+        if plans := self.store.plans(arguments.form, kind):
             place = self.workspace.address if self.workspace else 0
-            status = self._replay(plan, call, results, place)
+            status, results = self._replay(plan := plans[0], call, place)
             if status == records.DONE:
                 return Answer(results, plan.shape)
             if status == records.BUSY:
@@ -96,15 +92,15 @@ class Runner:
             call = call._replace(x=call.x.copy())
             return self._search(call, lambda plan: self._try(plan, call))
 
-    def _replay(self, plan: Plan, call: Call, results: Sequence[np.ndarray], workspace: int) -> int:
-        live = self.live_addresses(call.arguments)
-        direction = 0 if call.direction is None else address_in_memory(call.direction)
-        value, first, second = [*map(address_in_memory, results), 0, 0][:3]
-        x, blocks = address_in_memory(call.x), live.address if live else 0
-        request = Words(
-            Request(x, blocks, direction, value, first, second, workspace, records.QUICK)
-        )
-        return invoke(replay, plan.cost, plan.address, request.address)
+    def _replay(self, plan: Plan, call: Call, workspace: int) -> tuple[int, list[np.ndarray]]:
+        """The status, and the results if that is DONE."""
+        _, x, arguments, direction = call
+        live, results = self.live_addresses(arguments), list(map(np.empty, plan.result_sizes))
+        status = shortcuts.ANY_CALL[plan.releases_gil].compiled(
+            replay.address, plan.address, workspace, live.address if live else 0,
+            x, _UNUSED if direction is None else direction, *(*results, _UNUSED, _UNUSED)[:3],
+        )  # fmt: skip
+        return status, results
 
     def live_addresses(self, arguments: Arguments) -> Words | None:
         if arguments is self.store.arguments:
@@ -147,17 +143,14 @@ class Runner:
         raise AssertionError("autodiff recorded a path that fails its own guards: a bug")
 
     def _try(self, plan: Plan, call: Call) -> Answer | None:
-        results = new_results(call.kind, plan.shape, len(call.x))
         if self.workspace:
             self.workspace.reserve(plan.frame_bytes)
+        place = self.workspace.held_address if self.workspace else 0
         while True:
-            status = self._replay(
-                plan, call, results, self.workspace.held_address if self.workspace else 0
-            )
+            status, results = self._replay(plan, call, place)
             if status % records.STATUSES == records.TAKE_STEPS:
-                status = (
-                    records.DONE if self.step_through(plan, call, results) else records.UNKNOWN_PATH
-                )
+                found = self.step_through(plan, call, results)
+                status = records.DONE if found else records.UNKNOWN_PATH
             if status == records.DONE:
                 return Answer(results, plan.shape)
             if status == records.UNKNOWN_PATH:

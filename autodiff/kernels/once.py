@@ -56,7 +56,7 @@ def _gradient(
     split = len(linear) - count
     whole = _embed(_transpose(linear, split), split, size - TO_TANGENT, output + TO_TANGENT, ONE)
     lengths[WORK] += size
-    broken, needs, cost, _, _ = _survey(whole, views, lengths)
+    broken, needs, cost, _, _, _ = _survey(whole, views, lengths)
     lengths[WORK] -= size
     if broken >= 0 or cost > STEP_COST or needs & survey.PYTHON:
         return _UNUSUAL

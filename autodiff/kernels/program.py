@@ -1,6 +1,7 @@
 """A tape made ready for the kernels: checked, laid out in a frame, and linked to what it needs."""
 
 import functools
+import math
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from autodiff.tape.tape import Tape
 
 #: Nanoseconds that a kernel may run before Python gets a chance to see Ctrl-C.
 STEP_COST = 1e8
+_SAVED_WHEN_HOT = 0.88  # by machine code, of the time for elementwise operations and sums
 _pack_record = struct.Struct(f"={len(ProgramRecord._fields)}q").pack
 _DUALS = 1 << 16  # a need, beside those of a survey
 
@@ -69,17 +71,42 @@ def _aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
-def _frame_offsets(tape: Tape, width: int) -> tuple[int, int, int, int]:
-    """Where the work block, the partials and their flags begin, and the frame's size."""
+def _frame_fields(tape: Tape, width: int) -> dict[str, int]:
     slots = tape.tangent_size + 1  # one is for a running sum
     work = _aligned(DOUBLE * len(tape.blocks))
     partials = work + _aligned(DOUBLE * tape.size)
     flags = partials + DOUBLE * width * slots
-    return work, partials, flags, _aligned(flags + slots) + ALIGNMENT
+    return {
+        "size": tape.size,
+        "work_offset": work,
+        "tangent_offset": partials,
+        "flag_offset": flags,
+        "frame_bytes": _aligned(flags + slots) + ALIGNMENT,
+    }
 
 
-def _place(tape: Tape, operand: int) -> tuple[int, int]:
-    return operand & OFFSET_MASK, tape.length(operand)
+def _result_fields(tape: Tape) -> dict[str, int]:
+    places = {}
+    for name, output in zip(("value", "product", "second_product"), tape.outputs, strict=False):
+        places[f"{name}_at"], places[f"{name}_size"] = output & OFFSET_MASK, tape.length(output)
+    return places
+
+
+def _sweep_fields(tape: Tape, sweeps: Sweeps) -> dict[str, int]:
+    seeds, slopes = tape.length(tape.seeds), tape.length(tape.slopes)
+    chunk = max(1, min(sweeps.chunk, seeds))
+    return {
+        "chunk": chunk,
+        "width": lane_width(chunk),
+        "tangent_size": tape.tangent_size,
+        "seeds": tape.seeds & OFFSET_MASK,
+        "seed_count": seeds,
+        "seed_stride": slopes if sweeps.transposed else 1,
+        "slopes": tape.slopes & OFFSET_MASK,
+        "slope_count": slopes,
+        "slope_stride": 1 if sweeps.transposed else seeds,
+        "order": len(tape.outputs),
+    }
 
 
 class Program:
@@ -96,32 +123,28 @@ class Program:
         self.blocks = np.array(block_addresses(blocks))
         self._kept: list[object] = [library, blocks]
 
-        chunk, dual_fields = 0, (0,) * 6
-        if sweeps:
-            seeds, slopes = _place(tape, tape.seeds), _place(tape, tape.slopes)
-            strides = (slopes[1], 1) if sweeps.transposed else (1, seeds[1])
-            chunk = max(1, min(sweeps.chunk, seeds[1]))
-            dual_fields = *seeds, strides[0], *slopes, strides[1]
-            self.cost += sweep_cost(findings, chunk) * -(-seeds[1] // chunk)
-        outputs = [field for output in tape.outputs for field in _place(tape, output)]
-        patience = (
-            CALLS_PYTHON
-            if self.needs & needs.PYTHON
-            else LONG
-            if self.cost > 2 * STEP_COST
-            else QUICK
+        dual = _sweep_fields(tape, sweeps) if sweeps else {}
+        if dual:
+            count = math.ceil(dual["seed_count"] / dual["chunk"])
+            self.cost += count * sweep_cost(findings, dual["chunk"])
+        #: What it will cost once it is hot, which decides whether a call releases the GIL.
+        self.hot_cost = self.cost - _SAVED_WHEN_HOT * findings.fusable_cost
+        patience = LONG if self.cost > 2 * STEP_COST else QUICK
+        self.record = ProgramRecord(
+            library=library_address,
+            code=address_in_memory(tape.code),
+            views=address_in_memory(tape.views),
+            value_count=len(tape.code) - tape.linear_count,
+            total_count=len(tape.code),
+            blocks=address_in_memory(self.blocks),
+            block_count=len(blocks),
+            live_count=[*map(type, tape.blocks[FIXED_BLOCKS:])].count(int),
+            input_count=0 if tape.inputs == ZERO else tape.length(tape.inputs),
+            patience=CALLS_PYTHON if self.needs & needs.PYTHON else patience,
+            **_frame_fields(tape, dual.get("width", 0)),
+            **_result_fields(tape),
+            **dual,
         )
-        width, inputs = lane_width(chunk), 0 if tape.inputs == ZERO else tape.length(tape.inputs)
-        live_count = [*map(type, tape.blocks[FIXED_BLOCKS:])].count(int)
-        self.record = ProgramRecord._make((
-            library_address, address_in_memory(tape.code), address_in_memory(tape.views),
-            len(tape.code) - tape.linear_count, len(tape.code),
-            address_in_memory(self.blocks), len(blocks), live_count, tape.size,
-            *_frame_offsets(tape, width),
-            inputs, *(*outputs, 0, 0, 0, 0, 0, 0)[:6],
-            chunk, width, tape.tangent_size, *dual_fields, len(tape.outputs),
-            patience, 0, 0, 0, 0,
-        ))  # fmt: skip
         self.words = np.frombuffer(bytearray(_pack_record(*self.record)), np.int64)
         self.address = address_in_memory(self.words)
 

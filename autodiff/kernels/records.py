@@ -50,29 +50,29 @@ class ProgramRecord(NamedTuple):
     flag_offset: int
     frame_bytes: int
     # Where the inputs and the results are among the work slots.
-    input_count: int
-    value_at: int
-    value_size: int
-    product_at: int  # a gradient, or another product with a derivative
-    product_size: int
-    second_product_at: int
-    second_product_size: int
+    input_count: int = 0
+    value_at: int = 0
+    value_size: int = 0
+    product_at: int = 0  # a gradient, or another product with a derivative
+    product_size: int = 0
+    second_product_at: int = 0
+    second_product_size: int = 0
     # The dual-number sweeps.
-    chunk: int  # directions in one sweep
-    width: int  # doubles that each slot has for them
-    tangent_size: int
-    seeds: int
-    seed_count: int
-    seed_stride: int  # in the resulting matrix
-    slopes: int
-    slope_count: int
-    slope_stride: int
-    order: int  # which result that matrix is
-    patience: int  # what a caller must have, to run this in one piece
-    guards_before: int  # the address of a 32-bit count for each instruction
-    budget: int  # interpreted runs to go; hot at 1, until Python takes it to 0, which is never
-    machine: int  # specialised code for the value instructions, or 0
-    machine_push: int  # and for the linear program
+    chunk: int = 0  # directions in one sweep
+    width: int = 0  # doubles that each slot has for them
+    tangent_size: int = 0
+    seeds: int = 0
+    seed_count: int = 0
+    seed_stride: int = 0  # in the resulting matrix
+    slopes: int = 0
+    slope_count: int = 0
+    slope_stride: int = 0
+    order: int = 0  # which result that matrix is
+    patience: int = 0  # what a caller must have, to run this in one piece
+    guards_before: int = 0  # the address of a 32-bit count for each instruction
+    budget: int = 0  # interpreted runs to go; hot at 1, until Python takes it to 0, which is never
+    machine: int = 0  # specialised code for the value instructions, or 0
+    machine_push: int = 0  # and for the linear program
 
 
 class PlanRecord(NamedTuple):

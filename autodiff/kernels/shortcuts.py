@@ -1,6 +1,7 @@
-"""The quickest way from Python into a replay, for a flat x and a scalar function.
+"""The ways from Python into a replay: one for any call, and shortcuts for the commonest.
 
-Numba refuses any other kind of array with a TypeError, which is all the checking that is needed.
+A shortcut is for a flat x and a scalar function. Numba refuses any other kind of array with a
+TypeError, which is all the checking that it needs.
 """
 
 import math
@@ -57,13 +58,34 @@ def _hvp(shortcut: int, x: np.ndarray, v: np.ndarray, product: np.ndarray) -> fl
     return _shortcut(shortcut, x, np.int64(v.ctypes.data), 0, np.int64(product.ctypes.data))
 
 
-def _both_ways(function: Any, *arrays: Any) -> tuple[Kernel, Kernel]:
+def _any_call(
+    replay: int,
+    plan: int,
+    workspace: int,
+    live: int,
+    x: np.ndarray,
+    direction: np.ndarray,
+    value: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+) -> int:
+    """The status. An array that the plan has no use for may be empty."""
+    place = new_request()
+    request = request_at(place)
+    request.x, request.live, request.direction = x.ctypes.data, live, direction.ctypes.data
+    request.value, request.first = value.ctypes.data, first.ctypes.data
+    request.second, request.workspace, request.patience = second.ctypes.data, workspace, QUICK
+    return call(replay, plan, place)
+
+
+def _both_ways(function: Any, signature: Any) -> tuple[Kernel, Kernel]:
     """A kernel that holds the GIL, and one that releases it."""
-    signature = types.float64(types.int64, *arrays)
     return kernel(signature)(function), kernel(signature, nogil=True)(function)
 
 
+_WORD = types.int64
 _IN, _OUT = types.Array(types.float64, 1, "C", readonly=True), types.float64[::1]
-VALUE_SHORTCUTS = _both_ways(_value, _IN)
-GRADIENT_SHORTCUTS = _both_ways(_gradient, _IN, _OUT)
-HVP_SHORTCUTS = _both_ways(_hvp, _IN, _IN, _OUT)
+VALUE_SHORTCUTS = _both_ways(_value, types.float64(_WORD, _IN))
+GRADIENT_SHORTCUTS = _both_ways(_gradient, types.float64(_WORD, _IN, _OUT))
+HVP_SHORTCUTS = _both_ways(_hvp, types.float64(_WORD, _IN, _IN, _OUT))
+ANY_CALL = _both_ways(_any_call, _WORD(*[_WORD] * 4, _IN, _IN, *[_OUT] * 3))

@@ -33,7 +33,7 @@ class Kernel:
     @property
     def address(self) -> int:
         """Where a `c_kernel` can be called."""
-        return self.compiled.address
+        return (self._compiled or self.compiled).address
 
     def as_helper(self) -> Any:
         """The same function, for another kernel to call."""

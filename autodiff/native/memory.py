@@ -5,6 +5,7 @@ Addresses are plain 64-bit integers. Whoever hands one to a kernel keeps its mem
 
 import array
 import ctypes
+import mmap
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -20,6 +21,8 @@ from autodiff.native import internals
 ALIGNMENT = 64
 I64 = ir.IntType(64)
 BYTES = ir.IntType(8).as_pointer()
+_INT = ir.IntType(32)
+_ALWAYS_MAPPED = 32 << 20  # bytes, in glibc
 _address_of, _first_byte, _NOTHING = ctypes.addressof, ctypes.c_char.from_buffer, ctypes.c_double()
 
 
@@ -103,7 +106,7 @@ def record_viewer(dtype: np.dtype) -> Any:
 
 floats_at = _viewer(types.CPointer(types.float64), ir.DoubleType().as_pointer())
 integers_at = _viewer(types.CPointer(types.int64), I64.as_pointer())
-ints_at = _viewer(types.CPointer(types.int32), ir.IntType(32).as_pointer())
+ints_at = _viewer(types.CPointer(types.int32), _INT.as_pointer())
 bytes_at = _viewer(types.CPointer(types.uint8), BYTES)
 
 
@@ -148,7 +151,7 @@ def call(builder: ir.IRBuilder, address: ir.Value, *args: ir.Value) -> ir.Value:
 @operation(types.int32)
 def call_int(builder: ir.IRBuilder, address: ir.Value, *args: ir.Value) -> ir.Value:
     """Call the C function at `address`, which returns an ``int``."""
-    return c_call(builder, address, ir.IntType(32), *args)
+    return c_call(builder, address, _INT, *args)
 
 
 @operation(types.void)
@@ -160,7 +163,14 @@ def call_void(builder: ir.IRBuilder, address: ir.Value, *args: ir.Value) -> None
 @operation(types.int64, types.int64)
 def allocate(builder: ir.IRBuilder, size: ir.Value) -> ir.Value:
     """The address of `size` fresh bytes, or 0."""
-    return builder.ptrtoint(c_call(builder, "malloc", BYTES, size), I64)
+    address = builder.ptrtoint(c_call(builder, "malloc", BYTES, size), I64)
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        # So large a block is mapped afresh each time, and a fault for each small page adds up.
+        large = builder.icmp_signed(">=", size, I64(_ALWAYS_MAPPED))
+        with builder.if_then(builder.and_(large, builder.icmp_signed("!=", address, I64(0)))):
+            page, advice = builder.and_(address, I64(-mmap.PAGESIZE)), _INT(mmap.MADV_HUGEPAGE)
+            c_call(builder, "madvise", _INT, builder.inttoptr(page, BYTES), size, advice)
+    return address
 
 
 @operation(types.void, types.int64)

@@ -103,7 +103,7 @@ CODE = VIEWS = types.int64[:, ::1]
 
 #: The address just past the rules' constants, which their references count back from.
 CONSTANTS_END = (RULE_CONSTANTS << BLOCK_SHIFT) + len(CONSTANTS)
-ZERO, ONE, MINUS_ONE = CONSTANTS_END - 1, CONSTANTS_END - 2, CONSTANTS_END - 3
+ZERO, ONE = CONSTANTS_END - 1, CONSTANTS_END - 2
 
 
 def fields(code: np.ndarray) -> np.ndarray:

@@ -29,10 +29,12 @@ MAY_USE_BLAS = LAPACK | PYTHON
 #: From this order on, matrices go to BLAS and LAPACK.
 LARGE_ORDER = 128
 
+_WORD = types.int64
 _COSTS = np.array([rule.cost for rule in RULES])
 _IS_SPECIAL = np.array([rule.value is None for rule in RULES])
 _SCALAR_STEP, _VECTOR_STEP, _PYTHON_CALL = 4.0, 20.0, 5000.0  # nanoseconds to interpret one
-_FMA, _MOVE = 0.06, 0.3  # nanoseconds per element, in a matrix product and in a plain loop
+# Nanoseconds per element: in a product of matrices, in one with a vector, and in a plain loop.
+_FMA, _STREAM, _MOVE = 0.06, 0.18, 0.3
 
 
 class Survey(NamedTuple):
@@ -40,6 +42,7 @@ class Survey(NamedTuple):
 
     needs: int
     value_cost: float
+    fusable_cost: float  # the part of that which needs nothing but the interpreter
     linear_steps: int  # the elements that the linear program moves one by one
     linear_products: int  # and the multiplications in its matrix products and solves
 
@@ -109,48 +112,50 @@ def _needs(views: np.ndarray, step: Any) -> int:
 
 
 @helper
-def _cost(step: Any, needs: int, terms: int) -> float:
+def _cost(views: np.ndarray, step: Any, needs: int, terms: int) -> float:
     if needs & PYTHON:
         return _PYTHON_CALL
     if step.op < FIRST_STRUCTURAL:
         each = _COSTS[step.op] + _MOVE
     elif needs & FACTORS:
         each = 20 * _MOVE if step.op >= Op.LOGDET else _FMA
+    elif needs and min(view_of(views, step.out)[:2]) == 1:
+        each = _STREAM
     else:
         each = _FMA if needs else _MOVE if step.op == Op.AXPY else 3 * _MOVE
     return (_SCALAR_STEP if terms == 1 else _VECTOR_STEP) + each * terms
 
 
 @kernel(
-    types.Tuple((types.int64, types.int64, types.float64, types.int64, types.int64))(
-        CODE, VIEWS, types.int64[::1]
-    )
+    types.Tuple((_WORD, _WORD, types.float64, types.float64, _WORD, _WORD))(CODE, VIEWS, _WORD[::1])
 )
 def survey_code(code: np.ndarray, views: np.ndarray, lengths: np.ndarray) -> tuple:
-    needs, cost, steps, products = 0, 0.0, 0, 0
+    """The first instruction that is unsound, or -1; and then the fields of a `Survey`."""
+    needs, cost, fusable, steps, products = 0, 0.0, 0.0, 0, 0
     for i in range(len(code)):
         step = row(code, i)
         terms = _terms(views, step)
         for operand in (step.out, step.a, step.b, step.c):
             low, high = span_of(views, operand)
             if terms < 0 or low < 0 or high > lengths[block_of(operand)]:
-                return i, 0, 0.0, 0, 0
+                return i, 0, 0.0, 0.0, 0, 0
         own = _needs(views, step)
         needs |= own
         if block_of(step.out) != TANGENT:
-            cost += _cost(step, own, terms)
+            each = _cost(views, step, own, terms)
+            cost, fusable = cost + each, fusable + (0.0 if own else each)
         elif own & (PRODUCTS | SOLVES | CHOLESKY_TANGENTS):
             products += terms
         else:
             steps += terms
-    return -1, needs, cost, steps, products
+    return -1, needs, cost, fusable, steps, products
 
 
 @kernel(types.void(CODE, VIEWS, types.float64[::1]))
 def _fill_costs(code: np.ndarray, views: np.ndarray, costs: np.ndarray) -> None:
     for i in range(len(code)):
         step = row(code, i)
-        costs[i] = _cost(step, _needs(views, step), _terms(views, step))
+        costs[i] = _cost(views, step, _needs(views, step), _terms(views, step))
 
 
 def block_lengths(tape: Tape) -> list[int]:

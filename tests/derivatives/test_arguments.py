@@ -64,3 +64,28 @@ def test_a_function_in_args_has_frozen_data_too():
     unseen *= 2
     with pytest.raises(ad.StaleConfigError):
         config.gradient(-X)
+
+
+def halves(x, a, n):
+    return np.sum(x[0] * (a // 2) * n) + x[1] * np.sum(~a if a.dtype == bool else a * a)
+
+
+@pytest.mark.parametrize("size", [3, 3000])
+@pytest.mark.parametrize("recorded", [float, np.int64, bool])
+def test_args_that_resemble_the_recorded_ones(size, recorded):
+    config, base = (
+        ad.GradientConfig(halves, X, args=(np.ones(size, recorded), 1.0)),
+        np.arange(size) % 7,
+    )
+    arrays = [base.astype(kind) for kind in (float, np.float32, ">f8", np.int64, np.int8, bool)]
+    for a in [*arrays, np.repeat(base + 0.5, 2)[::2], np.broadcast_to(3.0, size)]:
+        for n in (2.5, np.float64(-1), 3, True, np.int64(3), np.True_, np.array(0.5)):
+            expected = halves([1.0, 0.0], a, n), halves([0.0, 1.0], a, n)
+            assert config.gradient(X, a, n).tolist() == list(expected)
+
+
+@pytest.mark.parametrize("huge", [2**53, -(2**53), -(2**63)])
+def test_integers_that_doubles_cannot_hold_are_refused_at_any_call(huge):
+    config = ad.GradientConfig(lambda x, n: np.sum(x * n), X, args=(np.array([1, 2]),))
+    with pytest.raises(ValueError, match="below 2\\*\\*53"):
+        config.gradient(X, np.array([1, huge]))
