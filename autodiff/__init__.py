@@ -71,3 +71,14 @@ __all__ = [
     "value_and_gradient",
     "vjp",
 ]
+
+
+def _use_public_paths() -> None:
+    """Pickles and tracebacks name an object by its module, and must not show the layout inside."""
+    for names in (globals(), vars(constraints), vars(interop)):
+        for name in names["__all__"]:
+            if callable(names[name]):
+                names[name].__module__ = names["__name__"]
+
+
+_use_public_paths()

@@ -1,5 +1,7 @@
-"""Every snippet in the README and the docs runs, and so does every example and every link."""
+"""Every snippet in the README, the docs and the docstrings runs. So do examples and links."""
 
+import ast
+import doctest
 import os
 import pathlib
 import re
@@ -8,6 +10,8 @@ import subprocess
 import sys
 
 import pytest
+
+import autodiff as ad
 
 ROOT = pathlib.Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -31,6 +35,24 @@ def test_snippets(page, tmp_path):
     if run.returncode and missing and missing[1] in OPTIONAL:
         pytest.skip(f"needs {missing[1]}")
     assert run.returncode == 0, run.stderr
+
+
+def docstring_examples():
+    """From the source, since doctest's own search skips an object that names another module."""
+    for path in sorted((ROOT / "autodiff").rglob("*.py")):
+        for node in ast.walk(ast.parse(text)) if ">>>" in (text := path.read_text()) else ():
+            defines = isinstance(node, (ast.Module, ast.ClassDef, ast.FunctionDef))
+            if defines and ">>>" in (docstring := ast.get_docstring(node) or ""):
+                yield pytest.param(docstring, id=f"{path.stem}.{getattr(node, 'name', '')}")
+
+
+@pytest.mark.parametrize("docstring", list(docstring_examples()))
+def test_docstrings(docstring):
+    public = {name: getattr(one, name) for one in (ad, ad.constraints) for name in one.__all__}
+    public["__name__"] = "example"
+    test = doctest.DocTestParser().get_doctest(docstring, public, "docstring", None, 0)
+    result = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test)
+    assert result.attempted and not result.failed
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import inspect
 import pathlib
 
 import autodiff as ad
+from autodiff.parallel.pool import RunHandler
 
 
 def signature(function):
@@ -31,10 +32,16 @@ def lines(name, value):
         yield name + signature(value)
 
 
+def surface():
+    """The handler is public too, though only a pool makes one."""
+    members = [line for line in lines("handler", RunHandler) if line.startswith("handler.")]
+    return sorted([*lines("ad", ad), *members])
+
+
 def test_the_public_surface_is_as_pinned():
     pinned = pathlib.Path(__file__).with_name("public_names.txt").read_text().splitlines()
-    assert sorted(lines("ad", ad)) == pinned
+    assert surface() == pinned
 
 
 if __name__ == "__main__":
-    print(*sorted(lines("ad", ad)), sep="\n")
+    print(*surface(), sep="\n")

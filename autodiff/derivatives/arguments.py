@@ -115,6 +115,12 @@ def _build(form: Any, leaves: Iterator[Any]) -> Any:
     return form.kind(parts) if form.kind in (tuple, list) else form.kind(*parts)
 
 
+def _fixed_in(form: Any) -> list[Any]:
+    if isinstance(form, _Nest):
+        return [*(form.names or ()), *(value for part in form.parts for value in _fixed_in(part))]
+    return [form.value] if isinstance(form, _Fixed) else []
+
+
 def _compare(expected: Any, received: Any, name: str) -> None:
     """Raise ValueError unless both have the same nesting and shapes."""
     if isinstance(expected, _Nest) and isinstance(received, _Nest):
@@ -195,6 +201,10 @@ class Arguments:
     @property
     def have_derivatives(self) -> bool:
         return any(map(has_derivative, self._leaves))
+
+    def fixed(self) -> list[Any]:
+        """All that is not live. A function among it may capture data."""
+        return _fixed_in(self.form)
 
     def plain(self, *, copy: bool = True) -> tuple[Any, ...]:
         """The arguments themselves, with no tracer."""

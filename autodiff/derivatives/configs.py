@@ -123,11 +123,10 @@ class Config(Replayer):
         return f"<{type(self).__name__} of {name}: {self._size} inputs, {method}, {self._safety()}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        own = {"f": self._store.f, "preallocate": not self.thread_safe}
-        return stored.reduced(self, {**own, **stored.state_of(self._store)})
+        return self._reduced({"f": self._store.f})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        stored.check_format(state)
+        stored.reopen(self, state)
         self._adopt(stored.store_from(state["f"], state, scalar=self._SCALAR), state["preallocate"])
 
 

@@ -68,6 +68,7 @@ def check_gradient(
 
     Examples
     --------
+    >>> import numpy as np
     >>> check_gradient(lambda x: np.sum(np.sin(x)), [1.0, 2.0])
     """
     if not 0 < rtol < np.inf:

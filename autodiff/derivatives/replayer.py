@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from autodiff.derivatives import stored
 from autodiff.derivatives.inputs import as_number, check_out, deliver, flatten_like, size_of
 from autodiff.derivatives.programs import Kind
 from autodiff.derivatives.runner import NO_SHORTCUT, Answer, Call, Runner
@@ -61,6 +62,12 @@ class Replayer:
             store.begin(store.point)
         twin._adopt(store, not self.thread_safe)
         return twin
+
+    def _reduced(self, function: dict[str, Any], *ours: str) -> tuple[Any, ...]:
+        """What `__reduce__` returns. `ours` names the attributes that loading will set."""
+        state = function | stored.state_of(self._store) | {"preallocate": not self.thread_safe}
+        fields = ("_store", "_runner", "_size", "_is_flat", *vars(Replayer), *ours)
+        return stored.reduced(self, state, fields)
 
     def _safety(self) -> str:
         return "thread-safe" if self.thread_safe else "preallocated, not thread-safe"

@@ -126,7 +126,7 @@ class PathStore:
                     check_against_plain_call(self, point, first, self._record)
                 finally:
                     _running.reset(token)
-            self._reach = reachable_digest(self.f, self.arguments.form)
+            self._reach = reachable_digest(self.f, self.arguments.fixed())
             self._first, self.point = first.tape, point
             self.paths = (Path(first, self.arguments.form),)
 
@@ -139,7 +139,7 @@ class PathStore:
             first, again = self._first, self._record(self.point, self.arguments).tape
             # A primitive's data is live, and may send the same point down another path.
             rerouted = first.calls() and first.decisions() != again.decisions()
-            reach = reachable_digest(self.f, self.arguments.form)
+            reach = reachable_digest(self.f, self.arguments.fixed())
             if reach != self._reach or not (rerouted or same_tapes(first, again)):
                 raise StaleConfigError(
                     f"Data that {self.f!r} captures has changed since it was recorded. Use "

@@ -5,7 +5,7 @@ It holds no address, and of the tape only a digest. Every release opens every ea
 
 import contextlib
 import copyreg
-import pkgutil
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -18,21 +18,22 @@ from autodiff.tape.limits import Limits
 FORMAT = 1
 
 
-class _PublicClass:
-    """Pickles as ``autodiff.<name>``, so that stored objects do not depend on our layout."""
+def reduced(instance: object, state: dict[str, Any], ours: Collection[str]) -> tuple[Any, ...]:
+    """What `__reduce__` returns, for an object that `__setstate__` fills in.
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    Of a user's subclass it also stores the attributes, but for those that are `ours`.
+    """
+    state = {"format": FORMAT, **state}
+    if type(instance).__module__.partition(".")[0] != "autodiff":
+        attributes = vars(instance).copy()
+        state["attributes"] = {name: attributes[name] for name in attributes if name not in ours}
+    return copyreg._reconstructor, (type(instance), object, None), state  # type: ignore[attr-defined]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pkgutil.resolve_name, (f"autodiff:{self._name}",)
 
-
-def reduced(instance: object, state: dict[str, Any]) -> tuple[Any, ...]:
-    """What `__reduce__` returns, for an object that `__setstate__` fills in."""
-    cls = type(instance)
-    named = _PublicClass(cls.__name__) if cls.__module__.startswith("autodiff.") else cls
-    return copyreg._reconstructor, (named, object, None), {"format": FORMAT, **state}  # type: ignore[attr-defined]
+def reopen(instance: object, state: dict[str, Any]) -> None:
+    """How `__setstate__` begins. Attributes come first, since a recording may read them."""
+    check_format(state)
+    vars(instance).update(state.get("attributes", {}))
 
 
 def state_of(store: PathStore) -> dict[str, Any]:

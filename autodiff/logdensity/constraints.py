@@ -15,7 +15,6 @@ from numpy.typing import ArrayLike
 from autodiff.derivatives import stored
 from autodiff.derivatives.inputs import real_array
 
-_PUBLIC_MODULE = "autodiff.constraints"
 #: How far a sum or a norm may be from one in a value that is to be unconstrained.
 _TOLERANCE = 1e-8
 
@@ -52,11 +51,6 @@ class Constraint(abc.ABC):
     _shape: tuple[int, ...]
     _size: int
     _arguments: tuple[Any, ...]
-
-    def __init_subclass__(cls) -> None:
-        # Pickles name a class by its module, and must not depend on the layout inside.
-        if cls.__module__ == __name__ and not cls.__name__.startswith("_"):
-            cls.__module__ = _PUBLIC_MODULE
 
     @property
     def shape(self) -> tuple[int, ...]:

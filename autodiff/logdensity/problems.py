@@ -20,6 +20,7 @@ def capabilities(obj: Any) -> int | None:
 
     Examples
     --------
+    >>> import numpy as np
     >>> import autodiff as ad
     >>> capabilities(ad.ADGradient(np.sum, dimension=3)), capabilities(np.sum)
     (2, None)
@@ -86,6 +87,7 @@ def stresstest(
 
     Examples
     --------
+    >>> import numpy as np
     >>> import autodiff as ad
     >>> failures = stresstest(ad.ADGradient(lambda x: np.log(x[0]), dimension=1), seed=1)
     >>> bool(failures) and all(x[0] < 0 for x in failures)

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from autodiff.derivatives import stored
-from autodiff.logdensity.subclasses import added_state, restore_added
 from autodiff.logdensity.wrapper import ADGradient
 from autodiff.parallel.blas import single_threaded_blas
 from autodiff.parallel.options import positive_integer, usable_cpus
@@ -193,11 +192,10 @@ class ShardedLogDensity:
             # Each wrapper's own state, without its function, which may be of a private class.
             "terms": [term.__reduce__()[2] | {"problem": None} for term in self._terms],
         }
-        return stored.reduced(self, state | added_state(self, _FIELDS))
+        return stored.reduced(self, state, _FIELDS)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        stored.check_format(state)
-        restore_added(self, state)
+        stored.reopen(self, state)
         ShardedLogDensity.__init__(
             self,
             state["loglikelihood"],

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from autodiff.derivatives import stored
 from autodiff.derivatives.inputs import real_array
 from autodiff.logdensity.constraints import Constraint
-from autodiff.logdensity.subclasses import added_state, restore_added
 from autodiff.tracing.hook import hooked
 from autodiff.tracing.traced import Traced
 
@@ -41,8 +40,6 @@ class TransformedLogDensity:
     >>> print(model.logdensity([2.0, 0.0]))
     -3.0
     """
-
-    __module__ = "autodiff"
 
     def __init__(self, logp: Callable[..., Any], parameters: Mapping[str, Constraint]) -> None:
         if not callable(logp):
@@ -121,11 +118,10 @@ class TransformedLogDensity:
         name = getattr(self._logp, "__name__", None) or repr(self._logp)
         return f"TransformedLogDensity({name}, {self._parameters})"
 
-    def __getstate__(self) -> dict[str, Any]:
-        added = added_state(self, ("_logp", "_parameters", "_dimension"))
-        return {"format": stored.FORMAT, "logp": self._logp, "parameters": self._parameters} | added
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {"logp": self._logp, "parameters": self._parameters}
+        return stored.reduced(self, state, ("_logp", "_parameters", "_dimension"))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        stored.check_format(state)
-        restore_added(self, state)
+        stored.reopen(self, state)
         TransformedLogDensity.__init__(self, state["logp"], state["parameters"])

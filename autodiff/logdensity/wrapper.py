@@ -11,7 +11,6 @@ from autodiff.derivatives.replayer import Replayer
 from autodiff.derivatives.store import PathStore
 from autodiff.logdensity.c_function import CFunction
 from autodiff.logdensity.problems import density_and_dimension
-from autodiff.logdensity.subclasses import added_state, restore_added
 
 
 class ADGradient(Replayer):
@@ -32,6 +31,7 @@ class ADGradient(Replayer):
 
     Examples
     --------
+    >>> import numpy as np
     >>> wrapped = ADGradient(lambda x: -np.sum(x**2) / 2, dimension=2)
     >>> wrapped.logdensity_and_gradient([1.0, 2.0])
     (-2.5, array([-1., -2.]))
@@ -99,13 +99,10 @@ class ADGradient(Replayer):
         return f"<ADGradient of {name}: dimension {self._size}, {self._safety()}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        own = {"problem": self._parent, "preallocate": not self.thread_safe}
-        ours = ("_parent", "_store", "_runner", "_size", "_is_flat", *vars(Replayer))
-        return stored.reduced(self, own | stored.state_of(self._store) | added_state(self, ours))
+        return self._reduced({"problem": self._parent}, "_parent")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        stored.check_format(state)
-        restore_added(self, state)
+        stored.reopen(self, state)
         self._parent = state["problem"]
         f = getattr(self._parent, "logdensity", self._parent)
         self._adopt(stored.store_from(f, state, scalar=True), state["preallocate"])

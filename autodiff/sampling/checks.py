@@ -20,8 +20,6 @@ _TASK_FLOATS = 2**20
 class SamplingWarning(UserWarning):
     """The draws may not represent the distribution, or there are fewer than were asked for."""
 
-    __module__ = "autodiff"
-
 
 def trajectory_problems(result: SamplingResult, max_depth: int) -> Iterator[str]:
     """Messages about divergences, saturated trees and chains that stand still."""

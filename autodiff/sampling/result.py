@@ -38,8 +38,6 @@ class SamplingResult:
     ((4, 1000, 3), (4, 1000))
     """
 
-    __module__ = "autodiff"
-
     positions: np.ndarray
     stats: dict[str, np.ndarray]
     warmup: int

@@ -35,8 +35,6 @@ class SamplingSummary(Mapping[str, np.ndarray]):
     True
     """
 
-    __module__ = "autodiff"
-
     names: tuple[str, ...]
     _columns: dict[str, np.ndarray]
 

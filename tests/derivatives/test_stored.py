@@ -2,7 +2,7 @@
 
 import pathlib
 import pickle
-import pickletools
+import re
 
 import cloudpickle
 import numpy as np
@@ -42,12 +42,43 @@ def test_format_1_opens_whole():
     assert not wrapped.thread_safe and unused.thread_safe
 
 
-def test_a_pickle_names_nothing_private_and_holds_no_tape():
-    config = ad.GradientConfig(np.linalg.norm, np.ones(1000))
-    data = pickle.dumps(config)
-    names = [argument for _, argument, _ in pickletools.genops(data) if isinstance(argument, str)]
-    assert [name for name in names if "autodiff" in name] == ["autodiff:GradientConfig"]
-    assert len(data) < 8 * 1000 + 1000
+def test_references_of_format_1_open_whole():
+    """Users' pickles name our functions, classes and methods too, and hold their primitives."""
+    *found, with_primitive = pickle.loads((HERE / "references_1.pickle").read_bytes())
+    gradient, config_class, error, value, both, hvp, logdensity, order_1 = found
+    assert (gradient, config_class, error) == (ad.gradient, ad.HessianConfig, ad.TraceError)
+    x = np.array([2.0, 3.0])
+    assert value(x) == logdensity(x) == 6 and hvp(x, [1.0, 0.0]).tolist() == [0, 1]
+    assert both(x)[1].tolist() == order_1(x)[1].tolist() == [3, 2]
+    assert np.array_equal(with_primitive.jacobian(x), np.diag(np.exp(x)))
+
+
+def test_a_pickle_holds_no_tape():
+    assert len(pickle.dumps(ad.GradientConfig(np.linalg.norm, np.ones(1000)))) < 8 * 1000 + 1000
+
+
+def test_a_pickle_names_nothing_private():
+    @ad.primitive(vjp=lambda w, value, a: (w * grow(a),))
+    def grow(a):
+        return np.exp(a)
+
+    modules = (ad, ad.constraints, ad.interop)
+    public = [getattr(module, name) for module in modules for name in module.__all__]
+    config = ad.GradientConfig(lambda x: np.sum(grow(x)), [1.0])
+    data = cloudpickle.dumps([config, *filter(callable, public)])
+    assert set(re.findall(rb"autodiff[.a-z_]*", data)) == {m.__name__.encode() for m in modules}
+    assert pickle.loads(data)[0].gradient([2.0]) == np.exp(2.0)
+
+
+def test_a_subclass_keeps_its_attributes():
+    class Labelled(ad.GradientConfig):
+        label = "default"
+
+    config = Labelled(np.prod, [1.0, 2.0])
+    config.label = "mine"
+    config.value(np.ones(2))
+    loaded = pickle.loads(cloudpickle.dumps(config))
+    assert loaded.label == "mine" and loaded.gradient([2.0, 3.0]).tolist() == [3, 2]
 
 
 def test_a_later_format_is_refused(monkeypatch):
