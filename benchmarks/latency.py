@@ -16,6 +16,7 @@ import autodiff as ad
 
 STAGES = 4
 BURST = 16
+BURSTS_A_ROUND = 5
 LOAD = 0.8
 CLIENTS = 128
 
@@ -74,7 +75,7 @@ def measure(threads, rounds, requests):
             return [latencies(service, take, clients, arrivals) for take in contenders]
 
         both(np.zeros(BURST))
-        bursts = np.array([both(np.zeros(BURST)) for _ in range(rounds)])
+        bursts = np.array([both(np.zeros(BURST)) for _ in range(BURSTS_A_ROUND * rounds)])
         throughput = BURST / np.median(bursts.max(axis=2), axis=0)
         gaps = rng.exponential(1 / (LOAD * throughput[1]), (rounds, requests))
         steady = np.hstack([both(arrivals) for arrivals in gaps.cumsum(axis=1)])

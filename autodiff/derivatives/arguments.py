@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.native.memory import Words, address_in_memory
 from autodiff.tape.builder import LARGE
 from autodiff.tracing.python_floats import TracedFloat
 from autodiff.tracing.recording import Recording
@@ -201,6 +202,10 @@ class Arguments:
     @property
     def have_derivatives(self) -> bool:
         return any(map(has_derivative, self._leaves))
+
+    def addresses(self, recorded: "Arguments") -> Words | None:
+        """Of the blocks, for a kernel. A program already has those of the `recorded` arguments."""
+        return None if self is recorded else Words(map(address_in_memory, self.blocks))
 
     def fixed(self) -> list[Any]:
         """All that is not live. A function among it may capture data."""

@@ -13,24 +13,23 @@ from autodiff.derivatives.inputs import Form, Shape, real_array, size_of
 from autodiff.derivatives.plans import Plan
 from autodiff.derivatives.programs import Kind, result_sizes
 from autodiff.derivatives.replayer import Replayer
-from autodiff.derivatives.runner import Call, Runner
+from autodiff.derivatives.runner import Answer, Call, Runner
 from autodiff.derivatives.shipping import Parcel
 from autodiff.derivatives.store import PathStore
-from autodiff.kernels.records import DONE, QUICK, Request
+from autodiff.kernels.records import DONE
 from autodiff.kernels.replay import publish
-from autodiff.kernels.rows import PAUSED, SPACING, STOPPED, RowsRecord, Worker, replay_rows
+from autodiff.kernels.rows import PAUSED, STOPPED, Worker, lay_out, new_record, replay_rows
 from autodiff.kernels.stepping import invoke
-from autodiff.native.memory import Words, address_in_memory
+from autodiff.native.memory import Words
 from autodiff.parallel.blas import single_threaded_blas
 from autodiff.parallel.executors import gather, on_threads, shares_memory, submit, worker_count
 from autodiff.tape.survey import MAY_USE_BLAS
-from autodiff.tracing.tracers import Tracer
 
-# Rough nanoseconds: around a row; in one claim of rows; and of work that is worth another thread.
-_ROW_COST, _CLAIM_COST, _THREAD_COST = 50.0, 1e4, 2e5
-_TURN_COST = 3e7  # between two looks for Ctrl-C
+# Rough nanoseconds: around a row, and of work that is worth another thread.
+_ROW_COST, _THREAD_COST = 50.0, 2e5
 _TASKS_PER_PROCESS, _MOST_TASK = 4, 2e9
-_ROW = Worker._fields.index("row")
+_UNUSED = np.empty((0, 0))
+_FIRST_WORKER, _ROW = Worker(home=0), Worker._fields.index("row")
 
 
 class _Batch:
@@ -39,38 +38,34 @@ class _Batch:
     def __init__(
         self, store: PathStore, kind: Kind, points: np.ndarray, arguments: Arguments, workers: int
     ) -> None:
-        self._runner, self._call = Runner(store, None), Call(kind, points, arguments)
+        self._store, self._kind, self._points, self._arguments = store, kind, points, arguments
         self.shape, (total, inputs) = store.paths[0].shape, points.shape
         if total and not store.scalar:
-            self.shape = self._runner.run(Call(Kind.VALUE, points[0], arguments)).shape
-        sizes = result_sizes(kind, math.prod(self.shape), inputs)
-        self._results = [np.empty((total, size)) for size in sizes]
+            self.shape = self._in_full(Kind.VALUE, 0).shape
         self._first_plan = plan = self._plan()  # kept alive, since the record points to it
-        row_cost, self._needs = (_ROW_COST + plan.cost, plan.needs) if plan else (_ROW_COST, 0)
-        self._live = self._runner.live_addresses(arguments)
-
-        self._workers = max(min(workers, total, math.ceil(total * row_cost / _THREAD_COST)), 1)
-        grain, turn = math.ceil(_CLAIM_COST / row_cost), math.ceil(_TURN_COST / row_cost)
-        record = RowsRecord(plan.address if plan else 0, total, self._workers, grain, turn)
-        value, first, second = [*map(address_in_memory, self._results), 0][:3]
-        live = self._live.address if self._live else 0
-        start = Request(address_in_memory(points), live, 0, value, first, second, 0, QUICK)
-        value, first, second = [*sizes, 0][:3]
-        step = Request(8 * inputs, 0, 0, 8 * value, 8 * first, 8 * second, 0, 0)
-        self._shared = Words((*record, *start, *step))
-        self._shared.frombytes(bytes(8 * SPACING * (self._workers + 2)))
-        self.address = self._shared.address
+        place, cost, self._needs = (plan.address, plan.cost, plan.needs) if plan else (0, 0.0, 0)
+        sizes = plan.result_sizes if plan else result_sizes(kind, math.prod(self.shape), inputs)
+        self._results = results = [np.empty((total, size)) for size in sizes]
+        self._workers = min(workers, total, 1 + int(total * (_ROW_COST + cost) / _THREAD_COST)) or 1
+        self._live = live = arguments.addresses(store.arguments)
+        self._record = new_record(self._workers)
+        self.address: int = lay_out.compiled(
+            self._record, place, live.address if live else 0, self._workers, _ROW_COST + cost,
+            points, *(*results, _UNUSED)[:3],
+        )  # fmt: skip
 
     def _plan(self) -> Plan | None:
-        for plan in self._runner.store.plans(self._call.arguments.form, self._call.kind):
+        for plan in self._store.plans(self._arguments.form, self._kind):
             if plan.shape == self.shape:
                 return plan
         return None
 
     def run(self, executor: Executor | None) -> list[np.ndarray]:
-        uses_blas = bool(self._needs & MAY_USE_BLAS)
+        uses_blas = self._needs & MAY_USE_BLAS != 0
         try:
-            if executor is None and self._workers > 1 and not uses_blas:
+            if executor is None and self._workers == 1:
+                self.work()
+            elif executor is None and not uses_blas:
                 share_out(self, self._workers)
             else:
                 on_threads(
@@ -86,25 +81,29 @@ class _Batch:
     def stop(self) -> None:
         invoke(publish, 0, self.address + STOPPED, 1)
 
-    def work(self, worker: Words) -> None:
+    def work(self, worker: Words | None = None) -> None:
+        worker, plan = worker or Words(_FIRST_WORKER), self._first_plan
         try:
             while True:
-                plan = self._plan()
                 place = plan.address if plan else 0
                 status = invoke(replay_rows, math.inf, self.address, place, worker.address)
                 if status == DONE:
                     return
                 if status != PAUSED:
                     if plan:
-                        self._runner.attend(status, plan)
+                        Runner.attend(status, plan)
                     self._in_python(worker[_ROW])
                     worker[_ROW] += 1
+                plan = self._plan()
         except BaseException:
             self.stop()
             raise
 
+    def _in_full(self, kind: Kind, row: int) -> Answer:
+        return Runner(self._store, None).run(Call(kind, self._points[row], self._arguments))
+
     def _in_python(self, row: int) -> None:
-        results, shape = self._runner.run(self._call._replace(x=self._call.x[row]))
+        results, shape = self._in_full(self._kind, row)
         _require_shape(self.shape, shape)
         for whole, part in zip(self._results, results, strict=True):
             whole[row] = part
@@ -127,12 +126,11 @@ def _flat_rows(xs: Any, form: Form, name: str = "xs") -> Any:
     array = real_array(xs, name)
     if array.shape[1:] != form or not array.ndim:
         raise ValueError(f"expected {name} with rows of shape {form}, received shape {array.shape}")
-    rows = array.reshape(len(array), size_of(form))
-    return (
-        rows
-        if isinstance(rows, Tracer) or (rows.flags.c_contiguous and rows.flags.aligned)
-        else rows.copy()
-    )
+    rows = array if array.ndim == 2 else array.reshape(len(array), size_of(form))
+    if type(rows) is not np.ndarray:
+        return rows if len(rows) else np.empty(rows.shape)
+    flags = rows.flags
+    return rows if flags.c_contiguous and flags.aligned else rows.copy()
 
 
 def _in_form(rows: Any, shape: Shape, form: Form) -> Any:
@@ -146,6 +144,7 @@ def _in_form(rows: Any, shape: Shape, form: Form) -> Any:
 def _on_a_worker(parcel: Parcel, kind: Kind, points: np.ndarray, args: tuple) -> tuple[list, Shape]:
     config = parcel.open()
     config._store.begin(config._store.point)
+    points = np.require(points, requirements="CA")  # it may lie anywhere in a message
     batch = _Batch(config._store, kind, points, config._runner.arguments(args), 1)
     with single_threaded_blas():
         return batch.run(None), batch.shape
@@ -177,17 +176,19 @@ def run_batch(
     store, workers = config._store, worker_count(threads, executor)
     points, arguments = _flat_rows(xs, store.form), config._runner.arguments(args)
     if not len(points):
-        points = np.empty(points.shape)
-    if len(points) and (isinstance(points, Tracer) or arguments.is_traced):
+        arguments, executor = store.arguments, None
+    if type(points) is not np.ndarray or arguments.is_traced:
         answers = [Runner(store, None).run(Call(kind, point, arguments)) for point in points]
-        results = [
-            np.stack(one) for one in zip(*(answer.results for answer in answers), strict=True)
-        ]
-        shape = answers[0].shape
-    elif executor is not None and len(points) and not shares_memory(executor):
+        parts = zip(*(answer.results for answer in answers), strict=True)
+        results, shape = [np.stack(part) for part in parts], answers[0].shape
+    elif executor is not None and not shares_memory(executor):
         results, shape = _elsewhere(config, kind, points, args, executor, workers)
     else:
-        batch = _Batch(store, kind, points, arguments if len(points) else store.arguments, workers)
-        results, shape = batch.run(executor if len(points) else None), batch.shape
-    forms = [((), shape), (shape, store.form), (store.form, store.form)]
-    return tuple(_in_form(result, *form) for result, form in zip(results, forms, strict=False))  # type: ignore[arg-type]
+        batch = _Batch(store, kind, points, arguments, workers)
+        results, shape = batch.run(executor), batch.shape
+    values, first, form = results[0].reshape(len(points), *shape), results[1], store.form
+    if not config._is_flat:
+        first = _in_form(first, shape, form)
+    if kind is Kind.JACOBIAN:
+        return values, first
+    return values, first, _in_form(results[2], form, form)  # type: ignore[arg-type]

@@ -40,8 +40,8 @@ class Rows(Protocol):
 
     address: int  # of its RowsRecord
 
-    def work(self, worker: Words) -> None:
-        """Do rows until none is left."""
+    def work(self, worker: Words | None = None) -> None:
+        """Do rows until none is left, from the first stretch unless there is a `worker`."""
 
     def stop(self) -> None:
         """Hand out no more rows."""
@@ -101,7 +101,7 @@ def share_out(rows: Rows, count: int) -> None:
             if home not in helpers:
                 handler = handler or pool.get()
                 helpers[home] = _Helper(handler, home, rows)
-        rows.work(Words(Worker(home=0)))
+        rows.work()
         if not invoke(finishes_within, math.inf, rows.address, _LAST_ROWS):
             gather(_last_rows(helpers.values()))
     except Exception:

@@ -18,7 +18,7 @@ from autodiff.errors import TraceError
 from autodiff.kernels import records, shortcuts
 from autodiff.kernels.replay import replay
 from autodiff.kernels.stepping import new_frame, run_in_steps
-from autodiff.native.memory import Words, address_in_memory
+from autodiff.native.memory import Words
 from autodiff.specialise import specialise_if_first
 from autodiff.tape.format import FIXED_BLOCKS
 from autodiff.tape.survey import PYTHON
@@ -95,17 +95,13 @@ class Runner:
     def _replay(self, plan: Plan, call: Call, workspace: int) -> tuple[int, list[np.ndarray]]:
         """The status, and the results if that is DONE."""
         _, x, arguments, direction = call
-        live, results = self.live_addresses(arguments), list(map(np.empty, plan.result_sizes))
+        live = arguments.addresses(self.store.arguments)
+        results = list(map(np.empty, plan.result_sizes))
         status = shortcuts.ANY_CALL[plan.releases_gil].compiled(
             replay.address, plan.address, workspace, live.address if live else 0,
             x, _UNUSED if direction is None else direction, *(*results, _UNUSED, _UNUSED)[:3],
         )  # fmt: skip
         return status, results
-
-    def live_addresses(self, arguments: Arguments) -> Words | None:
-        if arguments is self.store.arguments:
-            return None
-        return Words(map(address_in_memory, arguments.blocks))
 
     @staticmethod
     def attend(status: int, plan: Plan) -> None:

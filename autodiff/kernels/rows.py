@@ -6,12 +6,14 @@ batch to the next most rows stay with one core, and so does the counter that it 
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from numba import types
 
 from autodiff.kernels.matrix import DOUBLE
 from autodiff.kernels.records import (
     DONE,
     NO_MEMORY,
+    QUICK,
     REQUEST_FIELDS,
     UNKNOWN_PATH,
     dtype_of,
@@ -21,7 +23,7 @@ from autodiff.kernels.records import (
 )
 from autodiff.kernels.replay import search
 from autodiff.kernels.shortcuts import new_request
-from autodiff.native.compile import c_kernel, helper
+from autodiff.native.compile import c_kernel, helper, kernel
 from autodiff.native.memory import (
     aligned,
     allocate,
@@ -48,8 +50,8 @@ class RowsRecord(NamedTuple):
     stretches: int
     grain: int  # rows in a claim
     turn: int  # rows after which Python gets a chance to see Ctrl-C
-    stopped: int = 0  # these two change, atomically
-    finished: int = 0
+    stopped: int  # these two change, atomically
+    finished: int
 
 
 class Worker(NamedTuple):
@@ -68,13 +70,49 @@ class Worker(NamedTuple):
 WAITING, GONE = -1, -2
 #: A status besides those of a replay: the turn is over, but rows remain.
 PAUSED = -1
-#: Words from one stretch's counter to the next. Processors fetch cache lines in pairs.
-SPACING = 16
 STOPPED = offset_of(RowsRecord, "stopped")
 BATCH, DISMISSED = offset_of(Worker, "batch"), offset_of(Worker, "dismissed")
-_FINISHED, _REQUESTS = offset_of(RowsRecord, "finished"), DOUBLE * len(RowsRecord._fields)
-_COUNTERS = _REQUESTS + DOUBLE * (2 * REQUEST_FIELDS + SPACING)
+_FINISHED, _START = offset_of(RowsRecord, "finished"), DOUBLE * len(RowsRecord._fields)
+_STEP = _START + DOUBLE * REQUEST_FIELDS
+_SPACING = 128  # bytes between counters, since processors fetch cache lines in pairs
+_COUNTERS = _STEP + DOUBLE * REQUEST_FIELDS + _SPACING
+# Rough nanoseconds: in one claim of rows, and between two looks for Ctrl-C.
+_CLAIM_COST, _TURN_COST = 1e4, 3e7
 _rows_at, _worker_at = record_viewer(dtype_of(RowsRecord)), record_viewer(dtype_of(Worker))
+
+
+def new_record(stretches: int) -> np.ndarray:
+    """Zeroed memory for `lay_out`."""
+    return np.zeros(_COUNTERS + _SPACING * (stretches + 1), np.uint8)
+
+
+_WORD, _ROWS = types.int64, types.float64[:, ::1]
+_POINTS = types.Array(types.float64, 2, "C", readonly=True)
+
+
+@kernel(_WORD(types.uint8[::1], *[_WORD] * 3, types.float64, _POINTS, *[_ROWS] * 3))
+def lay_out(
+    record: np.ndarray,
+    plan: int,
+    live: int,
+    stretches: int,
+    row_cost: float,
+    x: np.ndarray,
+    value: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+) -> int:
+    """Fill in a `new_record` and return its address. Results that are not wanted are empty."""
+    shared: Any = np.int64(record.ctypes.data)
+    rows, start, step = _rows_at(shared), request_at(shared + _START), request_at(shared + _STEP)
+    rows.plan, rows.total, rows.stretches = plan, len(x), stretches
+    rows.grain, rows.turn = 1 + int(_CLAIM_COST / row_cost), 1 + int(_TURN_COST / row_cost)
+    start.live, start.patience = live, QUICK
+    start.x, step.x = x.ctypes.data, DOUBLE * x.shape[1]
+    start.value, step.value = value.ctypes.data, DOUBLE * value.shape[1]
+    start.first, step.first = first.ctypes.data, DOUBLE * first.shape[1]
+    start.second, step.second = second.ctypes.data, DOUBLE * second.shape[1]
+    return shared
 
 
 @helper
@@ -85,7 +123,7 @@ def _claim(shared: int, worker: Any) -> bool:
         stretch = (worker.home + worker.emptied) % rows.stretches
         start = rows.total * stretch // rows.stretches
         end = rows.total * (stretch + 1) // rows.stretches
-        start += atomic_add(shared + _COUNTERS + DOUBLE * SPACING * stretch, rows.grain)
+        start += atomic_add(shared + _COUNTERS + _SPACING * stretch, rows.grain)
         if start < end:
             worker.row, worker.stop = start, min(start + rows.grain, end)
             worker.claimed += worker.stop - start
@@ -96,7 +134,7 @@ def _claim(shared: int, worker: Any) -> bool:
 
 @helper
 def _take_turn(shared: int, plan: int, worker: Any, frame: int) -> int:
-    requests, request = integers_at(shared + _REQUESTS), new_request()
+    requests, request = integers_at(shared + _START), new_request()
     allowance = _rows_at(shared).turn
     while worker.row < worker.stop or _claim(shared, worker):
         if allowance <= 0:

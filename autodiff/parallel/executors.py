@@ -52,7 +52,7 @@ def worker_count(threads: int | None, executor: Executor | None) -> int:
     _check(threads, executor)
     if threads == 1:
         return 1
-    capacity = max(1, _capacity(executor))
+    capacity = global_pool().threads if executor is None else max(1, _capacity(executor))
     return capacity if threads is None else min(int(threads), capacity)
 
 
@@ -156,8 +156,6 @@ def _is_dask(executor: Executor) -> bool:
 
 
 def _capacity(executor: Any) -> int:
-    if executor is None:
-        return global_pool().threads
     if isinstance(executor, RunHandler):
         return executor.pool.threads
     if isinstance(executor, InlineExecutor):

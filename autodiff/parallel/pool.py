@@ -238,6 +238,8 @@ def global_pool() -> RunHandlerPool:
     3
     """
     global _global_pool
+    if (pool := _global_pool) is not None and not pool._scheduler.closed:
+        return pool
     with _global_pool_lock:
         if _global_pool is None or _global_pool._scheduler.closed:
             _global_pool = RunHandlerPool()
