@@ -144,7 +144,7 @@ def _in_form(rows: Any, shape: Shape, form: Form) -> Any:
 def _on_a_worker(parcel: Parcel, kind: Kind, points: np.ndarray, args: tuple) -> tuple[list, Shape]:
     config = parcel.open()
     config._store.begin(config._store.point)
-    points = np.require(points, requirements="CA")  # it may lie anywhere in a message
+    points = np.require(points, requirements=["C", "A"])  # it may lie anywhere in a message
     batch = _Batch(config._store, kind, points, config._runner.arguments(args), 1)
     with single_threaded_blas():
         return batch.run(None), batch.shape

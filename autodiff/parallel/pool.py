@@ -66,20 +66,25 @@ class RunHandler(Executor):
 
         def fill() -> None:
             while len(futures) < ahead and (args := next(calls, None)) is not None:
-                futures.append(self.submit(fn, *args))
+                futures.append(self._scheduler.submit(self._request, functools.partial(fn, *args)))
                 untried.append(futures[-1])
+
+        def help_meanwhile() -> None:
+            """While another worker has the next call, a waiting worker runs later ones."""
+            while untried and not futures[0].done() and time.monotonic() < deadline:
+                work_on(untried.popleft())
 
         def results() -> Iterator[Result]:
             try:
                 while futures:
-                    # While another worker has the next call, a waiting worker runs later ones.
-                    while untried and not futures[0].done() and time.monotonic() < deadline:
-                        work_on(untried.popleft())
+                    if self._scheduler.on_worker():
+                        help_meanwhile()
                     result = futures[0].result(deadline - time.monotonic())
                     futures.popleft()
                     if len(untried) > len(futures):
                         untried.popleft()
-                    fill()
+                    if buffersize:
+                        fill()
                     yield result
             finally:
                 while futures:

@@ -164,10 +164,11 @@ class Scheduler:
 
     def _serve(self) -> None:
         self._this_thread.is_worker = True
+        thread = threading.current_thread()
         bell: SimpleQueue[None] = SimpleQueue()
         while True:
             with self._lock:
-                closure = self._take_first()
+                closure = self._take_first(thread)
                 if closure is None:
                     # Listed before the check, since `dismiss_workers` does not take the lock.
                     self._idle.append(bell)
@@ -182,14 +183,15 @@ class Scheduler:
                 sys.excepthook(*sys.exc_info())
             del closure
 
-    def _take_first(self) -> Closure[Any] | None:
+    def _take_first(self, thread: threading.Thread) -> Closure[Any] | None:
         while self._ready:
             request = self._ready[0]
-            closure = next(iter(request.waiting), None)
-            if closure is not None and self.take(closure):
-                return closure
-            if not request.waiting and request in self._ready:  # Ctrl-C cut a `submit` short.
+            closure = request.waiting.popitem(last=False)[0] if request.waiting else None
+            if not request.waiting:
                 self._dequeue(request)
+            if closure is not None:  # Otherwise Ctrl-C cut a `submit` short.
+                closure.runner = thread
+                return closure
         return None
 
     def _dequeue(self, request: Request) -> None:
@@ -217,7 +219,8 @@ class Scheduler:
             if not request.unfinished:
                 if request.closed:
                     self._free_place(request)
-                self._work_changed.notify_all()
+                if request.closed or not self._unfinished:
+                    self._work_changed.notify_all()
             if self._stopping and not self._unfinished:
                 self.dismiss_workers()
 

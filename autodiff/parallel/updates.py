@@ -106,7 +106,8 @@ class UpdateFuture(CooperativeFuture[Any]):
         self.set_running_or_notify_cancel()
 
     def work_here(self, deadline: float = math.inf) -> None:
-        self._queue.work_towards(self, deadline)
+        if not self.done():
+            self._queue.work_towards(self, deadline)
 
     def result(self, timeout: float | None = None) -> Any:
         self.exception(timeout)

@@ -52,22 +52,20 @@ class CooperativeFuture(Future[Result]):
 
     def __init__(self) -> None:
         super().__init__()
-        self._condition = Condition()
+        self._condition.__class__ = Condition  # Building a second one costs as much as the rest.
 
     def work_here(self, deadline: float = math.inf) -> None:
         """Do what the future still needs, if this thread may. Begin nothing after `deadline`."""
         raise NotImplementedError
 
     def result(self, timeout: float | None = None) -> Result:
-        self.wait(timeout)
         try:
-            return super().result(0)
+            return super().result(self._approach(timeout))
         finally:
             del self  # The exception's traceback holds this frame, and the future holds both.
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        self.wait(timeout)
-        return super().exception(0)
+        return super().exception(self._approach(timeout))
 
     def abandon(self) -> None:
         """Fail in a forked child, where neither its thread nor its callbacks belong."""
@@ -76,15 +74,23 @@ class CooperativeFuture(Future[Result]):
         if not self.done():
             self.set_exception(BrokenExecutor("this work stayed in the parent of a fork"))
 
-    def wait(self, timeout: float | None = None) -> None:
-        """Return once the future is done or the time is up, whatever the outcome."""
-        if self.done() or (timeout is not None and timeout <= 0):
-            return
+    def wait(self) -> None:
+        """Return once the future is done, whatever the outcome."""
+        self._ends_within(self._approach(None))
+
+    def _approach(self, timeout: float | None) -> float | None:
+        """Do what a plain wait would not, and return the timeout that is left for one."""
+        if timeout is not None and timeout <= 0:
+            return 0
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         self.work_here(deadline)
-        wait_until(self._ends_within, deadline - time.monotonic())
+        if threading.current_thread() is threading.main_thread():
+            wait_until(self._ends_within, deadline - time.monotonic())
+            return 0
+        left = deadline - time.monotonic()
+        return left if left < threading.TIMEOUT_MAX else None
 
-    def _ends_within(self, seconds: float) -> bool:
+    def _ends_within(self, seconds: float | None) -> bool:
         try:
             super().exception(seconds)
         except TimeoutError:

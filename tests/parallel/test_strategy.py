@@ -358,13 +358,15 @@ def test_ctrl_c_at_any_step_of_an_update_leaves_strategy_and_pool_usable():
     strategy = ad.MirroredStrategy(2, pool.get())
     weights, hits = strategy.mirror(0), 0
     strategy.update(weights, add)
-    for step in range(400):
+    for step in itertools.count():
         hits += interrupt_at(step, lambda: strategy.update(weights, add))
+        if step - hits > 50:  # These steps lie beyond the end of an update.
+            break
         strategy.update_non_slot(int, grouped=False)[0].exception(30)
         before = weights.read()
         strategy.update(weights, add)
         assert mirrors(strategy, weights) == [before + 1] * 2
-    assert 100 < hits < 400
+    assert hits > 100
     pool.shutdown()
 
 
