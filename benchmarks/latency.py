@@ -16,7 +16,6 @@ import autodiff as ad
 
 STAGES = 4
 BURST = 16
-BURSTS_A_ROUND = 5
 LOAD = 0.8
 CLIENTS = 128
 
@@ -62,28 +61,34 @@ def latencies(service, take_executor, clients, arrivals):
 
 
 def measure(threads, rounds, requests):
-    """Each figure as (ours, theirs). The two take turns, on the same arrivals."""
+    """Each figure as (ours, theirs). The two take turns, on the same arrivals.
+
+    The machine's speed drifts, so each round sets the load from its own bursts.
+    """
     service, rng = Service(fan_out=2 * threads), np.random.default_rng(1)
     with (
         ad.RunHandlerPool(threads, max_handlers=CLIENTS) as pool,
         ThreadPoolExecutor(threads) as plain,
         ThreadPoolExecutor(CLIENTS) as clients,
     ):
+        contenders, order = (pool.get, lambda: contextlib.nullcontext(plain)), [0, 1]
 
         def both(arrivals):
-            contenders = pool.get, lambda: contextlib.nullcontext(plain)
-            return [latencies(service, take, clients, arrivals) for take in contenders]
+            order.reverse()
+            times = {k: latencies(service, contenders[k], clients, arrivals) for k in order}
+            return times[0], times[1]
 
         both(np.zeros(BURST))
-        bursts = np.array([both(np.zeros(BURST)) for _ in range(BURSTS_A_ROUND * rounds)])
-        throughput = BURST / np.median(bursts.max(axis=2), axis=0)
-        gaps = rng.exponential(1 / (LOAD * throughput[1]), (rounds, requests))
-        steady = np.hstack([both(arrivals) for arrivals in gaps.cumsum(axis=1)])
+        bursts, steady = [], []
+        for _ in range(rounds):
+            bursts += [both(np.zeros(BURST)) for _ in range(2)]
+            capacity = BURST / np.mean([theirs.max() for _, theirs in bursts[-2:]])
+            steady.append(both(rng.exponential(1 / (LOAD * capacity), requests).cumsum()))
     return {
-        "burst": 1e3 * np.median(np.median(bursts, axis=2), axis=0),
-        "median": 1e3 * np.median(steady, axis=1),
-        "tail": 1e3 * np.percentile(steady, 99, axis=1),
-        "throughput": throughput,
+        "burst": 1e3 * np.median(bursts, axis=2).mean(axis=0),
+        "median": 1e3 * np.median(np.hstack(steady), axis=1),
+        "tail": 1e3 * np.percentile(np.hstack(steady), 99, axis=1),
+        "throughput": BURST / np.max(bursts, axis=2).mean(axis=0),
     }
 
 
@@ -91,8 +96,8 @@ def main(argv=None):
     """Print the ratios, and return whether every target holds."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=ad.global_pool().threads)
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--requests", type=int, default=150, help="in each round at steady load")
+    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--requests", type=int, default=80, help="in each round at steady load")
     options = parser.parse_args(argv)
     figures = measure(options.threads, options.rounds, options.requests)
     targets = [
