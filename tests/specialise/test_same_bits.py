@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scipy
 from hypothesis import given
 from hypothesis import strategies as st
 from random_programs import programs
@@ -57,11 +58,13 @@ def test_second_derivatives_of_random_programs(f):
 
 @pytest.mark.parametrize("size", [1, 11])
 def test_every_rule_at_its_edges(size):
+    def apply(one, a, b):
+        if one.name == "betaincc" and np.lib.NumpyVersion(scipy.__version__) < "1.17.0":
+            a = np.where(a == 1e308, 1e307, a)  # SciPy's own loop never ends if a + b overflows
+        return rule(one.name, *(a, b, 0.5)[: one.arity])
+
     def f(x):
-        columns = x[:size], x[size:], 0.5
-        return np.stack(
-            [rule(one.name, *columns[: one.arity]) for one in RULES if one.name != "index"]
-        )
+        return np.stack([apply(one, x[:size], x[size:]) for one in RULES if one.name != "index"])
 
     random = np.random.default_rng(0)
     config = ad.JacobianConfig(f, np.full(2 * size, 0.4), check=False)
