@@ -1,4 +1,8 @@
-"""Factorisations and sorting. Small ones run in loops here, and the others in LAPACK."""
+"""Factorisations. Small ones run in loops here, and the others in LAPACK.
+
+Each family is a kernel, so that a first run compiles only what it needs. Their last two arguments
+are the addresses of matrices, and a result's last entry tells whether it failed.
+"""
 
 import math
 
@@ -140,61 +144,34 @@ def _svd(lapack: int, out: int, a: Matrix) -> bool:
     return ints_at(info)[0] != 0
 
 
-@helper
-def _before(keys: Matrix, i: float, j: float) -> bool:
-    """Whether entry `i` sorts before entry `j`. No two tie, so any sort by this is stable."""
-    a, b = get(at(keys, 0, int(i))), get(at(keys, 0, int(j)))
-    if a == b or (a != a and b != b):
-        return i < j
-    return a < b or b != b
-
-
-@helper
-def _sift(order: Matrix, keys: Matrix, top: int, end: int) -> None:
-    root = top
-    while 2 * root + 1 < end:
-        left, right = 2 * root + 1, min(2 * root + 2, end - 1)
-        child = right if _before(keys, get(at(order, left, 0)), get(at(order, right, 0))) else left
-        if not _before(keys, get(at(order, root, 0)), get(at(order, child, 0))):
-            return
-        swap_rows(order, root, child)
-        root = child
-
-
-@helper
-def _argsort(order: Matrix, keys: Matrix) -> None:
-    """A heap sort, which needs no other memory. `order` is a column."""
-    n = order.rows
-    for i in range(n):
-        put(at(order, i, 0), i)
-    for top in range(n // 2 - 1, -1, -1):
-        _sift(order, keys, top, n)
-    for end in range(n - 1, 0, -1):
-        swap_rows(order, 0, end)
-        _sift(order, keys, 0, end)
+@c_kernel(types.int64(*[types.int64] * 3))
+def cholesky(lapack: int, result: int, operand: int) -> int:
+    out = matrix_at(result)
+    put(at(out, 0, out.columns - 1), _cholesky(lapack, out.address, matrix_at(operand)))
+    return 0
 
 
 @c_kernel(types.int64(*[types.int64] * 5))
-def factorise(lapack: int, op: int, lu: int, result: int, operand: int) -> int:
-    """Run one of the operations from CHOLESKY on. The last two are the addresses of matrices."""
+def lu(lapack: int, op: int, factors: int, result: int, operand: int) -> int:
+    """LU, or else LOGDET from the `factors` that it gave."""
     out, a = matrix_at(result), matrix_at(operand)
     if op == Op.LOGDET:
-        put(out.address, _logdet(_by_columns(lu, a.rows, a.rows)))
-    elif op == Op.ARGSORT:
-        for i in range(a.rows):
-            keys = Matrix(at(a, i, 0), 1, a.columns, 0, a.across)
-            _argsort(Matrix(at(out, i, 0), a.columns, 1, out.across, 0), keys)
+        put(out.address, _logdet(_by_columns(factors, a.rows, a.rows)))
     else:
-        if op == Op.CHOLESKY:
-            failed = _cholesky(lapack, out.address, a)
-        elif op == Op.LU:
-            failed = _lu(lapack, out.address, a)
-        elif not all_finite(a):  # on which LAPACK may never return
-            fill(out.address, out.columns, math.nan)
-            failed = True
-        else:
-            failed = (
-                _eigh(lapack, out.address, a) if op == Op.EIGH else _svd(lapack, out.address, a)
-            )
-        put(at(out, 0, out.columns - 1), failed)
+        put(at(out, 0, out.columns - 1), _lu(lapack, out.address, a))
+    return 0
+
+
+@c_kernel(types.int64(*[types.int64] * 4))
+def spectrum(lapack: int, op: int, result: int, operand: int) -> int:
+    """EIGH or SVD."""
+    out, a = matrix_at(result), matrix_at(operand)
+    if not all_finite(a):  # on which LAPACK may never return
+        fill(out.address, out.columns, math.nan)
+        failed = True
+    elif op == Op.EIGH:
+        failed = _eigh(lapack, out.address, a)
+    else:
+        failed = _svd(lapack, out.address, a)
+    put(at(out, 0, out.columns - 1), failed)
     return 0

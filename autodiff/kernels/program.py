@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.kernels import cholesky, duals, factors, foreign, products, solves, values
+from autodiff.kernels import cholesky, duals, factors, foreign, products, solves, sorting, values
 from autodiff.kernels.matrix import DOUBLE
 from autodiff.kernels.records import CALLS_PYTHON, LONG, QUICK, Library, ProgramRecord
+from autodiff.native.compile import Kernel
 from autodiff.native.memory import ALIGNMENT, address_in_memory
 from autodiff.tape import survey as needs
 from autodiff.tape.format import FIXED_BLOCKS, OFFSET_MASK, ZERO, Op, fields
@@ -45,17 +46,22 @@ def sweep_cost(findings: Survey, chunk: int) -> float:
 @functools.cache
 def library_for(wanted: int) -> tuple[np.ndarray, int]:
     """Only what is wanted gets compiled, or imported from SciPy."""
+
+    def address(kernel: Kernel, need: int) -> int:
+        return kernel.address if wanted & need else 0
+
     library = Library(
         values.evaluate.address,
-        seed=duals.seed.address if wanted & _DUALS else 0,
-        push=duals.push.address if wanted & _DUALS else 0,
-        harvest=duals.harvest.address if wanted & _DUALS else 0,
-        multiply=products.multiply.address if wanted & needs.PRODUCTS else 0,
-        solve=solves.solve.address if wanted & needs.SOLVES else 0,
-        cholesky_tangent=cholesky.cholesky_tangent.address
-        if wanted & needs.CHOLESKY_TANGENTS
-        else 0,
-        factorise=factors.factorise.address if wanted & needs.FACTORS else 0,
+        seed=address(duals.seed, _DUALS),
+        push=address(duals.push, _DUALS),
+        harvest=address(duals.harvest, _DUALS),
+        multiply=address(products.multiply, needs.PRODUCTS),
+        solve=address(solves.solve, needs.SOLVES),
+        cholesky_tangent=address(cholesky.cholesky_tangent, needs.CHOLESKY_TANGENTS),
+        cholesky=address(factors.cholesky, needs.CHOLESKY),
+        lu=address(factors.lu, needs.LU),
+        spectrum=address(factors.spectrum, needs.SPECTRUM),
+        argsort=address(sorting.argsort, needs.SORTING),
         special=address_in_memory(foreign.special_loops()) if wanted & needs.SPECIAL else 0,
         lapack=address_in_memory(foreign.lapack_routines()) if wanted & needs.LAPACK else 0,
     )

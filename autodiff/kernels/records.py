@@ -26,7 +26,10 @@ class Library(NamedTuple):
     multiply: int
     solve: int
     cholesky_tangent: int
-    factorise: int
+    cholesky: int
+    lu: int
+    spectrum: int
+    argsort: int
     special: int  # by opcode, the loop and the data of SciPy's ufunc
     lapack: int
 

@@ -160,8 +160,14 @@ def _structural(library: Any, step: Any, out: Matrix, a: Matrix, b: Matrix, c: M
         call(library.solve, library.lapack, op, flags, c.address, out, a, b)
     elif op == Op.CHOLESKY_TANGENT:
         call(library.cholesky_tangent, flags, out, a, b)
+    elif op == Op.CHOLESKY:
+        call(library.cholesky, library.lapack, out, a)
+    elif op == Op.LU or op == Op.LOGDET:
+        call(library.lu, library.lapack, op, c.address, out, a)
+    elif op == Op.ARGSORT:
+        call(library.argsort, out, a)
     else:
-        call(library.factorise, library.lapack, op, c.address, out, a)
+        call(library.spectrum, library.lapack, op, out, a)
 
 
 @c_kernel(types.int64(*[types.int64] * 4))

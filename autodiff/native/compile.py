@@ -4,12 +4,9 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import numba
-
 from autodiff.native import internals
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 class Kernel:
@@ -37,7 +34,7 @@ class Kernel:
 
     def as_helper(self) -> Any:
         """The same function, for another kernel to call."""
-        return numba.njit(**_NO_WRAPPERS, **_options(allocates=True))(self._function)
+        return internals.compile_for_kernels(self._function, **_options(allocates=True))
 
     def __call__(self, *args: Any) -> Any:
         return (self._compiled or self.compiled)(*args)
@@ -64,4 +61,4 @@ def c_kernel(signature: Any) -> Callable[[Callable[..., Any]], Kernel]:
 
 def helper(function: Function) -> Function:
     """Make a function that only kernels call. It is compiled into each of them."""
-    return numba.njit(**_NO_WRAPPERS, **_options(allocates=False))(function)
+    return internals.compile_for_kernels(function, **_options(allocates=False))

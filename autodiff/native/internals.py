@@ -82,6 +82,16 @@ def compile_for_python(function: Callable[..., Any], signature: Any, **options: 
     return dispatcher
 
 
+def compile_for_kernels(function: Callable[..., Any], **options: Any) -> Any:
+    """A dispatcher for other kernels to call, which is not compiled anew for each constant."""
+    dispatcher = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)(function)
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, keywords: template(
+        tuple(map(numba.types.unliteral, args)), keywords
+    )
+    return dispatcher
+
+
 def compile_for_c(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
     """An object with the `address` of a C function, valid while the object lives."""
     compiled: Any = ccallback.CFunc(function, sigutils.normalize_signature(signature), {}, options)

@@ -24,7 +24,8 @@ from autodiff.tape.format import (
 from autodiff.tape.tape import Tape
 
 # What a tape can need besides the interpreter, as bits.
-SPECIAL, PRODUCTS, SOLVES, CHOLESKY_TANGENTS, FACTORS, LAPACK, PYTHON = (1 << k for k in range(7))
+SPECIAL, PRODUCTS, SOLVES, CHOLESKY_TANGENTS, LAPACK, PYTHON = (1 << k for k in range(6))
+CHOLESKY, LU, SPECTRUM, SORTING = (1 << k for k in range(6, 10))
 MAY_USE_BLAS = LAPACK | PYTHON
 #: From this order on, matrices go to BLAS and LAPACK.
 LARGE_ORDER = 128
@@ -105,9 +106,12 @@ def _needs(views: np.ndarray, step: Any) -> int:
     if op == Op.CALL or op == Op.CALL_LINEAR:
         return PYTHON
     if op == Op.EIGH or op == Op.SVD:
-        return FACTORS | LAPACK
+        return SPECTRUM | LAPACK
+    if op == Op.ARGSORT:
+        return SORTING
     if op >= Op.CHOLESKY:
-        return FACTORS | (LAPACK if view_of(views, step.a)[0] >= LARGE_ORDER else 0)
+        large = LAPACK if view_of(views, step.a)[0] >= LARGE_ORDER else 0
+        return (CHOLESKY if op == Op.CHOLESKY else LU) | large
     return 0
 
 
@@ -117,7 +121,7 @@ def _cost(views: np.ndarray, step: Any, needs: int, terms: int) -> float:
         return _PYTHON_CALL
     if step.op < FIRST_STRUCTURAL:
         each = _COSTS[step.op] + _MOVE
-    elif needs & FACTORS:
+    elif step.op >= Op.CHOLESKY:
         each = 20 * _MOVE if step.op >= Op.LOGDET else _FMA
     elif needs and min(view_of(views, step.out)[:2]) == 1:
         each = _STREAM

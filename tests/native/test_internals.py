@@ -50,3 +50,8 @@ def test_the_target_is_known():
     assert set(internals.jit_options()) <= {"reloc", "codemodel", "jit", "abiname"}
     with internals.compiler_lock, internals.compiler_lock:
         assert internals.compiler_lock.is_locked()
+
+
+def test_a_helper_is_compiled_once_for_all_constants():
+    inner = internals.compile_for_kernels(successor)
+    assert numba.njit(lambda: inner(1) + inner(20))() == 23 and len(inner.signatures) == 1
