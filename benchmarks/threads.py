@@ -1,6 +1,7 @@
 """Two threads against one: in a batch, and as plain Python threads that call one config."""
 
 import _thread
+import signal
 import sys
 import threading
 import time
@@ -37,6 +38,7 @@ def measure(workload, pool):
 
 
 def seconds_to_stop():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     workload, pressed = WORKLOADS["gaussian_process"](), []
     config = ad.GradientConfig(workload.f, workload.x)
     config.gradient(workload.x)
