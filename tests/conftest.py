@@ -1,4 +1,4 @@
-"""Property tests are seeded and quick. ``--hypothesis-profile=thorough`` tries many more cases."""
+"""Property tests are seeded and quick. ``--hypothesis-profile=thorough`` tries many fresh cases."""
 
 import os
 import signal
@@ -16,7 +16,9 @@ settings.register_profile(
     database=None,
     suppress_health_check=list(HealthCheck),
 )
-settings.register_profile("thorough", settings.get_profile("quick"), max_examples=1000)
+settings.register_profile(
+    "thorough", settings.get_profile("quick"), max_examples=1000, derandomize=False, print_blob=True
+)
 settings.load_profile("quick")
 
 # A shell's background job starts with Ctrl-C ignored, and the tests that press it would never end.
