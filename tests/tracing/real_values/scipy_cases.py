@@ -1,0 +1,3 @@
+"""Calls of SciPy's functions."""
+
+CASES = []

@@ -1,0 +1,48 @@
+"""Every registered function gives the real one's value, raises as it does, or is refused."""
+
+import collections
+import contextlib
+import zlib
+
+import numpy as np
+import pytest
+from hypothesis import find, given, note, settings
+from hypothesis import strategies as st
+from tracing.real_values import scipy_cases
+from tracing.real_values.cases import computes, home, watching_calls
+from tracing.real_values.harness import Program, check, quietly
+from tracing.real_values.operands import Operand, varied
+
+import autodiff as ad
+from autodiff.tracing.registry import entries
+
+CASES = [*scipy_cases.CASES]
+BY_NAME = collections.defaultdict(list)
+for _case in CASES:
+    BY_NAME[_case.name].append(_case)
+
+
+@pytest.mark.parametrize("name", BY_NAME)
+@settings(max_examples=settings.default.max_examples // 20)
+@given(data=st.data(), seed=st.integers(0, 2**32))
+def test_real_value(name, data, seed):
+    rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
+    case = BY_NAME[name][rng.integers(len(BY_NAME[name]))].drawn(data.draw)
+    with quietly():
+        operands = varied(rng, case)
+    note(f"arguments: {case.filled(operands)}")
+    check(case, operands)
+
+
+def simplest(strategy):
+    return find(strategy, lambda _: True)
+
+
+def test_no_registered_function_lacks_a_case():
+    called = set()
+    with quietly(), watching_calls(lambda entry, *_: called.add(id(entry))):
+        for case in (case.drawn(simplest) for case in CASES):
+            with contextlib.suppress(ad.TraceError):
+                Program(case, [Operand(np.asarray(one)) for one in case.operands()]).recorded()
+    wanted = [e for e in entries() if computes(e) and scipy_cases.CASES and "scipy" in home(e)]
+    assert [entry.original for entry in wanted if id(entry) not in called] == []
