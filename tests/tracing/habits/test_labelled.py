@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy import sparse, special, stats
 
 import autodiff as ad
 
@@ -15,6 +16,7 @@ FRAME = pd.DataFrame(
 )
 A, B, BOTH = FRAME.a, FRAME.b, FRAME[["a", "b"]]
 FULL = BOTH.fillna(1.0)
+NULLABLE = B.astype("Float64")
 
 
 def accumulating(x):
@@ -33,6 +35,23 @@ def a_new_column(x):
     frame = FRAME.copy()
     frame["mean"] = x[0] + x[1] * frame.a
     return ((frame.b - frame["mean"]) ** 2).sum()
+
+
+def a_column_as_an_attribute(x):
+    frame = x[0] * BOTH
+    frame.a = frame.b
+    return frame["a"].sum()
+
+
+def into_a_series(x):
+    series = x[0] * A
+    np.add.at(series, [0], x[1])
+    return series.sum()
+
+
+def named_parameters(x):
+    p = pd.Series(x, ["mu", "sigma", "nu"])
+    return p.mu * p["sigma"] * ("sigma" in p) + (0.9 in p) + math.hypot(*dict(p).values())
 
 
 @pytest.mark.parametrize(
@@ -56,6 +75,19 @@ def a_new_column(x):
         lambda x: x[0] * FRAME["a"].values @ FRAME[["a"]].to_numpy() @ x[:1],
         lambda x: pd.Series(x, index=list("abc"))["b"] * pd.Series(x).std(),
         accumulating,
+        named_parameters,
+        lambda x: (FRAME.assign(c=lambda frame: x[0] * frame.a).c - B).mean(),
+        lambda x: (x[0] * BOTH)[BOTH > 1].sum().sum() + np.mean(x[1] * BOTH, axis=0).b,
+        lambda x: special.zeta(2.0, x[0] * A).var() + np.polynomial.polynomial.polyval(B, x).std(),
+        lambda x: stats.norm(x[0] * A, x[1]).logpdf(A).var() + stats.norm.cdf(A, x[0]).var(),
+        lambda x: (x[0] * NULLABLE > 1).mean() * x[1] + (x[2] * NULLABLE)[x[0] < NULLABLE].sum(),
+        lambda x: special.xlogy(0 * A, x[0] * NULLABLE).isna().sum() + (NULLABLE * x[1]).var(),
+        lambda x: (1.1 * x[0] * A).clip(x[2], x[1]).sum(),
+        lambda x: pd.Series({"a": x[0], "b": x[1], "c": x[2] * np.nan}).mean(),
+        lambda x: FRAME.group.map({0: x[0], 1: x[1]}).sum(),
+        lambda x: (sparse.eye_array(4) @ (x[0] * A)).var(),
+        lambda x: np.apply_along_axis(np.sum, 0, x[0] * FULL).var(),
+        lambda x: x[0] * A.where(x[1] * A > 0.3).std(),
     ],
 )
 def test_program(f, agrees):
@@ -73,8 +105,40 @@ def test_program(f, agrees):
         lambda x: FRAME.assign(c=x[0]).c.sum(),
         on_a_copy,
         a_new_column,
+        a_column_as_an_attribute,
+        into_a_series,
+        lambda x: A.sub(x[0] * A.sort_index()).sum(),
+        lambda x: (x[0] * A).sum(0, True),
+        lambda x: (x[0] * BOTH.rename(columns={"a": "count"})).count().sum(),
+        lambda x: (x[0] * NULLABLE).iloc[1] is pd.NA,
+        lambda x: (x[0] * NULLABLE).values.sum(),
+        lambda x: np.cumprod(x[0] * B).sum(),
+        lambda x: BOTH.fillna({"b": x[0]}).b.sum(),
+        lambda x: (x[0] * NULLABLE.values).sum(),
+        lambda x: pd.DataFrame([{"a": x[0]}]).a.sum(),
     ],
 )
 def test_refusal(f):
     with pytest.raises(ad.TraceError, match=r"test_labelled\.py"):
         ad.gradient(f, np.ones(3))
+
+
+def test_a_nan_that_appears_later_is_not_passed_over():
+    config = ad.GradientConfig(lambda x: x[0] * np.argmax(np.sqrt(A - x[0])), [0.1])
+    assert config.gradient([0.2]) == 3
+    with pytest.raises(ad.TraceError, match="unlike arrays"):
+        config.gradient([0.7])
+
+
+def test_a_function_that_only_converts_adds_no_decision():
+    config = ad.GradientConfig(lambda x: stats.norm.logpdf(A, np.sqrt(A - x[0])).sum(), [0.1])
+    plain = ad.GradientConfig(
+        lambda x: stats.norm.logpdf(A.values, np.sqrt(A.values - x[0])).sum(), [0.1]
+    )
+    assert len(config._store.paths[0].decisions) == len(plain._store.paths[0].decisions)
+
+
+def test_a_function_without_a_rule_is_called_once():
+    random, twin = np.random.default_rng(0), np.random.default_rng(0)
+    slope = ad.gradient(lambda x: x[0] * random.normal(x[0] * A > 1).sum(), [1.0])
+    assert slope == twin.normal(A > 1).sum() and random.random() == twin.random()
