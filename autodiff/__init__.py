@@ -18,6 +18,7 @@ from autodiff.errors import (
     ConcurrentUseError,
     PerformanceWarning,
     StaleConfigError,
+    StaleDataWarning,
     TapeLimitError,
     TraceError,
 )
@@ -50,6 +51,7 @@ __all__ = [
     "SamplingWarning",
     "ShardedLogDensity",
     "StaleConfigError",
+    "StaleDataWarning",
     "TapeLimitError",
     "TraceError",
     "TransformedLogDensity",

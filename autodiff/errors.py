@@ -20,5 +20,9 @@ class TapeLimitError(RuntimeError):
     """A recording or its buffers outgrew the limit that `autodiff.limits` sets."""
 
 
+class StaleDataWarning(UserWarning):
+    """Captured data is not what it was when a wrapper was recorded, or when a pickle was made."""
+
+
 class PerformanceWarning(UserWarning):
     """The results are right, but they cost much more than they need to."""

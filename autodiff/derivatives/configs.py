@@ -127,7 +127,8 @@ class Config(Replayer):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         stored.reopen(self, state)
-        self._adopt(stored.store_from(state["f"], state, scalar=self._SCALAR), state["preallocate"])
+        store = stored.store_from(self, state["f"], state, scalar=self._SCALAR)
+        self._adopt(store, state["preallocate"])
 
 
 class GradientConfig(Config):

@@ -25,7 +25,7 @@ def to_mici(problem: Any, *, dimension: int | None = None) -> dict[str, Any]:
     They are ``neg_log_dens`` and ``grad_neg_log_dens``. `problem` and `dimension` are as for
     `autodiff.sample`.
     """
-    return _functions(shared_density(Target(problem, dimension)))
+    return _functions(shared_density(Target.for_a_run(problem, dimension)))
 
 
 def sample_mici(
@@ -52,7 +52,7 @@ def sample_mici(
         a `TransformedLogDensity`, or else ``"x"``.
     """
     mici = require("mici")
-    target, witness = Target(problem, dimension), Witness()
+    target, witness = Target.for_a_run(problem, dimension), Witness()
     workers = usable_cpus() if threads is None else positive_integer("threads", threads)
     draws, warmup = positive_integer("draws", draws), warmup_length(warmup)
     if warmup < 2 and "adapters" not in options:

@@ -30,7 +30,7 @@ def to_nutpie(problem: Any, *, dimension: int | None = None, init: Any = None) -
     init : array_like or dict, optional
         One starting point for all chains. By default each starts at random.
     """
-    return _model(Target(problem, dimension), init, None)
+    return _model(Target.for_a_run(problem, dimension), init, None)
 
 
 def sample_nutpie(
@@ -61,7 +61,7 @@ def sample_nutpie(
         "progress_bar": someone_is_watching() if progress is None else progress,
     }
     witness = Witness()
-    model = _model(Target(problem, dimension), init, witness)
+    model = _model(Target.for_a_run(problem, dimension), init, witness)
     with raising_error_of(witness):
         return require("nutpie").sample(model, **settings, **options)
 

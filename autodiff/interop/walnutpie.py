@@ -67,7 +67,7 @@ def sample_walnutpie(
         The unconstrained draws of each chain, of shape ``(draws, dimension)``.
     """
     walnutpie = require("walnutpie")
-    target = Target(problem, dimension)
+    target = Target.for_a_run(problem, dimension)
     draws, warmup = positive_integer("draws", draws), warmup_length(warmup)
     seed = integer_seed(seed)
     inits = starting_points(target, init, seed, chains)

@@ -105,4 +105,4 @@ class ADGradient(Replayer):
         stored.reopen(self, state)
         self._parent = state["problem"]
         f = getattr(self._parent, "logdensity", self._parent)
-        self._adopt(stored.store_from(f, state, scalar=True), state["preallocate"])
+        self._adopt(stored.store_from(self, f, state, scalar=True), state["preallocate"])

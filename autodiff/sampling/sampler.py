@@ -90,6 +90,8 @@ def sample(
     SamplingWarning
         For divergences, saturated trees, an R-hat above 1.01, a chain that never moved, one that
         was run again because its random start led to a negligible mode, and an interruption.
+    StaleDataWarning
+        If `problem` is a wrapper whose captured data has changed since it was recorded.
 
     Examples
     --------
@@ -102,7 +104,7 @@ def sample(
     settings = _settings(draws, warmup, target_accept, max_depth, adaptation)
     streams = random_streams(seed, positive_integer("chains", chains))
     workers = worker_count(threads, executor)
-    target = Target(problem, dimension)
+    target = Target.for_a_run(problem, dimension)
     local = shares_memory(executor)
     pairs = zip(find_starts(target, init, streams), streams, strict=True)
     run = Run(target, [Chain(settings, start, random.bit_generator) for start, random in pairs])

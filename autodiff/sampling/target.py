@@ -10,6 +10,7 @@ import numpy as np
 
 from autodiff.derivatives.inputs import real_array
 from autodiff.logdensity.problems import attribute_of, dimension_of
+from autodiff.logdensity.stale_data import warn_if_stale
 from autodiff.logdensity.transformed import TransformedLogDensity
 from autodiff.logdensity.wrapper import ADGradient
 from autodiff.parallel.options import positive_integer
@@ -35,6 +36,13 @@ class Target:
         #: Whether chains may run at once. A problem that promises nothing may have buffers.
         self.concurrent = self.native or self._copies or bool(thread_safe)
         self.turn: Any = contextlib.nullcontext() if self.concurrent else threading.Lock()
+
+    @classmethod
+    def for_a_run(cls, problem: Any, dimension: int | None) -> "Target":
+        """The target of the user's call, which is warned of old data. A worker's copy is not."""
+        target = cls(problem, dimension)
+        warn_if_stale(problem)
+        return target
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Target, (self.problem, self.dimension)

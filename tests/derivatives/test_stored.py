@@ -10,6 +10,7 @@ import pytest
 
 import autodiff as ad
 from autodiff.derivatives import stored
+from autodiff.tape.tape import Tape
 
 HERE = pathlib.Path(__file__).parent
 
@@ -24,9 +25,14 @@ class Model:
         return -np.sum(self.weights * x**2)
 
 
-def test_format_1_opens_whole():
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("later_tapes", [False, True])
+@pytest.mark.parametrize("number", range(1, stored.FORMAT + 1))
+def test_each_format_opens_whole(number, later_tapes, monkeypatch):
+    if later_tapes:
+        monkeypatch.setattr(Tape, "digest", lambda self: b"of a later release")
     gradient, jacobian, hessian, wrapped, unused = pickle.loads(
-        (HERE / "format_1.pickle").read_bytes()
+        (HERE / f"format_{number}.pickle").read_bytes()
     )
     assert (gradient.mode, gradient.chunk, gradient.thread_safe) == ("forward", 2, False)
     assert gradient.gradient(np.zeros(3)).tolist() == [1, 2, 3]
@@ -40,6 +46,14 @@ def test_format_1_opens_whole():
             2,
         ]
     assert not wrapped.thread_safe and unused.thread_safe
+
+
+def test_the_values_in_format_2_are_compared():
+    value_of_the_jacobian = np.array([1.0, 3.0]).tobytes()
+    data = (HERE / "format_2.pickle").read_bytes()
+    assert data.count(value_of_the_jacobian) == 1
+    with pytest.warns(ad.StaleDataWarning, match="cumsum"):
+        pickle.loads(data.replace(value_of_the_jacobian, np.array([1.0, 4.0]).tobytes()))
 
 
 def test_references_of_format_1_open_whole():
