@@ -107,6 +107,8 @@ def test_program(f, agrees):
         a_new_column,
         a_column_as_an_attribute,
         into_a_series,
+        lambda x: (x[0] * A * np.nan + pd.Index(list("wxyz"), object)).sum(),
+        lambda x: (FRAME.astype({"group": "int8"}) * (x.argmax() + 100)).group.sum(),
         lambda x: A.sub(x[0] * A.sort_index()).sum(),
         lambda x: (x[0] * A).sum(0, True),
         lambda x: (x[0] * BOTH.rename(columns={"a": "count"})).count().sum(),

@@ -25,6 +25,7 @@ from autodiff.tracing.habits.labelled.stand_in import (
     with_labels,
 )
 from autodiff.tracing.refusal import refuse
+from autodiff.tracing.traced import Traced
 from autodiff.tracing.values import concrete, lift, name_of
 
 ARITHMETIC = {
@@ -80,6 +81,9 @@ def elementwise(ufunc: np.ufunc, args: Sequence[Any], kwargs: dict[str, Any]) ->
     require_aligned(name, *inputs)
     if ufunc not in (np.equal, np.not_equal) and any(map(_has_categories, inputs)):
         unsupported(f"{name} of a categorical column", *args)
+    for value in inputs:
+        if not isinstance(value, Traced):
+            lift(value)  # refuses what is not numbers, before pandas stumbles over it
     with np.errstate(all="ignore"):
         # Only as operators do some of them take a Series and a DataFrame together.
         plain = ufunc if options else _OPERATORS.get(ufunc, ufunc)
@@ -170,7 +174,8 @@ def _require_numpys_division(name: str, inputs: Sequence[Any]) -> None:
 def _with_dtype_of(name: str, result: Any, model: Any) -> Any:
     """Unlike NumPy, pandas keeps a narrow integer type against a scalar, and has its own logic."""
     dtypes = {getattr(dtype, "numpy_dtype", dtype) for dtype in _dtypes(model)}
-    if result.dtype.kind == "f" or dtypes <= {result.dtype, np.dtype(object)}:
+    may_wrap = any(dtype.kind in "iu" and dtype != np.int64 for dtype in dtypes)
+    if (result.dtype.kind == "f" and not may_wrap) or dtypes <= {result.dtype, np.dtype(object)}:
         return result
     if len(dtypes) > 1 or not {result.dtype.kind, *(one.kind for one in dtypes)} <= set("iu"):
         unsupported(f"{name} of pandas objects of these dtypes", result)
