@@ -49,6 +49,13 @@ def into_a_series(x):
     return series.sum()
 
 
+def an_attribute_of_ones_own(x):
+    series = x[0] * A
+    series.weight = 1.0
+    series.weight += x[1]
+    return series.weight * series.sum() * hasattr(series, "weight")
+
+
 def named_parameters(x):
     p = pd.Series(x, ["mu", "sigma", "nu"])
     return p.mu * p["sigma"] * ("sigma" in p) + (0.9 in p) + math.hypot(*dict(p).values())
@@ -76,6 +83,7 @@ def named_parameters(x):
         lambda x: pd.Series(x, index=list("abc"))["b"] * pd.Series(x).std(),
         accumulating,
         named_parameters,
+        an_attribute_of_ones_own,
         lambda x: (FRAME.assign(c=lambda frame: x[0] * frame.a).c - B).mean(),
         lambda x: (x[0] * BOTH)[BOTH > 1].sum().sum() + np.mean(x[1] * BOTH, axis=0).b,
         lambda x: special.zeta(2.0, x[0] * A).var() + np.polynomial.polynomial.polyval(B, x).std(),
@@ -107,6 +115,7 @@ def test_program(f, agrees):
         a_new_column,
         a_column_as_an_attribute,
         into_a_series,
+        lambda x: FRAME.astype({"group": "category"}).fillna(x[0]).b.sum(),
         lambda x: (x[0] * A * np.nan + pd.Index(list("wxyz"), object)).sum(),
         lambda x: (FRAME.astype({"group": "int8"}) * (x.argmax() + 100)).group.sum(),
         lambda x: A.sub(x[0] * A.sort_index()).sum(),

@@ -99,8 +99,11 @@ class Labelled(Traced):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("index", "columns", "name") and hasattr(type(self._slots), name):
             setattr(self._slots, name, plain_key(value))
-        elif name.startswith("_") or not (hasattr(self._slots, name) or name in vars(Labelled)):
+        elif name.startswith("_"):
             vars(self)[name] = value
+        elif name in vars(self._slots) or not (hasattr(self._slots, name) or hasattr(self, name)):
+            # An attribute of the user's own. `hasattr` looks for it in `example()`.
+            vars(self)[name] = vars(self._slots)[name] = value
         else:
             unsupported(f"Assignment to .{name} of a traced pandas object", self)
 
@@ -216,6 +219,8 @@ def shaped_like(numbers: Any, model: Any, *operands: Any) -> Any:
         return numbers
     if np.shape(numbers) != model.shape:
         unsupported("An operation that pandas gives another shape than NumPy does", numbers)
+    if any(isinstance(dtype, pd.CategoricalDtype) for dtype in column_dtypes(model)):
+        unsupported("An operation that gives a categorical column", numbers)
     if type(model) not in PANDAS and _overrides(type(model)):
         unsupported(f"{type(model).__name__}, which overrides methods of pandas,", numbers)
     if not isinstance(numbers, Tracer):
