@@ -1,6 +1,7 @@
 """Bad luck. Each fault ends in a right answer or a clear error, and leaves everything usable."""
 
 import _thread
+import itertools
 import os
 import pathlib
 import shutil
@@ -13,6 +14,8 @@ import numpy as np
 import pytest
 
 import autodiff as ad
+from autodiff.tracing.adoption.allocation import made_while_recording
+from autodiff.tracing.refusal import current_recording
 
 PACKAGE = pathlib.Path(ad.__file__).parent
 FIRST_GRADIENT = (
@@ -206,3 +209,29 @@ def test_a_config_called_from_inside_its_own_function(traced):
     with pytest.raises((ad.TraceError, ad.ConcurrentUseError)):
         config.gradient([-1.0])
     assert config.gradient([3.0]) == 6
+
+
+def test_an_interrupt_at_any_call_in_a_recording_leaves_nothing_behind():
+    def attempt(moment):
+        calls = itertools.count()
+
+        def press(frame, event, _):
+            is_ours = frame.f_code.co_filename.endswith(("record.py", "runs.py", "contexts.py"))
+            if is_ours and next(calls) == moment:
+                raise KeyboardInterrupt
+
+        sys.setprofile(press)
+        try:
+            return ad.gradient(lambda x: x @ x, [1.0])
+        except KeyboardInterrupt:
+            return None
+        finally:
+            sys.setprofile(None)
+
+    ad.gradient(lambda x: x @ x, [1.0])
+    for moment in itertools.count():
+        result = attempt(moment)
+        assert current_recording.get() is None and not made_while_recording(np.ones(2))
+        if result is not None:
+            break
+    assert moment > 20 and result == 2

@@ -31,8 +31,8 @@ Function = Callable[..., Any]
 
 
 def _record(f: Function, x: Any, form: Form, args: Sequence[Any]) -> Recorded:
-    arguments = contextlib.nullcontext(checked_args(args))
-    return record(f, x, form, lambda _: arguments)
+    given = checked_args(args)
+    return record(f, x, form, lambda _: contextlib.nullcontext(given), None, lambda: given)
 
 
 def _run(recorded: Recorded, kind: Kind, x: Any, direction: Any = None) -> list:
@@ -109,7 +109,8 @@ def gradient(
 ) -> Any:
     """The exact gradient of a scalar function.
 
-    Without a config it is thread-safe, and `f` runs exactly once, on today's data.
+    Without a config it is thread-safe, and `f` runs on today's data. It runs once, unless a cache
+    or an error that it meets leaves a doubt, as docs/python.md describes.
 
     Parameters
     ----------

@@ -1,27 +1,27 @@
-"""Runs the user's function on tracers, once, and nests the outcome in any outer recording."""
+"""Records the user's function, judges the run, and nests it in any outer recording."""
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.derivatives.contexts import isolated
 from autodiff.derivatives.inputs import Form, Shape, unflatten
+from autodiff.derivatives.runs import Function, MakeArguments, Run
 from autodiff.errors import TapeLimitError, TraceError
 from autodiff.tape.constants import ConstantStore
 from autodiff.tape.splice import splice
 from autodiff.tape.tape import Tape
-from autodiff.tracing.adoption.allocation import MARKING, use_allocator
-from autodiff.tracing.adoption.arrays import release
+from autodiff.tracing.foreign_errors import Suspect, described, plain_errors
 from autodiff.tracing.hook import hooked
 from autodiff.tracing.layout import adjacent
 from autodiff.tracing.primitives import rule
 from autodiff.tracing.recording import Recording
-from autodiff.tracing.refusal import current_recording
-from autodiff.tracing.traced import holds_traced
+from autodiff.tracing.refusal import refuse
 from autodiff.tracing.tracers import TracedArray, Tracer
-from autodiff.tracing.values import lift, peek, recording_of, slots_in
+from autodiff.tracing.values import peek, recording_of, slots_in
+
+_MOST_RUNS = 4
 
 
 class Recorded(NamedTuple):
@@ -30,53 +30,85 @@ class Recorded(NamedTuple):
     recording: Recording
 
 
-def _result_slots(recording: Recording, result: Any) -> np.ndarray:
-    if not holds_traced([result]):
-        array = np.asarray(result)
-        if array.dtype.kind not in "biuf" and not holds_traced(array.flat):
-            raise ValueError(f"expected f to return real numbers, received {type(result).__name__}")
-    return slots_in(recording, lift(result))
+def _agree(first: Any, second: Any) -> bool:
+    if first is None or second is None or np.shape(first) != np.shape(second):
+        return False
+    return np.allclose(first, second, 1e-9, 0, equal_nan=True)
+
+
+def _plain_run(f: Function, point: Any, args: Sequence[Any]) -> tuple[Any, list[Suspect]]:
+    """The value on plain numbers, or None if it raises; and the errors that it meets."""
+    met: list[Suspect] = []
+    try:
+        value = isolated(lambda: plain_errors.set(met), lambda: hooked(f)(point, *args))
+        return np.asarray(value, float), met
+    except (TraceError, TapeLimitError):
+        raise
+    except Exception as error:
+        return None, [*met, *filter(None, [described(error)])]
+
+
+def _blame(run: Run, value: Any, met: list[Suspect]) -> TraceError | None:
+    """The refusal for an error that only tracers meet, if it made a difference to `run`."""
+    own = [each for each in run.suspects if not any(map(each.is_like, met))]
+    if not own:
+        return None
+    if run.error is not None:
+        last = described(run.error)
+        is_as_plain = value is None and last is not None and any(map(last.is_like, met))
+        return None if is_as_plain else own[-1].refusal()
+    # If numbers fail there too, for a reason of their own, the value is right at this point alone.
+    is_chance = run.recording.is_for_keeps and any(a.site == b.site for a in own for b in met)
+    return own[0].refusal() if is_chance or not _agree(run.value, value) else None
 
 
 def record(
-    f: Callable[..., Any],
+    f: Function,
     x: Any,
     form: Form,
-    arguments: Callable[[Recording], AbstractContextManager[Sequence[Any]]],
+    arguments: MakeArguments,
     store: ConstantStore | None = None,
+    plain_arguments: Callable[[], Sequence[Any]] = tuple,
 ) -> Recorded:
-    """Record `f` at the flat `x`, with what `arguments` makes for the recording after it."""
-    recording, outer = Recording(peek(x), store), current_recording.get()
-    recording.function, recording.entry_frame = f, id(sys._getframe())
-    token, allocator = current_recording.set(recording), use_allocator(MARKING)
-    try:
-        point = unflatten(TracedArray(recording, np.arange(len(x))), form)
+    """Record `f` at the flat `x`, with what `arguments` makes for the recording after it.
+
+    It runs once, unless a guess about a cache or the cause of an error has to be settled.
+    """
+    runs: list[Run] = []
+    while not runs or runs[-1].caches.must_repeat:
+        if len(runs) == _MOST_RUNS:
+            refuse(
+                f"{f!r} keeps comparing x with values that it stores, and is not a cache of x.",
+                "Pass those values in args.",
+            )
+        run = Run(f, x, store, runs[-1] if runs else None)
+        run.make(form, arguments)
+        runs.append(run)
+    if run.caches.has_told_truth and run.recording.decisions and _agree(runs[0].value, run.value):
         try:
-            with arguments(recording) as args:
-                slots = _result_slots(recording, hooked(f)(point, *args)).copy()
-        finally:
-            if recording.buffers and outer is None:
-                release(recording, [f])
-        if recording.error is not None:
-            raise recording.error
-    except BaseException as error:
-        tape, refusal = recording.finish(np.empty(0, np.int64)), recording.error
-        if not isinstance(error, Exception):
-            raise
-        failure = refusal or error
-        if isinstance(failure, (TraceError, TapeLimitError)):
-            if outer is not None:
-                outer.note(failure)
-        elif store is None and is_nested(x, recording):
-            # The outer function may catch this, so it must be guarded by what led here.
-            inline(tape, x, captured(recording))
-        if failure is error:
-            raise
-        raise failure from None
+            run = runs[0] if run.caches.is_list_of_points() else run
+        except TraceError as doubt:
+            run.error = doubt
+    failure = run.error
+    if run.suspects and not isinstance(failure, (TraceError, TapeLimitError)):
+        if run.outer is None:
+            point = unflatten(np.array(peek(x)), form, scalars=True)
+            failure = _blame(run, *_plain_run(f, point, plain_arguments())) or failure
+        elif run.outer.observer is not None:
+            run.outer.observer.errors.update(run.suspects)  # only there are all numbers plain
+    if failure is None:
+        run.outcome.is_complete = True
+        return Recorded(run.tape, run.slots.shape, run.recording)
+    if isinstance(failure, (TraceError, TapeLimitError)):
+        if run.outer is not None:
+            run.outer.note(failure)
+    elif store is None and is_nested(x, run.recording):
+        # The outer function may catch this, so it must be guarded by what led here.
+        inline(run.tape, x, captured(run.recording))
+    try:
+        raise failure
     finally:
-        current_recording.reset(token)
-        use_allocator(allocator)
-    return Recorded(recording.finish(slots), slots.shape, recording)
+        run.error = failure = None  # or they would be in a cycle with this frame
 
 
 def is_nested(x: Any, recording: Recording) -> bool:

@@ -1,14 +1,16 @@
 """The paths that have been recorded for one function, shared by a config and all its copies."""
 
+import contextlib
 import contextvars
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
 
 from autodiff.derivatives.arguments import Arguments
 from autodiff.derivatives.checks import check_against_plain_call, same_tapes
+from autodiff.derivatives.contexts import isolated
 from autodiff.derivatives.inputs import Form, require_scalar
 from autodiff.derivatives.plans import Path, Plan
 from autodiff.derivatives.programs import Kind, Options, derive, simplify
@@ -20,8 +22,8 @@ from autodiff.specialise import first_budget
 from autodiff.tape.constants import ConstantStore
 from autodiff.tape.limits import Limits, current_limits
 from autodiff.tape.tape import Tape
-from autodiff.tracing.reach import reachable_digest
 from autodiff.tracing.refusal import describe, refuse
+from autodiff.tracing.snapshots import Baseline, Snapshot
 
 _RECORDINGS_BEFORE_WARNING = 64
 #: The stores whose function this thread or task is running.
@@ -66,7 +68,8 @@ class PathStore:
         self._plans: dict[tuple[Hashable, Kind], tuple[Plan, ...]] = {}
         self._lock, self._constants = ProcessLock(), ConstantStore()
         self._first: Tape | None = None
-        self._reach, self._digest = b"", b""
+        self._baseline: Baseline = []
+        self._digest = b""
         self._recordings = 0
 
     def again(self) -> "PathStore":
@@ -78,14 +81,22 @@ class PathStore:
         store.point = self.point
         return store
 
+    def _enter(self) -> None:
+        """Set up a context of its own, in which to run the function."""
+        current_limits.set(self.limits)
+        _running.set((*_running.get(), self))
+        np.seterr(**self.errors)
+
+    def _snapshot(self) -> Snapshot:
+        return Snapshot(self.f, self.arguments.fixed())
+
     def _record(self, x: np.ndarray, arguments: Arguments) -> Recorded:
-        tokens = current_limits.set(self.limits), _running.set((*_running.get(), self))
-        try:
-            with np.errstate(**self.errors):
-                recorded = record(self.f, x, self.form, arguments.traced, self._constants)
-        finally:
-            current_limits.reset(tokens[0])
-            _running.reset(tokens[1])
+        recorded = isolated(
+            self._enter,
+            lambda: record(
+                self.f, x, self.form, arguments.traced, self._constants, arguments.plain
+            ),
+        )
         if recorded.recording.captures:
             refuse(
                 "The function of a config captures a value that an outer derivative traces.",
@@ -121,12 +132,10 @@ class PathStore:
                         f"Two recordings of {self.f!r} at one point differ, so it is random or has "
                         "hidden state. Pass what changes in args, or use no config."
                     )
-                token = _running.set((*_running.get(), self))
-                try:
-                    check_against_plain_call(self, point, first, self._record)
-                finally:
-                    _running.reset(token)
-            self._reach = reachable_digest(self.f, self.arguments.fixed())
+                isolated(
+                    self._enter, lambda: check_against_plain_call(self, point, first, self._record)
+                )
+            self._baseline = self._snapshot().baseline
             self._first, self.point = first.tape, point
             self.paths = (Path(first, self.arguments.form),)
 
@@ -134,17 +143,31 @@ class PathStore:
         """Raise StaleConfigError if the function no longer records what it first did."""
         self._refuse_reentry()
         with self._lock.here():
-            if self._first is None or self.point is None:
-                return
-            first, again = self._first, self._record(self.point, self.arguments).tape
-            # A primitive's data is live, and may send the same point down another path.
-            rerouted = first.calls() and first.decisions() != again.decisions()
-            reach = reachable_digest(self.f, self.arguments.fixed())
-            if reach != self._reach or not (rerouted or same_tapes(first, again)):
-                raise StaleConfigError(
-                    f"Data that {self.f!r} captures has changed since it was recorded. Use "
-                    "refresh() for a config on today's data, or pass data that changes in args."
-                )
+            if self._first is not None:
+                with self._on_fresh_data():
+                    pass
+
+    @contextlib.contextmanager
+    def _on_fresh_data(self) -> Iterator[None]:
+        """Check the captured data. What the function's runs then change is its own state."""
+        assert self._first is not None and self.point is not None
+        snapshot = self._snapshot()
+        before, changes = snapshot.baseline, snapshot.changes_since(self._baseline)
+        del snapshot  # an array that it holds could not be adopted
+        first, again = self._first, self._record(self.point, self.arguments).tape
+        if changes:
+            changes -= self._snapshot().changes_since(before)
+        # A primitive's data is live, and may send the same point down another path.
+        rerouted = first.calls() and first.decisions() != again.decisions()
+        if changes or not (rerouted or same_tapes(first, again)):
+            raise StaleConfigError(
+                f"Data that {self.f!r} captures has changed since it was recorded. Use "
+                "refresh() for a config on today's data, or pass data that changes in args."
+            )
+        try:
+            yield
+        finally:
+            self._baseline = self._snapshot().baseline
 
     def digest(self) -> bytes:
         """Of the first tape, which another process must record too."""
@@ -159,8 +182,8 @@ class PathStore:
         with self._lock.here():
             if self.paths is not seen:
                 return None
-            self.check_fresh()
-            path = Path(self._record(x, arguments), arguments.form)
+            with self._on_fresh_data():
+                path = Path(self._record(x, arguments), arguments.form)
             for known in seen:
                 alike = (known.decisions, known.arguments) == (path.decisions, path.arguments)
                 if alike and same_tapes(known.tape, path.tape):

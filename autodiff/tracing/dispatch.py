@@ -25,7 +25,8 @@ def dispatch(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             from autodiff.tracing.habits.labelled import call_on_labelled  # imports pandas
 
             return call_on_labelled(function, args, kwargs)
-    if id(function) in memos.COMPARISONS and (miss := memos.miss(function, args)) is not None:
+    is_comparison = id(function) in memos.COMPARISONS
+    if is_comparison and (miss := memos.miss(function, args, kwargs)) is not None:
         return miss
     if type(function) is np.ufunc:
         return ufuncs.call(function, *args, **kwargs)

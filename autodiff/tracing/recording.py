@@ -15,7 +15,7 @@ from autodiff.tape.limits import current_limits
 from autodiff.tape.tape import Callback, Site, Tape
 from autodiff.tracing.evaluator import Evaluator
 from autodiff.tracing.layout import adjacent, vector_operand
-from autodiff.tracing.refusal import describe, refuse, user_frame
+from autodiff.tracing.refusal import ENDED, describe, refuse, user_frame
 
 # What counts against the limit on a tape, besides 8 bytes for each slot.
 _SCALAR_BYTES, _ARRAY_BYTES, _DECISION_BYTES = 128, 384, 384
@@ -62,13 +62,11 @@ class Recording:
         self.squares: dict[int, int] = {}
         #: What takes the slots of the outputs to those that the tape gives, if anything must.
         self.epilogue: Any = None
-        #: What is being recorded, and the id of the frame that called it.
-        self.function: Any = None
+        self.decisions = 0
+        #: Whoever watches the function as it runs keeps its notes here, until it returns.
+        self.observer: Any = None
+        #: The id of the frame that called the function.
         self.entry_frame = 0
-        #: What the function has kept from earlier calls, by id, once `memos` has asked.
-        self.remembered: dict[int, Any] | None = None
-        #: The numbers in the keys of those, each with a tolerance.
-        self.kept_keys: np.ndarray | None = None
         #: The slots of the arrays that were made to be filled, each with its former contents.
         self.buffers: list[tuple[weakref.ref[np.ndarray], np.ndarray | None]] = []
         #: The iterators over plain arrays that may yet be adopted.
@@ -95,13 +93,14 @@ class Recording:
     def __exit__(self, *error: object) -> None:
         self._lock.release()
 
+    def _require_open(self) -> None:
+        if not self.is_open:
+            refuse(*ENDED)
+
     def _begin_step(self, cost: int) -> None:
         builder = self._builder
         if not self.is_open:
-            refuse(
-                "A traced value was used after its recording ended.",
-                "Do not keep it, as in a cache or an attribute: compute it again in each call.",
-            )
+            refuse(*ENDED)
         self._allowance -= cost
         if _CODE_FACTOR * len(builder.code) + 8 * builder.size > self._allowance:
             self._exceed()
@@ -185,11 +184,13 @@ class Recording:
 
     def peek(self, slots: np.ndarray) -> np.ndarray:
         """The numbers in these slots, with no guard. They must not steer the function."""
-        with self:
+        # Looking is not a step: whether anyone looked must not show on the tape.
+        with self._lock:
+            self._require_open()
             return self._evaluator().values(slots)
 
     def last_values(self, slots: np.ndarray) -> np.ndarray:
-        """`peek`, for tidying up: it works even if the recording has outgrown its limit."""
+        """`peek`, for tidying up after the function has returned."""
         with self._lock:
             return self._evaluator().values(slots)
 
@@ -207,6 +208,7 @@ class Recording:
             return np.empty(slots.shape)
         with self as builder:
             self._allowance -= _DECISION_BYTES
+            self.decisions += 1
             builder.site = self._site_number()
             seen = slots.item() if slots.size == 1 else vector_operand(builder, slots.ravel())
             numbers = (evaluator := self._evaluator()).values(slots)
@@ -231,21 +233,26 @@ class Recording:
 
     def varies(self, slots: np.ndarray) -> bool:
         """Whether any of these slots may have a derivative, here or in an outer recording."""
-        with self:
+        with self._lock:
+            self._require_open()
             varies = bool(self.captures) or self._evaluator().varies(slots)
             self.trusts_args |= not varies
             return varies
 
+    def conclude(self, slots: np.ndarray) -> np.ndarray:
+        """The slots that the tape is to give, for those of the function's value."""
+        with self._lock:
+            epilogue, self.epilogue = self.epilogue, None
+            return (
+                epilogue(slots.ravel()).reshape(slots.shape) if epilogue and slots.size else slots
+            )
+
     def finish(self, slots: np.ndarray) -> Tape:
         """End the recording. The tape's output is these slots, flat."""
         with self._lock:
-            epilogue, self.epilogue = self.epilogue, None
-            try:
-                slots = epilogue(slots.ravel()) if epilogue and slots.size else slots
-            finally:
-                self.is_open, builder = False, self._builder
+            self.is_open, self.epilogue, builder = False, None, self._builder
             # A tracer that the function keeps must not keep all of this alive.
-            self.function, self.remembered, self.buffers, self.retired = None, None, [], []
+            self.observer, self.buffers, self.retired = None, [], []
             output = builder.vector(builder.allocate(slots.size), slots.size)
             if slots.size:
                 source = slots.item() if slots.size == 1 else vector_operand(builder, slots.ravel())

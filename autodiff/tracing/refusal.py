@@ -14,6 +14,10 @@ from autodiff.tracing.user_code import is_user_file
 #: The innermost recording that this thread or task is making, if any.
 current_recording: contextvars.ContextVar[Any] = contextvars.ContextVar("recording", default=None)
 
+ENDED = (
+    "A traced value was used after its recording ended.",
+    "Do not keep it, as in a cache or an attribute: compute it again in each call.",
+)
 GIVE_A_RULE = (
     "Give it one with autodiff.primitive, or see docs/operations.md for what is supported."
 )
@@ -51,14 +55,19 @@ def describe(site: Site) -> str:
     return f"{site.filename}, line {site.line}" + (f": {source}" if source else "")
 
 
+def refusal(problem: str, way_out: str) -> TraceError:
+    """A TraceError that names the line which the user's code is at."""
+    frame = user_frame()
+    where = describe(Site(frame.f_code.co_filename, frame.f_lineno))
+    return TraceError(f"{problem}\n  {where}\n{way_out}")
+
+
 def refuse(problem: str, way_out: str, *values: Any) -> NoReturn:
     """Raise a TraceError, and have the recording raise it again if the function swallows it.
 
     `values` are the traced values concerned, whose recording may belong to another thread.
     """
-    frame = user_frame()
-    where = describe(Site(frame.f_code.co_filename, frame.f_lineno))
-    error = TraceError(f"{problem}\n  {where}\n{way_out}")
+    error = refusal(problem, way_out)
     for recording in (current_recording.get(), *(getattr(v, "recording", None) for v in values)):
         if recording is not None:
             recording.note(error)

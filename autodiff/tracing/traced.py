@@ -19,7 +19,7 @@ class Traced:
 
 def plain_example(value: Any) -> Any:
     """`value`, or if it is traced, something to ask about its class in its place."""
-    return value.example() if isinstance(value, Traced) else value
+    return value.example() if issubclass(type(value), Traced) else value
 
 
 _NUMBERS = frozenset({float, int, bool, str, type(None), np.float64})
@@ -28,13 +28,14 @@ _NUMBERS = frozenset({float, int, bool, str, type(None), np.float64})
 def holds_traced(values: Iterable[Any]) -> bool:
     """Whether any of `values` is traced, or is a sequence or an array with a traced leaf."""
     for value in values:
-        if type(value) in _NUMBERS:
+        kind = type(value)  # `isinstance` would ask a proxy for its class, which may raise
+        if kind in _NUMBERS:
             continue
-        if isinstance(value, Traced):
+        if issubclass(kind, Traced):
             return True
-        if isinstance(value, (list, tuple, deque)):
+        if issubclass(kind, (list, tuple, deque)):
             if holds_traced(value):
                 return True
-        elif type(value) is np.ndarray and value.dtype.kind == "O" and holds_traced(value.flat):
+        elif kind is np.ndarray and value.dtype.kind == "O" and holds_traced(value.flat):
             return True
     return False

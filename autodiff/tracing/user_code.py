@@ -1,10 +1,12 @@
 """Telling the user's code from that of Python, the numerical libraries and this package."""
 
+import contextlib
 import functools
 import importlib.util
 import os
 import sys
-from types import FunctionType, MemberDescriptorType
+import weakref
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
 # Every other package counts as the user's, wherever it is installed.
@@ -42,6 +44,28 @@ def is_user_class(cls: type) -> bool:
     return not isinstance(module, str) or _is_user_module(module)
 
 
+def installed_package(module: Any) -> str | None:
+    """The top-level package of the module with this name, if it is an installed one."""
+    loaded = sys.modules.get(module) if type(module) is str else None
+    path = dictionary_of(loaded).get("__file__")
+    return module.partition(".")[0] if "-packages" + os.sep in str(path) else None
+
+
+def is_a(value: Any, classes: Any) -> bool:
+    """`isinstance`, without asking `value` for its class: a proxy would run code, or raise."""
+    return issubclass(type(value), classes)
+
+
+def behind_proxy(value: Any) -> Any:
+    """What a weak proxy stands for, or None if that has died. Any other value is itself."""
+    if type(value) not in weakref.ProxyTypes:
+        return value
+    try:
+        return value.__sizeof__.__self__
+    except (ReferenceError, AttributeError):
+        return None
+
+
 def package_of(value: Any) -> str:
     """The top-level package that defines the class of `value`."""
     return str(type(value).__module__).partition(".")[0]
@@ -66,14 +90,41 @@ def class_attribute(cls: type, name: str, after: type | None = None) -> Any:
     return None
 
 
+def dictionary_of(value: Any) -> dict[str, Any]:
+    """The dict of an instance's attributes, read without running its code; empty if it has none."""
+    for base in type(value).__mro__:
+        slot = vars(base).get("__dict__")
+        if type(slot) in (GetSetDescriptorType, MemberDescriptorType):
+            with contextlib.suppress(Exception):  # a compiled proxy may pass the question on
+                if is_a(found := slot.__get__(value), dict):  # type: ignore[union-attr]
+                    return found
+    return {}
+
+
 def attributes_of(value: Any) -> dict[str, Any]:
     """The attributes in the dict and the slots of `value`, read without running its code."""
-    found = dict(getattr(value, "__dict__", {})) if type(value).__dictoffset__ else {}
+    found = dict(dictionary_of(value))
     for base in type(value).__mro__:
         for name, slot in vars(base).items():
-            if isinstance(slot, MemberDescriptorType) and not name.startswith("__"):
+            if type(slot) is MemberDescriptorType and not name.startswith("__"):
                 try:
                     found[name] = slot.__get__(value)
                 except AttributeError:
                     continue
     return found
+
+
+def defaults_of(function: FunctionType) -> dict[str, Any]:
+    """The default of each parameter that has one."""
+    code = function.__code__
+    parameters = reversed(code.co_varnames[: code.co_argcount])
+    positional = zip(parameters, reversed(function.__defaults__ or ()), strict=False)
+    return dict(positional) | (function.__kwdefaults__ or {})
+
+
+def wrapped_by(value: Any) -> list[Any]:
+    """The function inside a library's wrapper, such as `lru_cache`, `njit` or `np.vectorize`."""
+    if type(value) is staticmethod:
+        return [value.__func__]
+    attributes = dictionary_of(value) if callable(value) else {}
+    return [attributes[name] for name in ("__wrapped__", "pyfunc") if name in attributes][:1]

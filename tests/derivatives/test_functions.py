@@ -186,9 +186,9 @@ def test_a_config_differentiates_through_its_traced_args():
 def test_a_traced_value_does_not_outlive_its_recording():
     kept = []
     ad.gradient(lambda x: kept.append(x[0] * 2) or x[0], [1.0])
-    for use in (lambda: kept[0] + 1, lambda: ad.derivative(lambda t: t * kept[0], 1.0)):
-        with pytest.raises(ad.TraceError, match="after its recording ended"):
-            use()
+    assert kept[0] + 1 == 3
+    with pytest.raises(ad.TraceError, match="after its recording ended"):
+        ad.derivative(lambda t: t * kept[0], 1.0)
 
 
 def test_a_refusal_in_an_inner_function_reaches_the_outermost_caller():

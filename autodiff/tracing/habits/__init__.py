@@ -3,6 +3,7 @@
 from autodiff.tracing.habits import arrays, built_ins, callbacks, logs, math_module
 from autodiff.tracing.registry import register_late
 
+register_late("numpy.random", "autodiff.tracing.habits.shuffles")
 register_late("pandas", "autodiff.tracing.habits.labelled")
 register_late("statistics", "autodiff.tracing.habits.averages")
 

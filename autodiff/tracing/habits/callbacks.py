@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.tracing.hook.calls import element_by_element, hooked
+from autodiff.tracing.kept import for_a_recording
 from autodiff.tracing.registry import Function, implements, implements_method
 from autodiff.tracing.traced import holds_traced
 from autodiff.tracing.tracers import FLOAT
@@ -47,8 +48,19 @@ _TAKERS: list[tuple[Function, int | None, str | None]] = [
 for _original, _position, _keyword in _TAKERS:
     implements(_original, always=True)(_hooking(_original, _position, _keyword))
 implements_method(list, "sort", always=True)(_hooking(list.sort, None, "key"))
-implements_method(ThreadPoolExecutor, "submit", always=True)(_hooking(ThreadPoolExecutor.submit, 1))
-implements_method(ThreadPoolExecutor, "map", always=True)(_hooking(ThreadPoolExecutor.map, 1))
+
+
+def _in_workers(method: Function) -> Function:
+    def call(executor: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return method(executor, for_a_recording(hooked(function)), *args, **kwargs)
+
+    return call
+
+
+for _name in ("submit", "map"):
+    implements_method(ThreadPoolExecutor, _name, always=True)(
+        _in_workers(getattr(ThreadPoolExecutor, _name))
+    )
 
 
 def _caching(decorator: Function) -> Function:

@@ -153,7 +153,7 @@ def ldexp(x: Any, exponent: Any, /) -> Any:
 
 @implements(math.isclose)
 def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> bool:
-    if memos.miss(math.isclose, (a, b)) is not None:
+    if memos.miss(math.isclose, (a, b), {"rel_tol": rel_tol, "abs_tol": abs_tol}) is not None:
         return False
     if rel_tol < 0 or abs_tol < 0:
         raise ValueError("tolerances must be non-negative")

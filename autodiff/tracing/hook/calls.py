@@ -15,6 +15,7 @@ import numpy as np
 
 from autodiff.tracing.adoption.arrays import adopt, recording_for
 from autodiff.tracing.dispatch import call_from_hook
+from autodiff.tracing.hook.compiled_calls import CompiledCall
 from autodiff.tracing.hook.copies import copy_of
 from autodiff.tracing.registry import Function, entry_of
 from autodiff.tracing.traced import holds_traced, plain_example
@@ -86,6 +87,8 @@ def _is_numerical(callee: Any) -> bool:
         return _in_numerical_package(module) and not _is_transparent(callee)
     if kind is MethodType:
         return _is_numerical(callee.__func__)
+    if kind.__name__ == "cython_function_or_method":
+        return str(callee.__module__).startswith("numpy.random")
     if kind is BuiltinFunctionType:
         return _in_numerical_package(callee.__module__ or type(callee.__self__).__module__)
     return _in_numerical_package(
@@ -161,7 +164,7 @@ def _look_inside(callee: Any, arguments: tuple[Any, ...]) -> Any:
         return hooked(callee.__wrapped__)
     if package_of(callee) == "numba" and holds_traced(arguments):
         if hasattr(callee, "py_func"):
-            return hooked(callee.py_func)
+            return MethodType(_as_compiled, callee)
         if hasattr(callee, "__wrapped__") and getattr(callee, "signature", None) is None:
             return MethodType(_vectorized, callee)
         if repr(callee) in ("float64", "int64"):  # Numba's types convert, as NumPy's do
@@ -170,11 +173,22 @@ def _look_inside(callee: Any, arguments: tuple[Any, ...]) -> Any:
     return callee
 
 
+def _as_compiled(dispatcher: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call the Python function inside `numba.njit`, as Numba would run it."""
+    with CompiledCall(dispatcher, args, kwargs) as call:
+        result = _compiled_copy(dispatcher.py_func)(*args, **kwargs)
+        return call.checked(result, *args, *kwargs.values())
+
+
+def _compiled_copy(function: FunctionType) -> Function:
+    return copy_of(function, as_compiled=True) or function
+
+
 def _vectorized(ufunc: Any, /, *args: Any, **options: Any) -> Any:
     """Call what ``numba.vectorize`` has wrapped on each element."""
     if options or len(args) != ufunc.nin:
         return without_a_rule(ufunc, args, options)
-    results, shape = element_by_element(ufunc.__wrapped__, args)
+    results, shape = element_by_element(_compiled_copy(ufunc.__wrapped__), args)
     return lift(results).reshape(shape)
 
 

@@ -8,15 +8,19 @@ from autodiff.tracing.user_code import class_attribute, is_user_class, is_user_f
 
 # By the id of the original, since equal code objects may come from different files. None marks
 # code to leave alone. An entry is complete when inserted, and goes before its id can be reused.
-_rewritten: dict[int, tuple[CodeType | None, weakref.ref[CodeType]]] = {}
+_Entry = tuple[CodeType | None, weakref.ref[CodeType]]
+_rewritten: dict[int, _Entry] = {}
+_rewritten_as_compiled: dict[int, _Entry] = {}
 
 
-def copy_of(function: FunctionType) -> FunctionType | None:
+def copy_of(function: FunctionType, *, as_compiled: bool = False) -> FunctionType | None:
     """A hooked copy of `function`, or None if it is not the user's or is such a copy already.
 
-    The copy is made for each call, so it has today's code and defaults.
+    The copy is made for each call, so it has today's code and defaults. `as_compiled`, it acts as
+    it does under Numba.
     """
-    code = (_rewritten.get(id(function.__code__)) or _remember(function))[0]
+    known = _rewritten_as_compiled if as_compiled else _rewritten
+    code = (known.get(id(function.__code__)) or _remember(function, known))[0]
     if code is None:
         return None
     copy = FunctionType(
@@ -27,19 +31,23 @@ def copy_of(function: FunctionType) -> FunctionType | None:
     return copy
 
 
-def _remember(function: FunctionType) -> tuple[CodeType | None, weakref.ref[CodeType]]:
+def _remember(function: FunctionType, known: dict[int, _Entry]) -> _Entry:
     # Imported here because the hooks call `copy_of`, and because `bytecode` is slow to import.
     from autodiff.tracing.hook.calls import hooked, resolve
+    from autodiff.tracing.hook.compiled import COMPILED_HOOKS
     from autodiff.tracing.hook.operators import OPERATOR_HOOKS
     from autodiff.tracing.hook.rewrite import Hooks, rewrite
 
     original = function.__code__
-    key, forget = id(original), _rewritten.pop
+    key, forget = id(original), known.pop
     hooks: Hooks = {"call": resolve, "spread": hooked, **OPERATOR_HOOKS}
-    is_copy = not set(map(id, hooks.values())).isdisjoint(map(id, original.co_consts))
+    ours = {*map(id, hooks.values()), *map(id, COMPILED_HOOKS.values())}
+    is_copy = not ours.isdisjoint(map(id, original.co_consts))
+    if known is _rewritten_as_compiled:
+        hooks = {**hooks, **COMPILED_HOOKS}
     code = rewrite(original, hooks) if is_user_function(function) and not is_copy else None
     # Threads that race here make equivalent entries, and all use the first.
-    return _rewritten.setdefault(key, (code, weakref.ref(original, lambda _: forget(key, None))))
+    return known.setdefault(key, (code, weakref.ref(original, lambda _: forget(key, None))))
 
 
 def user_method(value: Any, name: str) -> FunctionType | None:

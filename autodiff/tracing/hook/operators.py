@@ -22,6 +22,7 @@ from autodiff.tracing.adoption.arrays import (
     traced_copy,
 )
 from autodiff.tracing.adoption.lazy import LazyArray
+from autodiff.tracing.foreign_errors import note_caught
 from autodiff.tracing.hook.attributes import before_reading, before_writing
 from autodiff.tracing.hook.calls import hooked
 from autodiff.tracing.hook.copies import user_method
@@ -46,7 +47,7 @@ _ITEMS: Any = type({}.items())
 _SEQUENCES = (list, tuple, str)
 
 
-class _Done:
+class Done:
     """A stand-in whose every operator gives a result that is already known."""
 
     __slots__ = ("result",)
@@ -59,7 +60,7 @@ class _Done:
 
 
 for _name in (*_ARITHMETIC, *_MIRRORED, "neg", "invert", "getitem", "setitem"):
-    setattr(_Done, f"__{_name}__", _Done._give)
+    setattr(Done, f"__{_name}__", Done._give)
 
 
 def _binary(name: str, reflected: str, in_place: str | None = None) -> Callable[..., Any]:
@@ -70,7 +71,7 @@ def _binary(name: str, reflected: str, in_place: str | None = None) -> Callable[
         if type(left) in _OPERANDS and type(right) in _OPERANDS:
             return left
         if isinstance(left, np.ndarray) and type(right) in _SEQUENCES and holds_traced(right):
-            return _Done(getattr(operator, own[0])(left, lift(right)))
+            return Done(getattr(operator, own[0])(left, lift(right)))
         if isinstance(right, np.ndarray) and type(left) in _SEQUENCES and holds_traced(left):
             return left if in_place else lift(left)
         attempts = [(left, method, right) for method in own]
@@ -79,11 +80,11 @@ def _binary(name: str, reflected: str, in_place: str | None = None) -> Callable[
         elif type(left) is not type(right) or name in _MIRRORED:
             attempts.append((right, backward, left))
         if any(user_method(owner, method) for owner, method, _ in attempts):
-            return _Done(_overloaded(attempts, getattr(operator, own[0]), left, right))
+            return Done(_overloaded(attempts, getattr(operator, own[0]), left, right))
         for owner, method, other in attempts:
             entry = method_entry(owner, method)
             if entry is not None and holds_traced([other]):
-                return _Done(entry.implementation(other))
+                return Done(entry.implementation(other))
         return left
 
     return hook
@@ -140,7 +141,7 @@ def _overloaded(attempts: list[tuple[Any, str, Any]], plain: Any, left: Any, rig
 def _unary(name: str) -> Callable[[Any], Any]:
     def hook(operand: Any) -> Any:
         method = user_method(operand, name)
-        return operand if method is None else _Done(method(operand))
+        return operand if method is None else Done(method(operand))
 
     return hook
 
@@ -163,12 +164,12 @@ def _iter(iterable: Any) -> Any:
         return iterable
     iterator = method(iterable)
     step = user_method(iterator, "__next__")
-    return _Iterable(iterator if step is None else iter(MethodType(step, iterator), _Done))
+    return _Iterable(iterator if step is None else iter(MethodType(step, iterator), Done))
 
 
-class _Iterable(_Done):
+class _Iterable(Done):
     __slots__ = ()
-    __iter__ = _Done._give
+    __iter__ = Done._give
 
 
 def _with(manager: Any) -> Any:
@@ -190,9 +191,9 @@ def _getitem(container: Any, key: Any) -> Any:
     if type(container) is TracedArray or (type(container) in _ORDINARY and type(key) in _SCALARS):
         return container
     if method := user_method(container, "__getitem__"):
-        return _Done(method(container, key))
+        return Done(method(container, key))
     if holds_traced([key]) and (entry := method_entry(container, "__getitem__")):
-        return _Done(entry.implementation(key))
+        return Done(entry.implementation(key))
     return container
 
 
@@ -201,7 +202,7 @@ def _setitem(value: Any, container: Any, key: Any) -> Any:
         return container
     if _is_plain_array(container) and holds_traced([key, value]):
         if not is_adoptable(container) and not has_derivative(value := lift(value)):
-            return _Done(operator.setitem(container, _plain_key(key), concrete(value)))
+            return Done(operator.setitem(container, _plain_key(key), concrete(value)))
         box = [container]
         del container
         return _adopted(box, value, key)
@@ -209,10 +210,10 @@ def _setitem(value: Any, container: Any, key: Any) -> Any:
         box = [container.base]  # the iterator's reference stands for the one on the stack
         return _adopted(box, value, key).flat
     if method := user_method(container, "__setitem__"):
-        return _Done(method(container, key, value))
+        return Done(method(container, key, value))
     entry = method_entry(container, "__setitem__")
     if entry is not None and holds_traced([key, value]):
-        return _Done(entry.implementation(key, value))
+        return Done(entry.implementation(key, value))
     return container
 
 
@@ -232,7 +233,7 @@ def _match_class(subject: Any, cls: Any, names: Any) -> Any:
     """The class for a ``case cls():`` to test."""
     if not isinstance(subject, Traced):
         return cls
-    return type(subject) if isinstance(subject.example(), cls) else _Done
+    return type(subject) if isinstance(subject.example(), cls) else Done
 
 
 OPERATOR_HOOKS: dict[str, Callable[..., Any]] = {
@@ -250,4 +251,5 @@ OPERATOR_HOOKS: dict[str, Callable[..., Any]] = {
     "getattr": before_reading,
     "setattr": before_writing,
     "match": _match_class,
+    "caught": note_caught,
 }

@@ -99,6 +99,8 @@ class _Rewriter:
             case "LOAD_SUPER_ATTR":
                 # The stack holds `super`, the class and the instance: a call, ready to be made.
                 return [("CALL", 1), *self.load_attribute(argument[2], to_call=argument[0])]
+            case "PUSH_EXC_INFO":
+                return [itself, *self.consult("caught", 1, 1)]
             case "STORE_ATTR":
                 return [*self.consult("setattr", 2, 1, argument), itself]
             case "KW_NAMES" | "PRECALL" | "CALL" | "CALL_KW":

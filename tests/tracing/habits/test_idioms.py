@@ -366,11 +366,3 @@ def test_a_refusal_names_the_operation_and_the_line(f, operation):
     with pytest.raises(ad.TraceError, match=operation) as refusal:
         ad.gradient(swallowing, [1.0, 2.0])
     assert f"test_idioms.py, line {f.__code__.co_firstlineno}" in str(refusal.value)
-
-
-def test_a_kept_value_is_refused_but_can_be_shown():
-    kept = []
-    ad.gradient(lambda x: kept.append(x) or 0.0, [1.0])
-    assert "ended" in repr(kept)
-    with pytest.raises(ad.TraceError, match="ended"):
-        kept[0] * 2

@@ -1,0 +1,146 @@
+"""A comparison with x is true to the plain call, and a cache never answers with a constant."""
+
+import itertools
+import types
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import autodiff as ad
+
+POINT, ELSEWHERE = np.array([1.0, 2.0]), np.array([3.0, 2.5])
+TESTS = [
+    "np.array_equal(x, {0})", "np.allclose({0}, x)", "(x == {0}).all()", "not np.any({0} != x)",
+    "x[0] == {0}[0] and x[1] == {0}[1]", "list(x) == list({0})", "np.array_equal(x[:2], {0}[:2])",
+]  # fmt: skip
+PLACES = ["self.last", "self.box['last']", "self.row[0]", "self.inner.last", "LAST"]
+MODEL = """
+class Model:
+    def __init__(self, start):
+        global LAST
+        self.last, self.box, self.row = start.copy(), dict(last=start.copy()), [start.copy()]
+        self.inner, LAST = types.SimpleNamespace(last=start.copy()), start.copy()
+        self.never, self.log = False, []
+
+    def __call__(self, x):
+        global LAST
+        {}
+"""
+#: What a function may do beside a comparison with data, which does not make that a cache.
+BESIDE = [
+    "pass", "other = types.SimpleNamespace(); other.last = x", "other = dict(); other['last'] = x",
+    "copy = {0}[[0, 1]]; copy -= x", "if self.never: {0} = x", "self.log.append(x * 1)",
+    "{0} = {0}", "self.other = x.copy()",
+]  # fmt: skip
+
+
+def model_of(lines, start):
+    namespace = {"np": np, "types": types, "__name__": "model"}
+    exec(MODEL.format("\n        ".join(lines)), namespace)
+    return namespace["Model"](start)
+
+
+steps = st.lists(
+    st.tuples(st.sampled_from(["plain", "once", "config"]), st.sampled_from([0, 1])), max_size=5
+)
+
+
+def check(f, steps, value, gradient):
+    config = None
+    for how, where in steps:
+        x = [POINT, ELSEWHERE][where].copy()
+        if how == "plain":
+            assert f(x) == value(x)
+            continue
+        if how == "config":
+            config = config or ad.GradientConfig(f, x)
+        found = ad.value_and_gradient(f, x, config if how == "config" else None)
+        assert (found[0], found[1].tolist()) == (value(x), gradient(x).tolist())
+
+
+@given(st.sampled_from(TESTS), st.sampled_from(PLACES), steps)
+def test_a_cache_misses_in_any_order_of_calls(test, place, steps):
+    lines = [
+        f"if not ({test.format(place)}):",
+        f"    {place}, self.value = x.copy(), np.sum(x**3)",
+        "return self.value",
+    ]
+    check(model_of(lines, np.zeros(2)), steps, lambda x: np.sum(x**3), lambda x: 3 * x**2)
+
+
+@given(st.sampled_from(TESTS), st.sampled_from(PLACES), st.sampled_from(BESIDE), steps)
+def test_a_comparison_with_data_is_true(test, place, beside, steps):
+    lines = [f"weight = 5 if {test.format(place)} else 1", beside.format(place)]
+    f = model_of([*lines, "return weight * (x @ x)"], POINT)
+
+    def weight(x):
+        return 5 if x[0] == POINT[0] else 1
+
+    check(f, steps, lambda x: weight(x) * (x @ x), lambda x: 2 * weight(x) * x)
+
+
+def test_data_that_a_stored_attribute_starts_as_is_still_data():
+    state = types.SimpleNamespace(best=POINT)
+
+    def f(x):
+        mask = x != POINT
+        state.best = x
+        return np.sum(mask * x)
+
+    assert ad.gradient(f, [1.0, 5.0]).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(["plain", "once", "config"])))
+def test_a_list_of_all_points_is_a_cache(order):
+    seen = []
+
+    def f(x):
+        for point, value in seen:
+            if np.array_equal(point, x):
+                return value
+        seen.append((x.copy(), np.sum(x**3)))
+        return seen[-1][1]
+
+    calls = [(how, where) for how in order for where in (0, 1)]
+    check(f, calls, lambda x: np.sum(x**3), lambda x: 3 * x**2)
+
+
+def test_a_point_that_is_replaced_before_it_is_compared():
+    state = types.SimpleNamespace(last=None)
+
+    def f(x):
+        former, state.last = state.last, x.copy()
+        if former is None or not np.array_equal(x, former):
+            state.value = x @ x
+        return state.value
+
+    f(POINT)
+    assert ad.gradient(f, POINT).tolist() == [2, 4]
+
+
+def test_a_cache_that_is_not_overwritten_at_a_miss_is_refused():
+    best = types.SimpleNamespace(x=None, value=np.inf)
+
+    def f(x):
+        if best.x is not None and np.array_equal(x, best.x):
+            return best.value
+        value = x @ x
+        if value < best.value:
+            best.x, best.value = x.copy(), value
+        return value
+
+    f(POINT)
+    with pytest.raises(ad.TraceError, match="earlier call"):
+        ad.gradient(f, POINT)
+
+
+def test_a_step_from_the_last_point_is_no_cache():
+    state = types.SimpleNamespace(last=POINT.copy())
+
+    def f(x):
+        state.step, state.last = x - state.last, x.copy()
+        return x @ x
+
+    assert ad.gradient(f, POINT).tolist() == [2, 4]
