@@ -22,6 +22,8 @@ from autodiff.tracing.tracers import TracedArray, Tracer
 from autodiff.tracing.values import peek, recording_of, slots_in
 
 _MOST_RUNS = 4
+#: Shares of a value. A cache that tests with `np.allclose` may give that of a point nearby.
+_ROUNDING, _CACHE_TOLERANCE = 1e-9, 1e-4
 
 
 class Recorded(NamedTuple):
@@ -30,10 +32,23 @@ class Recorded(NamedTuple):
     recording: Recording
 
 
-def _agree(first: Any, second: Any) -> bool:
+def _agree(first: Any, second: Any, tolerance: float) -> bool:
     if first is None or second is None or np.shape(first) != np.shape(second):
         return False
-    return np.allclose(first, second, 1e-9, 0, equal_nan=True)
+    return np.allclose(first, second, tolerance, 0, equal_nan=True)
+
+
+def _trusted(guessing: Run, truthful: Run) -> Run:
+    """Which to use of a run that was told that x is new, and one that was told the truth."""
+    if not (truthful.caches.has_told_truth and truthful.recording.decisions) or truthful.error:
+        return truthful
+    if guessing.error is None and not _agree(guessing.value, truthful.value, _CACHE_TOLERANCE):
+        return truthful  # a cache would have left the value as it was
+    try:
+        return guessing if truthful.caches.is_list_of_points() else truthful
+    except TraceError as doubt:
+        truthful.error = guessing.error if isinstance(guessing.error, TraceError) else doubt
+        return truthful
 
 
 def _plain_run(f: Function, point: Any, args: Sequence[Any]) -> tuple[Any, list[Suspect]]:
@@ -59,7 +74,7 @@ def _blame(run: Run, value: Any, met: list[Suspect]) -> TraceError | None:
         return None if is_as_plain else own[-1].refusal()
     # If numbers fail there too, for a reason of their own, the value is right at this point alone.
     is_chance = run.recording.is_for_keeps and any(a.site == b.site for a in own for b in met)
-    return own[0].refusal() if is_chance or not _agree(run.value, value) else None
+    return own[0].refusal() if is_chance or not _agree(run.value, value, _ROUNDING) else None
 
 
 def record(
@@ -84,11 +99,7 @@ def record(
         run = Run(f, x, store, runs[-1] if runs else None)
         run.make(form, arguments)
         runs.append(run)
-    if run.caches.has_told_truth and run.recording.decisions and _agree(runs[0].value, run.value):
-        try:
-            run = runs[0] if run.caches.is_list_of_points() else run
-        except TraceError as doubt:
-            run.error = doubt
+    run = _trusted(runs[0], run)
     failure = run.error
     if run.suspects and not isinstance(failure, (TraceError, TapeLimitError)):
         if run.outer is None:

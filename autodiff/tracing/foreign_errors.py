@@ -29,6 +29,11 @@ _UNRELATED = (
 _NAMES_A_TRACER = re.compile(r"\bTraced[A-Z]|\bLazyArray\b|autodiff\.tracing")
 #: What Python says of NumPy's scalars too, when a function tries whether it has a sequence.
 _USUAL = re.compile(r"has no len\(\)|is not iterable|unhashable type|is not callable")
+_RELAYS = (
+    "autodiff.tracing.hook",
+    "autodiff.tracing.habits.built_ins",
+    "autodiff.tracing.habits.callbacks",
+)
 _CLASS_NAME = re.compile(r"[\w.]*(Traced\w+|LazyArray|ndarray|float64|float|int64|bool)\b")
 
 
@@ -91,7 +96,7 @@ def suspect(error: BaseException) -> Suspect | None:
             break
         last = last.tb_next
     if packages[-1] == "autodiff":  # the hook passes calls on, and our own errors are deliberate
-        is_relayed = ".hook." in last.tb_frame.f_globals["__name__"]
+        is_relayed = last.tb_frame.f_globals["__name__"].startswith(_RELAYS)
         return found if is_relayed and _is_calling(last) else None
     has_left = len({*packages} - {"autodiff"}) > 1
     return found if has_left or _is_calling(last) else None

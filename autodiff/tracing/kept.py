@@ -33,11 +33,11 @@ _BINARY = (
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, f"__{name}__") for name in (
         *_BINARY, *("i" + name for name in _BINARY), "lt", "le", "eq", "ne", "gt", "ge", "neg",
-        "pos", "abs", "invert", "index", "getitem", "setitem", "contains",
+        "pos", "abs", "invert", "index", "getitem", "setitem", "delitem", "contains",
     )},
     **{each.__name__: each for each in (
         bool, complex, divmod, float, format, hash, int, iter, len, repr, round, str, math.ceil,
-        math.floor, math.trunc,
+        math.floor, math.trunc, setattr,
     )},
     "copy": lambda value: value.copy() if hasattr(value, "copy") else value,
 }  # fmt: skip
@@ -159,7 +159,12 @@ def _kept_class(cls: type, plain: type) -> type:
     )(*args, **options)
     operations["__array_function__"] = _call_function
     namespace = {name: _forwarding(cls, name, each) for name, each in operations.items()}
-    members = {"__slots__": (), "__getattribute__": _get_attribute, "__module__": __name__}
+    members: dict[str, Any] = {
+        "__slots__": (),
+        "__getattribute__": _get_attribute,
+        "__module__": __name__,
+    }
+    members["_acts_as_numbers"] = staticmethod(_is_plain_code)
     return type(cls.__name__, (cls,), {"__hash__": None, **namespace, **members})
 
 
@@ -204,9 +209,9 @@ class Survivors:
             value.recording = _Ended(None, self._outcome)
         else:
             numbers = value.peek()
-            value.recording = _Ended(numbers, self._outcome)
+            object.__setattr__(value, "recording", _Ended(numbers, self._outcome))
             classes: Any = type(value), type(numbers)
-            value.__class__ = _kept_class(*classes)
+            object.__setattr__(value, "__class__", _kept_class(*classes))
         return True
 
 

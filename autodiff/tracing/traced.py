@@ -1,8 +1,8 @@
 """The common base of traced values, for code that only has to recognise them."""
 
 from collections import deque
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,6 +11,9 @@ class Traced:
     """A value that a recording follows."""
 
     __slots__ = ()
+
+    #: Set for a value that has outlived its recording: whether it acts as its numbers just now.
+    _acts_as_numbers: ClassVar[Callable[[], bool] | None] = None
 
     def example(self) -> Any:
         """Some value of the class that the plain function would have here."""
@@ -32,8 +35,9 @@ def holds_traced(values: Iterable[Any]) -> bool:
         if kind in _NUMBERS:
             continue
         if issubclass(kind, Traced):
-            return True
-        if issubclass(kind, (list, tuple, deque)):
+            if kind._acts_as_numbers is None or not kind._acts_as_numbers():
+                return True
+        elif issubclass(kind, (list, tuple, deque)):
             if holds_traced(value):
                 return True
         elif kind is np.ndarray and value.dtype.kind == "O" and holds_traced(value.flat):

@@ -81,6 +81,17 @@ def test_a_later_recording_refuses_it(name, use):
 
 def test_it_can_be_the_next_point():
     assert ad.gradient(lambda x: x @ x, kept_from(MAKERS["array"])).tolist() == [3, 12]
+    number = kept_from(MAKERS["scalar"])
+    assert ad.gradient(lambda x: x @ x, [number, 1.0]).tolist() == [3, 2]
+    assert ad.derivative(lambda t: t * t, number) == 3
+
+
+def test_a_series_is_kept_too():
+    pd = pytest.importorskip("pandas")
+    kept = kept_from(lambda x: pd.Series([1.0, 3.0], ["a", "b"]) * x[1])
+    assert (kept.mean(), (kept * 2)["b"], np.square(kept).tolist()) == (4, 12, [4, 36])
+    with pytest.raises(ad.TraceError, match="after its recording ended"):
+        ad.gradient(lambda x: (kept * x[0]).sum(), X)
 
 
 @pytest.mark.parametrize("depth", [0, 5000])

@@ -1,5 +1,6 @@
 """A comparison with x is true to the plain call, and a cache never answers with a constant."""
 
+import functools
 import itertools
 import types
 
@@ -143,4 +144,37 @@ def test_a_step_from_the_last_point_is_no_cache():
         state.step, state.last = x - state.last, x.copy()
         return x @ x
 
+    assert ad.gradient(f, POINT).tolist() == [2, 4]
+
+
+@pytest.mark.parametrize("made_inside", [False, True])
+def test_a_cache_that_writes_its_point_in_place(made_inside):
+    state = types.SimpleNamespace(last=None if made_inside else np.zeros(2))
+
+    def f(x):
+        if state.last is None:
+            state.last = np.zeros(2)
+        if not np.array_equal(x, state.last):
+            state.last[:] = x
+            state.value = x @ x
+        return state.value
+
+    if made_inside:
+        assert [ad.gradient(f, POINT).tolist() for _ in range(3)] == [[2, 4]] * 3
+    else:
+        f(POINT)
+        with pytest.raises(ad.TraceError, match="plain array"):
+            ad.gradient(f, POINT)
+
+
+def test_a_cache_that_is_reached_through_a_library():
+    caches = [{}]
+
+    def f(x):
+        cache = functools.reduce(max, caches)
+        if "x" not in cache or not np.array_equal(x, cache["x"]):
+            cache["x"], cache["value"] = x.copy(), x @ x
+        return cache["value"]
+
+    f(POINT)
     assert ad.gradient(f, POINT).tolist() == [2, 4]

@@ -1,5 +1,7 @@
 """Python's built-in functions."""
 
+import decimal
+import fractions
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -14,6 +16,7 @@ from autodiff.tracing.hook.operators import OPERATOR_HOOKS
 from autodiff.tracing.primitives import rule
 from autodiff.tracing.python_floats import TracedFloat, as_float
 from autodiff.tracing.registry import implements
+from autodiff.tracing.text import Printed
 from autodiff.tracing.traced import Traced, holds_traced, plain_example
 from autodiff.tracing.tracers import TracedArray, TracedScalar, Tracer
 from autodiff.tracing.user_code import is_user_class
@@ -28,6 +31,18 @@ def float_(*args: Any) -> Any:
         return float(*args)
     method = user_method(args[0], "__float__")
     return as_float(args[0] if method is None else method(args[0]))
+
+
+def _parsing(number: type) -> None:
+    @implements(number, always=True)
+    def construct(*args: Any, **options: Any) -> Any:
+        if args and type(args[0]) is Printed:
+            float(args[0])  # which refuses, as for any number that is read back from its text
+        return number(*args, **options)
+
+
+_parsing(decimal.Decimal)
+_parsing(fractions.Fraction)
 
 
 @implements(abs, always=True)

@@ -12,7 +12,8 @@ import numpy as np
 
 from autodiff.tracing.hook.calls import hooked
 from autodiff.tracing.hook.copies import user_method
-from autodiff.tracing.traced import Traced, plain_example
+from autodiff.tracing.registry import method_entry
+from autodiff.tracing.traced import Traced, holds_traced, plain_example
 from autodiff.tracing.user_code import class_attribute, is_user_class
 
 #: The usual owners, for which the hook is one look-up.
@@ -79,6 +80,10 @@ def _dispatch_on_class(method: Any, instance: Any, /, *args: Any, **kwargs: Any)
 def before_writing(value: Any, owner: Any, name: str) -> Any:
     kind = type(owner)
     if not is_user_class(kind):
+        # A library's class may store the value where a recording cannot follow it.
+        if (entry := method_entry(owner, "__setattr__")) and holds_traced([value]):
+            entry.implementation(name, value)
+            return SimpleNamespace()
         return owner
     if kind.__setattr__ is not object.__setattr__:
         if not (method := user_method(owner, "__setattr__")):

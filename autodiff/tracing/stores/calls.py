@@ -209,6 +209,8 @@ class _Calls:
         return union([*items, self.special(containers, "__getitem__", key)])
 
     def assign_item(self, containers: Value, key: Value, value: Value) -> None:
+        if not containers:
+            self.heap.stores.unresolved.update(each for each in key if type(each) is str)
         self.special(containers, "__setitem__", key, value)
         for container in containers:
             self.heap.assign_item(container, key, value)

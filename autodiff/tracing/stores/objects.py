@@ -47,7 +47,7 @@ class Stores:
         #: By the id of the holder and the key: what is assigned there.
         self.places: dict[tuple[int, Any], Value] = {}
         self.objects: dict[int, Any] = {}
-        #: The attributes that it writes on objects which could not be identified.
+        #: The attributes and keys that it writes on objects which could not be identified.
         self.unresolved: set[str] = set()
 
     def assigns(self, holder: Any, key: Any) -> bool:

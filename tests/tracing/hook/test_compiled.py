@@ -121,6 +121,7 @@ def in_xarray(x):
         lambda x: splu(sparse.eye(4, format="csc")).solve(x).sum(),
         lambda x: Scaler().times(x[0]),
         lambda x: float(decimal.Decimal(x[0])),
+        lambda x: float(decimal.Decimal(str(x[0]))),
         lambda x: float(fractions.Fraction(x[0])),
         lambda x: json.loads(json.dumps({"a": x[0]}))["a"],
         lambda x: memoryview(x)[0],
