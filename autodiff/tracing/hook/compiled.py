@@ -21,10 +21,10 @@ from autodiff.tracing.hook.copies import copy_of
 from autodiff.tracing.hook.operators import OPERATOR_HOOKS, Done
 from autodiff.tracing.refusal import refuse
 from autodiff.tracing.traced import holds_traced
-from autodiff.tracing.tracers import TracedArray, Tracer
+from autodiff.tracing.tracers import FLOAT, TracedArray, Tracer
 from autodiff.tracing.values import name_of, without_a_rule
 
-_HALF, _FULL = 2**63, 2**64
+_SMALL, _HALF, _FULL = 2**31, 2**63, 2**64
 _WRAPPING = ("add", "sub", "mul", "pow", "lshift", "rshift", "and", "or", "xor", "mod", "floordiv")
 _SHIFTS = ("lshift", "rshift")
 _INTEGERS = (int, np.integer)
@@ -67,13 +67,24 @@ def _on_integers(name: str, left: Any, right: Any) -> Any:
     return _wrapped(getattr(operator, f"__{name}__")(a, b), unsigned=unsigned)
 
 
+def _is_real(value: Any) -> bool:
+    return type(value) is float or getattr(value, "dtype", None) is FLOAT
+
+
 def _is_narrow(value: Any) -> bool:
     is_numeric = isinstance(value, (np.ndarray, Tracer))
     return is_numeric and value.dtype.kind in "iu" and value.dtype != np.int64
 
 
 def _binary(name: str) -> Callable[[Any, Any], Any]:
+    can_explode = name in ("pow", *_SHIFTS)
+
     def hook(left: Any, right: Any) -> Any:
+        if _is_real(left) or _is_real(right):
+            return OPERATOR_HOOKS[name](left, right)
+        is_small = type(left) is type(right) is int and abs(left) + abs(right) < _SMALL
+        if is_small and not can_explode:
+            return left  # the indices of a loop, for which Python's arithmetic is the same
         if isinstance(left, _INTEGERS) and isinstance(right, _INTEGERS):
             both_truths = type(left) is type(right) is bool
             return left if both_truths else Done(_on_integers(name, left, right))
