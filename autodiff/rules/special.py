@@ -2,6 +2,9 @@
 
 Where the textbook partial cancels, in a tail or beside a removable singularity, `where` switches to
 a series. Each side is the same function, so the switch may be differentiated again.
+
+A factor that vanishes at the end of a domain is written with `power`. As the exponential of a
+logarithm it would have the slope zero times infinity there, which counts as zero.
 """
 
 import math
@@ -14,6 +17,8 @@ from autodiff.rules.rule import Rule, op
 SCIPY, ITERATIVE = 40.0, 300.0  # costs
 #: Stands for a partial that has no closed form. Recording refuses an operand that would need it.
 UNKNOWN = math.nan
+#: With this exponent or a higher one, a power is flat at zero up to its fourth derivative.
+FLAT_EXPONENT = 5.0
 
 _ROOT_HALF, _ROOT_TWO_PI = math.sqrt(0.5), math.sqrt(2 * math.pi)
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
@@ -40,6 +45,14 @@ def _rgamma_slope(x: Any, y: Any) -> Any:
     """The reflection formula carries it through the poles of gamma."""
     reflected = op.gamma(1 - x) * op.cos(math.pi * x) - y * op.psi(1 - x)
     return op.where(x > 0.5, -(y * op.psi(x)), reflected)
+
+
+def _poch_slopes(x: Any, m: Any, y: Any) -> tuple[Any, Any]:
+    """As ``gamma(x + m) * rgamma(x)``, it is carried through its zeros."""
+    in_m, numerator = y * op.psi(x + m), op.gamma(x + m)
+    product = in_m + numerator * _rgamma_slope(x, op.rgamma(x))
+    near_zeros = (x < 0.5) * (x > -100) * (x + m < 100)
+    return op.where(near_zeros, product, y * _psi_rise(x, m)), in_m
 
 
 def _binom_slopes(n: Any, k: Any, y: Any) -> tuple[Any, Any]:
@@ -71,17 +84,45 @@ def _log_ndtr_slope(x: Any, y: Any) -> Any:
     return op.where(x < 0, left, op.exp(-0.5 * x * x - y) / _ROOT_TWO_PI)
 
 
+def _split_power(base: Any, logarithm: Any, exponent: Any) -> tuple[Any, Any]:
+    """``base ** exponent`` as a modest power, and the logarithm of the remaining factor."""
+    modest = op.where(exponent < FLAT_EXPONENT, exponent, 0)
+    return op.power(base, modest), op.times(exponent - modest, logarithm)
+
+
 def _gamma_density(a: Any, x: Any) -> Any:
-    return op.exp(op.times(a - 1, op.log(x)) - x - op.gammaln(a))
+    power, rest = _split_power(x, op.log(x), a - 1)
+    return op.where(op.isinf(x), 0, op.times(power, op.exp(rest - x - op.gammaln(a))))
 
 
 def _beta_density(a: Any, b: Any, x: Any) -> Any:
-    return op.exp(op.times(a - 1, op.log(x)) + op.times(b - 1, op.log1p(-x)) - op.betaln(a, b))
+    left, left_rest = _split_power(x, op.log(x), a - 1)
+    right, right_rest = _split_power(1 - x, op.log1p(-x), b - 1)
+    return left * right * op.exp(left_rest + right_rest - op.betaln(a, b))
 
 
-def _beta_quantile_slope(a: Any, b: Any, y: Any, rest: Any) -> Any:
-    """Near one, `y` has lost the digits that ``rest = 1 - y`` has."""
-    return 1 / op.where(y > 0.5, _beta_density(b, a, rest), _beta_density(a, b, y))
+def _quantile_slope(a: Any, total: Any, mass: Any, y: Any, series: Sequence[Any]) -> Any:
+    """``1 / density(y)`` for a tiny quantile y, which has this `mass` below it.
+
+    The density is ``y ** (a - 1) * sum(series[k] * y ** k) / total``. Its integral gives the power
+    of y as a power of the mass, which unlike y does not arrive at zero with a slope of zero.
+    """
+    integral = _polynomial(y, [term / (a + k) for k, term in enumerate(series)])
+    return total * op.power(mass * total / integral, 1 / a - 1) / _polynomial(y, series)
+
+
+def _gamma_quantile_slope(a: Any, below: Any, y: Any) -> Any:
+    tiny = _quantile_slope(a, op.gamma(a), below, y, [1, -1, 1 / 2])
+    return op.where((y < 1e-20) * (a < 1), tiny, 1 / _gamma_density(a, y))
+
+
+def _beta_quantile_slope(a: Any, b: Any, below: Any, above: Any, y: Any, rest: Any) -> Any:
+    """From the nearer end, since near one `y` has lost the digits that ``rest = 1 - y`` has."""
+    upper = y > 0.5
+    a, b = op.where(upper, b, a), op.where(upper, a, b)
+    y, mass = op.where(upper, rest, y), op.where(upper, above, below)
+    tiny = _quantile_slope(a, op.beta(a, b), mass, y, [1, 1 - b, (1 - b) * (2 - b) / 2])
+    return op.where((y * (1 + b) < 1e-20) * (a < 1), tiny, 1 / _beta_density(a, b, y))
 
 
 def _t_density(df: Any, x: Any) -> Any:
@@ -98,9 +139,34 @@ def _box_cox_slope(logarithm: Any, power: Any, transformed: Any) -> Any:
     return op.where(abs(z) < 0.5, logarithm * logarithm * series, direct)
 
 
+def _box_cox_1p_slopes(x: Any, power: Any, y: Any) -> tuple[Any, Any]:
+    logarithm = op.log1p(x)
+    slope = op.where(x < -0.5, op.power(1 + x, power - 1), op.exp(op.times(power - 1, logarithm)))
+    return slope, _box_cox_slope(logarithm, power, y)
+
+
 def _inverse_box_cox_slopes(x: Any, power: Any, logarithm: Any) -> tuple[Any, Any]:
-    slope = op.exp(op.times(1 - power, logarithm))
+    """The partials of ``exp(logarithm) = (1 + power * x) ** (1 / power)``."""
+    base = 1 + power * x
+    slope = op.where(
+        base < 0.5, op.power(base, 1 / power - 1), op.exp(op.times(1 - power, logarithm))
+    )
     return slope, -(slope * _box_cox_slope(logarithm, power, x))
+
+
+def _log_ratio(a: Any, b: Any) -> Any:
+    """``log(a / b)``, also where the quotient is zero or beyond a double."""
+    difference = op.log(a) - op.log(b)
+    return op.where(abs(difference) < 1, op.log(a / b), difference)
+
+
+def _pseudo_huber_slopes(delta: Any, r: Any, y: Any) -> tuple[Any, Any]:
+    """Of ``delta * (hypot(delta, r) - delta)``, in the lesser of the two ratios of its operands."""
+    far = abs(r) > delta
+    root = op.sqrt(1 + op.square(op.where(far, delta / r, r / delta)))
+    length = root * op.where(far, abs(r), delta)
+    excess = r * (r / (length + delta))
+    return excess * (excess / length), op.where(far, delta * op.sign(r), r) / root
 
 
 def _hankel_slope(order: Any, size: Any, sign: int) -> Any:
@@ -138,25 +204,29 @@ SPECIAL = (
     Rule("gammasgn", None, lambda x, y: 0, SCIPY),
     Rule("psi", None, lambda x, y: op._zeta(2, x), SCIPY),
     Rule("_zeta", None, lambda n, x, y: (UNKNOWN, -(n * op._zeta(n + 1, x))), ITERATIVE),
-    Rule("poch", None, lambda x, m, y: (y * _psi_rise(x, m), y * op.psi(x + m)), SCIPY),
+    Rule("poch", None, _poch_slopes, SCIPY),
     Rule("binom", None, _binom_slopes, SCIPY),
     Rule("betaln", None, lambda a, b, y: (-_psi_rise(a, b), -_psi_rise(b, a)), SCIPY),
     Rule("beta", None, lambda a, b, y: (-(y * _psi_rise(a, b)), -(y * _psi_rise(b, a))), SCIPY),
 
     Rule("gammainc", None, lambda a, x, y: (UNKNOWN, _gamma_density(a, x)), ITERATIVE),
     Rule("gammaincc", None, lambda a, x, y: (UNKNOWN, -_gamma_density(a, x)), ITERATIVE),
-    Rule("gammaincinv", None, lambda a, p, y: (UNKNOWN, 1 / _gamma_density(a, y)), ITERATIVE),
-    Rule("gammainccinv", None, lambda a, p, y: (UNKNOWN, -1 / _gamma_density(a, y)), ITERATIVE),
+    Rule("gammaincinv", None,
+         lambda a, p, y: (UNKNOWN, _gamma_quantile_slope(a, p, y)), ITERATIVE),
+    Rule("gammainccinv", None,
+         lambda a, p, y: (UNKNOWN, -_gamma_quantile_slope(a, 1 - p, y)), ITERATIVE),
     Rule("betainc", None,
          lambda a, b, x, y: (UNKNOWN, UNKNOWN, _beta_density(a, b, x)), ITERATIVE),
     Rule("betaincc", None,
          lambda a, b, x, y: (UNKNOWN, UNKNOWN, -_beta_density(a, b, x)), ITERATIVE),
     Rule("betaincinv", None,
          lambda a, b, p, y: (UNKNOWN, UNKNOWN,
-                             _beta_quantile_slope(a, b, y, op.betainccinv(b, a, p))), ITERATIVE),
+                             _beta_quantile_slope(a, b, p, 1 - p, y, op.betainccinv(b, a, p))),
+         ITERATIVE),
     Rule("betainccinv", None,
          lambda a, b, p, y: (UNKNOWN, UNKNOWN,
-                             -_beta_quantile_slope(a, b, y, op.betaincinv(b, a, p))), ITERATIVE),
+                             -_beta_quantile_slope(a, b, 1 - p, p, y, op.betaincinv(b, a, p))),
+         ITERATIVE),
     Rule("stdtr", None, lambda df, x, y: (UNKNOWN, _t_density(df, x)), ITERATIVE),
     Rule("stdtrit", None, lambda df, p, y: (UNKNOWN, 1 / _t_density(df, y)), ITERATIVE),
 
@@ -181,22 +251,20 @@ SPECIAL = (
 
     Rule("logit", None, lambda x, y: 1 / (x * (1 - x)), SCIPY),
     Rule("entr", None, lambda x, y: -1 - op.log(x), SCIPY),
-    Rule("rel_entr", None, lambda a, b, y: (1 + op.log(a / b), -op.times(a, 1 / b)), SCIPY),
-    Rule("kl_div", None, lambda a, b, y: (op.log(a / b), 1 - op.times(a, 1 / b)), SCIPY),
+    Rule("rel_entr", None, lambda a, b, y: (1 + _log_ratio(a, b), -op.times(a, 1 / b)), SCIPY),
+    Rule("kl_div", None, lambda a, b, y: (_log_ratio(a, b), 1 - op.times(a, 1 / b)), SCIPY),
     Rule("huber", None,
          lambda delta, r, y: (op.where(far := abs(r) > delta, abs(r) - delta, 0),
                               op.where(far, delta * op.sign(r), r)), SCIPY),
-    Rule("pseudo_huber", None,
-         lambda delta, r, y: (op.square(y / delta) / delta / (root := op.hypot(1, r / delta)),
-                              r / root), SCIPY),
+    Rule("pseudo_huber", None, _pseudo_huber_slopes, SCIPY),
     Rule("exprel", None, lambda x, y: _box_cox_slope(1, x, y), SCIPY),
     Rule("boxcox", None,
          lambda x, p, y: (op.power(x, p - 1), _box_cox_slope(op.log(x), p, y)), SCIPY),
-    Rule("boxcox1p", None,
-         lambda x, p, y: (op.exp(op.times(p - 1, log := op.log1p(x))), _box_cox_slope(log, p, y)),
-         SCIPY),
+    Rule("boxcox1p", None, _box_cox_1p_slopes, SCIPY),
     Rule("inv_boxcox", None, lambda x, p, y: _inverse_box_cox_slopes(x, p, op.log(y)), SCIPY),
-    Rule("inv_boxcox1p", None, lambda x, p, y: _inverse_box_cox_slopes(x, p, op.log1p(y)), SCIPY),
+    Rule("inv_boxcox1p", None,
+         lambda x, p, y: _inverse_box_cox_slopes(
+             x, p, op.where(y > -0.5, op.log1p(y), op.log(op.inv_boxcox(x, p)))), SCIPY),
     Rule("expi", None, lambda x, y: op.exp(x) / x, SCIPY),
     Rule("exp1", None, lambda x, y: -(op.exp(-x) / x), SCIPY),
     Rule("wrightomega", None, lambda x, y: y / (1 + y), SCIPY),

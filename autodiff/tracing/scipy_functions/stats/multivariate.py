@@ -1,13 +1,13 @@
 """The multivariate distributions, frozen or not.
 
 Each is a function of SciPy's parameters that checks them, does the work that they alone need, and
-returns the log density as a function of the point.
+returns the log density as a function of the point. That gives a number, or a `_WithPowers`.
 """
 
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special, stats
@@ -27,12 +27,28 @@ from autodiff.tracing.scipy_functions.common import (
 )
 from autodiff.tracing.scipy_functions.linalg.solvers import substitute
 from autodiff.tracing.scipy_functions.special import multigammaln
-from autodiff.tracing.scipy_functions.stats.continuous import LOG_2, LOG_ROOT_2PI
+from autodiff.tracing.scipy_functions.stats.continuous import LOG_2, LOG_ROOT_2PI, MANY_DEGREES
 from autodiff.tracing.scipy_functions.stats.covariance import centre_and_spread
+from autodiff.tracing.scipy_functions.stats.powers import Power
 
 LogDensity = Callable[[Any], Any]
 #: Whether the last probability of a multinomial is whatever the others leave.
 _MENDS_PROBABILITIES = SCIPY_VERSION < (1, 18)
+
+
+class _WithPowers(NamedTuple):
+    """A density that is ``exp(logarithm)`` times the product of `powers` along their last axis."""
+
+    logarithm: Any
+    powers: Power
+
+    def log(self) -> Any:
+        return self.logarithm + np.sum(self.powers.log(), axis=-1)
+
+    def value(self) -> Any:
+        factors, rest = self.powers.split()
+        value = np.exp(self.logarithm + np.sum(rest, axis=-1))
+        return value * np.prod(factors, axis=-1) if np.ndim(factors) else value
 
 
 def _require(condition: Any, message: str) -> None:
@@ -59,7 +75,7 @@ def multivariate_t(
 ) -> LogDensity:
     df = real(1 if df is None else df)
     _require(df > 0, "'df' must be greater than zero.")
-    df = choose(df == np.inf, 1e30, df)  # which is as good as infinite
+    df = choose(df == np.inf, MANY_DEGREES, df)
     loc, spread = centre_and_spread(loc, shape, allow_singular)
     half = len(loc) / 2
     constant = special.gammaln(half) - sc.betaln(df / 2, half) - half * np.log(df * np.pi)
@@ -84,13 +100,14 @@ def dirichlet(alpha: Any) -> LogDensity:
             x = np.concatenate([x, (1 - np.sum(x, axis=0))[None]])
         if len(x) != len(alpha):
             raise ValueError("Vector 'x' must have as many entries as 'a', or one fewer.")
-        powers = (alpha - 1).reshape(-1, *[1] * (x.ndim - 1))
-        on_a_pole = both(powers < 0, x == 0)
+        on_a_pole = both(alpha.reshape(-1, *[1] * (x.ndim - 1)) < 1, x == 0)
         _require(
             ~either(x < 0, x > 1, on_a_pole, abs(np.sum(x, axis=0) - 1) > 1e-9),
             "'x' must lie within the simplex, and be positive where its alpha is less than one.",
         )
-        return _squeezed(constant + np.sum(sc.xlogy(powers, x), axis=0))
+        points = np.moveaxis(x, 0, -1)
+        shape = [length for length in points.shape[:-1] if length != 1]
+        return _WithPowers(constant, Power(points.reshape(*shape, len(x)), alpha - 1))
 
     return log_density
 
@@ -112,8 +129,8 @@ def multinomial(n: Any, p: Any) -> LogDensity:
             raise ValueError(f"Expected {p.shape[-1]} counts, but x has shape {x.shape}.")
         impossible = np.any((x != np.trunc(x)) | (x < 0), axis=-1) | (np.sum(x, axis=-1) != n)
         constant = sc.gammaln(n + 1) - np.sum(sc.gammaln(x + 1), axis=-1)
-        value = np.where(impossible, -np.inf, constant + np.sum(sc.xlogy(x, p), axis=-1))
-        return np.where(invalid, np.nan, value)[()]
+        constant = np.where(invalid, np.nan, np.where(impossible, -np.inf, constant))
+        return _WithPowers(constant, Power(p, np.where(impossible[..., None], 0.0, x)))
 
     return log_density
 
@@ -185,6 +202,8 @@ def invwishart(df: Any = None, scale: Any = None) -> LogDensity:
 def _evaluate(log_density: LogDensity, method: str, x: Any) -> Any:
     with np.errstate(all="ignore"):
         value = log_density(real(x))
+        if isinstance(value, _WithPowers):
+            return value.log() if method.startswith("log") else value.value()
         return value if method.startswith("log") else np.exp(value)
 
 

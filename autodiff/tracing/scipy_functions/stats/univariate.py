@@ -17,6 +17,7 @@ from autodiff.tracing.registry import implements_method
 from autodiff.tracing.scipy_functions.common import (
     both,
     choose,
+    detached,
     either,
     is_constant,
     on_constants,
@@ -26,7 +27,9 @@ from autodiff.tracing.scipy_functions.common import (
 from autodiff.tracing.scipy_functions.stats.continuous import CONTINUOUS
 from autodiff.tracing.scipy_functions.stats.discrete import DISCRETE
 from autodiff.tracing.scipy_functions.stats.family import Family
+from autodiff.tracing.scipy_functions.stats.powers import product, total
 from autodiff.tracing.traced import holds_traced
+from autodiff.tracing.values import has_derivative
 
 FAMILIES = CONTINUOUS | DISCRETE
 # By exact class, since a subclass may have any density. Freezing makes a new instance.
@@ -75,36 +78,32 @@ class _Call:
         z = shifted if is_constant(self.scale, 1) else shifted / self.scale
         return z, shifted if is_constant(self.low, 0) else z
 
-    def _beyond(self, z: Any, signed: Any, *, with_ends: bool) -> tuple[Any, Any]:
-        """Whether the point is below the support, and whether it is above."""
-        less = np.less_equal if with_ends else np.less
-        return (
-            False if is_constant(self.low, -inf) else less(signed, self.low),
-            False if is_constant(self.high, inf) and not with_ends else less(self.high, z),
-        )
+    def _below(self, signed: Any) -> Any:
+        """Whether a point is below the support. The end is left to the formulas, for its slope."""
+        if is_constant(self.low, -inf):
+            return False
+        return signed <= self.low if self.family.is_flat_at_ends else signed < self.low
 
     def density(self, x: Any, *, log: bool) -> Any:
         z, signed = self._standardise(x)
-        outside = either(*self._beyond(z, signed, with_ends=self.family.is_open))
-        if self.discrete:
-            outside = either(outside, np.floor(z) < z)
+        if is_constant(self.high, inf):
+            above = self.family.is_open and z == inf
+        else:
+            above = z > self.high
+        outside = either(self._below(signed), above, self.discrete and np.floor(z) < z)
         kernel, constant = self.family.log_density(z, *self.shapes)
         if not is_constant(self.scale, 1):
             constant = constant - np.log(self.scale)
         if self.shapes or not is_constant(self.low, -inf):
             constant = self._if_valid(constant)  # otherwise the log of the scale sees to it
-        inside = kernel if is_constant(constant, 0) else kernel + constant
-        if not log:
-            inside = self._exponential(inside, z)
+        powers = self.family.powers(z, *self.shapes)
+        if log:
+            inside = total([kernel, constant, *(power.log() for power in powers)])
+        else:
+            inside = product(powers, [kernel, constant])
         if is_constant(outside, False):
             return inside
         return np.where(outside, self._if_valid(-inf if log else 0.0), inside)
-
-    def _exponential(self, log_density: Any, z: Any) -> Any:
-        if self.family.powers is None:
-            return np.exp(log_density)
-        powers = self.family.powers(z, *self.shapes)
-        return choose(log_density == -inf, powers, np.exp(log_density))
 
     def _tail(self, method: str, z: Any) -> Any:
         if formula := getattr(self.family, method):
@@ -116,17 +115,31 @@ class _Call:
     def tail(self, x: Any, method: str) -> Any:
         self._require_constant(self.family.incomplete)
         z, signed = self._standardise(x)
-        below, above = self._beyond(z, signed, with_ends=True)
         if self.discrete:
-            z, below = np.floor(z), z < self.low
+            z, below, above = np.floor(z), z < self.low, z >= self.high
+        else:
+            below = self._below(signed)
+            above = z == inf if is_constant(self.high, inf) else z > self.high
         first, last = _LIMITS[method]
         value = choose(below, first, choose(above, last, self._tail(method, z)))
         return self._if_valid(choose(np.isnan(z), nan, value) if self.discrete else value)
+
+    def _end(self, end: Any, quantile: Any, mass: Any, inwards: float) -> Any:
+        """An end of the support, with the derivatives of a quantile that has no `mass` beyond it."""
+        # Where the density fades away, the slope is infinite, as that of a square root is.
+        fades = either(self.family.is_flat_at_ends, np.isinf(end))
+        if is_constant(fades, True):
+            return end + inwards * np.sqrt(mass)
+        change = choose(fades, inwards * np.sqrt(mass), quantile - detached(quantile))
+        return detached(end) + change
 
     def quantile(self, q: Any, method: str) -> Any:
         self._require_constant(self.family.incomplete)
         first, last = (self.low, self.high) if method == "ppf" else (self.high, self.low)
         z = getattr(self.family, method)(q, *self.shapes)
+        if has_derivative(q):
+            rising = 1.0 if method == "ppf" else -1.0
+            first, last = self._end(first, z, q, rising), self._end(last, z, 1 - q, -rising)
         z = choose(both(q > 0, q < 1), z, choose(q == 0, first, choose(q == 1, last, nan)))
         return self._if_valid(z * self.scale + self.loc)
 
