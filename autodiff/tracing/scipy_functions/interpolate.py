@@ -34,7 +34,8 @@ def _rows(table: np.ndarray, indices: Any) -> Any:
     return select(table.reshape(len(table), -1), indices)
 
 
-def _by_horner(curve: Any, x: Any) -> Any:
+def _piecewise_polynomial(curve: Any, x: Any, nu: int) -> Any:
+    curve = curve.derivative(nu) if nu else curve
     sign = 1.0 if curve.x[0] < curve.x[-1] else -1.0
     piece = _piece(sign * curve.x, sign * x, 0, len(curve.x) - 2)
     offset = x[:, None] - _rows(curve.x, piece)
@@ -44,24 +45,34 @@ def _by_horner(curve: Any, x: Any) -> Any:
     return result
 
 
-def _by_de_boor(curve: Any, x: Any) -> Any:
+def _spline(curve: Any, x: Any, nu: int) -> Any:
+    """The sum over the B-splines that reach each point, by the recurrence of Cox and de Boor."""
     t, k = curve.t, curve.k
-    # Where knots repeat, the intervals between them are empty.
-    first, last = k + np.flatnonzero(np.diff(t[k : len(t) - k]))[[0, -1]]
-    start = _piece(t, x, first, last) - k
-    knots = {j: _rows(t, start + j) for j in range(1, 2 * k + 1)}
-    points = [_rows(curve.c, start + j) for j in range(k + 1)]
-    for level in range(1, k + 1):
-        for j in range(k, level - 1, -1):
-            share = (x[:, None] - knots[j]) / (knots[j + 1 + k - level] - knots[j])
-            points[j] = points[j - 1] + share * (points[j] - points[j - 1])
-    return points[k]
+    start = _piece(t, x, k, len(t) - k - 2) - k
+    basis: list[Any] = [1.0]
+    # The distances to the knots from `start` on, of which the k-th begins the point's interval.
+    offsets = {j: x[:, None] - _rows(t, start + j) for j in range(1, 2 * k + 1)}
+    for degree in range(1, k + 1):
+        widths = t[degree:] - t[:-degree]
+        # Beyond a repeated knot, the nearest interval is empty, and SciPy gives zero there.
+        reciprocals = np.divide(1.0, widths, out=np.zeros(len(widths)), where=widths > 0)
+        lower, basis = basis, [0.0]
+        for j, one in enumerate(lower, start=k + 1 - degree):
+            share = one * _rows(reciprocals, start + j)
+            if degree > k - nu:
+                falling = rising = degree * share
+            else:
+                falling, rising = share * offsets[j + degree], share * offsets[j]
+            basis[-1:] = basis[-1] - falling, rising
+    terms = (one * _rows(curve.c, start + j) for j, one in enumerate(basis))
+    return functools.reduce(np.add, terms)
 
 
 def _evaluate(curve: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
     """Call a PPoly or a BSpline."""
     is_spline = isinstance(curve, interpolate.BSpline)
-    if holds_traced([nu, extrapolate]) or curve.c.dtype.kind == "c" or (is_spline and nu > curve.k):
+    is_usual = not holds_traced([nu, extrapolate]) and curve.c.dtype.kind != "c" and nu >= 0
+    if not is_usual or (is_spline and nu > curve.k):
         return without_a_rule(curve, (x, nu, extrapolate), {})
     extrapolate = curve.extrapolate if extrapolate is None else extrapolate
     ends = curve.t[[curve.k, -curve.k - 1]] if is_spline else curve.x[[0, -1]]
@@ -69,7 +80,7 @@ def _evaluate(curve: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
     flat = x.reshape(-1)
     if extrapolate == "periodic":
         flat = ends[0] + np.remainder(flat - ends[0], ends[1] - ends[0])
-    result = (_by_de_boor if is_spline else _by_horner)(curve.derivative(nu) if nu else curve, flat)
+    result = (_spline if is_spline else _piecewise_polynomial)(curve, flat, nu)
     defined = ~np.isnan(flat) if extrapolate else (flat >= ends.min()) & (flat <= ends.max())
     result = np.where(defined[:, None], result, np.nan).reshape(x.shape + trailing)
     return np.moveaxis(result, range(x.ndim), range(curve.axis, curve.axis + x.ndim))

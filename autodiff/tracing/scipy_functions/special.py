@@ -69,15 +69,24 @@ def logsumexp(
 
     with np.errstate(all="ignore"):
         shift = _finite_or_zero(_peak(a if b is None else choose(b == 0, -np.inf, a), axes))
-        terms = np.exp(a - shift)
+        shifted = a - shift
+        terms = np.exp(shifted)
     if b is not None:
         # A weight of zero silences any term, and yet has a derivative.
         terms = primitives.rule("times_log", b, terms, 0.0)
     total = np.sum(terms, axes, keepdims=keepdims)
-    shift = shift.reshape(total.shape)
-    if return_sign:
-        return np.log(abs(total)) + shift, np.sign(total)
-    return np.log(total) + shift
+    # Beside the greatest term, the total has rounded away digits of the lesser ones. A result near
+    # zero consists of those, so they are summed apart. Nothing of this is differentiated.
+    lesser = np.sum(primitives.rule("where", shifted, terms, 0.0), axes, keepdims=keepdims)
+    if b is None:
+        lost = np.where(total < 2, lesser - (total - 1), 0.0)  # otherwise the greatest may be tied
+    else:
+        greatest = np.sum(primitives.rule("where", shifted, 0.0, terms), axes, keepdims=keepdims)
+        lost = (lesser - (total - greatest)) / total
+        lost = np.where(abs(lost) < 1e-8, lost, 0.0)  # otherwise the terms have cancelled
+    result = np.log(abs(total) if return_sign else total) + detached(lost)
+    result = result + shift.reshape(total.shape)
+    return (result, np.sign(total)) if return_sign else result
 
 
 @implements(special.softmax)
