@@ -14,6 +14,8 @@ from autodiff.tracing.ufuncs import convert, holds_everywhere
 from autodiff.tracing.values import has_derivative, lift, without_a_rule
 
 SCIPY_VERSION = tuple(int(part) for part in scipy.__version__.split(".")[:2])
+#: A step from zero that is too small to change a value, and gives the slope from the right.
+ABOVE_ZERO = 1e-100
 
 
 def real(value: Any) -> Any:

@@ -8,20 +8,19 @@ from scipy.spatial import distance
 
 from autodiff.tape.format import ZERO
 from autodiff.tracing.numpy_functions.arguments import Array, UnsupportedError, numpy_function
-from autodiff.tracing.scipy_functions.common import everywhere, real
+from autodiff.tracing.scipy_functions.common import detached, everywhere, real
+from autodiff.tracing.scipy_functions.linalg.decompositions import norm
 
 
 def _sqeuclidean(u: Any, v: Any) -> Any:
     return np.sum(np.square(u - v), axis=-1)
 
 
-def _root(total: Any, order: float) -> Any:
-    """A point's distance from itself is zero whatever the point, so it has no slope."""
-    return np.where(total == 0, 0.0, total ** (1 / order))[()]
-
-
 def _cosine(u: Any, v: Any) -> Any:
-    return 1 - np.sum(u * v, axis=-1) / np.sqrt(np.sum(u * u, axis=-1) * np.sum(v * v, axis=-1))
+    lengths = np.sqrt(np.sum(u * u, axis=-1)) * np.sqrt(np.sum(v * v, axis=-1))
+    value = 1 - np.sum(u * v, axis=-1) / lengths
+    # Only rounding takes it out of its range, so the derivatives are those of the formula.
+    return value + detached(np.clip(value, 0.0, 2.0) - value)
 
 
 def _minkowski(u: Any, v: Any, p: float = 2) -> Any:
@@ -29,12 +28,12 @@ def _minkowski(u: Any, v: Any, p: float = 2) -> Any:
         raise ValueError("p must be greater than 0")
     if p in (1, 2, np.inf):
         return _METRICS[{1: "cityblock", 2: "euclidean"}.get(p, "chebyshev")](u, v)  # type: ignore[call-overload]
-    return _root(np.sum(abs(u - v) ** p, axis=-1), p)
+    return np.sum(abs(u - v) ** p, axis=-1) ** (1 / p)
 
 
 #: Each reduces the last axis.
 _METRICS: dict[str, Callable[..., Any]] = {
-    "euclidean": lambda u, v: _root(_sqeuclidean(u, v), 2),
+    "euclidean": lambda u, v: np.linalg.norm(u - v, axis=-1),
     "sqeuclidean": _sqeuclidean,
     "cityblock": lambda u, v: np.sum(abs(u - v), axis=-1),
     "chebyshev": lambda u, v: np.max(abs(u - v), axis=-1),
@@ -92,13 +91,20 @@ def _register_pairwise(name: str) -> None:
         return _METRICS[name](*_vectors(u, v))
 
 
-for _name in _METRICS.keys() - {"minkowski"}:
+for _name in _METRICS.keys() - {"euclidean", "minkowski"}:
     _register_pairwise(_name)
 
 
 @numpy_function(distance.minkowski)
 def minkowski(u: Array, v: Array, p: float = 2) -> Any:
-    return _minkowski(*_vectors(u, v), p)  # type: ignore[call-arg]
+    if p <= 0:
+        raise ValueError("p must be greater than 0")
+    return norm(np.subtract(*_vectors(u, v)), p)
+
+
+@numpy_function(distance.euclidean)
+def euclidean(u: Array, v: Array) -> Any:
+    return minkowski(u, v)
 
 
 @numpy_function(distance.mahalanobis)

@@ -14,7 +14,7 @@ from autodiff.rules.special import UNKNOWN
 from autodiff.tracing import ufuncs
 from autodiff.tracing.primitives import rule
 from autodiff.tracing.registry import implements
-from autodiff.tracing.scipy_functions.common import real, require_constant
+from autodiff.tracing.scipy_functions.common import ABOVE_ZERO, choose, real, require_constant
 from autodiff.tracing.tracers import Tracer
 from autodiff.tracing.values import recording_of
 
@@ -49,9 +49,19 @@ def _unknown_partials(name: str) -> tuple[int, ...]:
     return tuple(position for position, partial in enumerate(partials) if partial is UNKNOWN)
 
 
+def _size(x: Any) -> Any:
+    """The argument of an even function with a kink at zero, which so is treated as ``abs`` is."""
+    return abs(x) + ABOVE_ZERO
+
+
+_WITH_A_KINK: dict[str, Callable[..., Any]] = {
+    "i0e": lambda x: rule("i0e", _size(x)),
+    "ive": lambda order, x: rule("ive", order, choose(order == 0, _size(x), x)),
+}
 _OUR_OWN = ("expit", "log_expit", "expm1", "log1p", "exp2", "cbrt")
 for _name in (*_OUR_OWN, *(entry.name for entry in RULES if entry.value is None)):
-    _register(_name, functools.partial(rule, _name), _unknown_partials(_name))
+    _formula = _WITH_A_KINK.get(_name, functools.partial(rule, _name))
+    _register(_name, _formula, _unknown_partials(_name))
 
 
 def _times(logarithm: np.ufunc) -> Callable[[Any, Any], Any]:

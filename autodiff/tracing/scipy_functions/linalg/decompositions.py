@@ -148,7 +148,7 @@ def lstsq(
         residues = linalg.lstsq(np.zeros(a.shape), np.zeros(b.shape))[1]
     elif b.ndim == 1:
         residues = residues[0]
-    return x, residues, rank, s
+    return x, residues, rank.astype(int), s
 
 
 @numpy_function(linalg.pinv)

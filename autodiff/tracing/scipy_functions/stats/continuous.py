@@ -8,7 +8,7 @@ import numpy as np
 from numpy import exp, expm1, inf, log, log1p, nan, pi, sqrt, where
 from scipy.special import _ufuncs as sc
 
-from autodiff.tracing.scipy_functions.common import both, choose, is_constant, times
+from autodiff.tracing.scipy_functions.common import ABOVE_ZERO, both, choose, is_constant, times
 from autodiff.tracing.scipy_functions.stats.family import Family, Formula
 from autodiff.tracing.scipy_functions.stats.powers import Power
 from autodiff.tracing.values import has_derivative
@@ -166,8 +166,8 @@ def _gennorm(z: Any, beta: Any) -> tuple[Any, Any]:
 
 
 def _vonmises(z: Any, kappa: Any) -> tuple[Any, Any]:
-    # i0e has a kink at zero. A step too small to change its value gives the slope from the right.
-    return kappa * sc.cosm1(z), -log(2 * pi * sc.i0e(kappa + 1e-100))
+    # i0e has a kink at zero, where the range of kappa ends.
+    return kappa * sc.cosm1(z), -log(2 * pi * sc.i0e(kappa + ABOVE_ZERO))
 
 
 def _flat(z: Any) -> Any:

@@ -62,6 +62,7 @@ class _Call:
         self._named = dict(zip((dist.shapes or "").split(", "), self.shapes, strict=False))
         self._require_constant(self.family.counts)
         self.low, self.high = self.family.ends(*self.shapes)
+        self.is_unbounded = is_constant(self.high, inf)
 
     def _require_constant(self, names: tuple[str, ...]) -> None:
         for name in names:
@@ -86,10 +87,7 @@ class _Call:
 
     def density(self, x: Any, *, log: bool) -> Any:
         z, signed = self._standardise(x)
-        if is_constant(self.high, inf):
-            above = self.family.is_open and z == inf
-        else:
-            above = z > self.high
+        above = (self.family.is_open and z == inf) if self.is_unbounded else z > self.high
         outside = either(self._below(signed), above, self.discrete and np.floor(z) < z)
         kernel, constant = self.family.log_density(z, *self.shapes)
         if not is_constant(self.scale, 1):
@@ -118,14 +116,13 @@ class _Call:
         if self.discrete:
             z, below, above = np.floor(z), z < self.low, z >= self.high
         else:
-            below = self._below(signed)
-            above = z == inf if is_constant(self.high, inf) else z > self.high
+            below, above = self._below(signed), z == inf if self.is_unbounded else z > self.high
         first, last = _LIMITS[method]
         value = choose(below, first, choose(above, last, self._tail(method, z)))
         return self._if_valid(choose(np.isnan(z), nan, value) if self.discrete else value)
 
     def _end(self, end: Any, quantile: Any, mass: Any, inwards: float) -> Any:
-        """An end of the support, with the derivatives of a quantile that has no `mass` beyond it."""
+        """An end of the support, with the derivatives of a quantile whose outer `mass` is zero."""
         # Where the density fades away, the slope is infinite, as that of a square root is.
         fades = either(self.family.is_flat_at_ends, np.isinf(end))
         if is_constant(fades, True):
