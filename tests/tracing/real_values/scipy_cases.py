@@ -1,3 +1,5 @@
 """Calls of SciPy's functions."""
 
-CASES = []
+from tracing.real_values import scipy_distributions, scipy_linalg, scipy_others
+
+CASES = [*scipy_others.CASES, *scipy_linalg.CASES, *scipy_distributions.CASES]

@@ -1,0 +1,103 @@
+"""Calls of every method of every distribution, frozen and not."""
+
+import numpy as np
+from hypothesis import strategies as st
+from scipy import stats
+from tracing.real_values.cases import Case, example
+
+from autodiff.tracing.scipy_functions.stats import multivariate
+from autodiff.tracing.scipy_functions.stats.discrete import DISCRETE
+from autodiff.tracing.scipy_functions.stats.univariate import FAMILIES, methods_of
+
+SHAPES = {
+    "truncnorm": [-0.6, 1.7], "loguniform": [0.5, 4.0], "bernoulli": [0.3], "binom": [7, 0.3],
+    "betabinom": [7, 2.5, 1.7], "nbinom": [2.5, 0.4], "geom": [0.3],
+}  # fmt: skip
+MOMENTS = ("mean", "var", "std")
+
+
+def call(name, method, frozen, points, parameters):
+    dist = getattr(stats, name)
+    if frozen:
+        return getattr(dist(*parameters), method)(*points)
+    return getattr(dist, method)(*points, *parameters)
+
+
+def within_scipys_digits(result, name, method, *args):
+    """SciPy often takes the logarithm of a probability that has underflowed, or rounded to one.
+
+    Ours are held to mpmath there, in test_ends.py.
+    """
+    if name == "fisk" and method in ("sf", "logsf"):  # which SciPy subtracts from one
+        return 1 + (np.exp(result) if method == "logsf" else result)
+    return np.maximum(result, -700) - 1 if method.startswith("log") else result
+
+
+def has_valid_shapes(name, method, frozen, points, parameters):
+    """Beyond the support, SciPy's discrete logcdf forgets that the parameters are invalid."""
+    return not np.isnan(getattr(stats, name).support(*parameters)[0])
+
+
+def univariate(name, method, traces_shapes):
+    """What is held is a Python number. SciPy's formulas are not made for shapes of every scale."""
+    dist, family = getattr(stats, name), FAMILIES[name]
+    is_plain = method in MOMENTS or method.endswith(("pdf", "pmf"))
+    held = family.counts + (() if is_plain else family.incomplete)
+    labels = (dist.shapes or "").split(", ")
+    shapes = [
+        np.float64(shape) if traces_shapes and label not in held else shape
+        for label, shape in zip(labels, SHAPES.get(name, [2.5, 1.7][: dist.numargs]), strict=False)
+    ]
+    if name in DISCRETE:
+        points, placing = [[-1, 0, 1, 2, 2.5, 7, 9]], st.sampled_from([[], [1]])
+    else:
+        points = [abs(example(6)) / 2 if method in ("ppf", "isf") else example(6) + 0.5]
+        placed = [np.float64(-0.4), np.float64(1.3)]
+        placing = st.just(placed) if method in MOMENTS else st.sampled_from([placed, []])
+    parameters = placing.map(lambda rest: shapes + rest)
+    case = Case(call, name, method, st.booleans(), [] if method in MOMENTS else points, parameters)
+    return case.where(
+        name=f"scipy.stats.{name}",
+        rtol=1e-10,
+        decades=2 if traces_shapes else 70 if method in MOMENTS or name == "f" else 200,
+        finite=traces_shapes and name == "loguniform",
+        canonical=within_scipys_digits,
+        requires=has_valid_shapes if name in DISCRETE and method == "logcdf" else None,
+    )
+
+
+COVARIANCE = np.eye(3) + 0.25 * np.outer(example(3), example(3))
+covariances = st.sampled_from([COVARIANCE, abs(example(3)), abs(example())])
+points = st.sampled_from([example(3, seed=1), example(2, 3)])
+SIMPLEX, ALPHA = np.array([0.25, 0.125, 0.625]), np.array([2.5, 1.0, 0.7])
+#: A point, and the parameters.
+MULTIVARIATE = {
+    "multivariate_normal": (points, [example(3), covariances]),
+    "multivariate_t": (points, [example(3), COVARIANCE, np.float64(3.5)]),
+    "dirichlet": (st.sampled_from([SIMPLEX, SIMPLEX[:2], np.c_[SIMPLEX, SIMPLEX[::-1]]]), [ALPHA]),
+    "multinomial": ([[1, 0, 3], [2, 1, 1], [1, 1, 1]], [4, SIMPLEX]),
+    "dirichlet_multinomial": ([[1, 0, 3], [2, 1, 1], [1, 1, 1]], [ALPHA, 4]),
+    "wishart": (COVARIANCE @ COVARIANCE, [np.float64(4.5), COVARIANCE]),
+    "invwishart": (COVARIANCE @ COVARIANCE, [np.float64(4.5), COVARIANCE]),
+}
+
+CASES = [
+    *(
+        univariate(name, method, traces_shapes)
+        for name in FAMILIES
+        for method in methods_of(name)
+        for traces_shapes in (True, False)
+        if (getattr(stats, name).numargs if traces_shapes else name not in DISCRETE)
+    ),
+    *(
+        Case(call, name, method, frozen, [point], parameters).where(
+            name=f"scipy.stats.{name}",
+            rtol=1e-10,
+            decades=70 if name == "multivariate_normal" else 3,
+            finite=name != "multinomial",
+        )
+        for name, (point, parameters) in MULTIVARIATE.items()
+        for method in multivariate.methods_of(name)
+        for frozen in (False, True)
+    ),
+]
