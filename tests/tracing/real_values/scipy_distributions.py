@@ -1,7 +1,8 @@
 """Calls of every method of every distribution, frozen and not."""
 
+import itertools
+
 import numpy as np
-from hypothesis import strategies as st
 from scipy import stats
 from tracing.real_values.cases import Case, example
 
@@ -38,7 +39,7 @@ def has_valid_shapes(name, method, frozen, points, parameters):
     return not np.isnan(getattr(stats, name).support(*parameters)[0])
 
 
-def univariate(name, method, traces_shapes):
+def univariate(name, method, traces_shapes, frozen):
     """What is held is a Python number. SciPy's formulas are not made for shapes of every scale."""
     dist, family = getattr(stats, name), FAMILIES[name]
     is_plain = method in MOMENTS or method.endswith(("pdf", "pmf"))
@@ -49,13 +50,11 @@ def univariate(name, method, traces_shapes):
         for label, shape in zip(labels, SHAPES.get(name, [2.5, 1.7][: dist.numargs]), strict=False)
     ]
     if name in DISCRETE:
-        points, placing = [[-1, 0, 1, 2, 2.5, 7, 9]], st.sampled_from([[], [1]])
+        points, placing = [[-1, 0, 1, 2, 2.5, 7, 9]], [1] if frozen else []
     else:
         points = [abs(example(6)) / 2 if method in ("ppf", "isf") else example(6) + 0.5]
-        placed = [np.float64(-0.4), np.float64(1.3)]
-        placing = st.just(placed) if method in MOMENTS else st.sampled_from([placed, []])
-    parameters = placing.map(lambda rest: shapes + rest)
-    case = Case(call, name, method, st.booleans(), [] if method in MOMENTS else points, parameters)
+        placing = [np.float64(-0.4), np.float64(1.3)] if frozen or method in MOMENTS else []
+    case = Case(call, name, method, frozen, [] if method in MOMENTS else points, shapes + placing)
     return case.where(
         name=f"scipy.stats.{name}",
         rtol=1e-10,
@@ -67,26 +66,44 @@ def univariate(name, method, traces_shapes):
 
 
 COVARIANCE = np.eye(3) + 0.25 * np.outer(example(3), example(3))
-covariances = st.sampled_from([COVARIANCE, abs(example(3)), abs(example())])
-points = st.sampled_from([example(3, seed=1), example(2, 3)])
+POINTS, COUNTS = example(2, 3), np.array([[1, 0, 3], [2, 1, 1], [1, 1, 1]])
 SIMPLEX, ALPHA = np.array([0.25, 0.125, 0.625]), np.array([2.5, 1.0, 0.7])
 #: A point, and the parameters.
-MULTIVARIATE = {
-    "multivariate_normal": (points, [example(3), covariances]),
-    "multivariate_t": (points, [example(3), COVARIANCE, np.float64(3.5)]),
-    "dirichlet": (st.sampled_from([SIMPLEX, SIMPLEX[:2], np.c_[SIMPLEX, SIMPLEX[::-1]]]), [ALPHA]),
-    "multinomial": ([[1, 0, 3], [2, 1, 1], [1, 1, 1]], [4, SIMPLEX]),
-    "dirichlet_multinomial": ([[1, 0, 3], [2, 1, 1], [1, 1, 1]], [ALPHA, 4]),
-    "wishart": (COVARIANCE @ COVARIANCE, [np.float64(4.5), COVARIANCE]),
-    "invwishart": (COVARIANCE @ COVARIANCE, [np.float64(4.5), COVARIANCE]),
-}
+MULTIVARIATE = [
+    ("multivariate_normal", POINTS, [example(3), COVARIANCE]),
+    ("multivariate_normal", POINTS[0], [example(3), abs(example(3))]),
+    ("multivariate_normal", POINTS, [example(3), abs(example())]),
+    ("multivariate_t", POINTS, [example(3), COVARIANCE, np.float64(3.5)]),
+    ("dirichlet", SIMPLEX[:2], [ALPHA]),
+    ("dirichlet", np.c_[SIMPLEX, SIMPLEX[::-1]], [ALPHA]),
+    ("multinomial", COUNTS, [4, SIMPLEX]),
+    ("dirichlet_multinomial", COUNTS, [ALPHA, 4]),
+    ("wishart", COVARIANCE @ COVARIANCE, [np.float64(4.5), COVARIANCE]),
+    ("invwishart", COVARIANCE @ COVARIANCE, [np.float64(4.5), COVARIANCE]),
+]
+#: These have no rule. They are refused, unless their arguments have no derivative.
+WITHOUT_RULES = {
+    "entropy": [], "expect": [], "interval": [0.5], "median": [], "moment": [1], "stats": [],
+    "support": [], "ppf": [0.5], "isf": [0.5], "rvs": [],
+}  # fmt: skip
+
+
+def without_a_rule(dist, method, frozen, loc):
+    arguments, options = WITHOUT_RULES[method], {"random_state": 0} if method == "rvs" else {}
+    shapes = [0.25][: dist.numargs]
+    if frozen:
+        return getattr(dist.freeze(*shapes, loc=loc), method)(*arguments, **options)
+    if method == "expect":
+        return dist.expect(args=tuple(shapes), loc=loc)
+    return getattr(dist, method)(*arguments, *shapes, loc=loc, **options)
+
 
 CASES = [
     *(
-        univariate(name, method, traces_shapes)
+        univariate(name, method, traces_shapes, frozen)
         for name in FAMILIES
         for method in methods_of(name)
-        for traces_shapes in (True, False)
+        for traces_shapes, frozen in itertools.product((True, False), repeat=2)
         if (getattr(stats, name).numargs if traces_shapes else name not in DISCRETE)
     ),
     *(
@@ -96,8 +113,18 @@ CASES = [
             decades=70 if name == "multivariate_normal" else 3,
             finite=name != "multinomial",
         )
-        for name, (point, parameters) in MULTIVARIATE.items()
+        for name, point, given in MULTIVARIATE
         for method in multivariate.methods_of(name)
+        for frozen, parameters in (
+            (False, given),
+            (True, given),
+            (True, [np.asarray(one).tolist() for one in given]),
+        )
+    ),
+    *(
+        Case(without_a_rule, dist, method, frozen, np.float64(1)).where(decades=2, finite=True)
+        for dist in (stats.uniform, stats.bernoulli)
+        for method in WITHOUT_RULES
         for frozen in (False, True)
     ),
 ]

@@ -104,7 +104,7 @@ POLYNOMIALS = [
 TABLES = [
     interpolate.interp1d(KNOTS, VALUES, kind, bounds_error=strict, fill_value=fill)
     for kind in ("linear", "zero", "slinear", "cubic")
-    for strict, fill in ((True, 0), (False, (-3, 7)), (False, "extrapolate"))
+    for strict, fill in ((False, (-3, 7)), (True, 0), (False, "extrapolate"))
 ]
 
 
@@ -164,16 +164,36 @@ SIGNALS = [
 
 ENTRIES = np.where(example(4, 4, seed=3) > 0, example(4, 4), 0)
 FORMATS = (sparse.csr_array, sparse.csc_matrix, sparse.coo_array, sparse.dia_array)
-vectors = one_of([example(4), example(4, 4)])
 PRODUCTS = (
     lambda a, x: a @ x, lambda a, x: x @ a, lambda a, x: a.dot(x), lambda a, x: a * x,
-    lambda a, x: x * a, lambda a, x: a + x,
+    lambda a, x: x * a,
 )  # fmt: skip
-#: A diagonal format also stores zeros, and multiplies them.
+#: The other operators are refused.
+OPERATORS = [f"__{side}{name}__" for name in ("add", "sub", "truediv", "pow") for side in "ri"]
+OPERATORS += ["__add__", "__sub__", "__truediv__", "__pow__"]
+
+
+def sparse_operator(kind, name, x):
+    matrix = kind(ENTRIES)
+    if name == "__ipow__":  # Python falls back on another method for these two
+        matrix **= x
+        return matrix
+    return x**matrix if name == "__rpow__" else getattr(matrix, name)(x)
+
+
 SPARSE = [
-    Case(product, kind(ENTRIES), vectors).where(name="sparse", finite=kind is sparse.dia_array)
-    for product in PRODUCTS
-    for kind in FORMATS
+    *(
+        # A diagonal format also stores zeros, and multiplies them.
+        Case(product, kind(ENTRIES), x).where(name="sparse", finite=kind is sparse.dia_array)
+        for product in PRODUCTS
+        for kind in FORMATS
+        for x in (example(4), example(4, 4))
+    ),
+    *(
+        Case(sparse_operator, kind, name, example(4, 4))
+        for kind in FORMATS[:2]
+        for name in OPERATORS
+    ),
 ]
 
 CASES = [

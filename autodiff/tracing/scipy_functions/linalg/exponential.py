@@ -61,7 +61,7 @@ def _of_large(a: Any) -> Any:
     a = a * balancing
     squarings = _squarings(a)
     even, odd = _pade_parts(a * np.exp2(-squarings))
-    change = primitives.LU(even - odd).solve(2 * odd)
+    change: Any = primitives.LU(even - odd).solve(2 * odd)
     rest, excess = np.where(eye, 0.0, change), change.diagonal()
     diagonal = 1 + excess
     for done in range(_RUN * int(np.ceil(squarings / _RUN))):
@@ -82,7 +82,7 @@ def _expm(a: Any) -> tuple[Any]:
     if runs > _PLAIN_RUNS:
         return (_of_large(a),)
     even, odd = _pade_parts(a * np.exp2(-squarings))
-    result = primitives.LU(even - odd).solve(even + odd)
+    result: Any = primitives.LU(even - odd).solve(even + odd)
     for done in range(_RUN * runs):
         result = np.where(squarings > done, result @ result, result)
     return (result,)
