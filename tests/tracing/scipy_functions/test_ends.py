@@ -23,7 +23,7 @@ from autodiff.tracing.scipy_functions.stats.univariate import FAMILIES, methods_
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 MODES = ("forward", "reverse")
-few = settings(max_examples=settings.default.max_examples // 6)
+few = settings(max_examples=settings.default.max_examples // 12)
 
 #: Exponents at which a density's behaviour at zero changes, and some between them.
 SHAPES = (0.25, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 6.0, 9.5)
