@@ -21,8 +21,8 @@ from autodiff.kernels.replay import publish
 from autodiff.kernels.rows import PAUSED, STOPPED, Worker, lay_out, new_record, replay_rows
 from autodiff.kernels.stepping import invoke
 from autodiff.native.memory import Words
-from autodiff.parallel.blas import single_threaded_blas
-from autodiff.parallel.executors import gather, on_threads, shares_memory, submit, worker_count
+from autodiff.parallel.blas import with_one_blas_thread
+from autodiff.parallel.executors import gather, shares_memory, submit, worker_count
 from autodiff.tape.survey import MAY_USE_BLAS
 
 # Rough nanoseconds: around a row, and of work that is worth another thread.
@@ -61,19 +61,7 @@ class _Batch:
         return None
 
     def run(self, executor: Executor | None) -> list[np.ndarray]:
-        uses_blas = self._needs & MAY_USE_BLAS != 0
-        try:
-            if executor is None and self._workers == 1:
-                self.work()
-            elif executor is None and not uses_blas:
-                share_out(self, self._workers)
-            else:
-                on_threads(
-                    lambda home: self.work(Words(Worker(home))), self._workers, executor, uses_blas
-                )
-        except BaseException:
-            self.stop()
-            raise
+        share_out(self, self._workers, executor, self._needs & MAY_USE_BLAS != 0)
         # A worker that is winding down must not keep them, or the next call needs fresh pages.
         results, self._results = self._results, []
         return results
@@ -146,8 +134,7 @@ def _on_a_worker(parcel: Parcel, kind: Kind, points: np.ndarray, args: tuple) ->
     config._store.begin(config._store.point)
     points = np.require(points, requirements=["C", "A"])  # it may lie anywhere in a message
     batch = _Batch(config._store, kind, points, config._runner.arguments(args), 1)
-    with single_threaded_blas():
-        return batch.run(None), batch.shape
+    return with_one_blas_thread(lambda: batch.run(None)), batch.shape
 
 
 def _elsewhere(

@@ -1,6 +1,6 @@
 """Serves one call from a store's paths, and deals with whatever a kernel hands back to Python."""
 
-import contextlib
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -88,9 +88,13 @@ class Runner:
             if status == records.BUSY:
                 raise busy()
             self.attend(status, plan)
-        with self.workspace.held() if self.workspace else contextlib.nullcontext():
-            call = call._replace(x=call.x.copy())
-            return self._search(call, lambda plan: self._try(plan, call))
+        if self.workspace:
+            return self.workspace.holding(functools.partial(self._run_in_full, call))
+        return self._run_in_full(call)
+
+    def _run_in_full(self, call: Call) -> Answer:
+        call = call._replace(x=call.x.copy())
+        return self._search(call, lambda plan: self._try(plan, call))
 
     def _replay(self, plan: Plan, call: Call, workspace: int) -> tuple[int, list[np.ndarray]]:
         """The status, and the results if that is DONE."""

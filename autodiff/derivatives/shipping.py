@@ -25,11 +25,10 @@ class Parcel:
     def __init__(self, content: Any) -> None:
         import cloudpickle
 
-        token = for_a_worker.set(True)
-        try:
-            self._payload: bytes = cloudpickle.dumps(content)
-        finally:
-            for_a_worker.reset(token)
+        # The flag is set in a copy of the context, so that Ctrl-C cannot leave it on.
+        context = contextvars.copy_context()
+        context.run(for_a_worker.set, True)
+        self._payload: bytes = context.run(cloudpickle.dumps, content)
         self._key = hashlib.sha256(self._payload).digest()
 
     def open(self) -> Any:

@@ -14,7 +14,7 @@ from autodiff.derivatives.runner import Answer, Call, new_results
 from autodiff.derivatives.shipping import Parcel
 from autodiff.kernels.program import Program
 from autodiff.kernels.stepping import new_frame, run_in_steps
-from autodiff.parallel.blas import single_threaded_blas
+from autodiff.parallel.blas import with_one_blas_thread
 from autodiff.parallel.executors import gather, on_threads, shares_memory, submit, worker_count
 from autodiff.tape.survey import MAY_USE_BLAS
 from autodiff.tracing.tracers import Tracer
@@ -48,8 +48,9 @@ def _on_a_worker(
     call = Call(kind, x, config._runner.arguments(args))
     program = config._store.program(config._runner.path_at(x, call.arguments), kind)
     matrix = np.empty(program.record.seed_count * program.record.slope_count)
-    with single_threaded_blas():
-        _sweep(program, call, matrix, iter(share[:: program.record.chunk]))
+    with_one_blas_thread(
+        lambda: _sweep(program, call, matrix, iter(share[:: program.record.chunk]))
+    )
     return _lines(program, matrix)[share.start : share.stop]
 
 
@@ -88,14 +89,8 @@ def run_shared(
             while True:
                 yield waiting.get_nowait()
 
-    def work(_: int) -> None:
-        try:
-            _sweep(program, call, results[-1], take())
-        finally:
-            list(take())  # so that the others stop, after an error
+    def work() -> None:
+        _sweep(program, call, results[-1], take())
 
-    try:
-        on_threads(work, workers, executor, bool(program.needs & MAY_USE_BLAS))
-    finally:
-        list(take())  # or after Ctrl-C
+    on_threads(work, lambda: list(take()), workers, executor, bool(program.needs & MAY_USE_BLAS))
     return Answer(results, path.shape)

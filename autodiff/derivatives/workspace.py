@@ -1,7 +1,6 @@
 """Preallocated work buffers, and the guard that lets one call use them at a time."""
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,6 +9,8 @@ from autodiff.kernels.records import WorkspaceRecord
 from autodiff.kernels.replay import exchange
 from autodiff.kernels.stepping import invoke, new_frame
 from autodiff.native.memory import address_in_memory
+from autodiff.parallel.interrupts import with_clean_up
+from autodiff.parallel.waiting import Result
 
 
 def busy() -> ConcurrentUseError:
@@ -38,14 +39,13 @@ class Workspace:
             self._records[:, 1:] = address_in_memory(frame), frame_bytes
             self.frame_bytes = frame_bytes
 
-    @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
-        """Hold it for the block, or raise ConcurrentUseError."""
-        token = id(claim := object())
-        try:
-            if not invoke(exchange, 0, self.address, 0, token):
+    def holding(self, work: Callable[[], Result]) -> Result:
+        """Return ``work()``, and hold the buffers meanwhile. Or else raise ConcurrentUseError."""
+        token = object()  # Its address marks the claim, so that this call can release no other's.
+
+        def held() -> Result:
+            if not invoke(exchange, 0, self.address, 0, id(token)):
                 raise busy()
-            yield
-        finally:
-            invoke(exchange, 0, self.address, token, 0)
-            del claim
+            return work()
+
+        return with_clean_up(held, lambda: invoke(exchange, 0, self.address, id(token), 0))

@@ -9,8 +9,9 @@ import math
 from numba import types
 
 from autodiff.kernels.cholesky import divide, factor_in_place
-from autodiff.kernels.foreign import DGESDD, DGETRF, DPOTRF, DSYEVD
+from autodiff.kernels.foreign import DGESDD, DGETRF, DPOTRF, DSYEVD, THREAD_HOLDS
 from autodiff.kernels.fortran import arguments, integer, letter
+from autodiff.kernels.lapack_threads import add_holds
 from autodiff.kernels.matrix import (
     DOUBLE,
     Matrix,
@@ -30,6 +31,9 @@ from autodiff.native.simd import fma, splat
 from autodiff.native.values import WIDTH
 from autodiff.tape.format import Op
 from autodiff.tape.survey import LARGE_ORDER
+
+#: No BLAS shares out the work on a matrix with so few entries.
+_NEVER_THREADED = 64
 
 
 @helper
@@ -166,6 +170,9 @@ def lu(lapack: int, op: int, factors: int, result: int, operand: int) -> int:
 def spectrum(lapack: int, op: int, result: int, operand: int) -> int:
     """EIGH or SVD."""
     out, a = matrix_at(result), matrix_at(operand)
+    # Below the large order, the bits must not depend on how many threads BLAS has.
+    holds = 1 if a.columns < LARGE_ORDER and a.rows * a.columns > _NEVER_THREADED else 0
+    add_holds(integers_at(lapack)[THREAD_HOLDS], holds)
     if not all_finite(a):  # on which LAPACK may never return
         fill(out.address, out.columns, math.nan)
         failed = True
@@ -173,5 +180,6 @@ def spectrum(lapack: int, op: int, result: int, operand: int) -> int:
         failed = _eigh(lapack, out.address, a)
     else:
         failed = _svd(lapack, out.address, a)
+    add_holds(integers_at(lapack)[THREAD_HOLDS], -holds)
     put(at(out, 0, out.columns - 1), failed)
     return 0

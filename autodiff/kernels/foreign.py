@@ -6,13 +6,15 @@ import importlib
 
 import numpy as np
 
+from autodiff.kernels.lapack_threads import holds_address
+from autodiff.kernels.quiet_loops import quiet_loop
 from autodiff.rules import RULES
 
 _ROUTINES = {
     "cython_blas": ("dgemm", "dtrsm"),
     "cython_lapack": ("dpotrf", "dgetrf", "dsyevd", "dgesdd"),
 }
-DGEMM, DTRSM, DPOTRF, DGETRF, DSYEVD, DGESDD = range(6)
+DGEMM, DTRSM, DPOTRF, DGETRF, DSYEVD, DGESDD, THREAD_HOLDS = range(7)
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -53,16 +55,17 @@ def special_loops() -> np.ndarray:
     loops = np.zeros((len(RULES), 3), np.int64)
     for opcode, rule in enumerate(RULES):
         if rule.value is None:
-            loops[opcode] = *_loop(special_ufunc(rule.name)), rule.arity
+            loops[opcode] = *quiet_loop(*_loop(special_ufunc(rule.name))), rule.arity
     return loops
 
 
 @functools.cache
 def lapack_routines() -> np.ndarray:
-    """The addresses of `DGEMM` and the rest."""
+    """The addresses of `DGEMM` and the rest, and last of the record of `THREAD_HOLDS`."""
     capsules = [
         importlib.import_module(f"scipy.linalg.{module}").__pyx_capi__[name]
         for module, names in _ROUTINES.items()
         for name in names
     ]
-    return np.array([_capsule_pointer(one, _capsule_name(one)) for one in capsules], np.int64)
+    routines = [_capsule_pointer(one, _capsule_name(one)) for one in capsules]
+    return np.array([*routines, holds_address()], np.int64)

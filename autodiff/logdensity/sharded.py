@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from autodiff.derivatives import stored
 from autodiff.logdensity.wrapper import ADGradient
-from autodiff.parallel.blas import single_threaded_blas
+from autodiff.parallel.blas import with_one_blas_thread
 from autodiff.parallel.options import positive_integer, usable_cpus
 from autodiff.parallel.strategy import MirroredStrategy
 from autodiff.tracing.hook import hooked
@@ -164,15 +164,14 @@ class ShardedLogDensity:
 
         def work() -> None:
             try:
-                # Also for one replica, since BLAS's bits depend on its number of threads.
-                with single_threaded_blas():
-                    for index in iter(take, None):
-                        results[index] = evaluate(self._terms[index], x)
+                for index in iter(take, None):
+                    results[index] = evaluate(self._terms[index], x)
             finally:
                 with lock:  # After a failure, the other replicas need not go on.
                     waiting.clear()
 
-        self._strategy.run(work)
+        # Also for one replica, since BLAS's bits depend on its number of threads.
+        self._strategy.run(with_one_blas_thread, work)
         return results
 
     def __repr__(self) -> str:

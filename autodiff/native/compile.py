@@ -22,10 +22,13 @@ class Kernel:
     def compiled(self) -> Any:
         """Numba's own object. Hot callers keep it, to save a Python call."""
         if self._compiled is None:
-            with internals.compiler_lock:
-                if self._compiled is None:
-                    self._compiled = self._build(self._function, self._signature)
+            internals.away_from_ctrl_c(self._compile)
         return self._compiled
+
+    def _compile(self) -> None:
+        with internals.compiler_lock:
+            if self._compiled is None:
+                self._compiled = self._build(self._function, self._signature)
 
     @property
     def address(self) -> int:

@@ -1,10 +1,11 @@
 """Every use of Numba's private API. ``tests/native/test_internals.py`` watches over it."""
 
+import contextlib
 import os
 import pickle
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import llvmlite
@@ -15,28 +16,44 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 
 from autodiff.native import cache
+from autodiff.parallel.interrupts import uninterrupted
+from autodiff.parallel.waiting import Result
 
 #: Held for every compile. It is reentrant.
 compiler_lock = global_compiler_lock
 
 _announcement = threading.Lock()  # taken once and never released
 
-
-def _hold_compiler() -> None:
-    compiler_lock.acquire()
-    ffi.lib._lock.__enter__()
-
-
-def _release_compiler() -> None:
-    ffi.lib._lock.__exit__(None, None, None)
-    compiler_lock.release()
-
+# The built-in locks inside Numba's and llvmlite's own, which take and release them in Python code.
+_LOCKS = ffi.lib._lock._lock, compiler_lock._lock
 
 if hasattr(os, "register_at_fork"):
-    # A child that inherits these locks from a compiling thread would wait for ever.
-    os.register_at_fork(
-        before=_hold_compiler, after_in_parent=_release_compiler, after_in_child=_release_compiler
-    )
+    # A child that inherits these locks from a compiling thread would wait for ever. A fork takes
+    # them in the reverse of this order, as a compile does.
+    for _lock in _LOCKS:
+        os.register_at_fork(
+            before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        )
+
+
+def away_from_ctrl_c(work: Callable[[], Result]) -> Result:
+    """Return ``work()``, which uses LLVM. An interrupt inside it could leave a lock held."""
+    # Another thread would wait in vain for a lock that this one has.
+    return work() if any(lock._is_owned() for lock in _LOCKS) else uninterrupted(work)
+
+
+@contextlib.contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """Suspend ``NUMBA_DISABLE_JIT``. It is for debugging the user's code: kernels cannot be Python.
+
+    Numba has no other switch, and reads this one again for each library function that it compiles.
+    """
+    with compiler_lock:
+        disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, 0
+        try:
+            yield
+        finally:
+            numba.config.DISABLE_JIT = disabled
 
 
 def target() -> tuple[str, str, str]:
@@ -73,6 +90,7 @@ class _DiskCache(caching.NullCache):
             cache.write(self._path, serialize.dumps(result._reduce()))
 
 
+@_jit_enabled()
 def compile_for_python(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
     """A dispatcher that accepts `signature` and nothing else."""
     dispatcher = numba.njit(no_cfunc_wrapper=True, **options)(function)
@@ -82,6 +100,7 @@ def compile_for_python(function: Callable[..., Any], signature: Any, **options: 
     return dispatcher
 
 
+@_jit_enabled()
 def compile_for_kernels(function: Callable[..., Any], **options: Any) -> Any:
     """A dispatcher for other kernels to call, which is not compiled anew for each constant."""
     dispatcher = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)(function)
@@ -92,6 +111,7 @@ def compile_for_kernels(function: Callable[..., Any], **options: Any) -> Any:
     return dispatcher
 
 
+@_jit_enabled()
 def compile_for_c(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
     """An object with the `address` of a C function, valid while the object lives."""
     compiled: Any = ccallback.CFunc(function, sigutils.normalize_signature(signature), {}, options)

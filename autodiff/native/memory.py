@@ -160,6 +160,18 @@ def call_void(builder: ir.IRBuilder, address: ir.Value, *args: ir.Value) -> None
     c_call(builder, address, ir.VoidType(), *args)
 
 
+def c_function(name: str, result: Any = types.void) -> Any:
+    """An intrinsic that calls the C function of this name, with arguments as they are typed."""
+
+    def emit(builder: ir.IRBuilder, *args: ir.Value) -> ir.Value | None:
+        if result is types.void:
+            c_call(builder, name, ir.VoidType(), *args)
+            return None
+        return c_call(builder, name, ir.IntType(result.bitwidth), *args)
+
+    return operation(result)(emit)
+
+
 @operation(types.int64, types.int64)
 def allocate(builder: ir.IRBuilder, size: ir.Value) -> ir.Value:
     """The address of `size` fresh bytes, or 0."""

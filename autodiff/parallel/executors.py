@@ -10,13 +10,19 @@ import functools
 import operator
 import queue
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import (
+    CancelledError,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+)
 from typing import Any
 
-from autodiff.parallel.blas import single_threaded_blas
+from autodiff.parallel.blas import with_one_blas_thread
 from autodiff.parallel.options import check_executor, positive_integer, usable_cpus
-from autodiff.parallel.pool import RunHandler, global_pool
-from autodiff.parallel.waiting import Result, wait_until, work_on
+from autodiff.parallel.pool import RunHandler, global_pool, with_handler
+from autodiff.parallel.waiting import SIGNAL_SECONDS, Result, wait_until, work_on
 
 
 class InlineExecutor(Executor):
@@ -29,6 +35,19 @@ class InlineExecutor(Executor):
         except Exception as error:
             future.set_exception(error)
         return future
+
+
+def with_executor(
+    threads: int | None, executor: Executor | None, work: Callable[[Executor], Result]
+) -> Result:
+    """Return ``work(e)`` for the executor that these options ask for.
+
+    One that the user gave is never shut down.
+    """
+    _check(threads, executor)
+    if executor is not None:
+        return work(executor)
+    return work(InlineExecutor()) if threads == 1 else with_handler(work)
 
 
 @contextlib.contextmanager
@@ -47,7 +66,7 @@ def executor_for(threads: int | None, executor: Executor | None) -> Iterator[Exe
 def worker_count(threads: int | None, executor: Executor | None) -> int:
     """How many tasks can usefully run at once, which is at least one and at most `threads`.
 
-    `executor` is either the user's option or what `executor_for` made of it.
+    `executor` is either the user's option or what `with_executor` made of it.
     """
     _check(threads, executor)
     if threads == 1:
@@ -87,7 +106,7 @@ def gather(futures: Iterable[Future[Result]]) -> list[Result]:
     """The results of `futures`, in order. A pool's worker runs those not yet begun itself.
 
     The first failure to happen, or Ctrl-C, cancels the rest and is raised as itself. Tasks that
-    have begun are not waited for here; leaving `executor_for` waits for those on its own handler.
+    have begun are not waited for here; `with_executor` waits for those on its own handler.
     """
     listed: list[Future[Result]] = []
     ended: queue.SimpleQueue[Future[Result]] = queue.SimpleQueue()
@@ -121,28 +140,49 @@ def gather(futures: Iterable[Future[Result]]) -> list[Result]:
         raise
 
 
+def withdraw(futures: Iterable[Future[Any]]) -> None:
+    """Cancel those of `futures` that have not begun, and wait for the others however they end."""
+    # Not `concurrent.futures.wait`, which Ctrl-C can leave holding the lock of each future.
+    for future in [future for future in futures if not future.cancel()]:
+        while not future.done():
+            with contextlib.suppress(TimeoutError, CancelledError):
+                future.exception(SIGNAL_SECONDS)
+
+
 def on_threads(
-    work: Callable[[int], None], count: int, executor: Executor | None, uses_blas: bool
+    work: Callable[[], None],
+    stop: Callable[[], object],
+    count: int,
+    executor: Executor | None,
+    uses_blas: bool,
 ) -> None:
-    """Run ``work(k)`` for each k below `count`, at once: on `executor`, or here and on the pool.
+    """Run `work` `count` times at once: on `executor`, or here and on the pool.
 
     Any one run must be able to finish the whole job, since those that have not begun are dropped.
+    After a failure, `stop` must make the others end soon.
     """
-    limit: Any = single_threaded_blas if uses_blas and count > 1 else contextlib.nullcontext
 
-    def task(k: int) -> None:
-        with limit():  # some builds of BLAS keep a count for each thread
-            work(k)
+    def task() -> None:
+        try:
+            with_one_blas_thread(work, uses_blas and count > 1)
+        except BaseException:
+            stop()
+            raise
 
-    if executor is not None:
-        gather([submit(executor, task, k) for k in range(count)])
-    elif count <= 1:
-        work(0)
-    else:
-        with global_pool().get() as handler:
-            futures = [handler.submit(task, k) for k in range(1, count)]
-            task(0)
-            gather([future for future in futures if not future.cancel()])
+    def share(pool: Executor) -> None:
+        futures: list[Future[None]] = []
+        try:
+            futures.extend(submit(pool, task) for _ in range(count - (executor is None)))
+            if executor is None:
+                task()
+                futures = [future for future in futures if not future.cancel()]
+            gather(futures)
+        except BaseException:
+            stop()
+            withdraw(futures)
+            raise
+
+    with_executor(count, executor, share)
 
 
 def _check(threads: int | None, executor: Executor | None) -> None:

@@ -13,6 +13,7 @@ from types import TracebackType
 from typing import Any, NoReturn, Self
 
 from autodiff.parallel.forking import in_forked_child
+from autodiff.parallel.interrupts import with_clean_up
 from autodiff.parallel.options import positive_integer, usable_cpus
 from autodiff.parallel.scheduler import Request, Scheduler
 from autodiff.parallel.waiting import Result, work_on
@@ -183,7 +184,13 @@ class RunHandlerPool:
         if timeout is not None and not _is_number(timeout):
             raise ValueError(f"timeout must be None or a number of seconds, not {timeout!r}")
         rank = int(priority) if isinstance(priority, numbers.Integral) else float(priority)
-        return RunHandler(self, self._scheduler, self._scheduler.open(rank, timeout))
+        handler = RunHandler(self, self._scheduler, Request(rank))
+        try:
+            self._scheduler.open(handler._request, timeout)
+        except BaseException:  # Ctrl-C may have come just after it was given a place.
+            handler.shutdown(wait=False)
+            raise
+        return handler
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more work, and end the workers once the closures already queued are done.
@@ -249,6 +256,28 @@ def global_pool() -> RunHandlerPool:
         if _global_pool is None or _global_pool._scheduler.closed:
             _global_pool = RunHandlerPool()
         return _global_pool
+
+
+def with_handler(work: Callable[[RunHandler], Result], *, attended: bool = True) -> Result:
+    """Return ``work(handler)``, for a handler of the global pool that is then sure to be shut down.
+
+    If the handler is `attended`, `work` waits for the closures that it needs. Should it fail, those
+    that have not begun are cancelled, and the others are waited for.
+    """
+    pool = global_pool()
+    scheduler, request = pool._scheduler, Request(0, attended)
+
+    def use() -> Result:
+        handler = RunHandler(pool, scheduler, request)
+        try:
+            scheduler.open(request, None)
+            return work(handler)
+        except BaseException:
+            if attended:
+                handler.shutdown(cancel_futures=True)
+            raise
+
+    return with_clean_up(use, lambda: scheduler.close(request, cancel=False))
 
 
 @in_forked_child

@@ -2,6 +2,9 @@
 
 One lock guards a scheduler and all its requests. No user code runs under it. Workers hold the
 scheduler but never the pool, so a pool that is dropped lets its threads go.
+
+Ctrl-C may cut short any method that the main thread calls. Each orders its steps so that a closure
+is never out of its queue without a worker that will finish it.
 """
 
 import array
@@ -16,23 +19,45 @@ import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
+from concurrent.futures._base import CANCELLED
 from queue import SimpleQueue
 from typing import Any
 
 from autodiff.parallel.forking import ForkRegistry
+from autodiff.parallel.interrupts import uninterrupted, with_clean_up
 from autodiff.parallel.waiting import Condition, CooperativeFuture, Result, wait_until
 
 _schedulers: "ForkRegistry[Scheduler]" = ForkRegistry()
 _by_rank = operator.attrgetter("rank")
+_exiting = threading.Event()
+#: True in work that is done for a daemon thread, and that interpreter exit does not wait for.
+_expendable = contextvars.ContextVar("expendable", default=False)
+
+
+class _Worker(threading.Thread):
+    """A thread of some pool."""
+
+
+def context_for_work(attended: bool = False) -> contextvars.Context:
+    """A copy of the caller's context, for work that it hands to another thread.
+
+    Exit does not wait for a daemon thread. So neither does it wait for work that the thread waits
+    for itself, which is `attended`, nor for any that it adds once exit has begun.
+    """
+    context, thread = contextvars.copy_context(), threading.current_thread()
+    if thread.daemon and type(thread) is not _Worker and (attended or _exiting.is_set()):
+        context.run(_expendable.set, True)
+    return context
 
 
 class Request:
     """The closures of one handler. Requests are served from the lowest `rank` up."""
 
-    def __init__(self, rank: tuple[float, int]) -> None:
-        self.rank = rank
+    def __init__(self, priority: float, attended: bool = False) -> None:
+        self.rank = -priority, 0  # The second is its age, from when it is given a place.
+        self.attended = attended  # See `context_for_work`.
         self.waiting: OrderedDict[Closure[Any], None] = OrderedDict()
-        self.unfinished: set[Closure[Any]] = set()
+        self.unfinished: dict[Closure[Any], None] = {}
         self.closed = False
         self.cancelled = False
 
@@ -47,31 +72,42 @@ class Closure(CooperativeFuture[Result]):
         self.request = request
         self.runner: threading.Thread | None = None
         self._scheduler = scheduler
-        self._call, self._context = call, contextvars.copy_context()
+        context = context_for_work(request.attended)
+        self.expendable = context.get(_expendable, False)
+        self._call: Callable[[], Result] | None = functools.partial(context.run, call)
 
     def work_here(self, deadline: float = math.inf) -> None:
         if self._scheduler.on_worker() and self._scheduler.take(self):
             self.run()
 
     def cancel(self) -> bool:
-        if not super().cancel():
-            return False
-        if self._scheduler.take(self):
-            self.run()
-        return True
+        cancelled = with_clean_up(super().cancel, lambda: self._scheduler.drop_if_cancelled(self))
+        if cancelled:
+            self._call = None
+        return cancelled
+
+    def announce_cancellation(self) -> None:
+        """Wake whoever waits for this cancelled closure. It may be repeated."""
+        with self._condition:
+            if self._state == CANCELLED:
+                self.set_running_or_notify_cancel()
+            self._condition.notify_all()
 
     def run(self) -> None:
         """Make the call unless it was cancelled, and publish the outcome."""
         try:
-            if self.set_running_or_notify_cancel():
+            if self.cancelled():
+                self.announce_cancellation()
+            elif self.set_running_or_notify_cancel():
+                assert self._call
                 try:
-                    result = self._context.run(self._call)
+                    result = self._call()
                 except BaseException as error:
                     self.set_exception(error)
                 else:
                     self.set_result(result)
         finally:
-            del self._call, self._context
+            self._call = None
             self._scheduler.retire(self)
             del self  # An exception's traceback holds this frame, and the future holds both.
 
@@ -105,8 +141,8 @@ class Scheduler:
         """Whether the calling thread is one of this scheduler's workers."""
         return hasattr(self._this_thread, "is_worker")
 
-    def open(self, priority: float, timeout: float | None) -> Request:
-        """Wait for a free place, and give it to a new request."""
+    def open(self, request: Request, timeout: float | None) -> None:
+        """Wait for a free place, and give it to `request`."""
 
         def has_place() -> bool:
             return self.closed or len(self._out) < self.max_requests
@@ -117,9 +153,8 @@ class Scheduler:
                     raise TimeoutError(f"all {self.max_requests} handlers of the pool are in use")
                 if self.closed:
                     raise RuntimeError("cannot get a handler from a pool that was shut down")
-            request = Request((-priority, next(self._ages)))
+            request.rank = request.rank[0], next(self._ages)
             self._out.add(request)
-            return request
 
     def submit(self, request: Request, call: Callable[[], Result]) -> Closure[Result]:
         """Queue `call`, to run in a copy of the caller's context."""
@@ -132,8 +167,7 @@ class Scheduler:
             if not request.waiting:
                 bisect.insort(self._ready, request, key=_by_rank)
                 self.backlog[0] = len(self._ready)
-            request.waiting[closure] = None
-            request.unfinished.add(closure)
+            request.waiting[closure] = request.unfinished[closure] = None
             self._unfinished.add(closure)
             if request.closed:
                 self._work_changed.notify_all()
@@ -148,14 +182,16 @@ class Scheduler:
 
     def _wake_a_worker(self) -> None:
         if self._idle:
-            self._idle[-1].put(None)
-            self._idle.pop()
+            try:
+                self._idle[-1].put(None)
+            finally:
+                del self._idle[-1]  # This is no call, so Ctrl-C cannot come before it.
         elif len(self._workers) < self.threads:
             # A daemon, since Python joins other threads before `_drain_at_exit` could stop them.
             name = f"autodiff-worker-{len(self._workers)}"
-            worker = threading.Thread(target=self._serve, name=name, daemon=True)
+            worker = _Worker(target=self._serve, name=name, daemon=True)
             try:
-                worker.start()
+                uninterrupted(worker.start)
             except RuntimeError:
                 if not self._workers:
                     raise
@@ -166,6 +202,9 @@ class Scheduler:
         self._this_thread.is_worker = True
         thread = threading.current_thread()
         bell: SimpleQueue[None] = SimpleQueue()
+        with self._lock:
+            if thread not in self._workers:  # Ctrl-C cut its start short, so another will come.
+                return
         while True:
             with self._lock:
                 closure = self._take_first(thread)
@@ -195,8 +234,10 @@ class Scheduler:
         return None
 
     def _dequeue(self, request: Request) -> None:
-        self._ready.remove(request)
-        self.backlog[0] = len(self._ready)
+        try:
+            self._ready.remove(request)
+        finally:
+            self.backlog[0] = len(self._ready)
 
     def take(self, closure: Closure[Any]) -> bool:
         """Remove `closure` from its queue. Return False if another thread did so first."""
@@ -210,17 +251,27 @@ class Scheduler:
                 self._dequeue(request)
             return True
 
+    def drop_if_cancelled(self, closure: Closure[Any]) -> None:
+        """End a cancelled closure that is still in its queue, without waiting for a worker."""
+        with self._lock:
+            if closure.cancelled() and closure in closure.request.waiting:
+                closure.announce_cancellation()
+                self.retire(closure)
+                self.take(closure)  # Last, so that a worker would repeat what was cut short.
+
     def retire(self, closure: Closure[Any]) -> None:
         """Note that `closure` and its callbacks have ended."""
         request = closure.request
         with self._lock:
-            request.unfinished.discard(closure)
+            request.unfinished.pop(closure, None)
             self._unfinished.discard(closure)
             if not request.unfinished:
                 if request.closed:
                     self._free_place(request)
                 if request.closed or not self._unfinished:
                     self._work_changed.notify_all()
+            if _exiting.is_set():
+                self._work_changed.notify_all()
             if self._stopping and not self._unfinished:
                 self.dismiss_workers()
 
@@ -277,18 +328,23 @@ class Scheduler:
         for bell in self._idle.copy():
             bell.put(None)
 
-    def wait_until_quiet(self) -> bool:
-        """Wait until no closure is queued or running. Return whether there was any."""
+    def finish_before_exit(self) -> bool:
+        """Wait until all closures that remain are expendable. Return whether any was not."""
+
+        def may_exit() -> bool:
+            return all(closure.expendable for closure in self._unfinished)
+
         with self._lock:
-            was_busy = bool(self._unfinished)
-            self._wait(self._work_changed, lambda: not self._unfinished)
+            was_busy = not may_exit()
+            self._wait(self._work_changed, may_exit)
             return was_busy
 
     def join(self) -> None:
         """Wait for the workers of a scheduler that was shut."""
         if self.on_worker():
             raise RuntimeError("a closure cannot wait for its own pool to shut down")
-        self.wait_until_quiet()
+        with self._lock:
+            self._wait(self._work_changed, lambda: not self._unfinished)
         for worker in self._workers:
             worker.join()
 
@@ -316,5 +372,6 @@ def on_any_worker() -> bool:
 @atexit.register
 def _drain_at_exit() -> None:
     """Finish submitted work, so that no kernel is running while Python frees its arrays."""
-    while any(scheduler.wait_until_quiet() for scheduler in _schedulers.members()):
+    _exiting.set()
+    while any(scheduler.finish_before_exit() for scheduler in _schedulers.members()):
         pass  # Those closures may have submitted to a pool that was quiet before.

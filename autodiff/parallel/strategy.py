@@ -1,6 +1,5 @@
 """Data parallelism: replicas that compute on their own parts, and update equal copies together."""
 
-import contextlib
 import copy
 import functools
 from collections import deque
@@ -11,8 +10,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from autodiff.parallel import nests
-from autodiff.parallel.blas import single_threaded_blas
-from autodiff.parallel.executors import executor_for, gather, shares_memory, submit
+from autodiff.parallel.blas import with_one_blas_thread
+from autodiff.parallel.executors import gather, shares_memory, submit, with_executor, withdraw
 from autodiff.parallel.options import check_executor, positive_integer
 from autodiff.parallel.updates import Update, UpdateQueue
 from autodiff.parallel.values import Mirrored, PerReplica, frozen_copy, read_only_view
@@ -90,23 +89,26 @@ class MirroredStrategy:
             `PerReplica` leaves.
         """
         several = self._replicas > 1
-        limit = single_threaded_blas if several else contextlib.nullcontext
 
         def call(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-            with limit():
-                return fn(*args, **kwargs)
+            return with_one_blas_thread(lambda: fn(*args, **kwargs), several)
+
+        def call_all(executor: Executor) -> Any:
+            futures: list[Future[Any]] = []
+            try:
+                futures.extend(submit(executor, call, *part) for part in parts)
+                return nests.zip_nests(PerReplica, gather(futures))
+            except Exception:
+                # The caller may go on to reuse what the other replicas are working on.
+                withdraw(futures)
+                raise
 
         mirrors = {leaf for leaf in nests.leaves((args, kwargs)) if isinstance(leaf, Mirrored)}
         self._queue.catch_up(mirrors)
         parts = self._split((args, kwargs))
-        with limit(), executor_for(self._replicas, self._executor) as executor:
-            futures = [submit(executor, call, *part) for part in parts]
-            try:
-                return nests.zip_nests(PerReplica, gather(futures))
-            except Exception:
-                # The caller may go on to reuse what the other replicas are working on.
-                _wait_for([future for future in futures if not future.cancelled()])
-                raise
+        return with_one_blas_thread(
+            lambda: with_executor(self._replicas, self._executor, call_all), several
+        )
 
     def reduce(self, operation: str, value: Any) -> Any:
         """Combine the replicas' components, adding them in replica order.

@@ -19,8 +19,8 @@ from concurrent.futures import CancelledError, Executor, Future
 from typing import Any
 
 from autodiff.parallel.forking import ForkRegistry
-from autodiff.parallel.pool import global_pool
-from autodiff.parallel.scheduler import on_any_worker
+from autodiff.parallel.pool import with_handler
+from autodiff.parallel.scheduler import context_for_work, on_any_worker
 from autodiff.parallel.waiting import Condition, CooperativeFuture, wait_until, work_on
 
 _queues: "ForkRegistry[UpdateQueue]" = ForkRegistry()
@@ -55,7 +55,7 @@ class Update:
         self.job = job
         self.commit = commit
         self.target = target
-        self.context = contextvars.copy_context()
+        self.context = context_for_work()
         self.tasks: list[Future[Any]] = []
         self.futures: list[UpdateFuture] = []
         self.outcomes: list[Any] = [None] * size
@@ -193,7 +193,8 @@ class UpdateQueue:
     def _launch(self, update: Update, inherited: bool) -> None:
         """Submit the update's jobs. It is `inherited` if its issuer has already returned."""
         tasks = []
-        with self._open_executor() as executor:
+
+        def submit_jobs(executor: Executor) -> None:
             for index in range(update.size):
                 try:
                     tasks.append(executor.submit(self._work, update, index))
@@ -203,21 +204,16 @@ class UpdateQueue:
                     self._work(update, index)  # The executor is shutting down since the issue.
                 else:
                     tasks[-1].add_done_callback(functools.partial(self._notice_loss, update))
+
+        # The update's own context tells whether interpreter exit waits for these tasks.
+        if self._executor is None:
+            update.context.copy().run(with_handler, submit_jobs, attended=False)
+        else:
+            update.context.copy().run(submit_jobs, self._executor)
         with self.lock:
             if not update.over:
                 update.tasks, update.launched = tasks, True
                 self._changed.notify_all()
-
-    @contextlib.contextmanager
-    def _open_executor(self) -> Iterator[Executor]:
-        if self._executor is not None:
-            yield self._executor
-            return
-        handler = global_pool().get()
-        try:
-            yield handler
-        finally:
-            handler.shutdown(wait=False)
 
     def _work(self, update: Update, index: int) -> None:
         with self.lock:

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
-_SIGNAL_SECONDS = 0.1
+#: The longest that the main thread blocks at a time.
+SIGNAL_SECONDS = 0.1
 
 
 def wait_until(arrived: Callable[[float], object], timeout: float | None = None) -> bool:
@@ -21,7 +22,7 @@ def wait_until(arrived: Callable[[float], object], timeout: float | None = None)
     """
     deadline = math.inf if timeout is None else time.monotonic() + timeout
     on_main = threading.current_thread() is threading.main_thread()
-    longest = _SIGNAL_SECONDS if on_main else threading.TIMEOUT_MAX / 2
+    longest = SIGNAL_SECONDS if on_main else threading.TIMEOUT_MAX / 2
     while not arrived(max(0.0, min(longest, deadline - time.monotonic()))):
         if time.monotonic() >= deadline:
             return False

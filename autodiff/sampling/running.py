@@ -4,14 +4,14 @@ import collections
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, Future, wait
+from concurrent.futures import Executor, Future
 from typing import Any
 
 import numpy as np
 
 from autodiff.derivatives.shipping import Parcel
-from autodiff.parallel.blas import single_threaded_blas
-from autodiff.parallel.executors import gather, submit
+from autodiff.parallel.blas import with_one_blas_thread
+from autodiff.parallel.executors import gather, submit, withdraw
 from autodiff.sampling.chain import Chain, Draws
 from autodiff.sampling.target import Target
 
@@ -54,8 +54,8 @@ class Run:
         gaps = np.minimum(lp[best] - lp, log_mass[best] - log_mass)
         strays = np.flatnonzero(gaps > _NEGLIGIBLE_LOG_MASS + self._target.dimension).tolist()
         for index in strays:
-            self._draws[index] = []
-            self.chains[index] = self.chains[index].restarted_from(self.chains[best])
+            fresh = self.chains[index].restarted_from(self.chains[best])
+            self._draws[index], self.chains[index] = [], fresh
         return strays
 
     def _collect(self, index: int) -> None:
@@ -77,7 +77,7 @@ class Run:
                 show()
         finally:
             rota.stop[0] = 1
-            wait([future for future in pending if not future.cancel()])
+            withdraw(pending)
 
     def elsewhere(self, executor: Executor, limit: int | None, show: Callable[[], None]) -> None:
         """Finish the chains in other processes, with at most `limit` of them away at once."""
@@ -138,10 +138,14 @@ class _Rota:
 
 def _run_block(parcel: Any, chain: Chain) -> Chain:
     target = parcel.open()
-    with target.turn, single_threaded_blas():
+
+    def run() -> Chain:
         density, never = target.chain_density(), np.zeros(1, np.int64)
         deadline = time.perf_counter() + _REMOTE_BLOCK_SECONDS
         while True:
             chain.run(density, deadline, never)
             if not chain.remaining or time.perf_counter() > deadline:
                 return chain
+
+    with target.turn:
+        return with_one_blas_thread(run)

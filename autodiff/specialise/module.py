@@ -1,6 +1,7 @@
 """The LLVM module of a specialised program: its functions, their memory access, and its loading."""
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 
 import llvmlite.binding as llvm
@@ -120,13 +121,21 @@ class Chain:
         return whole.function.name
 
 
+# Freeing an engine takes LLVM's lock, which a finalizer must not do: it may run on the main thread,
+# under Ctrl-C. So the engines are owned here, and each compile frees those that nothing uses.
+_engines: dict["weakref.ref[MachineCode]", llvm.ExecutionEngine] = {}
+_unused: list["weakref.ref[MachineCode]"] = []
+
+
 class MachineCode:
-    """Compiled functions, whose memory is freed with this object."""
+    """Compiled functions, whose memory is freed by the first compile after this object has gone."""
 
     def __init__(self, module: ir.Module) -> None:
         triple, processor, features = internals.target()
         module.triple, text = triple, str(module)
         with internals.compiler_lock:
+            while _unused:
+                _engines.pop(_unused.pop()).close()
             # A context of its own takes the module's types and constants with it.
             context = llvm.create_context()
             parsed = llvm.parse_assembly(text, context)
@@ -134,6 +143,7 @@ class MachineCode:
                 processor, features, opt=1, **internals.jit_options()
             )
             self._engine = llvm.create_mcjit_compiler(parsed, machine)
+            _engines[weakref.ref(self, _unused.append)] = self._engine
             self._engine.finalize_object()
             self._engine.remove_module(parsed)
             parsed.close()

@@ -1,5 +1,6 @@
 """When a program is worth compiling, and the switch to its machine code."""
 
+import logging
 import math
 
 import numpy as np
@@ -9,6 +10,7 @@ from autodiff.kernels.program import Program
 from autodiff.kernels.records import QUICK, ProgramRecord, offset_of
 from autodiff.kernels.replay import exchange, publish
 from autodiff.kernels.stepping import invoke
+from autodiff.native.internals import away_from_ctrl_c
 from autodiff.specialise.duals import DualCode
 from autodiff.specialise.module import MachineCode
 from autodiff.specialise.values import ValueCode
@@ -46,9 +48,17 @@ def first_budget(program: Program) -> int:
 
 
 def specialise_if_first(program: Program) -> None:
-    """Of all the threads that find a program hot, one compiles it."""
-    if invoke(exchange, 0, program.address + offset_of(ProgramRecord, "budget"), 1, 0):
-        specialise(program)
+    """Of all the threads that find a program hot, one compiles it. If that fails, nobody does."""
+
+    def attempt() -> None:
+        if invoke(exchange, 0, program.address + offset_of(ProgramRecord, "budget"), 1, 0):
+            try:
+                specialise(program)
+            except Exception:  # The interpreter gives the same bits, so only speed is lost.
+                message = "a program could not be compiled, and stays interpreted"
+                logging.getLogger("autodiff").warning(message, exc_info=True)
+
+    away_from_ctrl_c(attempt)
 
 
 def specialise(program: Program) -> None:

@@ -1,6 +1,5 @@
 """The race that this package exists to rule out, staged step by step."""
 
-import contextlib
 import copy
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -60,7 +59,7 @@ def test_a_shared_preallocated_config_refuses_the_second_caller(mode):
 
 @pytest.mark.parametrize("mode", ["forward", "reverse"])
 def test_without_the_guard_that_test_fails_on_a_wrong_number(mode, monkeypatch):
-    monkeypatch.setattr(Workspace, "held", lambda self: contextlib.nullcontext())
+    monkeypatch.setattr(Workspace, "holding", lambda self, work: work())
     with pytest.raises(AssertionError, match="a wrong gradient"):
         assert_never_wrong(mode)
 
@@ -78,10 +77,13 @@ def test_a_safe_config_and_copies_overlap_freely(duplicate):
 def test_kernels_respect_the_same_guard():
     config = ad.GradientConfig(lambda x: np.sum(x**2), np.ones(3), preallocate=True)
     config.gradient(np.ones(3))
-    with config._runner.workspace.held():
+
+    def call_meanwhile():
         with pytest.raises(ad.ConcurrentUseError):
             config.gradient(np.ones(3))
-        assert config.copy().gradient(np.ones(3)).tolist() == [2, 2, 2]
+        return config.copy().gradient(np.ones(3))
+
+    assert config._runner.workspace.holding(call_meanwhile).tolist() == [2, 2, 2]
 
 
 def test_every_thread_gets_the_serial_bits_while_paths_are_found():

@@ -6,7 +6,7 @@ import numpy as np  # noqa: F401  (loads the BLAS)
 import pytest
 import threadpoolctl
 
-from autodiff.parallel.blas import single_threaded_blas
+from autodiff.parallel.blas import single_threaded_blas, with_one_blas_thread
 
 
 def counts():
@@ -86,3 +86,20 @@ with single_threaded_blas():
 print(most() == before)
 """
     assert run_python(source) == ["1", "True"]
+
+
+def test_another_threads_limit_does_not_defeat_ours():
+    with threadpoolctl.threadpool_limits(2, user_api="blas"), ThreadPoolExecutor(1) as other:
+        assert other.submit(with_one_blas_thread, counts).result(30) == {1}
+        assert counts() == {2}
+
+
+def test_a_limit_that_ends_during_ours_has_the_last_word(gate, shared_count):
+    with ThreadPoolExecutor(1) as other:
+        with threadpoolctl.threadpool_limits(2, user_api="blas"):
+            held = other.submit(with_one_blas_thread, gate)
+            gate.await_entry()
+        assert with_one_blas_thread(counts) == {1}
+        gate.open()
+        held.result(30)
+    assert counts() == {3}
