@@ -1,5 +1,6 @@
 """Replaces a plain array and its views by tracers, and puts plain ones back afterwards."""
 
+import gc
 import sys
 import weakref
 from collections.abc import Iterable, Iterator
@@ -11,6 +12,8 @@ import numpy as np
 from autodiff.tape.format import ZERO
 from autodiff.tracing.adoption.allocation import made_while_recording
 from autodiff.tracing.adoption.lazy import LazyArray
+from autodiff.tracing.adoption.onlookers import GENERATIONS, drop_leftovers, kept_by_onlookers
+from autodiff.tracing.adoption.places import Places, owner_of
 from autodiff.tracing.adoption.references import Holder, Redirection
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.refusal import current_recording, refuse
@@ -24,8 +27,18 @@ _GLANCE = 8  # items of a list that are worth a look before each loop
 _RELAY = "autodiff.tracing.hook.calls"  # its frames pass the user's arguments on
 
 
-def _owner(array: np.ndarray) -> np.ndarray:
-    return array.base if isinstance(array.base, np.ndarray) else array
+class _Notes:
+    """What the adoptions of one recording pass on to the next."""
+
+    def __init__(self) -> None:
+        self.retired: list[tuple[Any, ...]] = []  # tuples that Python holds and never reads again
+        self.places = Places()
+
+
+def _notes(recording: Recording) -> _Notes:
+    if not recording.retired:  # The recording empties this list when it ends.
+        recording.retired.append(_Notes())
+    return recording.retired[0]
 
 
 def is_adoptable(array: Any) -> bool:
@@ -33,8 +46,8 @@ def is_adoptable(array: Any) -> bool:
     return (
         type(array) is np.ndarray
         and array.dtype.kind in "biuf"
-        and array.dtype == _owner(array).dtype
-        and made_while_recording(_owner(array))
+        and array.dtype == owner_of(array).dtype
+        and made_while_recording(owner_of(array))
     )
 
 
@@ -86,7 +99,8 @@ def note_spread(arguments: tuple[Any, ...]) -> None:
     """Account for the tuple that Python holds, and never reads again, during ``f(a, *rest)``."""
     recording = current_recording.get()
     if recording is not None and any(map(is_adoptable, arguments)):
-        recording.retired = [*recording.retired[1 - _TUPLES_REMEMBERED :], arguments]
+        notes = _notes(recording)
+        notes.retired = [*notes.retired[1 - _TUPLES_REMEMBERED :], arguments]
 
 
 class _Family:
@@ -104,7 +118,7 @@ class _Family:
     def tracer_for(self, array: np.ndarray) -> Any:
         owner = self.views[0]
         if (
-            _owner(array) is not owner
+            owner_of(array) is not owner
             or type(array) is not np.ndarray
             or array.dtype != owner.dtype
         ):
@@ -129,9 +143,14 @@ class _Family:
 
     def is_unreferenced(self, known: list[int]) -> bool:
         """Whether nothing refers to the views but this object, each other and the `known` ids."""
-        *counts, alone = [sys.getrefcount(each) for each in [*self.views, *self.control]]
-        counts[0] -= len(self.views) - 1
-        return counts == [alone + known.count(id(view)) for view in self.views]
+        # No variable names a view here, since a debugger's copy of it would be counted.
+        (alone,) = map(sys.getrefcount, self.control)
+        counts, from_views = map(sys.getrefcount, self.views), len(self.views) - 1
+        for identity in map(id, self.views):
+            if next(counts) != alone + from_views + known.count(identity):
+                return False
+            from_views = 0  # They refer only to the owner, which comes first.
+        return True
 
 
 def _references_from(values: Iterable[Any], seen: set[int]) -> Iterator[int]:
@@ -152,6 +171,24 @@ def _holders(recording: Recording, first: Iterable[Any]) -> Iterator[Any]:
     yield from [iterator() for iterator in recording.iterators]
 
 
+def _redirect(
+    recording: Recording, redirection: Redirection, first: Iterable[Any], sought: int
+) -> Iterator[None]:
+    """Remove references to an array, the likeliest first. Pause whenever there may be none left."""
+    yield from redirection.search_nearby(_holders(recording, first), sought)
+    # The youngest generation is quicker to search than the globals are, so it comes before them.
+    for generation in GENERATIONS:
+        yield from redirection.search_nearby(kept_by_onlookers(recording.entry_frame, generation))
+        drop_leftovers(recording.entry_frame, generation)
+        yield
+        yield from redirection.search(())
+    redirection.forget()
+    gc.collect()
+    # The collection has moved the frames that returned meanwhile to the oldest generation.
+    drop_leftovers(recording.entry_frame, GENERATIONS[-1])
+    yield
+
+
 def recording_for(*values: Any) -> Recording:
     """The recording that a new array belongs in, if it is to hold some of these values."""
     candidates = [value.recording for value in values if isinstance(value, Tracer)]
@@ -170,18 +207,20 @@ def adopt(recording: Recording, box: list[Any], *others: Any, on_stack: int = 0)
         raise ValueError("assignment destination is read-only")
     if not is_adoptable(box[0]):
         refuse_write("that was not made in this call, or is of a special kind")
-    family, target = _Family(recording, _owner(box[0])), id(box[0])
+    family, target = _Family(recording, owner_of(box[0])), id(box[0])
     recording.buffers.append((weakref.ref(family.slots), family.former))
-    redirection = Redirection(np.ndarray, family.tracer_for)
-    redirection.retire(recording.retired)
-    for _ in redirection.search(_holders(recording, (box, *others))):
+    notes = _notes(recording)
+    redirection = Redirection(np.ndarray, family.tracer_for, notes.places)
+    redirection.retire(notes.retired)
+    for _ in _redirect(recording, redirection, (box, *others), id(family.views[0])):
         known = [target] * on_stack
         if redirection.retired:
             known += [*map(id, redirection.retired), *_references_from(redirection.retired, set())]
         if family.is_unreferenced(known):
             tuples = [each for each in redirection.retired if isinstance(each, tuple)]
-            recording.retired = tuples[-_TUPLES_REMEMBERED:]
+            notes.retired = tuples[-_TUPLES_REMEMBERED:]
             family.spoil()
+            redirection.look_ahead()
             return
     refuse_write("that something else still refers to")
 
@@ -201,7 +240,7 @@ def traced_copy(recording: Recording, array: np.ndarray) -> TracedArray:
 
 def keep_track(array: TracedArray) -> TracedArray:
     """Have `release` deal with a new buffer, which was a tracer from the start."""
-    array.recording.buffers.append((weakref.ref(_owner(array.slots)), None))
+    array.recording.buffers.append((weakref.ref(owner_of(array.slots)), None))
     return array
 
 
@@ -215,7 +254,7 @@ def release(recording: Recording, roots: Iterable[Any]) -> None:
 
     def plain(tracer: TracedArray) -> Any:
         places = tracer.places if isinstance(tracer, LazyArray) else tracer.slots
-        owner = _owner(places)
+        owner = owner_of(places)
         if id(owner) not in alive:
             return tracer
         if id(owner) not in memory:
