@@ -53,6 +53,8 @@ def steps_of(code: CodeType) -> tuple[Step, ...]:
             steps += [Step(each.offset, half + "_FAST", local) for half, local in halves]
         elif name == "KW_NAMES":
             steps.append(Step(each.offset, name, code.co_consts[each.arg or 0]))
+        elif name == "LOAD_SPECIAL":  # how ``with`` finds its methods, from 3.14
+            steps.append(Step(each.offset, "LOAD_ATTR", each.argrepr, 1))
         elif name in ("EXTENDED_ARG", "PRECALL"):
             steps.append(Step(each.offset, "NOP", None))
         elif name == "BINARY_OP" and each.argrepr.endswith(("[]", "=")):
