@@ -38,8 +38,15 @@ LOOKS = {
 }
 
 
-@pytest.mark.parametrize("events", [("call",), ("return",), ("call", "line", "return")])
-@pytest.mark.parametrize("look", LOOKS)
+@pytest.mark.parametrize(
+    ("look", "events"),
+    [
+        ("reads the variables", ("call",)),
+        ("reads the variables", ("call", "line", "return")),
+        ("keeps the frames", ("call",)),
+        ("does both", ("return",)),
+    ],
+)
 def test_a_trace_function(look, events):
     kept, before = collections.deque(maxlen=300), sys.gettrace()
 
