@@ -11,7 +11,7 @@ from autodiff.tracing.scipy_functions.common import real
 
 def _along_last(y: Any, x: Any, axis: int) -> tuple[Any, Any]:
     """The samples, and the steps between any points, with the axis of integration last."""
-    y = np.moveaxis(real(y), axis, -1)
+    y = np.moveaxis(y, axis, -1)
     if not y.shape[-1]:
         raise ValueError("At least one point is required along `axis`.")
     if x is None:
@@ -85,7 +85,7 @@ def simpson(y: Array, x: Array = None, *, dx: Array = 1.0, axis: int = -1) -> An
         if count == 2:
             return 0.5 * (dx if steps is None else steps[..., 0]) * (y[..., 1] + y[..., 0])
         if steps is None:
-            area = np.sum(points[0] + 4 * points[1] + points[2], axis=-1) * (dx / 3)
+            area = np.sum(points[0] + 4.0 * points[1] + points[2], axis=-1) * (dx / 3)
             return area if count % 2 else area + _last_interval(y, real(dx), real(dx))
         area = np.sum(_uneven_panels(*points, steps[..., 0:end:2], steps[..., 1:end:2]), axis=-1)
         return area if count % 2 else area + _last_interval(y, steps[..., -2], steps[..., -1])

@@ -144,15 +144,19 @@ feedback = one_of([example(2, seed=2), example(3, seed=2)])
 
 
 def nan_unless_finite(result, *args):
-    """Whether an infinity that is fed back becomes NaN depends on how SciPy pads the filter."""
+    """Whether an infinity becomes NaN depends on how SciPy pads a filter or a transform."""
     return np.where(np.isfinite(result), result, np.nan)
 
 
 SIGNALS = [
     Case(signal.convolve, signals, taps, modes),
     Case(signal.correlate, signals, taps, modes),
-    Case(signal.convolve, signals, taps, modes, "fft").where(normwise=True),
-    Case(signal.fftconvolve, signals, taps, modes).where(normwise=True),
+    Case(signal.convolve, signals, taps, modes, "fft").where(
+        normwise=True, canonical=nan_unless_finite
+    ),
+    Case(signal.fftconvolve, signals, taps, modes).where(
+        normwise=True, canonical=nan_unless_finite
+    ),
     Case(signal.oaconvolve, signals, taps, modes).where(normwise=True, finite=True),
     Case(signal.lfilter, taps, [1.5], signals),
     Case(signal.lfilter, example(3), [1.5], signals, zi=example(2)),
@@ -177,8 +181,10 @@ def sparse_operator(kind, name, x):
     matrix = kind(ENTRIES)
     if name == "__ipow__":  # Python falls back on another method for these two
         matrix **= x
-        return matrix
-    return x**matrix if name == "__rpow__" else getattr(matrix, name)(x)
+        result = matrix
+    else:
+        result = x**matrix if name == "__rpow__" else getattr(matrix, name)(x)
+    return result.toarray() if sparse.issparse(result) else result
 
 
 SPARSE = [

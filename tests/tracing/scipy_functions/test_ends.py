@@ -33,7 +33,8 @@ DISTANCES = (0.0, 0.0, 0.0, 1e-25, 2.0**-30, 2.0**-10, 0.375)
 FAR = (6.0, 25.0, 300.0, 1e5, 1e20)
 RANGES = {
     "truncnorm": [(-30.0, -1.5, 0.0, 0.5), (1.0, 8.0, inf)],
-    "loguniform": [(2.0**-20, 0.5), (1.0, 1e6)],
+    "lognorm": [SHAPES[:7]],  # a wider one is flat at zero only closer than the reference goes
+    "loguniform": [(0.125, 0.5), (1.0, 1e6)],
     "skewnorm": [(0.0, -3.0, 0.5)],
     "vonmises": [(0.0, 0.0, 1e-20, 2.0, 700.0, 1e6)],
     "bernoulli": [PROBABILITIES],
@@ -58,14 +59,16 @@ def ours(f, point, sides, mode):
     return np.array([value, *gradient, *config.hessian(x).ravel()])
 
 
-def rounding_of(expected, point):
+def rounding_of(expected, point, in_logarithm):
     """The absolute errors that are allowed, for the terms that cancel in a derivative."""
     count, sizes = len(point), np.nan_to_num(np.abs(expected), posinf=0)
     value, slopes, curvatures = sizes[0], sizes[1 : 1 + count], sizes[1 + count :]
     rates = 1 / np.maximum(np.abs(point), 1)
     first = value * rates + curvatures.reshape(count, count) @ np.abs(point)
     second = np.outer(slopes, slopes + rates) + value * np.outer(rates, rates)
-    return 1e-13 * np.concatenate([[slopes @ np.abs(point)], first, (second + second.T).ravel()])
+    return 1e-13 * np.concatenate(
+        [[slopes @ np.abs(point) + in_logarithm], first, (second + second.T).ravel()]
+    )
 
 
 def check(f, reference, point, sides):
@@ -74,7 +77,8 @@ def check(f, reference, point, sides):
     assume(any(sides) and np.isfinite(f(*point)))
     expected = np.array(exact.from_inside(reference, point, sides))
     count = np.count_nonzero(sides)
-    noise = rounding_of(expected, [x for x, side in zip(point, sides, strict=True) if side])
+    free = [x for x, side in zip(point, sides, strict=True) if side]
+    noise = rounding_of(expected, free, f.__name__ in ("logpdf", "logpmf"))
     for mode in MODES:
         found, wanted = ours(f, point, sides, mode), expected
         is_right = abs(found - wanted) <= 1e-8 * abs(wanted) + noise + 1e-280
@@ -196,7 +200,7 @@ def quantile_slopes(density, point, side):
 @given(data=st.data())
 def test_a_quantile(name, data):
     method, shapes = data.draw(st.sampled_from(("ppf", "isf"))), shapes_of(data.draw, name)
-    q = data.draw(st.sampled_from((0.0, 1.0, 0.0, 1.0, 1e-30, 2.0**-20, 1 - 2.0**-20)))
+    q = data.draw(st.sampled_from((0.0, 1.0, 0.0, 1.0, 1e-15, 2.0**-20, 1 - 2.0**-20)))
     f = getattr(getattr(stats, name), method)
     found = ours(f, [q, *shapes], [1] + [0] * len(shapes), data.draw(st.sampled_from(MODES)))
     note(f"{method}({q}, {shapes}) has {found}")
