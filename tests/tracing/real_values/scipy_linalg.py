@@ -51,6 +51,11 @@ def has_distinct_eigenvalues(a, b=None, *, lower, **kwargs):
     return np.all(np.diff(values) > 1e-6 * abs(values).max())
 
 
+def is_not_long(a, *args):
+    """SciPy's expm has no routine for long doubles, which are taken for doubles here."""
+    return a.dtype != np.longdouble
+
+
 FACTORISATIONS = [
     Case(linalg.cholesky, POSITIVE, lower=either),
     Case(linalg.cho_factor, POSITIVE, lower=either),
@@ -75,12 +80,14 @@ FACTORISATIONS = [
         requires=is_well_conditioned),
     Case(linalg.pinv, matrices, rtol=one_of([None, 0.3])),
     Case(linalg.norm, matrices, one_of([None, "fro", "nuc", 1, 2, -2, np.inf])),
-    Case(linalg.expm, squares).where(finite=True, decades=2, rtol=1e-11),
+    Case(linalg.expm, squares).where(finite=True, decades=2, rtol=1e-11, requires=is_not_long),
 ]  # fmt: skip
 
 CASES = [
     *(case.where(normwise=True) for case in FACTORISATIONS),
-    Case(triangular_expm, example(2, 2), either).where(finite=True, decades=30, rtol=1e-11),
+    Case(triangular_expm, example(2, 2), either).where(
+        finite=True, decades=30, rtol=1e-11, requires=is_not_long
+    ),
     Case(linalg.norm, example(5), one_of([None, 0, 1, 2, 3, -np.inf]), check_finite=either),
     Case(linalg.norm, example(3, 4), axis=one_of([0, -1]), keepdims=either),
     Case(linalg.block_diag, example(2, 3), example(2), example()).where(exact=True),
