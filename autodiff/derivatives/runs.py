@@ -112,4 +112,5 @@ class Run:
     def _tidy_up(self, *, everywhere: bool) -> None:
         if self.recording.buffers and self.outer is None:
             release(self.recording, [self._f])
+        self.recording.retired = []  # the traced values in it are not the function's to keep
         self._survivors.settle([self._f, *self._plain_args], everywhere=everywhere)

@@ -90,7 +90,7 @@ class Remembered:
             for value in place.contents():
                 if is_a(value, dict):
                     self.keys += real_entries(value)
-                elif is_a(value, (float, np.floating, np.ndarray, Traced)) or _is_point(value):
+                elif _may_be_a_point(value):
                     self._found.setdefault(id(value), (reference_to(value), []))[1].append(place)
 
     def places_of(self, value: Any) -> list[Place]:
@@ -113,8 +113,11 @@ class Remembered:
         return any(is_live(value) for place in assigned for value in place.contents())
 
 
-def _is_point(value: Any) -> bool:
-    return type(value) in (list, tuple) and all(is_a(each, (float, Traced)) for each in value)
+def _may_be_a_point(value: Any) -> bool:
+    """Whether `value` is numbers, or a sequence of them, from before the present run."""
+    items = value if type(value) in (list, tuple) else [value]
+    are_old = (is_a(each, (float, np.floating, Traced)) and not is_live(each) for each in items)
+    return is_a(value, np.ndarray) or all(are_old)
 
 
 def _is_real(value: Any) -> bool:

@@ -120,6 +120,8 @@ def test_the_heap_is_not_searched_for_the_usual_places(monkeypatch):
         with np.errstate(all="ignore"):
             state.rate = np.exp(x[0])
         state.log.append({"x": x, "parts": (x[0], x[1])})
+        state.filled, pair = np.zeros(2), (np.zeros(2), 0)
+        state.filled[0] = pair[0][0] = np.sum(x == X)
         return state.rate
 
     monkeypatch.delattr(gc, "get_referrers")
