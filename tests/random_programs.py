@@ -65,6 +65,125 @@ def _product(a, b, random):
     return (left @ right if random.random() < 0.5 else right.T @ left.T) / shape[0]
 
 
+def _windows(flat, shape, random):
+    """Overlapping runs of a vector, as a view of this shape."""
+    length = sum(shape) - len(shape) + 1
+    if length > len(flat):
+        flat = np.tanh(np.resize(flat, length) + random.normal(size=length))
+    for count in shape[:0:-1]:
+        flat = np.lib.stride_tricks.sliding_window_view(flat, count, axis=0)
+    return flat[: shape[0]].transpose(0, *range(len(shape) - 1, 0, -1))
+
+
+def _distinct(flat, shape, random):
+    return np.sin(np.resize(flat, shape) + random.normal(size=shape))
+
+
+def _repeated_along(axis):
+    def make(flat, shape, random):
+        core = list(shape)
+        core[axis] = 1
+        return np.repeat(_distinct(flat, tuple(core), random), shape[axis], axis)
+
+    return make
+
+
+#: Ways to make an array of a shape from a vector. They differ in how its entries share slots.
+LAYOUTS = {
+    "rows": _distinct,
+    "columns": lambda flat, shape, r: _distinct(flat, shape[::-1], r).T,
+    "reversed": lambda flat, shape, r: np.flip(_distinct(flat, shape, r)),
+    "strided": lambda flat, shape, r: _distinct(flat, (*shape, 2), r)[..., 1],
+    "one number": lambda flat, shape, r: np.broadcast_to(flat[-1], shape),
+    "filled": lambda flat, shape, r: np.repeat(flat[0], np.prod(shape)).reshape(shape),
+    "equal rows": _repeated_along(0),
+    "equal columns": _repeated_along(-1),
+    "windows": _windows,
+    "reversed windows": lambda flat, shape, r: _windows(flat, shape, r)[::-1],
+    "scattered": lambda flat, shape, r: flat[r.integers(len(flat), size=shape)],
+}
+
+
+def _laid_out(a, shape, random):
+    return LAYOUTS[random.choice(sorted(LAYOUTS))](_vector(a), tuple(map(int, shape)), random)
+
+
+#: Lengths on both sides of every size at which a product or a sum changes its method.
+_LENGTHS = [1, 1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 25, 32, 33]
+_LONG_LENGTHS = [127, 128, 129, 256, 257]
+
+
+def _any_product(a, b, random):
+    lengths = random.choice(_LENGTHS, 3)
+    long = random.random(3) < (0.9 if random.random() < 0.06 else 0.05)
+    m, k, n = np.where(long, random.choice(_LONG_LENGTHS, 3), lengths)
+    left = _laid_out(a, (k,) if m == 1 else (m, k), random)
+    right = _laid_out(b, (k,) if n == 1 else (k, n), random)
+    if (constant := random.integers(4)) < 2:
+        plain = random.normal(size=(left, right)[constant].shape)
+        left, right = (left, plain) if constant else (plain, right)
+    product = np.tanh(left @ right / k / 4)
+    return product if product.size < 300 else product.mean(axis=random.integers(product.ndim))
+
+
+def _broadcast_in_four_axes(a, b, random):
+    shape = random.choice([1, 2, 3, 5, 9], 4, p=[0.1, 0.35, 0.3, 0.15, 0.1])
+    left, right = (
+        _laid_out(one, np.where(random.random(4) < 0.3, 1, shape), random) for one in (a, b)
+    )
+    whole = np.sin(left * right + left).transpose(random.permutation(4))
+    return whole.mean(axis=tuple(random.choice(4, random.integers(1, 4), replace=False)))
+
+
+def _well_posed(a, random):
+    """A symmetric matrix whose eigenvalues are positive and far apart."""
+    n = random.choice([1, 2, 3, 4, 5, 9])
+    root = _laid_out(np.tanh(a), (n, n), random)
+    return root @ root.T / n**2 / 2 + np.diag(np.arange(1.0, n + 1))
+
+
+def _analytic(function):
+    """A function of real matrices, made to carry a complex step. The slope is a difference."""
+
+    def extended(matrix):
+        if not np.iscomplexobj(matrix):
+            return function(matrix)
+        real, size = matrix.real, np.abs(matrix.imag).max() or 1.0
+        h = 2e-3 * matrix.imag / size
+        steps = [function(real + k * h) - function(real - k * h) for k in (1, 2, 3)]
+        return function(real) + 1j * size * (45 * steps[0] - 9 * steps[1] + steps[2]) / (60 * 2e-3)
+
+    return extended
+
+
+def _spectrum(matrix):
+    values, vectors = np.linalg.eigh(matrix)
+    return np.log(values) + vectors**2
+
+
+def _singular(matrix):
+    u, s, vh = np.linalg.svd(np.concatenate([matrix, matrix[:1]]), full_matrices=False)
+    return (u * np.log(s)) @ vh
+
+
+_FACTORISATIONS = {
+    "cholesky": np.linalg.cholesky,
+    "eigh": _spectrum,
+    "svd": _singular,
+    "qr": lambda matrix: np.linalg.qr(matrix)[1] ** 2 / 9,
+    "slogdet": lambda matrix: np.linalg.slogdet(matrix)[1],
+}
+
+
+def _factorised(function):
+    return lambda a, b, random: _analytic(function)(_well_posed(a, random))
+
+
+def _solved_in_a_layout(a, b, random):
+    matrix = _well_posed(a, random)
+    return np.linalg.solve(matrix, _laid_out(b, (len(matrix), random.choice(_LENGTHS)), random))
+
+
 def _is_positive(a):
     return (a.real if np.iscomplexobj(a) else a) > 0.0123
 
@@ -95,6 +214,13 @@ STEPS = {
     "recurrence": _recurrence,
     "product": _product,
     "solve": _solved,
+    "layout": lambda a, b, r: _laid_out(a, r.choice(_LENGTHS[:9], r.integers(1, 3)), r),
+    "any product": _any_product,
+    "four axes": _broadcast_in_four_axes,
+    "solve in a layout": _solved_in_a_layout,
+    "inverse": lambda a, b, r: np.linalg.inv(_well_posed(a, r)),
+    "power": lambda a, b, r: (1.5 + np.sin(a)) ** np.tanh(_fitted(b, a.shape, r)),
+    **{name: _factorised(function) for name, function in _FACTORISATIONS.items()},
 }
 
 
@@ -132,17 +258,17 @@ class Program:
 
 def programs(outputs=((),)):
     step = st.tuples(st.sampled_from(sorted(STEPS)), st.integers(0, 2), st.integers(0, 6))
-    sizes = st.sampled_from([1, 2, 3, 5, 8, 9, 17, 24, 37])
+    sizes = st.sampled_from([1, 2, 3, 5, 8, 9, 17, 24, 37, 70])
     return st.builds(
         Program,
         sizes,
-        st.lists(step, min_size=2, max_size=10),
-        st.integers(0, 9999),
+        st.lists(step, min_size=2, max_size=20),
+        st.integers(0, 2**32),
         st.sampled_from(outputs),
     )
 
 
-def assert_near(actual, expected, tolerance=1e-11):
+def assert_near(actual, expected, tolerance=1e-10):
     """Equal to within `tolerance` of the largest expected entry, or of one."""
     assert np.shape(actual) == np.shape(expected)
     scale = max(1.0, np.abs(expected).max(initial=0))

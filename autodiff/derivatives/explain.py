@@ -4,17 +4,14 @@ import collections
 
 import numpy as np
 
-from autodiff.derivatives.programs import Kind, Options, as_it_is, derive
+from autodiff.derivatives.conventions import sites_at_kinks, sites_of_lost_slopes
+from autodiff.derivatives.programs import Kind, product_tape
 from autodiff.derivatives.runner import Runner
+from autodiff.kernels.kept import KeptRun
 from autodiff.kernels.program import Program
-from autodiff.kernels.stepping import new_frame, run_in_steps
 from autodiff.rules import OPCODE, RULES
 from autodiff.tape.format import (
-    ADDRESS_MASK,
-    DIRECTION,
     FIRST_STRUCTURAL,
-    FIXED_BLOCKS,
-    OFFSET_MASK,
     VIEW_SHIFT,
     WORK,
     Instruction,
@@ -28,59 +25,39 @@ from autodiff.tracing.refusal import describe
 _MOST_LINES = 10
 
 
-class _Inquest:
-    """One replay with every slot kept, in which a bad number can be followed back to its source."""
-
-    def __init__(
-        self, tape: Tape, x: np.ndarray, live: list[np.ndarray], weights: np.ndarray
-    ) -> None:
-        program = Program(tape, None, live)
-        frame = new_frame(program.record.frame_bytes)
-        run_in_steps(program, frame, x, [], direction=weights)
-        self._tape, self._blocks = tape, list(tape.blocks)
-        self._blocks[FIXED_BLOCKS : FIXED_BLOCKS + len(live)] = live
-        self._blocks[DIRECTION] = weights
-        self._blocks[WORK] = frame[program.record.work_offset // 8 :]
-
-    def _addresses(self, operand: int) -> np.ndarray:
-        rows, columns, down, across = self._tape.views[operand >> VIEW_SHIFT]
-        return (
-            (operand & ADDRESS_MASK) + down * np.arange(rows)[:, None] + across * np.arange(columns)
-        )
-
-    def _numbers(self, addresses: np.ndarray) -> np.ndarray:
-        return np.asarray(self._blocks[block_number(addresses.item(0))])[addresses & OFFSET_MASK]
+class _Inquest(KeptRun):
+    """A run in which a bad number is followed back to its source."""
 
     def _suspects(self, step: Instruction, slot: int) -> list[np.ndarray]:
         """The addresses that this instruction read to make `slot`."""
-        out, *inputs = map(self._addresses, (step.out, step.a, step.b, step.c))
+        out, *inputs = map(self.tape.addresses, (step.out, step.a, step.b, step.c))
         if step.op > Op.AXPY:
             return inputs[:1] if step.op == Op.GATHER else inputs
         out, *inputs = np.broadcast_arrays(out, *inputs)
         a, b, c = (addresses[out == slot] for addresses in inputs)
         if step.op == OPCODE["where"]:
-            return [b if self._numbers(a).item(0) else c]
+            return [b if self.numbers(a).item(0) else c]
         if step.op == Op.AXPY:
-            counts = (self._numbers(a) != 0) & (self._numbers(b) != 0)
+            counts = (self.numbers(a) != 0) & (self.numbers(b) != 0)
             return [b[counts], a[counts]]
         return [a, b, c]
 
     def source(self) -> tuple[int, float] | None:
         """The instruction where the last output stops being finite (-1 for x), and the number."""
-        output = self._addresses(self._tape.outputs[-1]).ravel()
-        bad = output[~np.isfinite(self._numbers(output))] if len(output) else output
+        output = self.tape.addresses(self.tape.outputs[-1]).ravel()
+        bad = output[~np.isfinite(self.numbers(output))] if len(output) else output
         if not len(bad):
             return None
-        slot, culprit, code = int(bad[0]), -1, fields(self._tape.code)
+        slot, culprit, code = int(bad[0]), -1, fields(self.tape.code)
         # Scalar instructions that write other slots are passed over in bulk.
-        while slot >= self._tape.length(self._tape.inputs):
+        while slot >= self.tape.length(self.tape.inputs):
             outs = code["out"][: culprit if culprit >= 0 else None]
             earlier, culprit = None, len(outs)
             for index in np.flatnonzero((outs == slot) | (outs >> VIEW_SHIFT != 0))[::-1].tolist():
                 step = Instruction(*code[index].item())
-                if (self._addresses(step.out) == slot).any():
+                if (self.tape.addresses(step.out) == slot).any():
                     found = [
-                        one[~np.isfinite(self._numbers(one))]
+                        one[~np.isfinite(self.numbers(one))]
                         for one in self._suspects(step, slot)
                         if one.size
                     ]
@@ -88,22 +65,20 @@ class _Inquest:
                     if earlier := next((one.tolist() for one in found if len(one)), None):
                         break
             if not earlier or block_number(earlier[0]) != WORK:
-                return culprit, self._numbers(np.array([slot])).item()
+                return culprit, self.numbers(np.array([slot])).item()
             slot = earlier[0]
-        return -1, self._numbers(np.array([slot])).item()
+        return -1, self.numbers(np.array([slot])).item()
 
 
-def _first_trouble(runner: Runner, kind: Kind, x: np.ndarray) -> str:
-    arguments = runner.store.arguments
-    tape = runner.path_at(x, arguments).tape
+def _first_trouble(tape: Tape, kind: Kind, x: np.ndarray, live: list[np.ndarray]) -> str:
     for order, what in enumerate(
         ("value", "derivative", "second derivative")[: 2 + (kind is Kind.HESSIAN)]
     ):
         # A sum of the outputs is finite only if all are. Unequal weights keep it from cancelling.
         weights = np.random.default_rng(order).uniform(1, 2, tape.length(tape.outputs[-1]))
         if order:
-            tape = derive(tape, Kind.VJP, Options(), 0, as_it_is).tape
-        if found := _Inquest(tape, x, arguments.blocks, weights).source():
+            tape = product_tape(tape, Kind.VJP)
+        if found := _Inquest(tape, x, live, weights).source():
             index, number = found
             if index < 0:
                 return f"At this x the {what} is not finite, because x itself holds {number}."
@@ -114,8 +89,24 @@ def _first_trouble(runner: Runner, kind: Kind, x: np.ndarray) -> str:
     return "At this x the value and its derivatives are finite."
 
 
+def _at_point(runner: Runner, kind: Kind, x: np.ndarray) -> list[str]:
+    tape, live = runner.path_at(x, runner.store.arguments).tape, runner.store.arguments.blocks
+    lines = [_first_trouble(tape, kind, x, live)]
+    for what, sites in (
+        ("at a kink, a tie or a jump", sites_at_kinks(tape, x, live)),
+        (
+            "for zero times an infinite or NaN slope",
+            sites_of_lost_slopes(tape, x, live),
+        ),
+    ):
+        if sites:
+            lines.append(f"A convention stood in for a derivative, {what}, at")
+            lines += [f"  {describe(site)}" for site in sites]
+    return lines
+
+
 def explain(title: str, runner: Runner, program: Program, kind: Kind, x: np.ndarray | None) -> str:
-    trouble = [] if x is None else [_first_trouble(runner, kind, x)]
+    trouble = [] if x is None else _at_point(runner, kind, x)
     store, record, sweeps = runner.store, program.record, program.sweeps
     forward = sweeps and not sweeps.transposed
     branches = collections.Counter(

@@ -10,6 +10,7 @@ from autodiff.kernels.program import Sweeps, lane_width, sweep_cost
 from autodiff.kernels.stepping import run_constant_code
 from autodiff.parallel.options import positive_integer
 from autodiff.tape.format import ADDRESS_MASK, DIRECTION, ONE, address
+from autodiff.tape.kinks import Kinks
 from autodiff.tape.linearize import linearize
 from autodiff.tape.prune import drop_dead_code, drop_unused_slots
 from autodiff.tape.share import share_work
@@ -81,7 +82,8 @@ def as_it_is(tape: Tape) -> Tape:
     return tape
 
 
-def _along_direction(linear: Tape) -> Tape:
+def along_direction(linear: Tape) -> Tape:
+    """A tape with one more output: the linear program times the vector that a call supplies."""
     blocks = list(linear.blocks)
     blocks[DIRECTION] = linear.length(linear.seeds)
     direction = (linear.seeds & ~ADDRESS_MASK) + address(DIRECTION)
@@ -138,6 +140,33 @@ def _jacobian(tape: Tape, options: Options, limit: int, tidy: Callable[[Tape], T
     return Derived(linear, Sweeps(_chunk_for(linear, None, limit), transposed=True))
 
 
+def product_tape(tape: Tape, kind: Kind) -> Tape:
+    """The tape with a product as one more output. For HVP, the gradient comes before that."""
+    linear = linearize(gradient_tape(linearize(tape)) if kind is Kind.HVP else tape)
+    return along_direction(transpose(linear) if kind is Kind.VJP else linear)
+
+
+def _second_order(
+    tape: Tape, kind: Kind, options: Options, limit: int, tidy: Callable[[Tape], Tape]
+) -> Derived:
+    """At a kink, a second derivative takes a detour through the pieces on both sides of it."""
+
+    def differentiate(gradient: Tape) -> Derived:
+        if kind is Kind.HESSIAN:
+            return _jacobian(tidy(gradient), options, limit, tidy)
+        return Derived(tidy(product_tape(tidy(gradient), Kind.JVP)))
+
+    def detour() -> Derived:
+        longer, sweeps = differentiate(gradient_tape(linearize(tidy(kinks.both_sides()))))
+        return Derived(longer, sweeps and usual.sweeps)  # workers share out the usual chunks
+
+    gradient, kinks = gradient_tape(linearize(tape)), Kinks(tape)
+    if not kinks:
+        return differentiate(gradient)
+    usual = differentiate(kinks.guarded(gradient))
+    return Derived(usual.tape._replace(detour=detour), usual.sweeps)
+
+
 def derive(
     tape: Tape, kind: Kind, options: Options, limit: int, tidy: Callable[[Tape], Tape]
 ) -> Derived:
@@ -145,8 +174,7 @@ def derive(
     if kind is Kind.VALUE:
         return Derived(tape)
     if kind is Kind.HESSIAN or kind is Kind.HVP:
-        tape = tidy(gradient_tape(linearize(tape)))
-    if kind is Kind.JACOBIAN or kind is Kind.HESSIAN:
+        return _second_order(tape, kind, options, limit, tidy)
+    if kind is Kind.JACOBIAN:
         return _jacobian(tape, options, limit, tidy)
-    linear = linearize(tape)
-    return Derived(tidy(_along_direction(transpose(linear) if kind is Kind.VJP else linear)))
+    return Derived(tidy(product_tape(tape, kind)))

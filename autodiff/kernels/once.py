@@ -50,19 +50,19 @@ def _gradient(
 ) -> int:
     """`blocks` has a row of addresses and one of lengths. Returns a status, or what it needs."""
     table, lengths = blocks[0], blocks[1]
-    linear, left, count, size = _linearize(code, views, lengths[WORK], inputs)
+    linear, left, count, size, tangents = _linearize(code, views, lengths[WORK], inputs)
     if len(left):
         return _UNUSUAL
     split = len(linear) - count
     whole = _embed(_transpose(linear, split), split, size - TO_TANGENT, output + TO_TANGENT, ONE)
-    lengths[WORK] += size
+    recorded, lengths[WORK] = lengths[WORK], size + tangents
     broken, needs, cost, _, _, _ = _survey(whole, views, lengths)
-    lengths[WORK] -= size
+    lengths[WORK] = recorded
     if broken >= 0 or cost > STEP_COST or needs & survey.PYTHON:
         return _UNUSUAL
     if needs & ~provided:
         return needs
-    work, place = np.empty(lengths[WORK] + size), _new_program()
+    work, place = np.empty(size + tangents), _new_program()
     table[WORK], program = work.ctypes.data, program_at(place)
     fill(table[WORK], len(work), -0.0)
     for i in range(len(known)):

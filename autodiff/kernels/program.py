@@ -123,6 +123,7 @@ class Program:
     ) -> None:
         """`live` has the arrays for the live blocks, which a replay uses unless it has others."""
         self.tape, self.sweeps, findings = tape, sweeps, survey(tape)
+        self._live = live
         self.cost, self.needs = findings.value_cost, findings.needs
         library, library_address = library_for(self.needs | (_DUALS if sweeps else 0))
         blocks = [*tape.blocks[:FIXED_BLOCKS], *live, *tape.blocks[FIXED_BLOCKS + len(live) :]]
@@ -147,12 +148,19 @@ class Program:
             live_count=[*map(type, tape.blocks[FIXED_BLOCKS:])].count(int),
             input_count=0 if tape.inputs == ZERO else tape.length(tape.inputs),
             patience=CALLS_PYTHON if self.needs & needs.PYTHON else patience,
+            detour_guard=int(tape.guards()[-1]) if tape.detour else -1,
             **_frame_fields(tape, dual.get("width", 0)),
             **_result_fields(tape),
             **dual,
         )
         self.words = np.frombuffer(bytearray(_pack_record(*self.record)), np.int64)
         self.address = address_in_memory(self.words)
+
+    @functools.cached_property
+    def detour(self) -> "Program":
+        """Made when it is first needed. Threads that race here make equal ones."""
+        assert self.tape.detour is not None
+        return Program(*self.tape.detour(), self._live)
 
     def prepare_for_plans(self, budget: int) -> None:
         """Finish the record, before the program is shared. It is hot after `budget` runs."""

@@ -72,6 +72,7 @@ class ProgramRecord(NamedTuple):
     slope_stride: int = 0
     order: int = 0  # which result that matrix is
     patience: int = 0  # what a caller must have, to run this in one piece
+    detour_guard: int = -1  # the instruction whose failure means a detour, and not another path
     guards_before: int = 0  # the address of a 32-bit count for each instruction
     budget: int = 0  # interpreted runs to go; hot at 1, until Python takes it to 0, which is never
     machine: int = 0  # specialised code for the value instructions, or 0

@@ -116,6 +116,8 @@ def search(plan_address: int, frame: int, request: Any) -> int:
             if index != latest:
                 atomic_store(plan_address + _LATEST, index)
             return DONE
+        if outcome == program_at(address).detour_guard:
+            return TAKE_STEPS + STATUSES * index
         if index == latest != 0 and not walking:
             index, walking = 0, True
             continue

@@ -156,13 +156,17 @@ def run_in_steps(
     work.fill(-0.0)
     work[: len(known)] = known
     failed = run_values(program, table, start)
-    if failed is not None:
+    if failed is not None and failed != record.detour_guard:
         return failed
     for order, (output, result) in enumerate(zip(program.tape.outputs, results, strict=False)):
         if result is not None:
             start = output & OFFSET_MASK
             # Adding -0.0 changes nothing, and adding 0.0 keeps a derivative from being -0.0.
             np.add(work[start : start + len(result)], 0.0 if order else -0.0, result)
+    if failed is not None:
+        detour, x = program.detour, known[: record.input_count]
+        frame, last = new_frame(detour.record.frame_bytes), [None, None, *results[2:]]
+        return run_in_steps(detour, frame, x, last, live, direction, firsts=firsts)
     if record.chunk and (matrix := results[record.order]) is not None:
         every = range(0, record.seed_count, record.chunk)
         _run_sweeps(program, frame, matrix, every if firsts is None else firsts)

@@ -1,5 +1,6 @@
 """What a rule is, and the symbols in which its partial derivatives are written."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -37,6 +38,18 @@ class _Operations:
 op = _Operations()
 
 
+@dataclasses.dataclass(frozen=True)
+class InTurn:
+    """A partial that is a product, whose factors multiply a tangent one after the other.
+
+    The slope of ``1 / b`` underflows from 1e154 on. But the tangent of such a `b` is large too, and
+    its product with the slope is an ordinary number, which this order of multiplying keeps.
+    """
+
+    first: Symbol
+    second: Symbol
+
+
 class Rule(NamedTuple):
     """An elementwise operation on doubles.
 
@@ -51,6 +64,10 @@ class Rule(NamedTuple):
     partials: Callable[..., Any]
     #: Rough nanoseconds per element, for choices that must not depend on a timing.
     cost: float = 0.25
+    #: For a rule made of straight pieces, as ``abs`` is: a formula that is true where two meet.
+    corner: Callable[..., Symbol] | None = None
+    #: A formula that is true where the value is finite and the slope is not, as for ``sqrt`` at 0.
+    cusp: Callable[..., Symbol] | None = None
 
     @property
     def arity(self) -> int:

@@ -7,11 +7,12 @@ right as a function, and not only at a point, since it is differentiated again.
 import math
 import operator
 from collections.abc import Callable
+from typing import Any
 
 from autodiff.native.memory import I64
 from autodiff.native.values import Value, libm, select
 from autodiff.rules import elementary
-from autodiff.rules.rule import Rule, op
+from autodiff.rules.rule import InTurn, Rule, op
 
 LN2, LN10 = math.log(2), math.log(10)
 DIVISION, POLYNOMIAL, LIBRARY = 0.5, 1.2, 15.0  # costs
@@ -61,6 +62,26 @@ def _shares_of_numbers(a: object, b: object, first: object) -> tuple[object, obj
     return first, 1 - first
 
 
+def _power_slopes(a: Any, b: Any, y: Any) -> tuple[InTurn, Any]:
+    """For a large `a`, ``a ** (b - 1)`` can underflow where `y` does not. It is then ``y / a``."""
+    lower = op.power(a, b - 1)
+    faint = abs(lower) < op.minimum(abs(y), 1e-200)
+    slope = InTurn(op.times(b, op.where(faint, y, lower)), op.where(faint, 1 / a, 1))
+    return slope, op.times(y, op.log(a))
+
+
+def _at_zero(x: Any, *others: Any) -> Any:
+    return op.equal(x, 0)
+
+
+def _at_one(x: Any, y: Any) -> Any:
+    return op.equal(abs(x), 1)
+
+
+def _at_a_tie(a: Any, b: Any, y: Any) -> Any:
+    return op.equal(a, b)
+
+
 def _index(x: Value, count: Value) -> Value:
     """The bits of the integer nearest to `x` in ``range(count)``, for a gather to read."""
     return select(x > 0, select(x < count, x, count - 1), 0).cast("fptosi", I64).from_bits()
@@ -73,15 +94,16 @@ TABLE = (
     Rule("add", operator.add, lambda a, b, y: (1, 1)),
     Rule("subtract", operator.sub, lambda a, b, y: (1, -1)),
     Rule("multiply", operator.mul, lambda a, b, y: (b, a)),
-    Rule("divide", operator.truediv, lambda a, b, y: (1 / b, -(y / b)), DIVISION),
-    Rule("reciprocal", lambda x: 1 / x, lambda x, y: -(y * y), DIVISION),
+    Rule("divide", operator.truediv, lambda a, b, y: (r := 1 / b, InTurn(-y, r)), DIVISION),
+    Rule("reciprocal", lambda x: 1 / x, lambda x, y: InTurn(-y, y), DIVISION),
     Rule("square", lambda x: x * x, lambda x, y: x + x),
-    Rule("sqrt", _exact("sqrt"), lambda x, y: 0.5 / y, DIVISION),
-    Rule("cbrt", libm("cbrt"), lambda x, y: 1 / (3 * y * y), LIBRARY),
-    Rule("power", libm("pow"),
-         lambda a, b, y: (op.times(b, op.power(a, b - 1)), op.times(y, op.log(a))), LIBRARY),
+    Rule("sqrt", _exact("sqrt"), lambda x, y: 0.5 / y, DIVISION, cusp=_at_zero),
+    Rule("cbrt", libm("cbrt"), lambda x, y: 1 / (3 * y * y), LIBRARY, cusp=_at_zero),
+    Rule("power", libm("pow"), _power_slopes, LIBRARY,
+         cusp=lambda a, b, y: op.equal(a, 0) * (b > 0) * (b < 1)),
     Rule("hypot", libm("hypot"),
-         lambda a, b, y: (op.where(y, a / y, 0), op.where(y, b / y, 0)), LIBRARY),
+         lambda a, b, y: (op.where(y, a / y, 0), op.where(y, b / y, 0)), LIBRARY,
+         cusp=lambda a, b, y: op.equal(y, 0)),
 
     Rule("exp", elementary.exp, lambda x, y: y, POLYNOMIAL),
     Rule("exp2", libm("exp2"), lambda x, y: LN2 * y, LIBRARY),
@@ -103,8 +125,10 @@ TABLE = (
     Rule("sin", libm("sin"), lambda x, y: op.cos(x), LIBRARY),
     Rule("cos", libm("cos"), lambda x, y: -op.sin(x), LIBRARY),
     Rule("tan", libm("tan"), lambda x, y: 1 + y * y, LIBRARY),
-    Rule("arcsin", libm("asin"), lambda x, y: 1 / op.sqrt((1 - x) * (1 + x)), LIBRARY),
-    Rule("arccos", libm("acos"), lambda x, y: -1 / op.sqrt((1 - x) * (1 + x)), LIBRARY),
+    Rule("arcsin", libm("asin"), lambda x, y: 1 / op.sqrt((1 - x) * (1 + x)), LIBRARY,
+         cusp=_at_one),
+    Rule("arccos", libm("acos"), lambda x, y: -1 / op.sqrt((1 - x) * (1 + x)), LIBRARY,
+         cusp=_at_one),
     Rule("arctan", libm("atan"), lambda x, y: 1 / (1 + x * x), LIBRARY),
     Rule("arctan2", libm("atan2"),
          lambda a, b, y: (b / (r := op.hypot(a, b)) / r, -(a / r / r)), LIBRARY),
@@ -112,17 +136,21 @@ TABLE = (
     Rule("cosh", libm("cosh"), lambda x, y: op.sinh(x), LIBRARY),
     Rule("tanh", elementary.tanh, lambda x, y: op.sech_squared(x), 2 * POLYNOMIAL),
     Rule("arcsinh", libm("asinh"), lambda x, y: 1 / op.hypot(x, 1), LIBRARY),
-    Rule("arccosh", libm("acosh"), lambda x, y: 1 / (op.sqrt(x - 1) * op.sqrt(x + 1)), LIBRARY),
+    Rule("arccosh", libm("acosh"), lambda x, y: 1 / (op.sqrt(x - 1) * op.sqrt(x + 1)), LIBRARY,
+         cusp=_at_one),
     Rule("arctanh", libm("atanh"), lambda x, y: 1 / ((1 - x) * (1 + x)), LIBRARY),
 
-    Rule("absolute", abs, lambda x, y: op.sign(x)),
-    Rule("copysign", _exact("copysign"), lambda a, b, y: (op.sign(a) * op.copysign(1, b), 0)),
-    Rule("maximum", lambda a, b: select((a > b) | (a != a), a, b), lambda a, b, y: _shares(a, b)),
-    Rule("minimum", lambda a, b: select((a < b) | (a != a), a, b), lambda a, b, y: _shares(b, a)),
+    Rule("absolute", abs, lambda x, y: op.sign(x), corner=_at_zero),
+    Rule("copysign", _exact("copysign"), lambda a, b, y: (op.sign(a) * op.copysign(1, b), 0),
+         corner=_at_zero),
+    Rule("maximum", lambda a, b: select((a > b) | (a != a), a, b), lambda a, b, y: _shares(a, b),
+         corner=_at_a_tie),
+    Rule("minimum", lambda a, b: select((a < b) | (a != a), a, b), lambda a, b, y: _shares(b, a),
+         corner=_at_a_tie),
     Rule("fmax", lambda a, b: select((a > b) | (b != b), a, b),
-         lambda a, b, y: _shares_of_numbers(a, b, _shares(a, b)[0])),
+         lambda a, b, y: _shares_of_numbers(a, b, _shares(a, b)[0]), corner=_at_a_tie),
     Rule("fmin", lambda a, b: select((a < b) | (b != b), a, b),
-         lambda a, b, y: _shares_of_numbers(a, b, _shares(b, a)[0])),
+         lambda a, b, y: _shares_of_numbers(a, b, _shares(b, a)[0]), corner=_at_a_tie),
     Rule("fmod", libm("fmod"), lambda a, b, y: (1, op.rint((y - a) / b)), LIBRARY),
     Rule("remainder", lambda a, b: _divmod(a, b)[1],
          lambda a, b, y: (1, -op.floor_divide(a, b)), LIBRARY),
@@ -157,6 +185,7 @@ TABLE = (
     Rule("gap", elementary.gap, lambda a, b, y: (1, -1)),
     Rule("sech_squared", elementary.sech_squared, lambda x, y: -2 * y * op.tanh(x), POLYNOMIAL),
     Rule("detach", lambda x: x, _flat),
+    Rule("graft", lambda value, model: value, lambda value, model, y: (0, 1)),
     Rule("index", _index, _flat_in_both),
 )
 # fmt: on

@@ -8,7 +8,7 @@ rule's steps; and a negative one counts from the end of `CONSTANTS`.
 import numpy as np
 
 from autodiff.rules import OPCODE, RULES
-from autodiff.rules.rule import Rule, Symbol
+from autodiff.rules.rule import InTurn, Rule, Symbol
 
 MAX_OPERANDS = 3
 RESULT, FIRST_STEP = MAX_OPERANDS, MAX_OPERANDS + 1
@@ -17,7 +17,7 @@ NO_PARTIAL = -1
 _WANTED = 1
 
 
-def _flatten(rule: Rule, constants: dict[float, int]) -> tuple[list[list[int]], list[int]]:
+def _flatten(rule: Rule, constants: dict[float, int]) -> tuple[list[list[int]], list[list[int]]]:
     leaves = [Symbol("") for _ in range(rule.arity + 1)]
     references = dict(zip(leaves, [*range(rule.arity), RESULT], strict=True))
     steps: list[list[int]] = []
@@ -36,8 +36,11 @@ def _flatten(rule: Rule, constants: dict[float, int]) -> tuple[list[list[int]], 
 
     formulas = rule.partials(*leaves)
     formulas = formulas if isinstance(formulas, tuple) else (formulas,)
-    partials = [visit(formula, 1 << k) for k, formula in enumerate(formulas)]
-    return steps, partials + [NO_PARTIAL] * (MAX_OPERANDS - len(partials))
+    partials = [[NO_PARTIAL, NO_PARTIAL] for _ in range(MAX_OPERANDS)]
+    for k, formula in enumerate(formulas):
+        factors = (formula.first, formula.second) if isinstance(formula, InTurn) else (formula, 0)
+        partials[k] = [visit(factor, 1 << k) for factor in factors]
+    return steps, partials
 
 
 def _tables() -> tuple[np.ndarray, ...]:
@@ -46,11 +49,13 @@ def _tables() -> tuple[np.ndarray, ...]:
     return (
         np.array([step for some in steps for step in some], np.int64),
         np.cumsum([0, *map(len, steps)], dtype=np.int64),
-        np.array(partials, np.int64),
+        *np.moveaxis(np.array(partials, np.int64), -1, 0).copy(),
         np.array(list(constants)[::-1]),
     )
 
 
 #: The steps of the rule `opcode` are ``STEPS[STARTS[opcode] : STARTS[opcode + 1]]``.
-STEPS, STARTS, PARTIALS, CONSTANTS = _tables()
+#: Its partial in operand `k` is ``PARTIALS[opcode, k]``, times ``SECOND_FACTORS[opcode, k]`` if
+#: there is one.
+STEPS, STARTS, PARTIALS, SECOND_FACTORS, CONSTANTS = _tables()
 MAX_STEPS = int(np.diff(STARTS).max())

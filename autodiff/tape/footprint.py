@@ -27,6 +27,22 @@ def span_of(views: np.ndarray, operand: int) -> tuple[int, int]:
     return offset + min(down, 0) + min(across, 0), offset + max(down, 0) + max(across, 0) + 1
 
 
+def view_overlaps_itself(rows: int, columns: int, row_stride: int, column_stride: int) -> bool:
+    """Whether two entries of a view may be one slot. That is safe to read, but not to write."""
+    down, across = abs(row_stride), abs(column_stride)
+    if rows <= 1 or columns <= 1:
+        return (rows > 1 and down == 0) or (columns > 1 and across == 0)
+    return not (0 < across * (columns - 1) < down or 0 < down * (rows - 1) < across)
+
+
+_view_overlaps_itself = helper(view_overlaps_itself)
+
+
+@helper
+def overlaps_itself(views: np.ndarray, operand: int) -> bool:
+    return _view_overlaps_itself(*view_of(views, operand))
+
+
 @helper
 def any_marked(marks: np.ndarray, block: int, views: np.ndarray, operand: int) -> bool:
     """Whether it covers a marked slot of `block`."""

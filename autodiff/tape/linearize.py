@@ -16,10 +16,11 @@ from autodiff.rules.templates import (
     NO_PARTIAL,
     PARTIALS,
     RESULT,
+    SECOND_FACTORS,
     STARTS,
     STEPS,
 )
-from autodiff.tape.footprint import any_marked, mark, size_of
+from autodiff.tape.footprint import any_marked, mark, overlaps_itself, size_of
 from autodiff.tape.format import (
     ACTIVE_A,
     ACTIVE_B,
@@ -49,8 +50,7 @@ from autodiff.tape.writer import LinearWriter
 _LAST_SIMPLE = Op.CUMSUM.value  # up to here, an operation is its own tangent
 
 
-@helper
-def _differentiable(op: int) -> int:
+def differentiable_operands(op: int) -> int:
     """The operands that its result has a derivative in."""
     if op < FIRST_STRUCTURAL:
         bits = 0
@@ -62,6 +62,9 @@ def _differentiable(op: int) -> int:
     return ACTIVE_A | ACTIVE_B if op <= Op.CALL_LINEAR and op != Op.GATHER else ACTIVE_A
 
 
+_differentiable = helper(differentiable_operands)
+
+
 @helper
 def _active(step: Any, views: np.ndarray, varies: np.ndarray) -> int:
     """The operands through which an instruction depends on the slots that vary."""
@@ -70,6 +73,20 @@ def _active(step: Any, views: np.ndarray, varies: np.ndarray) -> int:
         if _differentiable(step.op) >> k & 1 and any_marked(varies, WORK, views, operand):
             active |= 1 << k
     return active
+
+
+@helper
+def _is_left_to_python(step: Any, active: int, views: np.ndarray) -> bool:
+    """Whether its tangent takes more than one instruction for each active operand."""
+    if step.op <= Op.AXPY or step.op > _LAST_SIMPLE:
+        return step.op > _LAST_SIMPLE
+    in_a = active & ACTIVE_A != 0 and overlaps_itself(views, step.a)
+    return in_a or (active & ACTIVE_B != 0 and overlaps_itself(views, step.b))
+
+
+@helper
+def _has_second_factor(op: int, k: int) -> bool:
+    return op < FIRST_STRUCTURAL and SECOND_FACTORS[op, k] != NO_PARTIAL
 
 
 @helper
@@ -124,14 +141,21 @@ def _write_tangent(step: Any, k: int, known: np.ndarray, target: Any) -> None:
     write(target, op, flags, step.site, step.out + TO_TANGENT, a + TO_TANGENT, b, ZERO)
 
 
+@helper
+def _write_second_factor(step: Any, factor: int, between: int, first: Any, second: Any) -> None:
+    """Make the linear instruction `first` stop at the tangent slot `between`, and go on from it."""
+    first.out = (step.out & ~ADDRESS_MASK) + TO_TANGENT + between
+    write(second, Op.AXPY.value, 0, step.site, step.out + TO_TANGENT, first.out, factor, ZERO)
+
+
 @kernel(
-    types.Tuple((CODE, CODE, types.int64, types.int64))(CODE, VIEWS, types.int64, types.int64),
+    types.Tuple((CODE, CODE, *[types.int64] * 3))(CODE, VIEWS, types.int64, types.int64),
     allocates=True,
 )
 def linearize_code(
     code: np.ndarray, views: np.ndarray, size: int, inputs: int
-) -> tuple[np.ndarray, np.ndarray, int, int]:
-    """The new code, what is left to `differentiate`, the linear count and the new work size.
+) -> tuple[np.ndarray, np.ndarray, int, int, int]:
+    """The new code, what is left to `differentiate`, the linear count, and both blocks' sizes.
 
     What is left comes as rows of: instruction, active operands, place in the linear program.
     """
@@ -144,18 +168,19 @@ def linearize_code(
         if active:
             mark(varies, WORK, views, step.out)
             partials += _count_partials(step.op, active)
-            if step.op > _LAST_SIMPLE:
+            if _is_left_to_python(step, active, views):
                 leftovers += 1
-            else:
-                linear += (active & 1) + (active >> 1 & 1) + (active >> 2)
+                continue
+            for k in range(MAX_OPERANDS):
+                linear += (active >> k & 1) * (1 + _has_second_factor(step.op, k))
 
     new = np.empty((len(code) + partials + linear, COLUMNS), np.int64)
     left, known = np.empty((leftovers, 3), np.int64), np.empty(FIRST_STEP + MAX_STEPS, np.int64)
-    partial_row, linear_row, left_row = len(code), len(new) - linear, 0
+    partial_row, linear_row, left_row, tangents = len(code), len(new) - linear, 0, size
     for i in range(len(code)):
         step, active = row(code, i), activity[i] + 0
         copy_row(code, i, new, i)
-        if active and step.op > _LAST_SIMPLE:
+        if active and _is_left_to_python(step, active, views):
             place = linear_row - (len(new) - linear)
             left[left_row, 0], left[left_row, 1], left[left_row, 2] = i, active, place
             left_row += 1
@@ -165,9 +190,36 @@ def linearize_code(
                 partial_row += _count_partials(step.op, active)
             for k in range(MAX_OPERANDS):
                 if active >> k & 1:
-                    _write_tangent(step, k, known, row(new, linear_row))
+                    first = row(new, linear_row)
+                    _write_tangent(step, k, known, first)
                     linear_row += 1
-    return new, left, linear, size
+                    if _has_second_factor(step.op, k):
+                        factor = _resolve(known, SECOND_FACTORS[step.op, k])
+                        _write_second_factor(step, factor, tangents, first, row(new, linear_row))
+                        linear_row, tangents = linear_row + 1, tangents + size_of(views, step.out)
+    return new, left, linear, size, tangents
+
+
+@kernel(types.boolean[::1](CODE, VIEWS, *[types.int64] * 3), allocates=True)
+def carries_derivative(
+    code: np.ndarray, views: np.ndarray, size: int, inputs: int, output: int
+) -> np.ndarray:
+    """For each instruction, whether the derivative of `output` in `inputs` passes through it."""
+    varies, wanted = np.zeros(size, np.uint8), np.zeros(size, np.uint8)
+    mark(varies, WORK, views, inputs)
+    mark(wanted, WORK, views, output)
+    carries = np.empty(len(code), np.bool_)
+    for i in range(len(code)):
+        carries[i] = _active(row(code, i), views, varies) != 0
+        if carries[i]:
+            mark(varies, WORK, views, row(code, i).out)
+    for i in range(len(code) - 1, -1, -1):
+        step = row(code, i)
+        carries[i] &= any_marked(wanted, WORK, views, step.out)
+        for k, operand in enumerate((step.a, step.b, step.c)):
+            if carries[i] and _differentiable(step.op) >> k & 1:
+                mark(wanted, WORK, views, operand)
+    return carries
 
 
 @kernel(types.void(CODE, VIEWS, types.uint8[::1]))
@@ -180,10 +232,12 @@ def spread_dependence(code: np.ndarray, views: np.ndarray, varies: np.ndarray) -
 
 def linearize(tape: Tape) -> Tape:
     """The tape with its partials, and the linear program from its inputs to its last output."""
-    code, left, count, size = linearize_code(tape.code, tape.views, tape.size, tape.inputs)
+    code, left, count, size, tangents = linearize_code(
+        tape.code, tape.views, tape.size, tape.inputs
+    )
     linear = Tape(
         code, tape.views, tape.blocks, tape.sites, size, tape.inputs, tape.outputs, tape.nested,
-        tape.size, tape.inputs + TO_TANGENT, tape.outputs[-1] + TO_TANGENT, count,
+        tangents, tape.inputs + TO_TANGENT, tape.outputs[-1] + TO_TANGENT, count,
     )  # fmt: skip
     return _add_structural(linear, left) if len(left) else linear
 

@@ -12,6 +12,7 @@ from autodiff.tape.format import (
     ACTIVE_B,
     COPY,
     LARGEST_CHOLESKY_TANGENT,
+    ON_THE_LEFT,
     STRONG,
     TO_TANGENT,
     TRANSPOSED,
@@ -30,6 +31,15 @@ def differentiate(writer: LinearWriter, step: Instruction, active: int) -> None:
 
 def _d(operand: int) -> int:
     return operand + TO_TANGENT
+
+
+def _bilinear(w: LinearWriter, step: Instruction, active: int) -> None:
+    """An operation that is linear in each operand is its own tangent."""
+    flags = step.flags | STRONG if step.op == Op.MATMUL else step.flags
+    if active & ACTIVE_A:
+        w.emit(step.op, _d(step.out), _d(step.a), step.b, flags=flags)
+    if active & ACTIVE_B:
+        w.emit(step.op, _d(step.out), _d(step.b), step.a, flags=flags ^ ON_THE_LEFT)
 
 
 def _solve(w: LinearWriter, step: Instruction, active: int) -> None:
@@ -149,6 +159,9 @@ def _call_linear(w: LinearWriter, step: Instruction, active: int) -> None:
 
 
 _TANGENTS: dict[int, Callable[[LinearWriter, Instruction, int], None]] = {
+    Op.MATMUL: _bilinear,
+    Op.GATHER: _bilinear,
+    Op.CUMSUM: _bilinear,
     Op.SOLVE_LOWER: _solve,
     Op.SOLVE: _solve,
     Op.CHOLESKY: _cholesky,

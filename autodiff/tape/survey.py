@@ -22,6 +22,7 @@ from autodiff.tape.format import (
     row,
 )
 from autodiff.tape.tape import Tape
+from autodiff.tape.writes import first_bad_write
 
 # What a tape can need besides the interpreter, as bits.
 SPECIAL, PRODUCTS, SOLVES, CHOLESKY_TANGENTS, LAPACK, PYTHON = (1 << k for k in range(6))
@@ -131,7 +132,10 @@ def _cost(views: np.ndarray, step: Any, needs: int, terms: int) -> float:
 
 
 @kernel(
-    types.Tuple((_WORD, _WORD, types.float64, types.float64, _WORD, _WORD))(CODE, VIEWS, _WORD[::1])
+    types.Tuple((_WORD, _WORD, types.float64, types.float64, _WORD, _WORD))(
+        CODE, VIEWS, _WORD[::1]
+    ),
+    allocates=True,
 )
 def survey_code(code: np.ndarray, views: np.ndarray, lengths: np.ndarray) -> tuple:
     """The first instruction that is unsound, or -1; and then the fields of a `Survey`."""
@@ -152,7 +156,8 @@ def survey_code(code: np.ndarray, views: np.ndarray, lengths: np.ndarray) -> tup
             products += terms
         else:
             steps += terms
-    return -1, needs, cost, fusable, steps, products
+    broken = max(first_bad_write(code, views, WORK), first_bad_write(code, views, TANGENT))
+    return broken, needs, cost, fusable, steps, products
 
 
 @kernel(types.void(CODE, VIEWS, types.float64[::1]))

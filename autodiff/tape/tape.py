@@ -1,12 +1,13 @@
 """The immutable record of one path through a function."""
 
 import hashlib
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from autodiff.tape.format import (
+    ADDRESS_MASK,
     OFFSET_MASK,
     VIEW_SHIFT,
     ZERO,
@@ -60,6 +61,8 @@ class Tape(NamedTuple):
     seeds: int = ZERO
     slopes: int = ZERO
     linear_count: int = 0
+    #: If its last guard fails, this makes the tape (and sweeps) that gives its last result instead.
+    detour: Callable[[], tuple["Tape", Any]] | None = None
 
     @property
     def value_code(self) -> np.ndarray:
@@ -73,6 +76,12 @@ class Tape(NamedTuple):
         """How many elements an operand has."""
         view = operand >> VIEW_SHIFT
         return self.views.item(view, 0) * self.views.item(view, 1) if view else 1
+
+    def addresses(self, operand: int) -> np.ndarray:
+        """The address of each element of an operand, as a matrix."""
+        rows, columns, down, across = self.views[operand >> VIEW_SHIFT]
+        first = operand & ADDRESS_MASK
+        return first + down * np.arange(rows)[:, None] + across * np.arange(columns)
 
     def calls(self) -> list[str]:
         """The signature of each use of a primitive."""

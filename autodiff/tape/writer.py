@@ -4,6 +4,7 @@ import numpy as np
 
 from autodiff.rules import OPCODE
 from autodiff.tape.builder import Builder
+from autodiff.tape.footprint import view_overlaps_itself
 from autodiff.tape.format import (
     ADDRESS_MASK,
     COLUMNS,
@@ -55,6 +56,9 @@ class LinearWriter:
         return self.values.matrix(start + TO_TANGENT, rows, columns)
 
     def emit(self, op: int, out: int, a: int, b: int = ZERO, c: int = ZERO, flags: int = 0) -> None:
+        """Transposing makes `a` the output, and only a sum can write twice to one slot."""
+        if op != Op.AXPY and view_overlaps_itself(*self.values.view_of(a)):
+            a = self.scaled(a)
         self._linear += pack_instruction(op, flags, self.values.site, out, a, b, c)
 
     def add(self, out: int, tangent: int, weight: int = ONE) -> int:

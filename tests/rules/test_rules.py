@@ -28,6 +28,7 @@ PLAIN = {
     "gap": lambda a, b: np.where(a == b, 0, a - b),
     "sech_squared": lambda x: np.cosh(x) ** -2,
     "detach": np.positive,
+    "graft": lambda value, model: value,
 }
 #: NumPy's own choice between zeros of two signs depends on the processor.
 EITHER_ZERO = {"maximum", "minimum", "fmax", "fmin"}
@@ -137,7 +138,7 @@ def derivatives(function, point, free):
     return [difference(i) for i in free], [[difference(i, j) for j in free] for i in free]
 
 
-@each([entry for entry in RULES if not is_flat(entry)])
+@each([entry for entry in RULES if not is_flat(entry) and entry.name != "graft"])
 def test_derivatives(entry):
     free = [k for k, partial in enumerate(partials_of(entry)) if partial is not UNKNOWN]
     points = points_of(entry)

@@ -12,7 +12,7 @@ from autodiff.derivatives.record import record
 from autodiff.kernels.program import Program, Sweeps
 from autodiff.kernels.stepping import new_frame, run_constant_code, run_in_steps
 from autodiff.rules import OPCODE
-from autodiff.tape.format import Op, fields
+from autodiff.tape.format import OFFSET_MASK, VIEW_SHIFT, Op, fields
 from autodiff.tape.linearize import linearize
 from autodiff.tape.prune import drop_dead_code, drop_unused_slots
 from autodiff.tape.share import share_work
@@ -98,3 +98,30 @@ def test_an_operand_beyond_its_block_never_reaches_a_kernel(field):
     fields(tape.code)[field][0] += 1000
     with pytest.raises(AssertionError, match="unsound"):
         Program(tape)
+
+
+def rewritten(change):
+    """A tape of a product and a sine, after `change` has been at its instructions and views."""
+    tape = tape_of(lambda x: np.sum(np.sin(np.ones((9, 9)) @ x)), np.ones(9))
+    tape = tape._replace(code=tape.code.copy(), views=tape.views.copy())
+    change(fields(tape.code), tape.views)
+    return tape
+
+
+def repeat_the_products_output(code, views):
+    views[code["out"][0] >> VIEW_SHIFT, 2:] = 0
+
+
+def write_what_was_read(code, views):
+    code["out"][2] = code["out"][0] & OFFSET_MASK
+
+
+def assign_twice(code, views):
+    code[2] = code[1]
+
+
+@pytest.mark.parametrize("change", [repeat_the_products_output, write_what_was_read, assign_twice])
+def test_a_write_out_of_turn_never_reaches_a_kernel(change):
+    Program(rewritten(lambda code, views: None))
+    with pytest.raises(AssertionError, match="unsound"):
+        Program(rewritten(change))
