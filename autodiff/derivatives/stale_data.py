@@ -12,7 +12,7 @@ from autodiff.derivatives.store import PathStore
 from autodiff.errors import StaleDataWarning, TraceError
 from autodiff.kernels.program import Program
 from autodiff.kernels.stepping import new_frame, run_in_steps
-from autodiff.parallel.blas import single_threaded_blas
+from autodiff.parallel.blas import with_one_blas_thread
 from autodiff.tape.tape import Tape
 from autodiff.tracing.user_code import is_user_file
 
@@ -53,10 +53,9 @@ def is_stale(store: PathStore) -> bool:
         return False
     # A product of the data alone has other bits on another number of BLAS threads. Samplers record
     # on one thread, and a direct call on as many as the user has.
-    for threads in (single_threaded_blas, contextlib.nullcontext):
+    for on_one_thread in (True, False):
         try:
-            with threads():
-                store.check_fresh()
+            with_one_blas_thread(store.check_fresh, on_one_thread)
         except TraceError:  # A cache that a plain call has filled says nothing of the data.
             return False
         except Exception:  # Either StaleConfigError, or the function now fails where it did not.

@@ -1,10 +1,9 @@
 """Holding BLAS to one thread while this package's own threads fill the cores."""
 
-import contextlib
 import ctypes
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from autodiff.parallel.forking import in_forked_child
@@ -165,14 +164,3 @@ def with_one_blas_thread(work: Callable[[], Result], wanted: bool = True) -> Res
         return work()
 
     return with_clean_up(held, lambda: _limit.release(hold))
-
-
-@contextlib.contextmanager
-def single_threaded_blas() -> Iterator[None]:
-    """`with_one_blas_thread` for a block. Ctrl-C at either end of it can leave the hold on."""
-    hold = _Hold()
-    try:
-        _limit.acquire(hold)
-        yield
-    finally:
-        _limit.release(hold)

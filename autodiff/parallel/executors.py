@@ -9,7 +9,7 @@ import contextvars
 import functools
 import operator
 import queue
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import (
     CancelledError,
     Executor,
@@ -48,19 +48,6 @@ def with_executor(
     if executor is not None:
         return work(executor)
     return work(InlineExecutor()) if threads == 1 else with_handler(work)
-
-
-@contextlib.contextmanager
-def executor_for(threads: int | None, executor: Executor | None) -> Iterator[Executor]:
-    """The executor that these options ask for. One that the user gave is never shut down."""
-    _check(threads, executor)
-    if executor is not None:
-        yield executor
-    elif threads == 1:
-        yield InlineExecutor()
-    else:
-        with global_pool().get() as handler:
-            yield handler
 
 
 def worker_count(threads: int | None, executor: Executor | None) -> int:

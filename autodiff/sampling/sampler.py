@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from autodiff.parallel.blas import single_threaded_blas
-from autodiff.parallel.executors import InlineExecutor, executor_for, shares_memory, worker_count
+from autodiff.parallel.blas import with_one_blas_thread
+from autodiff.parallel.executors import InlineExecutor, shares_memory, with_executor, worker_count
 from autodiff.parallel.options import positive_integer
 from autodiff.sampling import checks
 from autodiff.sampling.advance import advance
@@ -118,22 +118,26 @@ def sample(
             else:
                 run.elsewhere(pool, threads, show)
 
-    result = None
+    result: SamplingResult | None = None
     messages: list[str] = []
+
+    def sample_and_check(pool: Executor) -> None:
+        nonlocal result
+        finish_chains(pool)
+        if init is None and (strays := run.restart_strays()):
+            messages.append(
+                f"From their random starts, chains {strays} were tuned in a region whose mass "
+                "seems negligible, so they were run again from where the best chain ended. "
+                "Pass init= to choose where chains begin; they are then never moved."
+            )
+            finish_chains(pool)
+        result = _result(target, run)
+        helpers = (pool, workers) if local else (InlineExecutor(), 1)
+        messages.extend(checks.mixing_problems(result, *helpers))
+
     try:
         # BLAS changes bits with its number of threads, so it is held even for a single chain.
-        with executor_for(threads, executor) as pool, single_threaded_blas():
-            finish_chains(pool)
-            if init is None and (strays := run.restart_strays()):
-                messages.append(
-                    f"From their random starts, chains {strays} were tuned in a region whose mass "
-                    "seems negligible, so they were run again from where the best chain ended. "
-                    "Pass init= to choose where chains begin; they are then never moved."
-                )
-                finish_chains(pool)
-            result = _result(target, run)
-            helpers = (pool, workers) if local else (InlineExecutor(), 1)
-            messages += checks.mixing_problems(result, *helpers)
+        with_one_blas_thread(lambda: with_executor(threads, executor, sample_and_check))
     except KeyboardInterrupt:
         result = result or _result(target, run)
         kept, length, _ = result.positions.shape
@@ -141,6 +145,7 @@ def sample(
             f"Sampling was interrupted. The result has {length} of {settings.draws} draws from "
             f"{kept} of {chains} chains, and their R-hat has not been checked: see summary()."
         )
+    assert result is not None
     for message in (*messages, *checks.trajectory_problems(result, settings.max_depth)):
         warnings.warn(message, checks.SamplingWarning, stacklevel=2)
     return result

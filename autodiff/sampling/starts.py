@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.derivatives.inputs import real_array
-from autodiff.parallel.blas import single_threaded_blas
+from autodiff.parallel.blas import with_one_blas_thread
 from autodiff.sampling.target import Evaluate, Target
 
 #: The ranges in which coordinates are drawn, each in turn until one gives a finite density.
@@ -55,15 +55,17 @@ def random_streams(seed: Any, chains: int) -> list[np.random.Generator]:
 def find_starts(target: Target, init: Any, streams: Sequence[np.random.Generator]) -> list[Start]:
     """A point with a finite density and gradient for each stream, or ValueError."""
     evaluate = target.python_density()
-    with single_threaded_blas():
+
+    def choose_points() -> list[np.ndarray]:
         if init is None:
-            points = [_search(evaluate, target.dimension, random) for random in streams]
-        else:
-            points = list(_given_points(target, init, len(streams)))
-            evaluate(points[0])
-    # The first evaluation may have loaded a BLAS, which only a new block holds to one thread.
-    with single_threaded_blas():
-        starts = [Start(x, *evaluate(x)) for x in points]
+            return [_search(evaluate, target.dimension, random) for random in streams]
+        given = list(_given_points(target, init, len(streams)))
+        evaluate(given[0])
+        return given
+
+    points = with_one_blas_thread(choose_points)
+    # The first evaluation may have loaded a BLAS, which only a new call holds to one thread.
+    starts = with_one_blas_thread(lambda: [Start(x, *evaluate(x)) for x in points])
     for chain, start in enumerate(starts):
         if start.flaw:
             raise ValueError(f"init gives {start.flaw} for chain {chain}, at {start.position}")

@@ -6,7 +6,7 @@ import numpy as np  # noqa: F401  (loads the BLAS)
 import pytest
 import threadpoolctl
 
-from autodiff.parallel.blas import single_threaded_blas, with_one_blas_thread
+from autodiff.parallel.blas import with_one_blas_thread
 
 
 def counts():
@@ -19,37 +19,33 @@ def three_threads():
     with threadpoolctl.threadpool_limits(3, user_api="blas"):
         if counts() != {3}:
             pytest.skip("this BLAS has no thread count to set")
-        with single_threaded_blas():  # This frees the counts for other threads to set.
-            pass
         yield
 
 
 @pytest.fixture
 def shared_count():
-    with ThreadPoolExecutor(1) as other, single_threaded_blas():
-        if other.submit(counts).result(30) != {1}:
+    with ThreadPoolExecutor(1) as other:
+        if with_one_blas_thread(lambda: other.submit(counts).result(30)) != {1}:
             pytest.skip("this BLAS has a thread count for each caller")
 
 
 def hold(gate):
-    with single_threaded_blas():
-        gate()
+    with_one_blas_thread(gate)
 
 
 def test_blocks_nest_and_restore_after_an_exception():
-    with pytest.raises(KeyError), single_threaded_blas():
-        with single_threaded_blas():
-            assert counts() == {1}
-        assert counts() == {1}
+    def fail():
+        assert with_one_blas_thread(counts) == counts() == {1}
         raise KeyError
+
+    with pytest.raises(KeyError):
+        with_one_blas_thread(fail)
     assert counts() == {3}
 
 
 def test_last_to_leave_restores_even_on_another_thread(gate, shared_count):
     with ThreadPoolExecutor(1) as other:
-        with single_threaded_blas():
-            held = other.submit(hold, gate)
-            gate.await_entry()
+        held, _ = with_one_blas_thread(lambda: (other.submit(hold, gate), gate.await_entry()))
         assert counts() == {1}
         gate.open()
         held.result(30)
@@ -66,23 +62,22 @@ def test_forked_child_keeps_only_its_own_hold(gate, in_child, shared_count):
         other.submit(hold, gate)
         gate.await_entry()
         in_child(lambda: expect(3))
-        with single_threaded_blas():
-            in_child(lambda: expect(1))
+        with_one_blas_thread(lambda: in_child(lambda: expect(1)))
         gate.open()
 
 
 def test_library_loaded_later_is_limited_too(run_python):
     source = """
 import numpy, threadpoolctl
-from autodiff.parallel.blas import single_threaded_blas
+from autodiff.parallel.blas import with_one_blas_thread
 def most():
     return max(library["num_threads"] for library in threadpoolctl.threadpool_info()
                if library["user_api"] == "blas")
 before = most()
-with single_threaded_blas():
+def load():
     import scipy.linalg
-    with single_threaded_blas():
-        print(most())
+    print(with_one_blas_thread(most))
+with_one_blas_thread(load)
 print(most() == before)
 """
     assert run_python(source) == ["1", "True"]

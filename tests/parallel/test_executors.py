@@ -18,7 +18,7 @@ from concurrent.futures import (
 import pytest
 
 import autodiff as ad
-from autodiff.parallel.executors import executor_for, gather, shares_memory, submit, worker_count
+from autodiff.parallel.executors import gather, shares_memory, submit, with_executor, worker_count
 
 
 class Forwarding(Executor):
@@ -36,24 +36,25 @@ class Copying(ThreadPoolExecutor):
 
 def test_given_executor_is_used_and_left_open():
     with ThreadPoolExecutor(1) as given:
-        with executor_for(1, given) as executor:
-            assert executor is given
+        assert with_executor(1, given, lambda executor: executor) is given
         assert given.submit(abs, -1).result(30) == 1
 
 
 def test_one_thread_runs_inline():
-    with executor_for(1, None) as executor:
-        assert submit(executor, threading.current_thread).result(0) is threading.current_thread()
-        assert isinstance(submit(executor, divmod, 1, 0).exception(0), ZeroDivisionError)
-        assert worker_count(None, executor) == 1 and shares_memory(executor)
+    executor = with_executor(1, None, lambda executor: executor)
+    assert submit(executor, threading.current_thread).result(0) is threading.current_thread()
+    assert isinstance(submit(executor, divmod, 1, 0).exception(0), ZeroDivisionError)
+    assert worker_count(None, executor) == 1 and shares_memory(executor)
 
 
 @pytest.mark.parametrize("threads", [None, 2])
-def test_otherwise_a_handler_is_taken_for_the_block(threads):
-    with executor_for(threads, None) as handler:
-        future = submit(handler, threading.current_thread)
-        assert handler.pool is ad.global_pool() and shares_memory(handler)
-    assert future.result(0) is not threading.current_thread()
+def test_otherwise_a_handler_is_taken_for_the_call(threads):
+    def work(handler):
+        return handler, submit(handler, threading.current_thread).result(30)
+
+    handler, thread = with_executor(threads, None, work)
+    assert handler.pool is ad.global_pool() and shares_memory(handler)
+    assert thread is not threading.current_thread()
     with pytest.raises(RuntimeError):
         handler.submit(print)
 
@@ -69,8 +70,8 @@ def test_otherwise_a_handler_is_taken_for_the_block(threads):
     ],
 )
 def test_bad_options(threads, executor, message):
-    with pytest.raises(ValueError, match=message), executor_for(threads, executor):
-        pass
+    with pytest.raises(ValueError, match=message):
+        with_executor(threads, executor, print)
     with pytest.raises(ValueError, match=message):
         worker_count(threads, executor)
 

@@ -155,6 +155,15 @@ def test_shards(replicas, check_all_is_free):
         assert problem.logdensity([2.0]) == 12
 
 
+@pytest.mark.filterwarnings("ignore::autodiff.SamplingWarning")
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_sampler(threads, check_all_is_free):
+    problem = ad.ADGradient(lambda x: -x @ x, dimension=1)
+    options = {"chains": 2, "draws": 4, "warmup": 0, "init": [0.0], "seed": 1, "progress": False}
+    for moment in moments(lambda: ad.sample(problem, threads=threads, **options)):
+        check_all_is_free(moment)
+
+
 def test_a_hold_on_blas(check_all_is_free):
     for moment in moments(lambda: with_one_blas_thread(lambda: with_one_blas_thread(int))):
         check_all_is_free(moment)
