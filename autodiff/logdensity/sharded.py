@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from autodiff.derivatives import stored
+from autodiff.derivatives import stale_data, stored
 from autodiff.logdensity.wrapper import ADGradient
 from autodiff.parallel.blas import with_one_blas_thread
 from autodiff.parallel.options import positive_integer, usable_cpus
@@ -203,8 +203,9 @@ class ShardedLogDensity:
             logprior=state["logprior"],
             strategy=state["replicas"] and MirroredStrategy(state["replicas"]),
         )
-        for term, own in zip(self._terms, state["terms"], strict=True):
-            term.__setstate__(own | {"problem": term.parent})
+        with stale_data.one_warning():
+            for term, own in zip(self._terms, state["terms"], strict=True):
+                term.__setstate__(own | {"problem": term.parent})
 
 
 def _add_in_order(terms: Iterable[Any]) -> Any:

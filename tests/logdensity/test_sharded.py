@@ -191,8 +191,8 @@ def test_pickle_of_format_1_still_opens():
 
 
 def test_pickle_of_a_later_format_is_refused():
-    with pytest.raises(ValueError, match="format 2"):
-        portable().__setstate__(portable().__reduce__()[2] | {"format": 2})
+    with pytest.raises(ValueError, match="format 99"):
+        portable().__setstate__(portable().__reduce__()[2] | {"format": 99})
 
 
 @pytest.mark.parametrize(
@@ -213,3 +213,14 @@ def test_misuse(change, kind, message):
     options = {"loglikelihood": squares, "shards": [1.0], "dimension": 1} | change
     with pytest.raises(kind, match=message):
         ad.ShardedLogDensity(**options).logdensity_and_gradient([0.0])
+
+
+def test_loading_beside_other_data_warns_once():
+    problem = portable()
+    problem.logdensity(np.ones(problem.dimension))
+    rebuild, arguments, state = problem.__reduce__()
+    for term in state["terms"]:
+        term["value"] = term["value"] + 1
+    with pytest.warns(ad.StaleDataWarning) as caught:
+        rebuild(*arguments).__setstate__(state)
+    assert len(caught) == 1
