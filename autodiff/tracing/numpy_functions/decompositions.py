@@ -1,5 +1,6 @@
 """Orthogonal factorisations: eigh, svd and qr."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,10 @@ def eigh(a: Array, UPLO: Any = "L") -> Any:
     a = matrices(a, square=True)
     if not a.size or UPLO.upper() not in ("L", "U"):
         return np.linalg.eigh(np.zeros(a.shape), UPLO)
-    slots = a.slots if UPLO.upper() == "L" else a.slots.mT
+    upper = UPLO.upper() == "U"
+    slots = a.slots.mT if upper else a.slots
     symmetric = a.with_slots(np.where(np.tri(a.shape[-1], dtype=bool), slots, slots.mT))
-    values, vectors, failed = for_each(primitives.eigh, symmetric)
+    values, vectors, failed = for_each(functools.partial(primitives.eigh, upper=upper), symmetric)
     repeated_values.watch(symmetric, values, vectors)
     if np.any(failed):  # NumPy raises for some matrices that are not finite, and not for others
         np.linalg.eigh(concrete(a), UPLO)
@@ -62,9 +64,9 @@ def _svd_of_symmetric(a: Any, compute_uv: bool) -> Any:
     return _SVDResult(u, abs(values), (u * np.copysign(1.0, values)[..., None, :]).mT)
 
 
-def thin_svd(a: Any) -> tuple[Any, Any, Any]:
+def thin_svd(a: Any, *, transposed: bool = False) -> tuple[Any, Any, Any]:
     """Of matrices that are not wide or empty. Nothing watches for repeated values."""
-    u, s, vh, failed = for_each(primitives.svd, a)
+    u, s, vh, failed = for_each(functools.partial(primitives.svd, transposed=transposed), a)
     if np.any(failed):  # an infinity gives NaN, and only a NaN raises
         raise_if(np.isnan(a), "SVD did not converge")
     return u, s, vh
@@ -80,7 +82,7 @@ def svd(
     if hermitian:
         return _svd_of_symmetric(a, compute_uv)
     wide = a.shape[-2] < a.shape[-1]
-    u, s, vh = thin_svd(a.mT if wide else a)
+    u, s, vh = thin_svd(a.mT if wide else a, transposed=wide)
     repeated_values.watch(a, s, u, vh.mT, tall=None if a.shape[-2] == a.shape[-1] else u)
     if not compute_uv:
         return s
