@@ -14,14 +14,14 @@ import numpy as np
 
 from autodiff.native.memory import Words, address_in_memory
 from autodiff.tape.builder import LARGE
+from autodiff.tracing.dtypes import fits_doubles, is_narrow
 from autodiff.tracing.python_floats import TracedFloat
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.refusal import refuse
 from autodiff.tracing.tracers import FLOAT, TracedArray, TracedScalar, Tracer
-from autodiff.tracing.values import concrete, has_derivative, peek
+from autodiff.tracing.values import concrete, dtype_of, has_derivative, peek
 
 _MOST_BLOCKS = 1000
-_EXACT = 2**53
 _IMMUTABLE = (
     type(None), type(Ellipsis), numbers.Number, fractions.Fraction, str, bytes, range, enum.Enum,
     np.generic, np.dtype, np.ufunc, type(np.sum), pathlib.PurePath, type, types.ModuleType,
@@ -68,28 +68,23 @@ def _details(value: Any, name: str) -> Hashable:
     )
 
 
-def _fits_doubles(array: np.ndarray) -> bool:
-    if array.dtype is FLOAT or array.dtype.kind == "f" or array.itemsize < 8 or not array.size:
-        return True
-    return array.item(array.argmin()) > -_EXACT and array.item(array.argmax()) < _EXACT
-
-
 def _describe(value: Any, leaves: list[Any], name: str) -> _Live | _Fixed | _Nest:
     """The hashable form of `value`. Its live leaves are added to `leaves`."""
-    if isinstance(value, TracedScalar) and value.dtype != FLOAT:
+    if isinstance(value, TracedScalar) and value.dtype.kind != "f":
         value = concrete(value)  # like any other integer, it selects a path
-    if isinstance(value, (float, np.floating, TracedScalar)):
-        leaves.append(value)
-        return _NUMBER
-    if isinstance(value, TracedArray) or (
+    is_array = isinstance(value, TracedArray) or (
         type(value) in (np.ndarray, np.memmap) and value.dtype.kind in "biuf"
-    ):
-        if not isinstance(value, Tracer) and not _fits_doubles(value):
+    )
+    if is_array or isinstance(value, (float, np.floating, TracedScalar)):
+        if not fits_doubles(value):
             raise ValueError(
-                f"expected integers below 2**53 in {name}, which is all that doubles hold"
+                f"expected integers below 2**53 in {name}, and floats of at most 64 bits, "
+                "which is all that doubles hold"
             )
         leaves.append(value)
-        return _Live(value.shape, FLOAT if value.dtype.kind == "f" else value.dtype, True)
+        if is_array or is_narrow(value):
+            return _Live(value.shape, dtype_of(value), is_array)
+        return _NUMBER
     if type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_make")):
         parts = [_describe(part, leaves, f"{name}[{k}]") for k, part in enumerate(value)]
         return _Nest(type(value), None, tuple(parts))
@@ -171,7 +166,9 @@ class Arguments:
             return False
         for value, part in zip(args, self.form.parts):  # noqa: B905 - the keyword is slow
             if type(value) is np.ndarray:
-                if part != (value.shape, value.dtype, True) or not _fits_doubles(value):
+                if part != (value.shape, value.dtype, True) or (
+                    value.dtype is not FLOAT and not fits_doubles(value)
+                ):
                     return False
             elif part is not _NUMBER or type(value) not in (float, np.float64):
                 return False
@@ -215,7 +212,7 @@ class Arguments:
         """The arguments themselves, with no tracer."""
         leaves = (peek(leaf) for leaf in self._leaves)
         return _build(self.form, (
-            np.array(leaf, FLOAT if leaf.dtype.kind == "f" else None, order="C", copy=copy or None)
+            np.array(leaf, dtype_of(leaf), order="C", copy=copy or None)
             if isinstance(leaf, np.ndarray) else leaf
             for leaf in leaves
         ))  # fmt: skip
@@ -236,11 +233,10 @@ class Arguments:
                 leaf = self._leaves[k]
                 if isinstance(leaf, np.ndarray):
                     arrays[start] = slots = np.arange(start, start + leaf.size)
-                    dtype = FLOAT if leaf.dtype.kind == "f" else leaf.dtype
-                    tracers[k] = TracedArray(recording, slots.reshape(leaf.shape), dtype)
+                    tracers[k] = TracedArray(recording, slots.reshape(leaf.shape), dtype_of(leaf))
                 else:
                     scalar = TracedFloat if type(leaf) is float else TracedScalar
-                    tracers[k] = scalar(recording, start)
+                    tracers[k] = scalar(recording, start, leaf.dtype if is_narrow(leaf) else FLOAT)
                 start += np.size(leaf)
         yield _build(self.form, (tracers[k] for k in sorted(tracers)))
         for start, slots in arrays.items() if len(arrays) > 1 else ():

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.errors import TraceError
-from autodiff.tracing import memos, ufuncs, values
+from autodiff.tracing import memos, precision, ufuncs, values
 from autodiff.tracing.adoption.arrays import adopt, is_adoptable, recording_for
 from autodiff.tracing.refusal import GIVE_A_RULE, refuse
 from autodiff.tracing.registry import implementation_of
@@ -31,9 +31,11 @@ def dispatch(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if type(function) is np.ufunc:
         return ufuncs.call(function, *args, **kwargs)
     implementation = implementation_of(function)
-    if implementation is not None:
-        return implementation(*args, **kwargs)
-    return values.without_a_rule(function, args, kwargs)
+    if implementation is None:
+        return values.without_a_rule(function, args, kwargs)
+    if precision.is_at_stake((*args, *kwargs.values()) if kwargs else args):
+        return precision.call(function, implementation, args, kwargs)
+    return implementation(*args, **kwargs)
 
 
 def dispatch_for_user(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.tracing.dtypes import fits_doubles, require_exact
 from autodiff.tracing.primitives import cumulative_sum, gather, rule, scatter_add, sort_order, total
 from autodiff.tracing.traced import Traced, holds_traced
 from autodiff.tracing.tracers import FLOAT, INTEGER, TRUTH, TracedArray, Tracer
-from autodiff.tracing.ufuncs import EXACT, convert, holds_everywhere, relabel
+from autodiff.tracing.ufuncs import cast, holds_everywhere, relabel
 from autodiff.tracing.values import concrete, dtype_of, lift, slots_in
 
 #: To write without a guard, the whole array is rewritten. This many elements for one are worth it.
@@ -116,9 +117,8 @@ def _is_exact(array: Any) -> bool:
     """Whether doubles can stand for the elements of a tracer or of any ndarray."""
     if isinstance(array, Tracer):
         return True
-    if type(array) is not np.ndarray or array.dtype.kind not in "biuf":
-        return False
-    return array.dtype.kind == "f" or -EXACT < int(array.min()) <= int(array.max()) < EXACT
+    is_real = type(array) is np.ndarray and array.dtype.kind in "biuf" and array.dtype.char != "g"
+    return is_real and fits_doubles(array)
 
 
 def _picks_elements(array: Any, parts: list[Any]) -> bool:
@@ -142,9 +142,17 @@ def select(array: Any, key: Any) -> Any:
     return relabel(gather(array.reshape(-1), positions), dtype_of(array))
 
 
+def stored(value: Any, dtype: np.dtype) -> Any:
+    """`value` as an array of `dtype` holds it."""
+    value = cast(lift(value), dtype)
+    if dtype.kind != "f":
+        require_exact(value)
+    return value
+
+
 def assign(array: TracedArray, key: Any, value: Any) -> None:
     """``array[key] = value``"""
-    value = convert(lift(value), array.dtype)
+    value = stored(value, array.dtype)
     if holds_traced([key]):
         parts = _parts(key)
         mask = parts[0]
@@ -211,5 +219,5 @@ class Flat(Traced):
         return self.base.with_slots(self.base.slots.flat[key])
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        slots = slots_in(self.base.recording, convert(lift(value), self.base.dtype))
+        slots = slots_in(self.base.recording, stored(value, self.base.dtype))
         self.base.slots.flat[concrete(key)] = slots

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.tracing.dtypes import is_narrow
 from autodiff.tracing.primitives import rule
 from autodiff.tracing.refusal import refuse
 from autodiff.tracing.tracers import TracedScalar, Tracer
@@ -68,11 +69,11 @@ def _compare(ufunc: np.ufunc) -> Callable[[Any, Any], bool]:
 
 
 def _method(name: str, operation: Callable[[Any, Any], Any], *, swap: bool = False) -> Any:
-    with_numpy = getattr(TracedScalar, name)
+    with_numpy, in_any_dtype = getattr(TracedScalar, name), getattr(Tracer, name)
 
     def method(self: "TracedFloat", other: Any) -> Any:
         if type(other) not in (TracedFloat, float, int, bool):
-            return with_numpy(self, other)
+            return (in_any_dtype if is_narrow(other) else with_numpy)(self, other)
         return operation(other, self) if swap else operation(self, other)
 
     return method

@@ -1,18 +1,26 @@
 """Calls of ufuncs on traced values, with NumPy's rules for dtypes, ``out=`` and ``where=``."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from autodiff.rules import OPCODE
-from autodiff.tracing import float_errors, memos
+from autodiff.tracing import float_errors, memos, narrow_floats, precision
+from autodiff.tracing.dtypes import EXACT, NARROW, fits_doubles, is_narrow
 from autodiff.tracing.primitives import elementwise, rule, square, total
 from autodiff.tracing.refusal import refuse
 from autodiff.tracing.registry import implementation_of
-from autodiff.tracing.tracers import FLOAT, TRUTH, TracedArray, Tracer
-from autodiff.tracing.values import concrete, lift, name_of, recording_of, without_a_rule
+from autodiff.tracing.tracers import FLOAT, TRUTH, TracedArray, TracedScalar, Tracer
+from autodiff.tracing.values import (
+    concrete,
+    has_derivative,
+    lift,
+    name_of,
+    recording_of,
+    without_a_rule,
+)
 
-EXACT = 2**53  # a double holds every integer below this
 #: NumPy's ufuncs that are rules. Other libraries' are in the registry.
 RULE_OF = {
     getattr(np, name): op for name, op in OPCODE.items() if type(getattr(np, name, 0)) is np.ufunc
@@ -29,6 +37,8 @@ _ON_INTEGERS = frozenset({
     np.maximum, np.minimum, np.fmax, np.fmin, np.floor_divide, np.remainder, np.fmod,
     np.floor, np.ceil, np.trunc,
 })  # fmt: skip
+#: The classes whose dtype counts in NumPy's promotion, as that of a Python float does not.
+_STRONG = frozenset({TracedArray, TracedScalar, np.ndarray, np.float64})
 
 
 def call(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
@@ -37,15 +47,20 @@ def call(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
         return _with_options(ufunc, inputs, options)
     opcode = RULE_OF.get(ufunc)
     if opcode is None and (implementation := implementation_of(ufunc)):
+        if precision.is_at_stake(inputs) or all(map(_is_truth, inputs)):
+            return precision.call(ufunc, implementation, inputs, {})
         return implementation(*inputs)
     operands = [lift(value) for value in inputs]
     if recording_of(operands) is None:
         return ufunc(*operands)
-    for operand in operands:
-        if type(operand) is float or getattr(operand, "dtype", None) is FLOAT:
+    for given in inputs:
+        if type(given) in _STRONG and given.dtype is FLOAT:
             break
     else:
-        return _on_integers(ufunc, operands)
+        if any(map(is_narrow, operands)):
+            return _on_narrow_floats(ufunc, inputs, operands)
+        if not any(type(one) is float or getattr(one, "dtype", None) is FLOAT for one in operands):
+            return _on_integers(ufunc, operands)
     if opcode is None:
         return without_a_rule(ufunc, operands, {})
     if ufunc is np.subtract:
@@ -75,20 +90,58 @@ def power(base: Any, exponent: Any) -> Any:
     return rule("power", base, exponent)
 
 
-def _on_integers(ufunc: np.ufunc, operands: list[Any]) -> Any:
-    """Operands that are not doubles. An integer result that would wrap round is left to NumPy."""
-    kinds = [
-        getattr(operand, "dtype", TRUTH if type(operand) is bool else int) for operand in operands
+def _is_truth(value: Any) -> bool:
+    return getattr(value, "dtype", None) is TRUTH
+
+
+def _loop(ufunc: np.ufunc, operands: Iterable[Any]) -> tuple[np.dtype, ...]:
+    """The dtypes in which NumPy takes these lifted operands, and then those of its results."""
+    kinds = [getattr(one, "dtype", TRUTH if type(one) is bool else type(one)) for one in operands]
+    return ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout))
+
+
+def _as_double(value: Any) -> Any:
+    return convert(value, FLOAT) if isinstance(value, Tracer) else np.asarray(value, FLOAT)
+
+
+def _on_narrow_floats(ufunc: np.ufunc, inputs: tuple[Any, ...], operands: list[Any]) -> Any:
+    """Operands of which one is a float32 or a float16."""
+    if ufunc not in RULE_OF:
+        return without_a_rule(ufunc, operands, {})
+    examples = [
+        given.example() if isinstance(given, TracedScalar) else operand
+        for given, operand in zip(inputs, operands, strict=True)
     ]
-    dtype = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout))[-1]
+    *kinds, dtype = _loop(ufunc, examples)
+    if kinds[0] == FLOAT:
+        return call(ufunc, *(_as_double(one) for one in operands))
+    if ufunc is np.power and type(operands[1]) in (int, float) and operands[1] == 2:
+        return call(np.square, operands[0])
+    is_unrounded = dtype == TRUTH or ufunc in narrow_floats.UNROUNDED
+    # Only NumPy knows how it rounds the others, so it is asked unless a derivative would be lost.
+    is_known = is_unrounded or ufunc in narrow_floats.ROUNDED_ONCE
+    if not is_known and (ufunc is np.nextafter or not any(map(has_derivative, operands))):
+        return without_a_rule(ufunc, operands, {})
+    operands = [cast(one, kind) for one, kind in zip(operands, kinds, strict=True)]
+    if is_unrounded:
+        return elementwise(RULE_OF[ufunc], operands, dtype)
+    result = narrow_floats.rounded(elementwise(RULE_OF[ufunc], operands), dtype)
+    if float_errors.raising():
+        float_errors.check(ufunc, operands, result)
+    return result
+
+
+def _on_integers(ufunc: np.ufunc, operands: list[Any]) -> Any:
+    """Operands that are not floats. A result that would wrap round or be narrow is NumPy's."""
+    dtype = _loop(ufunc, operands)[-1]
     if dtype == TRUTH:
         ufunc = _ON_TRUTHS.get(ufunc, ufunc)
-    if ufunc in RULE_OF and dtype.kind in "bf":
+    if ufunc in RULE_OF and dtype in (TRUTH, FLOAT):
         return elementwise(RULE_OF[ufunc], operands, TRUTH if dtype == TRUTH else FLOAT)
     if ufunc in _ON_INTEGERS or (
         ufunc is np.power and type(operands[1]) is int and operands[1] >= 0
     ):
-        exact = all(isinstance(one, Tracer) or np.all(np.abs(one) < EXACT) for one in operands)
+        exact = all(map(fits_doubles, operands))
         result = rule("add", elementwise(RULE_OF[ufunc], operands), 0.0, dtype=dtype)  # no -0.0
         if exact and fits(result, dtype):
             return result
@@ -125,6 +178,8 @@ def convert(value: Any, dtype: np.dtype) -> Any:
         return rule("not_equal", value, 0.0, dtype=TRUTH)
     if dtype == FLOAT:
         return relabel(value, FLOAT)
+    if dtype in NARROW and (is_narrow(value) or not has_derivative(value)):
+        return cast(value, dtype)
     if dtype.kind not in "iu":
         refuse(
             f"A traced value cannot be converted to {dtype}.",
@@ -135,6 +190,15 @@ def convert(value: Any, dtype: np.dtype) -> Any:
     if value.dtype == TRUTH or fits(whole, dtype):
         return relabel(whole, dtype)
     return np.asarray(concrete(whole)).astype(value.dtype).astype(dtype)[()]
+
+
+def cast(value: Any, dtype: np.dtype) -> Any:
+    """`convert`, for a value that meets or is stored in an array. It may be made narrow."""
+    if dtype not in NARROW or not isinstance(value, Tracer) or value.dtype == dtype:
+        return convert(value, dtype)
+    if np.can_cast(value.dtype, dtype):
+        return relabel(value, dtype)
+    return narrow_floats.rounded(value, dtype)
 
 
 def _with_options(ufunc: np.ufunc, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -159,9 +223,14 @@ def _with_options(ufunc: np.ufunc, arguments: tuple[Any, ...], options: dict[str
             *inputs,
         )
     if dtype is not None:
-        inputs = tuple(np.multiply(lift(value), 1.0) for value in inputs)
+        inputs = tuple(_as_double(lift(value)) for value in inputs)
     implementation = implementation_of(ufunc) if core else None
-    results = implementation(*inputs, **core) if implementation else call(ufunc, *inputs)
+    if implementation is None:
+        results = call(ufunc, *inputs)
+    elif precision.is_at_stake(inputs):
+        results = precision.call(ufunc, implementation, inputs, core)
+    else:
+        results = implementation(*inputs, **core)
     stored = [
         result if target is None else store(ufunc, target, result, where, casting)
         for target, result in zip(outs, results if ufunc.nout > 1 else [results], strict=True)

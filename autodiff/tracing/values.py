@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.tracing.dtypes import NARROW, require_exact
 from autodiff.tracing.layout import Strided, locate_constant, locate_slots, slots_of
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.refusal import GIVE_A_RULE, public_name, refuse
@@ -52,6 +53,9 @@ def lift(value: Any) -> Any:
             f"A traced value met a {type(value).__name__} of dtype {array.dtype}.",
             "Only real numbers can be differentiated: write real and imaginary parts separately.",
         )
+    if array.dtype.char == "g":
+        require_exact(array)
+        return array.astype(FLOAT)
     return array
 
 
@@ -104,9 +108,11 @@ def traced(recording: Recording, slots: Any, dtype: np.dtype = FLOAT) -> Any:
 
 
 def dtype_of(*values: Any) -> np.dtype:
-    """The dtype that lifted values promote to. Every float is a double."""
+    """The dtype that lifted values promote to. A long double counts as a double."""
+    if len(values) == 1 and getattr(values[0], "dtype", None) is FLOAT:
+        return FLOAT
     dtype = np.result_type(*(getattr(value, "dtype", value) for value in values))
-    return FLOAT if dtype.kind == "f" else dtype
+    return FLOAT if dtype.kind == "f" and dtype not in NARROW else dtype
 
 
 def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
@@ -125,7 +131,12 @@ def rearrange(function: Callable[..., Any], *arrays: Any) -> Any:
     map_leaves(lambda leaf: leaves.append(lift(leaf)), arrays)
     recording, remaining = recording_of(leaves), iter(leaves)
     assert recording is not None
-    dtype = FLOAT if getattr(leaves[0], "dtype", None) is FLOAT else dtype_of(*leaves)
+    dtype = FLOAT
+    if getattr(leaves[0], "dtype", None) is not FLOAT:
+        # In an array, a Python number does not give way to the dtypes beside it.
+        dtype = dtype_of(*(leaf if hasattr(leaf, "dtype") else lift([leaf]) for leaf in leaves))
+        if dtype.kind != "f":
+            require_exact(*leaves)
     result = function(*map_leaves(lambda _: slots_in(recording, next(remaining)), arrays))
 
     def wrap(slots: Any) -> Any:

@@ -17,7 +17,7 @@ from autodiff.tracing.adoption.places import Places, owner_of
 from autodiff.tracing.adoption.references import Holder, Redirection
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.refusal import current_recording, refuse
-from autodiff.tracing.tracers import FLOAT, TracedArray, Tracer
+from autodiff.tracing.tracers import TracedArray, Tracer
 from autodiff.tracing.user_code import is_user_file
 from autodiff.tracing.values import dtype_of, slots_in
 
@@ -107,7 +107,7 @@ class _Family:
     """The views of one block of memory that have been found so far, each with its tracer."""
 
     def __init__(self, recording: Recording, owner: np.ndarray) -> None:
-        self.recording, self.dtype = recording, FLOAT if owner.dtype.kind == "f" else owner.dtype
+        self.recording, self.dtype = recording, dtype_of(owner)
         numbers = owner.ravel("K")
         self.former = numbers.copy() if np.count_nonzero(numbers.view(np.uint8)) else None
         self.slots = np.full(owner.size, ZERO) if self.former is None else ~np.arange(owner.size)

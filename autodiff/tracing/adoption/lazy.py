@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.tape.format import ZERO
+from autodiff.tracing.dtypes import require_exact
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.traced import holds_traced
 from autodiff.tracing.tracers import TracedArray
@@ -30,6 +31,7 @@ class LazyArray(TracedArray):
         if not self._complete:
             waiting = self.places < 0
             numbers = self.former[~self.places[waiting]]
+            require_exact(numbers)
             slots = slots_in(self.recording, numbers) if numbers.view(np.uint8).any() else ZERO
             writeable, self.places.flags.writeable = self.places.flags.writeable, True
             self.places[waiting] = slots

@@ -14,11 +14,12 @@ from typing import Annotated, Any, TypeVar
 import numpy as np
 
 from autodiff.tracing import ufuncs, values
+from autodiff.tracing.dtypes import fits_doubles
 from autodiff.tracing.primitives import rule
 from autodiff.tracing.refusal import refuse
 from autodiff.tracing.registry import implements
 from autodiff.tracing.traced import holds_traced
-from autodiff.tracing.tracers import FLOAT, TRUTH, TracedArray, TracedScalar, Tracer
+from autodiff.tracing.tracers import FLOAT, INTEGER, TRUTH, TracedArray, TracedScalar, Tracer
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -56,12 +57,18 @@ def _arrays(value: Any) -> Any:
     return list(map(as_array, value)) if isinstance(value, (list, tuple)) else as_array(value)
 
 
+def _operands(value: Any) -> Any:
+    return list(map(_operand, value)) if isinstance(value, (list, tuple)) else as_array(value)
+
+
 #: A tracer or an ndarray.
 Array = Annotated[Any, as_array]
 #: A list of those, or one array in its place.
 Arrays = Annotated[Any, _arrays]
 #: A tracer, an ndarray or a Python number, which stays weak in NumPy's promotion.
 Operand = Annotated[Any, _operand]
+#: A list of those, or one array in its place.
+Operands = Annotated[Any, _operands]
 #: Whatever was given. It may hold tracers.
 Given = Annotated[Any, lambda value: value]
 
@@ -219,6 +226,8 @@ def as_tracer(value: Any, *others: Any) -> Any:
         return value
     recording = values.recording_of(others)
     assert recording is not None
+    if values.dtype_of(value).kind != "f" and not fits_doubles(value):
+        raise UnsupportedError("integers beyond 2**53")
     return values.traced(recording, values.slots_in(recording, value), values.dtype_of(value))
 
 
@@ -230,12 +239,21 @@ def as_float(value: Any) -> Any:
 def as_dtype(result: Any, dtype: np.dtype) -> Any:
     """Sums and products that were computed in doubles, as NumPy has them in `dtype`."""
     if dtype.kind == "f":
-        return result
+        return ufuncs.cast(result, dtype)
     if dtype == TRUTH:
         return rule("not_equal", result, 0.0, dtype=TRUTH)
     if not ufuncs.fits(result, dtype):
         raise UnsupportedError(f"integers that overflow {dtype} or a double")
     return rule("add", result, 0.0, dtype=dtype)  # no -0.0
+
+
+def in_dtype(compute: Callable[..., Any], dtype: np.dtype, *arrays: Any) -> Any:
+    """`as_dtype` of a sum of products of `arrays`, whose terms may be large though they cancel."""
+    if dtype.kind in "iu" and not ufuncs.fits(
+        compute(*(abs(as_float(a)) for a in arrays)), INTEGER
+    ):
+        raise UnsupportedError("integers that overflow a double")
+    return as_dtype(compute(*arrays), dtype)
 
 
 def scalar_if_0d(value: Any) -> Any:

@@ -13,10 +13,10 @@ from autodiff.tracing.numpy_functions.arguments import (
     Array,
     Operand,
     UnsupportedError,
-    as_dtype,
     as_float,
     as_tracer,
     if_present,
+    in_dtype,
     numpy_function,
 )
 from autodiff.tracing.numpy_functions.reductions import axes_of
@@ -107,7 +107,7 @@ def unwrap(p: Array, discont: Operand = None, axis: int = -1, *, period: Operand
     if dtype_of(p, period).kind != "f":
         raise UnsupportedError("an integer period=")
     axis, half = normalize_axis_index(axis, p.ndim), period / 2
-    jumps = np.diff(as_float(p), axis=axis)
+    jumps = as_float(np.diff(p, axis=axis))
     wrapped = (jumps + half) % period - half
     wrapped = np.where((wrapped == -half) & (jumps > 0), half, wrapped)
     shifts = np.where(abs(jumps) < (half if discont is None else discont), 0.0, wrapped - jumps)
@@ -209,14 +209,30 @@ def interp(
         fp = np.concatenate([fp[-1:], fp, fp[:1]])
     inside = np.broadcast_to(fp[0], x.shape)
     if len(xp) > 1:
-        piece = np.searchsorted(xp[1:-1], x, "right")
-        x, widths = as_tracer(x, xp, fp, left, right), np.diff(xp)
-        slopes = rule("divide", as_tracer(np.diff(fp), x), widths)
-        inside = _pick(fp, piece) + rule("times", _pick(slopes, piece), x - _pick(xp, piece))
-        inside = np.where((x == xp[-1]) & (widths[-1] == 0), fp[-1], inside)
+        x = as_tracer(x, xp, fp, left, right)
+        inside = _on_the_chords(x, xp, fp)
         inside = np.where(np.isnan(x), x, inside)
     beyond = np.where(x > xp[-1], fp[-1] if right is None else right, inside)
     return np.where(x < xp[0], fp[0] if left is None else left, beyond)[()]
+
+
+def _on_the_chords(x: Any, xp: Any, fp: Any) -> Any:
+    """From the knot on the left. The last has a piece of its own, so its value too is exact."""
+    piece = np.searchsorted(xp[1:], x, "right")
+    with np.errstate(all="ignore"):
+        slopes = np.diff(fp) / np.diff(xp)
+        is_finite = np.isfinite(np.sum(slopes) + xp[0])
+    slope = _pick(np.concatenate([slopes, slopes[-1:]]), piece)
+    start, offset = _pick(fp, piece), x - _pick(xp, piece)
+    at_knots = start + rule("times", slope, offset)
+    if is_finite:
+        return at_knots
+    # Where that gives NaN, NumPy tries from the knot on the right, and then takes a level piece.
+    following = np.minimum(piece + 1, len(xp) - 1)
+    end, result = _pick(fp, following), start + slope * offset
+    result = np.where(np.isnan(result), end + slope * (x - _pick(xp, following)), result)
+    result = np.where(np.isnan(result) & (start == end), start, result)
+    return np.where(x == _pick(xp, piece), np.where(np.isfinite(slope), at_knots, start), result)
 
 
 def _pick(vector: Any, indices: Any) -> Any:
@@ -225,12 +241,22 @@ def _pick(vector: Any, indices: Any) -> Any:
 
 def _slide(long: Any, short: Any, before: int, after: int) -> Any:
     """The products of `short` with each window of `long`, which runs over by so many zeros."""
-    dtype = dtype_of(long, short)
-    padded = np.concatenate([np.zeros(before), long, np.zeros(after)])
-    # On the tape, a plain signal is stored once, and its windows are a view of it.
-    signal: Any = primitives.contiguous(as_tracer(padded, short))
-    windows = sliding_window_view(signal, len(short))
-    return as_dtype(windows @ short, dtype)
+
+    def windows_of(signal: Any) -> Any:
+        # On the tape, a plain signal is stored once, and its windows are a view of it.
+        padded = np.concatenate([np.zeros(before), signal, np.zeros(after)])
+        stored: Any = primitives.contiguous(as_tracer(padded, short))
+        return sliding_window_view(stored, len(short))
+
+    def products(signal: Any, weights: Any) -> Any:
+        windows = windows_of(signal)
+        if not before or weights.dtype.kind != "f" or np.isfinite(weights).all():
+            return windows @ as_float(weights)
+        # Zero times a weight that is not finite is NaN, so the padding must be left out.
+        is_signal = np.pad(np.ones(len(signal), bool), (before, after))
+        return np.sum(windows * weights, 1, where=sliding_window_view(is_signal, len(weights)))
+
+    return in_dtype(products, dtype_of(long, short), long, short)
 
 
 def _overhang(a: Any, v: Any, mode: Any) -> tuple[int, int]:

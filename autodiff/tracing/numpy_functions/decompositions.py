@@ -18,6 +18,9 @@ from autodiff.tracing.values import concrete
 _EighResult = type(np.linalg.eigh(np.empty((0, 0))))
 _QRResult = type(np.linalg.qr(np.empty((0, 0))))
 _SVDResult = type(np.linalg.svd(np.empty((0, 0))))
+#: LAPACK's choice of the columns that complete U is followed up to this many multiplications, and
+#: down to this share of the largest singular value, below which rounding sways it.
+_AFFORDABLE, _DEFINITE = 2_000_000, 1e-6
 
 
 @numpy_function(np.linalg.eigh)
@@ -40,18 +43,52 @@ def eigvalsh(a: Array, UPLO: Any = "L") -> Any:
     return eigh(a, UPLO)[0]
 
 
-def _completed(basis: Any) -> Any:
-    """Orthonormal columns, with as many more as make the matrix square."""
+def _some_complement(basis: Any) -> Any:
+    """Orthonormal columns that make the orthonormal `basis` square."""
     rows, columns = basis.shape[-2:]
-    if rows == columns:
-        return basis
     # One block reflection takes the first axes to the span of the basis, and so the others to its
     # complement. Any constant rotation may come first, and this one keeps the solve healthy.
     top = primitives.rule("detach", basis[..., :columns, :])
     left, _, right, _ = for_each(primitives.svd, top)
     y = basis @ (left @ right).mT + np.eye(rows, columns)
     reflected = y @ np.linalg.solve(y[..., :columns, :].mT, y[..., columns:, :].mT)
-    return np.concatenate([basis, np.eye(rows, rows - columns, -columns) - reflected], -1)
+    return np.eye(rows, rows - columns, -columns) - reflected
+
+
+def _lapacks_complement(a: Any) -> tuple[Any, Any]:
+    """The last columns of the full U of a tall matrix, and the smallest entry that they rest on.
+
+    They come from the reflections with which LAPACK makes `a` bidiagonal, or triangular if it is
+    very tall.
+    """
+    *batch, rows, columns = a.shape
+    b, reflectors, lengths = a.copy(), [], []
+    for k in range(columns):
+        v, w, _ = _reflector(b[..., k:, k].copy())
+        _reflect(b[..., k:, k:], v, w)
+        reflectors.append((k, v, w))
+        lengths.append(b[..., k, k].copy())
+        if k + 2 < columns and rows < 11 * columns // 6:
+            _reflect(b[..., k:, k + 1 :].mT, *_reflector(b[..., k, k + 1 :].copy())[:2])
+            lengths.append(b[..., k, k + 1].copy())
+    axes = np.eye(rows, rows - columns, -columns)
+    complement = as_tracer(np.broadcast_to(axes, (*batch, *axes.shape)), a).copy()
+    for k, v, w in reversed(reflectors):
+        _reflect(complement[..., k:, :], v, w)
+    return complement, np.min(abs(np.stack(lengths)), 0)
+
+
+def _completed(u: Any, a: Any, s: Any) -> Any:
+    """The full U of a matrix that is not wide, from the thin one."""
+    rows, columns = u.shape[-2:]
+    if rows == columns:
+        return u
+    complement = _some_complement(u)
+    if rows * rows * columns <= _AFFORDABLE:
+        lapacks, smallest = _lapacks_complement(a)
+        is_definite = np.minimum(smallest, s[..., -1]) > _DEFINITE * s[..., 0]
+        complement = np.where(is_definite[..., None, None], lapacks, complement)
+    return np.concatenate([u, complement], -1)
 
 
 def _svd_of_symmetric(a: Any, compute_uv: bool) -> Any:
@@ -86,7 +123,7 @@ def svd(
     repeated_values.watch(a, s, u, vh.mT, tall=None if a.shape[-2] == a.shape[-1] else u)
     if not compute_uv:
         return s
-    u = _completed(u) if full_matrices else u
+    u = _completed(u, a.mT if wide else a, s) if full_matrices else u
     u, vh = (vh.mT, u.mT) if wide else (u, vh)
     return _SVDResult(u.copy(), s, vh.copy())
 
@@ -102,11 +139,13 @@ def _reflector(x: Any) -> tuple[Any, Any, Any]:
     LAPACK skips the reflection where x lies there already. That is a jump, so here it is made all
     the same, and the sign undoes it.
     """
-    head, tail = x[..., :1], x[..., 1:]
-    length = np.copysign(1.0, head) * np.sqrt(np.sum(x * x, -1, keepdims=True))
-    v = np.concatenate([head + length, tail], -1)
-    w = np.where(length == 0, 0.0, v / length / v[..., :1])
-    skipped = (length != 0) & np.all(tail == 0, -1, keepdims=True)
+    largest = np.max(abs(primitives.rule("detach", x)), -1, keepdims=True)
+    vanishes = largest == 0
+    unit = x / np.where(vanishes, 1.0, largest)  # whose squares stay in range
+    length = np.copysign(1.0, unit[..., :1]) * np.sqrt(np.sum(unit * unit, -1, keepdims=True))
+    v = np.concatenate([unit[..., :1] + length, unit[..., 1:]], -1)
+    w = np.where(vanishes, 0.0, v / length / v[..., :1])
+    skipped = ~vanishes & np.all(x[..., 1:] == 0, -1, keepdims=True)
     return v, w, np.where(skipped, -1.0, 1.0)
 
 

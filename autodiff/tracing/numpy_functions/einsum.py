@@ -12,8 +12,8 @@ from autodiff.tracing.numpy_functions.arguments import (
     Given,
     UnsupportedError,
     as_array,
-    as_dtype,
     as_float,
+    in_dtype,
     numpy_function,
     scalar_if_0d,
 )
@@ -130,5 +130,9 @@ def einsum(*operands: Given, optimize: Any = False, dtype: Any = None) -> Any:
                 lengths[letter] = length
             elif length not in (1, lengths[letter]):
                 raise ValueError(f"operands could not be broadcast together along {letter!r}")
-    terms = [_term(array, letters, lengths) for array, letters in zip(arrays, inputs, strict=True)]
-    return as_dtype(scalar_if_0d(_contract_all(terms, output, lengths)), dtype)
+
+    def contracted(*arrays: Any) -> Any:
+        terms = [_term(*pair, lengths) for pair in zip(arrays, inputs, strict=True)]
+        return scalar_if_0d(_contract_all(terms, output, lengths))
+
+    return in_dtype(contracted, dtype, *arrays)

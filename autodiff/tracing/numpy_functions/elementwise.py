@@ -8,6 +8,7 @@ import numpy as np
 from autodiff.tracing.numpy_functions.arguments import (
     Array,
     Operand,
+    UnsupportedError,
     as_float,
     as_tracer,
     numpy_function,
@@ -15,7 +16,7 @@ from autodiff.tracing.numpy_functions.arguments import (
 )
 from autodiff.tracing.primitives import rule, zeros
 from autodiff.tracing.tracers import INTEGER
-from autodiff.tracing.ufuncs import convert, relabel, store
+from autodiff.tracing.ufuncs import cast, convert, relabel, store
 
 
 @numpy_function(np.clip)
@@ -83,6 +84,8 @@ def spacing(x: Array, /) -> Any:
 
 @numpy_function(np.round, np.around)
 def round_(a: Array, decimals: int = 0) -> Any:
+    if a.dtype.kind == "b":
+        raise UnsupportedError("booleans")
     if decimals == 0 or (a.dtype.kind != "f" and decimals > 0):
         return np.rint(a) if a.dtype.kind == "f" else a.copy()
     scale = 10.0 ** abs(decimals)
@@ -142,10 +145,11 @@ def nan_to_num(
 ) -> Any:
     if x.dtype.kind != "f":
         return x.copy() if copy else x
-    largest = np.finfo(float).max
+    largest = np.finfo(x.dtype).max
     result: Any = np.where(np.isnan(x), nan, x)
     result = np.where(x == np.inf, largest if posinf is None else posinf, result)
     result = np.where(x == -np.inf, -largest if neginf is None else neginf, result)
+    result = cast(result, x.dtype)
     return result[()] if copy or not x.ndim else store(np.nan_to_num, x, result)
 
 

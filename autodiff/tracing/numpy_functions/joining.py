@@ -16,7 +16,7 @@ from autodiff.tracing.numpy_functions.arguments import (
 )
 from autodiff.tracing.numpy_functions.shapes import moved
 from autodiff.tracing.registry import implements_method
-from autodiff.tracing.ufuncs import convert
+from autodiff.tracing.ufuncs import cast, convert
 from autodiff.tracing.values import rearrange
 
 _function: Any
@@ -45,7 +45,7 @@ def append(arr: Array, values: Array, axis: int | None = None) -> Any:
 
 @numpy_function(np.insert)
 def insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Any:
-    values = values if arr.dtype.kind == "f" else convert(values, arr.dtype)
+    values = cast(values, arr.dtype)
     return rearrange(lambda old, new: np.insert(old, obj, new, axis), arr, values)
 
 
@@ -118,7 +118,7 @@ def _border(line: Any, width: int, mode: str, value: Any) -> Any:
     if line.dtype.kind != "f":
         whole = np.rint if mode in _STATISTICS else np.floor if mode == "linear_ramp" else np.trunc
         edge = convert(as_array(whole(edge * 1.0)), line.dtype)
-    return np.broadcast_to(edge, (width, *line.shape[1:]))
+    return np.broadcast_to(cast(edge, line.dtype), (width, *line.shape[1:]))
 
 
 @numpy_function(np.pad)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.tracing.indexing import stored
 from autodiff.tracing.numpy_functions.arguments import Array, Given, Operand, numpy_function
 from autodiff.tracing.numpy_functions.selection import along_axis, within
 from autodiff.tracing.tracers import TRUTH
@@ -29,7 +30,7 @@ def copyto(dst: Given, src: Operand, casting: Any = "same_kind", where: Operand 
 def fill_diagonal(a: Given, val: Array, wrap: bool = False) -> None:
     a = writable(np.fill_diagonal, a, val)
     if val.size:
-        np.fill_diagonal(a.slots, slots_in(a.recording, convert(val, a.dtype)), wrap)
+        np.fill_diagonal(a.slots, slots_in(a.recording, stored(val, a.dtype)), wrap)
 
 
 @numpy_function(np.put)

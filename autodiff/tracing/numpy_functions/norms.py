@@ -7,12 +7,15 @@ import numpy as np
 
 from autodiff.tracing import primitives
 from autodiff.tracing.numpy_functions.arguments import Array, as_float, numpy_function, scalar_if_0d
+from autodiff.tracing.numpy_functions.ranges import length
 from autodiff.tracing.numpy_functions.reductions import axes_of, kept
 from autodiff.tracing.numpy_functions.stacks import for_each, matrices
 
 
 def _euclidean(x: Any, axes: tuple[int, ...]) -> Any:
-    return primitives.root_of_squares(primitives.total(np.square(x), axes))
+    return length(
+        lambda x: primitives.root_of_squares(primitives.total(np.square(x), axes)), x, axes
+    )
 
 
 def _largest(sizes: Any, axis: Any) -> Any:
@@ -30,8 +33,12 @@ def _of_vectors(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
         return np.min(abs(x), axes)
     if order == 0:
         return as_float(np.count_nonzero(x, axes))
-    # An even power is smooth at zero, which it would not be after abs.
-    return np.sum((x if order % 2 == 0 else abs(x)) ** order, axes) ** (1 / order)
+
+    def measure(x: Any) -> Any:
+        # An even power is smooth at zero, which it would not be after abs.
+        return np.sum((x if order % 2 == 0 else abs(x)) ** order, axes) ** (1 / order)
+
+    return length(measure, x, axes, order) if order > 1 else measure(x)
 
 
 def _of_matrices(x: Any, order: Any, axes: tuple[int, ...]) -> Any:

@@ -14,8 +14,10 @@ from autodiff.tracing.numpy_functions.arguments import (
     as_tracer,
     numpy_function,
 )
+from autodiff.tracing.numpy_functions.reductions import scan
 from autodiff.tracing.registry import implements_method
-from autodiff.tracing.values import has_derivative
+from autodiff.tracing.ufuncs import convert
+from autodiff.tracing.values import dtype_of, has_derivative
 
 
 @numpy_function(np.polyval)
@@ -38,7 +40,7 @@ def vander(x: Array, N: int | None = None, increasing: bool = False) -> Any:
         raise ValueError("x must be a one-dimensional array or sequence.")
     factors = np.repeat(x[:, None], len(x) if N is None else N, 1)
     factors[:, :1] = 1
-    powers = np.cumprod(factors, 1)
+    powers = scan(np.multiply, convert(factors, dtype_of(x, np.int64(0))).T).T.copy()
     return powers if increasing else powers[:, ::-1].copy()
 
 

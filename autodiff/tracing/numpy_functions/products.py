@@ -12,8 +12,8 @@ from autodiff.tracing import primitives
 from autodiff.tracing.numpy_functions.arguments import (
     Array,
     Arrays,
-    as_dtype,
     if_present,
+    in_dtype,
     numpy_function,
     scalar_if_0d,
 )
@@ -49,6 +49,12 @@ def _stacks(a: Any, b: Any) -> Any:
 def matmul(a: Array, b: Array, /) -> Any:
     if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ValueError(f"shapes {a.shape} and {b.shape} are not aligned for a matrix product")
+    if a.dtype is FLOAT or b.dtype is FLOAT:
+        return _in_doubles(a, b)
+    return in_dtype(_in_doubles, dtype_of(a, b), a, b)
+
+
+def _in_doubles(a: Any, b: Any) -> Any:
     if a.ndim == b.ndim == 1:
         result = primitives.total(rule("multiply", a, b), (0,))
     elif a.ndim + b.ndim == 3 and min(*a.shape, *b.shape) > 1 and max(a.size, b.size) > SMALL:
@@ -62,7 +68,7 @@ def matmul(a: Array, b: Array, /) -> Any:
         result = result.with_slots(result.slots[..., 0, :])
     else:
         result = _stacks(a, b)
-    return result if a.dtype is FLOAT or b.dtype is FLOAT else as_dtype(result, dtype_of(a, b))
+    return result
 
 
 @numpy_function(np.dot)

@@ -37,6 +37,11 @@ def _places(q: Any, count: Any, method: Any) -> Any:
     return _ROUNDINGS[method](q * (count - 1.0))
 
 
+def _picks(method: Any) -> bool:
+    """Whether the quantile is always one of the values."""
+    return np.quantile([0, 1], 0.25, method=method).dtype.kind != "f"
+
+
 def _at(ordered: Any, places: Any) -> Any:
     if isinstance(places, Tracer):
         return from_rows(ordered, rule("maximum", places, 0.0))
@@ -50,7 +55,9 @@ def _between(ordered: Any, places: Any, last: Any) -> Any:
         below = np.maximum(np.minimum(below, last - 1), 0)
     low, share = _at(ordered, below), places - below
     high = _at(ordered, np.minimum(below + 1, last))
-    return low + rule("times", high - low, share)
+    # From the nearer end, as in NumPy, so that a small value keeps its digits beside a large one.
+    rise = high - low
+    return np.where(share < 0.5, low + rise * share, high - rule("times", rise, 1 - share))
 
 
 def _middle(ordered: Any, places: Any) -> Any:
@@ -72,7 +79,10 @@ def _order_statistic(
         return function(np.zeros(a.shape), np.zeros(q.shape), axis, keepdims=keepdims)
     count = np.sum(~np.isnan(ordered), -1, keepdims=True) if skip_nan else ordered.shape[-1]
     places = _places(q.reshape(-1), count, method or "linear")
-    result = _middle(ordered, places) if method is None else _between(ordered, places, count - 1.0)
+    if method is None:
+        result = _middle(ordered, places)
+    else:
+        result = _at(ordered, places) if _picks(method) else _between(ordered, places, count - 1.0)
     if not skip_nan:
         result = np.where(np.isnan(ordered[..., -1:]), np.nan, result)
     return scalar_if_0d(np.moveaxis(result, -1, 0).reshape((*q.shape, *shape)).copy())
@@ -104,8 +114,7 @@ def _quantile(
     if not np.all((q >= 0) & (q <= whole)):
         raise ValueError(f"Quantiles must be in the range [0, {whole:g}]")
     result = _order_statistic(a, q / whole, axis, keepdims, method, skip_nan)
-    picks = np.quantile([0, 1], 0.25, method=method).dtype.kind != "f"
-    return result.astype(a.dtype) if picks and a.dtype.kind != "f" else result
+    return result.astype(a.dtype) if _picks(method) and a.dtype.kind != "f" else result
 
 
 register(np.median, _median, False)

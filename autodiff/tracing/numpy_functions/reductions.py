@@ -16,10 +16,12 @@ from autodiff.tracing.numpy_functions.arguments import (
     as_dtype,
     as_tracer,
     if_present,
+    in_dtype,
     numpy_function,
     register,
     scalar_if_0d,
 )
+from autodiff.tracing.numpy_functions.ranges import is_in_range, running_products
 from autodiff.tracing.primitives import rule
 from autodiff.tracing.tracers import FLOAT, INTEGER, TRUTH
 from autodiff.tracing.ufuncs import convert, relabel
@@ -67,7 +69,7 @@ def _accumulator(ufunc: np.ufunc, dtype: np.dtype) -> np.dtype:
 def _total(a: Any, axes: tuple[int, ...]) -> Any:
     if a.dtype.kind in "fb":
         return primitives.total(a, axes, FLOAT if a.dtype.kind == "f" else INTEGER)
-    return as_dtype(primitives.total(a, axes), _accumulator(np.add, a.dtype))
+    return in_dtype(lambda a: primitives.total(a, axes), _accumulator(np.add, a.dtype), a)
 
 
 def _by_halves(ufunc: np.ufunc, a: Any) -> Any:
@@ -82,6 +84,18 @@ def _by_halves(ufunc: np.ufunc, a: Any) -> Any:
             a = a[:-1]
         a = ufunc(a[:half], a[-half:])
     return functools.reduce(ufunc, odd_ones, a[0].copy())
+
+
+def _reordered(ufunc: np.ufunc, terms: Any) -> Any:
+    """`_by_halves`, unless that takes a product out of range where NumPy's order would not."""
+    result = _by_halves(ufunc, terms)
+    if _may_leave_range(ufunc, terms) and not is_in_range(result):
+        return running_products(functools.partial(scan, ufunc), terms)[-1]
+    return result
+
+
+def _may_leave_range(ufunc: np.ufunc, terms: Any) -> bool:
+    return ufunc is np.multiply and terms.dtype == FLOAT and len(terms) > 2 and terms.size > 0
 
 
 def reduce(
@@ -119,11 +133,11 @@ def reduce(
             start = ufunc.reduce(np.empty(0, dtype)) if initial is None else initial
             result = as_tracer(np.broadcast_to(start, terms.shape[1:]), a).copy()
         elif ufunc in _REORDERABLE and initial is None:
-            result = _by_halves(ufunc, terms)
+            result = _reordered(ufunc, terms)
             if len(terms) == 1 and ufunc is np.hypot:
                 result = abs(result)
         elif ufunc in _REORDERABLE:
-            result = ufunc(initial, _by_halves(ufunc, terms))
+            result = ufunc(initial, _reordered(ufunc, terms))
         else:
             result = functools.reduce(ufunc, [*terms] if initial is None else [initial, *terms])
         return kept(scalar_if_0d(result.copy()), a, axes, keepdims)
@@ -190,14 +204,14 @@ register(np.argmax, _first_extreme, np.maximum)
 register(np.argmin, _first_extreme, np.minimum)
 
 
-def _scan(ufunc: np.ufunc, a: Any) -> Any:
+def scan(ufunc: np.ufunc, a: Any) -> Any:
     """Accumulate along the first axis: pairs first, and then what lies between them."""
     result = a.copy()
     if len(a) <= 4 or ufunc not in _REORDERABLE:
         for i in range(1, len(a)):
             result[i] = ufunc(result[i - 1], a[i])
     else:
-        result[1::2] = _scan(ufunc, ufunc(a[:-1:2], a[1::2]))
+        result[1::2] = scan(ufunc, ufunc(a[:-1:2], a[1::2]))
         result[2::2] = ufunc(result[1:-1:2], a[2::2])
     return result
 
@@ -213,7 +227,11 @@ def accumulate(ufunc: np.ufunc, array: Array, axis: int = 0) -> Any:
         sums = relabel(sums, dtype) if array.dtype == TRUTH else as_dtype(sums, dtype)
         result = sums.reshape(lines.shape).swapaxes(axis, -1)
     else:
-        result = _scan(ufunc, convert(array, dtype).swapaxes(axis, 0)).swapaxes(axis, 0)
+        terms = convert(array, dtype).swapaxes(axis, 0)
+        result = scan(ufunc, terms)
+        if _may_leave_range(ufunc, terms) and not is_in_range(result):
+            result = running_products(functools.partial(scan, ufunc), terms)
+        result = result.swapaxes(axis, 0)
     return primitives.laid_out_like(result, array)
 
 

@@ -14,6 +14,7 @@ from autodiff.tracing.numpy_functions.arguments import (
     Arrays,
     Given,
     Operand,
+    Operands,
     as_array,
     as_tracer,
     numpy_function,
@@ -37,6 +38,8 @@ def where(condition: Operand, x: Operand = None, y: Operand = None, /) -> Any:
     if x is None or y is None:
         raise ValueError("either both or neither of x and y should be given")
     dtype = FLOAT if getattr(x, "dtype", None) is FLOAT else dtype_of(x, y)
+    if dtype is not FLOAT:
+        x, y = indexing.stored(x, dtype), indexing.stored(y, dtype)
     return rule("where", condition, x, y, dtype=dtype)
 
 
@@ -106,7 +109,9 @@ def extract(condition: Array, arr: Array) -> Any:
 
 
 @numpy_function(np.choose)
-def choose(a: Array, choices: Arrays, *, mode: str = "raise") -> Any:
+def choose(a: Array, choices: Operands, *, mode: str = "raise") -> Any:
+    dtype = dtype_of(*choices)
+    choices = [indexing.stored(choice, dtype) for choice in choices]
     a, *choices = np.broadcast_arrays(within(a, len(choices), mode), *choices)
     if mode == "raise" and not np.all((a >= 0) & (a < len(choices))):
         raise ValueError("invalid entry in choice array")
@@ -114,13 +119,15 @@ def choose(a: Array, choices: Arrays, *, mode: str = "raise") -> Any:
 
 
 @numpy_function(np.select)
-def select(condlist: Arrays, choicelist: Arrays, default: Operand = 0) -> Any:
+def select(condlist: Arrays, choicelist: Operands, default: Operand = 0) -> Any:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError("the lists of cases and of conditions must be equally long, and not empty")
     if any(condition.dtype != TRUTH for condition in condlist):
         raise TypeError("invalid entry in condlist: should be boolean ndarray")
+    dtype = dtype_of(*choicelist, default)
+    default = as_array(indexing.stored(default, dtype))
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
-        default = np.where(condition, choice, default)
+        default = np.where(condition, indexing.stored(choice, dtype), default)
     return default
 
 

@@ -56,7 +56,8 @@ def _basis(recurrence: Recurrence, x: Array, deg: int) -> Any:
     columns = [1 + 0 * x]
     for k in range(deg):
         a, b = recurrence(x, k)
-        columns.append(a * columns[k] - b * columns[k - 1] if k and b else a * columns[k])
+        step = a * columns[k] if k else a
+        columns.append(step - b * columns[k - 1] if k and b else step)
     return np.stack(columns, -1)
 
 

@@ -8,12 +8,13 @@ from autodiff.tracing import primitives
 from autodiff.tracing.numpy_functions.arguments import (
     Array,
     Arrays,
+    as_float,
     as_tracer,
     numpy_function,
 )
 from autodiff.tracing.numpy_functions.selection import subscript
 from autodiff.tracing.primitives import rule
-from autodiff.tracing.tracers import INTEGER
+from autodiff.tracing.tracers import INTEGER, Tracer
 from autodiff.tracing.ufuncs import relabel
 from autodiff.tracing.values import dtype_of
 
@@ -67,9 +68,15 @@ def argpartition(a: Array, kth: Any, axis: int | None = -1) -> Any:
     return argsort(a, axis)
 
 
+def _ranks(key: np.ndarray) -> np.ndarray:
+    return np.unique(key, return_inverse=True)[1].reshape(key.shape)
+
+
 @numpy_function(np.lexsort)
 def lexsort(keys: Arrays, axis: int = -1) -> Any:
-    first, *others = (_rows(key, axis) for key in np.stack(keys))
+    # Keys of any dtype can be held in doubles as their ranks.
+    ranks = [key if isinstance(key, Tracer) else _ranks(key) for key in keys]
+    first, *others = (_rows(key, axis) for key in np.stack([as_float(key) for key in ranks]))
     order = _order(first)
     for key in others:
         order = from_rows(order, _order(from_rows(key, order)))

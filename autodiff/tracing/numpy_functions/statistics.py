@@ -9,10 +9,12 @@ from autodiff.tracing.numpy_functions.arguments import (
     Array,
     Operand,
     as_float,
+    as_tracer,
     numpy_function,
     register,
 )
-from autodiff.tracing.numpy_functions.reductions import axes_of, sum_
+from autodiff.tracing.numpy_functions.ranges import length
+from autodiff.tracing.numpy_functions.reductions import axes_of, kept, sum_
 from autodiff.tracing.primitives import root_of_squares, rule
 from autodiff.tracing.tracers import Tracer
 
@@ -27,19 +29,11 @@ def _count(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
 
 
 @numpy_function(np.mean)
-def mean(a: Array, axis: Any = None, *, keepdims: bool = False, where: Operand = True) -> Any:
+def _mean(a: Array, axis: Any = None, *, keepdims: bool = False, where: Operand = True) -> Any:
     if axis is None and where is True and not keepdims and isinstance(a, Tracer):
         return sum_(as_float(a)) / float(a.size)
     total = np.sum(as_float(a), axis, keepdims=keepdims, where=where)
     return total / _count(a, axis, keepdims, where)
-
-
-def _variance(a: Any, axis: Any, ddof: Any, keepdims: bool, where: Any, centre: Any) -> Any:
-    """The sum of squared deviations, and its degrees of freedom."""
-    if centre is None:
-        centre = mean(a, axis, keepdims=True, where=where)
-    squares = np.sum(np.square(as_float(a) - centre), axis, keepdims=keepdims, where=where)
-    return squares, _count(a, axis, keepdims, where) - ddof
 
 
 def _spread(
@@ -59,9 +53,22 @@ def _spread(
     if skip_nan:
         where = ~np.isnan(a) & where
     ddof = ddof if correction is None else correction
-    squares, freedom = _variance(a, axis, ddof, keepdims, where, mean)
-    variance = squares / np.where(freedom > 0, freedom, np.nan if skip_nan else 0.0)
-    return root_of_squares(variance) if root else variance
+    axes = axes_of(a, axis)
+    deviations = as_float(a) - (
+        _mean(a, axis, keepdims=True, where=where) if mean is None else mean
+    )
+    if where is not True:
+        deviations = np.where(where, deviations, 0.0)
+    freedom = _count(a, axis, False, where) - ddof
+    freedom = np.where(freedom > 0, freedom, np.nan if skip_nan else 0.0)
+
+    def variance(deviations: Any) -> Any:
+        return np.sum(np.square(deviations), axis) / freedom
+
+    if not root:
+        return kept(variance(deviations), a, axes, keepdims)
+    deviations = as_tracer(deviations, freedom)
+    return kept(length(lambda d: root_of_squares(variance(d)), deviations, axes), a, axes, keepdims)
 
 
 register(np.var, _spread, False, False)
@@ -72,7 +79,7 @@ register(np.nanstd, _spread, True, True)
 
 @numpy_function(np.nanmean)
 def nanmean(a: Array, axis: Any = None, *, keepdims: bool = False, where: Operand = True) -> Any:
-    return mean(a, axis, keepdims=keepdims, where=~np.isnan(a) & where)
+    return _mean(a, axis, keepdims=keepdims, where=~np.isnan(a) & where)
 
 
 def _without_nan(a: Any, neutral: float) -> Any:
@@ -124,7 +131,7 @@ def _aligned(weights: Any, a: Any, axis: Any) -> Any:
         raise ValueError(
             "Shape of weights must be consistent with shape of a along specified axis."
         )
-    shape = [length if one in axes else 1 for one, length in enumerate(a.shape)]
+    shape = [n if one in axes else 1 for one, n in enumerate(a.shape)]
     return weights.transpose(np.argsort(axes)).reshape(shape)
 
 
@@ -139,7 +146,7 @@ def average(
 ) -> Any:
     total: Any
     if weights is None:
-        result, total = mean(a, axis, keepdims=keepdims), np.float64(_count(a, axis, False, True))
+        result, total = _mean(a, axis, keepdims=keepdims), np.float64(_count(a, axis, False, True))
     else:
         weights = as_float(_aligned(weights, a, axis))
         total = np.sum(weights, axis, keepdims=keepdims)
@@ -203,4 +210,5 @@ def corrcoef(x: Array, y: Array = None, rowvar: bool = True) -> Any:
     deviation = np.sqrt(np.diag(covariance))
     ratio = covariance / deviation[:, None] / deviation
     # Only rounding takes it beyond one, so clipping must not touch the derivative.
-    return ratio + rule("detach", np.clip(ratio, -1, 1) - ratio)
+    clipped = np.clip(ratio, -1, 1)
+    return np.where(np.isinf(ratio), clipped, ratio + rule("detach", clipped - ratio))

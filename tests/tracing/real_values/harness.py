@@ -35,7 +35,13 @@ def _results(case, arrays):
 
 
 def _real(case, operands):
-    return [np.asarray(leaf) for leaf in _results(case, [one.plain() for one in operands])]
+    return [_as_array(leaf) for leaf in _results(case, [one.plain() for one in operands])]
+
+
+def _as_array(leaf):
+    """Long doubles that doubles hold are taken for doubles."""
+    array = np.array(leaf)
+    return array.astype(float) if array.dtype == np.longdouble else array
 
 
 def _fits_a_double(value):
@@ -60,7 +66,9 @@ class Program:
 
     @staticmethod
     def _is_in_x(operand):
-        return operand.role == "traced" and _fits_a_double(operand.value)
+        return operand.role == "stored" or (
+            operand.role == "traced" and _fits_a_double(operand.value)
+        )
 
     def function(self):
         case, operands, is_in_x = self.case, self.operands, list(map(self._is_in_x, self.operands))
@@ -71,13 +79,15 @@ class Program:
                 value = operand.value
                 if in_x:
                     part = x[start : (start := start + value.size)].reshape(value.shape)
-                    arrays.append(operand.laid_out(part.astype(value.dtype)))
+                    buffer = np.zeros_like(part, value.dtype)
+                    buffer[...] = part
+                    arrays.append(operand.laid_out(buffer))
                 elif operand.role == "traced":
                     arrays.append(operand.laid_out(np.where(x[0] > 0, value, value)))
                 else:
                     arrays.append(next(args) if operand.role == "argument" else operand.plain())
             results = _results(case, arrays)
-            self.seen = [np.array(shown(leaf)) for leaf in results]
+            self.seen = [_as_array(shown(leaf)) for leaf in results]
             numbers = [
                 leaf for leaf, seen in zip(results, self.seen, strict=True) if _is_real(seen)
             ]
@@ -105,10 +115,17 @@ def _is_real(array):
     return array.dtype.kind in "biuf"
 
 
+def _nearby(rng, case, operands):
+    """What the real function gives when the operands are nudged. Indices and counts stay."""
+    nudged = [
+        _nudged(rng, case, operand) if example.dtype.kind == "f" else operand
+        for operand, example in zip(operands, case.operands(), strict=True)
+    ]
+    return _outcome(_real, case, nudged)
+
+
 def _nudged(rng, case, operand):
     value = operand.plain()
-    if value.dtype.kind != "f" and not (case.normwise or np.any(abs(value * 1.0) > 2**24)):
-        return operand
     value = np.array(value, np.result_type(value, 1.0))
     size = abs(value).max(initial=0, where=np.isfinite(value)) if case.normwise else abs(value)
     share = max(_NUDGE, 8 * float(np.finfo(value.dtype).eps))
@@ -116,21 +133,25 @@ def _nudged(rng, case, operand):
     return operand._replace(value=np.where(np.isfinite(value), moved, value), layout="C")
 
 
-def _overflows(case, operands):
-    with np.errstate(over="raise"):
+def _signals(error, case, operands):
+    with np.errstate(**{error: "raise"}):
         return isinstance(_outcome(_real, case, operands), FloatingPointError)
 
 
 def _slack(case, operands, expected):
     """For each entry of each result, how far the real function's own rounding could move it.
 
-    The second list marks the entries that rounding, or an overflow on the way, can make infinite.
+    The second list marks those that it made zero, infinite or NaN by leaving a double's range on
+    the way, or by rounding.
     """
-    rng, overflows = np.random.default_rng(0), _overflows(case, operands)
-    slack = [np.zeros(leaf.shape) for leaf in expected]
-    unsure = [overflows and _is_real(leaf) and ~np.isfinite(leaf) for leaf in expected]
+    over, under = (_signals(error, case, operands) for error in ("over", "under"))
+    rng, slack = np.random.default_rng(0), [np.zeros(leaf.shape) for leaf in expected]
+    unsure = [
+        leaf.dtype.kind == "f" and (over or under) and ~np.isfinite(leaf) | (under & (leaf == 0))
+        for leaf in expected
+    ]
     for _ in range(_NUDGES):
-        nearby = _outcome(_real, case, [_nudged(rng, case, one) for one in operands])
+        nearby = _nearby(rng, case, operands)
         if isinstance(nearby, Exception) or _shapes(nearby) != _shapes(expected):
             continue
         for k, (leaf, other) in enumerate(zip(expected, nearby, strict=True)):
@@ -156,11 +177,14 @@ def _agree(case, actual, expected, slack=0.0, unsure=False):
     size, limits = abs(expected), np.finfo(expected.dtype)
     if case.normwise:
         size = size.max(initial=0, where=np.isfinite(size))
-    allowed = case.rtol * size + slack + (0 if case.exact else 1e-300)
+    rtol = max(case.rtol, 8 * float(limits.eps))
+    allowed = rtol * size + slack + (0 if case.exact else 1e-300)
     near = np.isfinite(expected) & (
         abs(actual - expected) <= allowed + 4 * limits.smallest_subnormal
     )
-    return np.all(near | _same(actual, expected) | unsure)
+    # Whether infinities cancel to NaN depends on the order of operations.
+    cancelled = np.isnan(expected) & np.isinf(actual) & (not case.exact)
+    return np.all(near | _same(actual, expected) | cancelled | unsure)
 
 
 def _compare(case, operands, actual, expected, how):
@@ -183,7 +207,7 @@ def _is_settled(case, operands, actual, expected, how):
     if case.normwise:  # A matrix may be singular, or not, by rounding alone.
         rng = np.random.default_rng(0)
         for _ in range(_NUDGES):
-            nearby = _outcome(_real, case, [_nudged(rng, case, one) for one in operands])
+            nearby = _nearby(rng, case, operands)
             if type(nearby) is not type(expected):
                 return True
             if isinstance(actual, np.linalg.LinAlgError) and isinstance(nearby, list):
@@ -194,6 +218,14 @@ def _is_settled(case, operands, actual, expected, how):
     raise AssertionError(f"{how}: {actual!r}\nreal: {expected!r}") from cause
 
 
+def _is_objection_to_the_data(case, operands, outcome):
+    """The real function may reject a dtype or a read-only array that a recording converts."""
+    if isinstance(outcome, ValueError) and "read-only" in str(outcome):
+        return operands[0].role == "argument"
+    pairs = zip(operands, case.operands(), strict=True)
+    return isinstance(outcome, TypeError) and any(a.value.dtype != b.dtype for a, b in pairs)
+
+
 def check(case, operands):
     """Hold the case to the real function. Returns whether there were values to compare."""
     with quietly():
@@ -201,6 +233,11 @@ def check(case, operands):
         if case.requires and not case.requires(*args, **kwargs):
             return False
         expected, program = _outcome(_real, case, operands), Program(case, operands)
+        if _is_objection_to_the_data(case, operands, expected):
+            return False
+        if not case.exact:
+            floats = [one.value.dtype for one in operands if one.value.dtype.kind == "f"]
+            case = case.where(rtol=max([case.rtol, *(8 * np.finfo(one).eps for one in floats)]))
         recorded = _outcome(program.recorded)
         compared = not _is_settled(case, operands, recorded, expected, "recorded")
         if compared:

@@ -19,7 +19,7 @@ _SPECIAL = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan]
 
 class Operand(NamedTuple):
     value: np.ndarray
-    role: str = "traced"  # or "captured", or "argument" for one of a config's args
+    role: str = "traced"  # or "captured", "argument" (in a config's args) or "stored" (in a buffer)
     layout: str = "C"
 
     def laid_out(self, array):
@@ -85,6 +85,7 @@ def varied(rng, case):
         elif value.dtype.kind != "b":
             value = _integers(rng, value, np.dtype(_pick(rng, _INTEGERS)))
         roles = ["traced"] * 4 + ["argument"] + ["captured"] * (0 if k == followed else 4)
+        roles += ["stored"] * 2 * (value.dtype.char == "f")
         layout = _pick(rng, ["C", "C", *LAYOUTS])
         operands.append(Operand(np.asarray(value), _pick(rng, roles), layout))
     return operands

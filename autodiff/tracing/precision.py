@@ -1,0 +1,147 @@
+"""Calls of library functions on data that they do not compute with as doubles.
+
+Our implementations compute in doubles, but NumPy and SciPy keep float32, make it of small integers,
+and hold integers beyond 2**53. So if such data is in a call, the real function is tried first. If
+it works in doubles all the same, so do we. If not, and no derivative is at stake, its own result is
+used, guarded by the operands. Otherwise our result is rounded to its dtype.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from autodiff.tracing.dtypes import NARROW, fits_doubles, is_narrow, require_exact
+from autodiff.tracing.narrow_floats import rounded
+from autodiff.tracing.refusal import refuse
+from autodiff.tracing.registry import Function
+from autodiff.tracing.tracers import FLOAT, TracedArray, Tracer
+from autodiff.tracing.values import has_derivative, name_of, shown, without_a_rule
+
+_ARRAYS = (Tracer, np.ndarray, np.generic)
+_SMALL = NARROW | {np.dtype(kind) for kind in "bBhH"}
+_NUMPY, _SCIPY = "autodiff.tracing.numpy_functions.", "autodiff.tracing.scipy_functions."
+#: The modules and functions that only move, pick or write elements, and so keep any dtype.
+_MOVERS = {_NUMPY + name for name in ("joining", "mutation", "selection", "shapes", "sorting")}
+_MOVING = {"at", "clip", "nan_to_num", "real", "real_if_close"}
+#: The modules in which one double among the operands makes doubles of all.
+_PROMOTERS = {_NUMPY + "products", _NUMPY + "einsum"}
+
+
+def is_at_stake(values: Iterable[Any]) -> bool:
+    """Whether any of `values` has a small dtype, or has numbers that doubles do not hold."""
+    for value in values:
+        if isinstance(value, _ARRAYS):
+            if value.dtype is not FLOAT and (value.dtype in _SMALL or not fits_doubles(value)):
+                return True
+        elif type(value) in (list, tuple):
+            if is_at_stake(value):
+                return True
+        elif type(value) is int and not fits_doubles(value):
+            return True
+    return False
+
+
+def _leaves(nest: Any) -> Iterator[Any]:
+    if isinstance(nest, (list, tuple)):
+        for part in nest:
+            yield from _leaves(part)
+    else:
+        yield nest
+
+
+def _mapped(function: Callable[[Any], Any], nest: Any) -> Any:
+    if type(nest) is dict:
+        return {name: _mapped(function, part) for name, part in nest.items()}
+    if not isinstance(nest, (list, tuple)):
+        return function(nest)
+    parts = [_mapped(function, part) for part in nest]
+    return type(nest)(*parts) if hasattr(nest, "_fields") else type(nest)(parts)
+
+
+def _home(implementation: Any) -> str:
+    """The module that has the code behind a registered implementation."""
+    code = getattr(getattr(implementation, "__self__", None), "implementation", implementation)
+    return getattr(code, "func", code).__module__
+
+
+def _is_double(value: Any) -> bool:
+    """A Python float is not, since it gives way to the dtype of an array."""
+    is_weak = isinstance(value, Tracer) and type(value.example()) is float
+    return isinstance(value, _ARRAYS) and value.dtype == FLOAT and not is_weak
+
+
+def _copied(value: Any) -> Any:
+    return value.copy("K") if isinstance(value := shown(value), np.ndarray) else value
+
+
+def _widened(value: Any) -> Any:
+    if not (isinstance(value, _ARRAYS) and is_narrow(value)):
+        return value
+    wide = value.astype(FLOAT)
+    if isinstance(wide, (TracedArray, np.ndarray)):
+        wide.setflags(write=False)  # a write to this copy would be lost
+    return wide
+
+
+def _like(result: Any, real: Any) -> Any:
+    """Our `result`, with each float in the dtype that it has in the `real` one."""
+    remaining = _leaves(real)
+
+    def converted(leaf: Any) -> Any:
+        model: Any = next(remaining, None)
+        if isinstance(leaf, Tracer) and leaf.dtype.kind in "iu":
+            require_exact(model)
+        if not isinstance(leaf, _ARRAYS) or not is_narrow(model) or leaf.dtype == model.dtype:
+            return leaf
+        return rounded(leaf, model.dtype) if isinstance(leaf, Tracer) else leaf.astype(model.dtype)
+
+    return _mapped(converted, result)
+
+
+def call(function: Any, implementation: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    """``function(*args, **kwargs)``, where something is traced and precision `is_at_stake`."""
+    operands, home = list(_leaves([*args, *kwargs.values()])), _home(implementation)
+    has_double, fit = any(map(_is_double, operands)), all(map(fits_doubles, operands))
+    if not home.startswith((_NUMPY, _SCIPY)) or (home in _PROMOTERS and has_double):
+        return implementation(*args, **kwargs)
+    moves = home in _MOVERS or getattr(function, "__name__", "") in _MOVING
+    if moves and (fit or has_double):
+        return implementation(*args, **kwargs)
+    try:
+        return _computed(function, implementation, args, kwargs, operands)
+    except ValueError as error:
+        if "read-only" not in str(error):
+            raise
+    refuse(
+        f"{name_of(function)} cannot write its result in place with data of these dtypes.",
+        "Convert the data with .astype(float) first.",
+        *operands,
+    )
+
+
+def _computed(
+    function: Any, implementation: Function, args: Any, kwargs: dict[str, Any], operands: list[Any]
+) -> Any:
+    def in_doubles() -> Any:
+        out = {"out": kwargs["out"]} if "out" in kwargs else {}
+        return implementation(*_mapped(_widened, args), **_mapped(_widened, kwargs) | out)
+
+    may_guard = kwargs.get("out") is None and not any(map(has_derivative, operands))
+    try:
+        with np.errstate(all="ignore"):
+            real = function(*_mapped(_copied, args), **_mapped(_copied, kwargs))
+    except Exception:
+        if may_guard:
+            return without_a_rule(function, args, kwargs)
+        in_doubles()  # which raises too, with a guard, if the values are at fault
+        refuse(
+            f"{name_of(function)} raises an error for these dtypes, but not for doubles.",
+            "Convert the data with .astype(float) first.",
+            *operands,
+        )
+    loses = any(is_narrow(one) or not fits_doubles(one) for one in operands)
+    differs = any(map(is_narrow, _leaves(real))) or (loses and not any(map(_is_double, operands)))
+    if differs and (may_guard or function is np.spacing):
+        return without_a_rule(function, args, kwargs)
+    return _like(in_doubles(), real)
