@@ -6,24 +6,25 @@ import zlib
 
 import numpy as np
 import pytest
-from hypothesis import find, given, note, settings
+from hypothesis import Phase, find, given, note, settings
 from hypothesis import strategies as st
-from tracing.real_values import scipy_cases
-from tracing.real_values.cases import computes, home, watching_calls
+from tracing.real_values import numpy_calls, scipy_cases
+from tracing.real_values.cases import computes, watching_calls
 from tracing.real_values.harness import Program, check, quietly
 from tracing.real_values.operands import Operand, varied
 
 import autodiff as ad
 from autodiff.tracing.registry import entries
 
-CASES = [*scipy_cases.CASES]
+CASES = [*numpy_calls.CASES, *scipy_cases.CASES]
 BY_NAME = collections.defaultdict(list)
 for _case in CASES:
     BY_NAME[_case.name].append(_case)
 
 
 @pytest.mark.parametrize("name", BY_NAME)
-@settings(max_examples=settings.default.max_examples // 20)
+# A smaller seed is no simpler, so nothing is gained by shrinking.
+@settings(max_examples=settings.default.max_examples // 20, phases=[Phase.generate])
 @given(data=st.data(), seed=st.integers(0, 2**32))
 def test_real_value(name, data, seed):
     rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
@@ -44,5 +45,5 @@ def test_no_registered_function_lacks_a_case():
         for case in (case.drawn(simplest) for case in CASES):
             with contextlib.suppress(ad.TraceError):
                 Program(case, [Operand(np.asarray(one)) for one in case.operands()]).recorded()
-    wanted = [e for e in entries() if computes(e) and scipy_cases.CASES and "scipy" in home(e)]
+    wanted = [e for e in entries() if computes(e)]
     assert [entry.original for entry in wanted if id(entry) not in called] == []
