@@ -29,7 +29,7 @@ from autodiff.native.compile import c_kernel, helper
 from autodiff.native.memory import allocate, call_void, get, integers_at, ints_at, put, release
 from autodiff.native.simd import fma, splat
 from autodiff.native.values import WIDTH
-from autodiff.tape.format import Op
+from autodiff.tape.format import TRANSPOSED, Op
 from autodiff.tape.survey import LARGE_ORDER
 
 #: No BLAS shares out the work on a matrix with so few entries.
@@ -114,15 +114,16 @@ def _logdet(lu: Matrix) -> float:
 
 
 @helper
-def _eigh(lapack: int, out: int, a: Matrix) -> bool:
+def _eigh(lapack: int, out: int, a: Matrix, upper: bool) -> bool:
     n, cells = a.rows, arguments()
     vectors, doubles, integers = out + DOUBLE * n, 2 * n * n + 64 * n + 1, 5 * n + 3
     space = allocate(DOUBLE * (doubles + integers))
     copy(transposed(_by_columns(vectors, n, n)), transposed(a))
     order, info = integer(cells, 0, n), integer(cells, 1, 1)
     if space:
+        triangle = letter(cells, 3, ord("U") if upper else ord("L"))
         call_void(
-            integers_at(lapack)[DSYEVD], letter(cells, 2, ord("V")), letter(cells, 3, ord("L")),
+            integers_at(lapack)[DSYEVD], letter(cells, 2, ord("V")), triangle,
             order, vectors, order, out, space, integer(cells, 4, doubles),
             space + DOUBLE * doubles, integer(cells, 5, integers), info,
         )  # fmt: skip
@@ -131,19 +132,27 @@ def _eigh(lapack: int, out: int, a: Matrix) -> bool:
 
 
 @helper
-def _svd(lapack: int, out: int, a: Matrix) -> bool:
+def _svd(lapack: int, out: int, a: Matrix, wide: bool) -> bool:
+    """With `wide`, LAPACK is given ``a.T``, for which it chooses other signs."""
     m, n, cells = a.rows, a.columns, arguments()
-    u, doubles = out + DOUBLE * n, 4 * n * n + 64 * (n + m)
-    space = allocate(DOUBLE * (m * n + doubles + 4 * n))
-    rows, columns, info = integer(cells, 0, m), integer(cells, 1, n), integer(cells, 2, 1)
+    given = transposed(a) if wide else a
+    u, vt, doubles = out + DOUBLE * n, out + DOUBLE * (n + m * n), 4 * n * n + 64 * (n + m)
+    space = allocate(DOUBLE * (m * n + doubles + 4 * n + (m * n + n * n if wide else 0)))
+    rows, columns = integer(cells, 0, given.rows), integer(cells, 1, given.columns)
+    info = integer(cells, 2, 1)
     if space:
         work = space + DOUBLE * m * n
-        copy(transposed(_by_columns(space, m, n)), transposed(a))
+        left = work + DOUBLE * (doubles + 4 * n) if wide else u
+        right = left + DOUBLE * given.rows * n
+        copy(transposed(_by_columns(space, given.rows, given.columns)), transposed(given))
         call_void(
             integers_at(lapack)[DGESDD], letter(cells, 3, ord("S")), rows, columns, space, rows,
-            out, u, rows, u + DOUBLE * m * n, columns, work, integer(cells, 4, doubles),
+            out, left, rows, right, integer(cells, 5, n), work, integer(cells, 4, doubles),
             work + DOUBLE * doubles, info,
         )  # fmt: skip
+        if wide:
+            copy(transposed(_by_columns(u, m, n)), _by_columns(right, n, m))
+            copy(transposed(_by_columns(vt, n, n)), _by_columns(left, n, n))
     release(space)
     return ints_at(info)[0] != 0
 
@@ -166,10 +175,10 @@ def lu(lapack: int, op: int, factors: int, result: int, operand: int) -> int:
     return 0
 
 
-@c_kernel(types.int64(*[types.int64] * 4))
-def spectrum(lapack: int, op: int, result: int, operand: int) -> int:
-    """EIGH or SVD."""
-    out, a = matrix_at(result), matrix_at(operand)
+@c_kernel(types.int64(*[types.int64] * 5))
+def spectrum(lapack: int, op: int, flags: int, result: int, operand: int) -> int:
+    """EIGH or SVD. The flag TRANSPOSED changes only the signs of the vectors."""
+    out, a, turned = matrix_at(result), matrix_at(operand), flags & TRANSPOSED != 0
     # Below the large order, the bits must not depend on how many threads BLAS has.
     holds = 1 if a.columns < LARGE_ORDER and a.rows * a.columns > _NEVER_THREADED else 0
     add_holds(integers_at(lapack)[THREAD_HOLDS], holds)
@@ -177,9 +186,9 @@ def spectrum(lapack: int, op: int, result: int, operand: int) -> int:
         fill(out.address, out.columns, math.nan)
         failed = True
     elif op == Op.EIGH:
-        failed = _eigh(lapack, out.address, a)
+        failed = _eigh(lapack, out.address, a, turned)
     else:
-        failed = _svd(lapack, out.address, a)
+        failed = _svd(lapack, out.address, a, turned)
     add_holds(integers_at(lapack)[THREAD_HOLDS], -holds)
     put(at(out, 0, out.columns - 1), failed)
     return 0

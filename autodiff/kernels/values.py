@@ -167,7 +167,7 @@ def _structural(library: Any, step: Any, out: Matrix, a: Matrix, b: Matrix, c: M
     elif op == Op.ARGSORT:
         call(library.argsort, out, a)
     else:
-        call(library.spectrum, library.lapack, op, out, a)
+        call(library.spectrum, library.lapack, op, flags, out, a)
 
 
 @c_kernel(types.int64(*[types.int64] * 4))

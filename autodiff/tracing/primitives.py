@@ -333,17 +333,26 @@ class LU:
         return _emit_matrix(Op.LOGDET, (1, 1), self._a, np.zeros((1, 1)), self._packed)[0, 0]
 
 
-def eigh(a: TracedArray) -> tuple[TracedArray, TracedArray, TracedScalar]:
-    """Eigenvalues, eigenvectors and whether they failed. `a` is symmetric, slot for slot."""
+def eigh(a: TracedArray, *, upper: bool = False) -> tuple[TracedArray, TracedArray, TracedScalar]:
+    """Eigenvalues, eigenvectors and whether they failed. `a` is symmetric, slot for slot.
+
+    The vectors have the signs that LAPACK gives when it reads the lower triangle, or the `upper`.
+    """
     n = len(a)
-    flat = _emit_matrix(Op.EIGH, (1, n * n + n + 1), a)[0]
+    flat = _emit_matrix(Op.EIGH, (1, n * n + n + 1), a, flags=TRANSPOSED if upper else 0)[0]
     return flat[:n], flat[n:-1].reshape(n, n).T, flat[-1]
 
 
-def svd(a: TracedArray) -> tuple[TracedArray, TracedArray, TracedArray, TracedScalar]:
-    """The thin U, s and ``V.T`` of a matrix that is not wide, and whether they failed."""
+def svd(
+    a: TracedArray, *, transposed: bool = False
+) -> tuple[TracedArray, TracedArray, TracedArray, TracedScalar]:
+    """The thin U, s and ``V.T`` of a matrix that is not wide, and whether they failed.
+
+    With `transposed`, the vectors have the signs that LAPACK gives those of ``a.T``.
+    """
     m, n = a.shape
-    flat = _emit_matrix(Op.SVD, (1, n + m * n + n * n + 1), a)[0]
+    flags = TRANSPOSED if transposed else 0
+    flat = _emit_matrix(Op.SVD, (1, n + m * n + n * n + 1), a, flags=flags)[0]
     return (
         flat[n : n + m * n].reshape(n, m).T,
         flat[:n],
