@@ -173,7 +173,13 @@ def _concatenator(self: Any, key: Any) -> Any:
         remaining = iter(arrays)
         return self[tuple(next(remaining) if _is_piece(item) else item for item in items)]
 
-    ranges = as_array(joined(*(np.zeros(piece.shape, piece.dtype) for piece in pieces)))
+    # A Python number gives way to the dtype of the arrays.
+    models = [
+        item if type(item) in (int, float) else np.zeros(piece.shape, piece.dtype)
+        for item, piece in zip(filter(_is_piece, items), pieces, strict=True)
+    ]
+    ranges = as_array(joined(*models))
+    pieces = [cast(piece, ranges.dtype) for piece in pieces]
     given = np.isnan(joined(*(np.full(piece.shape, np.nan) for piece in pieces)))
 
     def on_slots(background: np.ndarray, *slots: np.ndarray) -> np.ndarray:

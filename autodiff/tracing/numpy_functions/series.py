@@ -42,7 +42,9 @@ def _evaluate(recurrence: Recurrence, x: Array, c: Array, tensor: bool = True) -
     """By Clenshaw's scheme."""
     c = as_float(np.atleast_1d(c))
     c = c.reshape(c.shape + (1,) * x.ndim) if tensor else c
-    current, later = c[-1] + 0 * x, 0.0
+    # As in NumPy, only a constant and a power series begin with 0 * x, which is NaN at infinity.
+    is_plain = len(c) == 1 or not recurrence(0.0, 1)[1]
+    current, later = c[-1] + 0 * x if is_plain else c[-1], 0.0
     for k in reversed(range(len(c) - 1)):
         step, back = c[k] + recurrence(x, k)[0] * current, recurrence(x, k + 1)[1]
         current, later = step - back * later if back else step, current

@@ -35,7 +35,7 @@ def is_operand(value):
 class Case:
     """A function, example arguments, and how closely its results have to agree."""
 
-    #: Cases of one name share a test. It is the function's name unless it is given.
+    #: Each example of the test tries one case of each name. By default it is the function's.
     name = None
     #: The error that is allowed beside what follows from the conditioning, as a share of a result.
     rtol = 1e-13

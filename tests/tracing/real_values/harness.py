@@ -199,6 +199,8 @@ def _is_settled(case, operands, actual, expected, how):
     """Whether either call raised. Both must then, unless ours is a refusal."""
     if isinstance(actual, ad.TraceError) or "below 2**53 in args" in str(actual):
         return True
+    if case.name.endswith(".at") and "read-only" in str(actual):
+        return True  # NumPy's ``ufunc.at`` alone overlooks that flag.
     if not isinstance(actual, Exception) and not isinstance(expected, Exception):
         return False
     kind = next(cls for cls in type(expected).__mro__ if not cls.__module__.startswith("numpy._"))

@@ -74,6 +74,11 @@ def _has_definite_singular_vectors(a, full_matrices=True, compute_uv=True, hermi
     return not compute_uv or _well_apart(np.linalg.svd(a.astype(float), False, False, hermitian))
 
 
+def _has_independent_columns(a, mode="reduced"):
+    """Otherwise rounding decides the later columns of Q."""
+    return np.all(la.cond(a[..., : a.shape[-2]].astype(float)) < 1e10)
+
+
 def _can_be_fitted(x, y, deg, w=1.0, **options):
     """LAPACK may never return from a column of zeros, which NumPy scales to NaN."""
     return np.any(x * w != 0)
@@ -83,10 +88,11 @@ _FACTORISING = {"normwise": True, "finite": True}
 _TRAITS = {
     **dict.fromkeys(
         (la.cholesky, la.cond, la.det, la.eigvalsh, la.inv, la.lstsq, la.matrix_power,
-         la.matrix_rank, la.pinv, la.qr, la.slogdet, la.solve, la.svdvals, la.tensorinv,
+         la.matrix_rank, la.pinv, la.slogdet, la.solve, la.svdvals, la.tensorinv,
          la.tensorsolve, np.poly),
         _FACTORISING,
     ),
+    la.qr: _FACTORISING | {"requires": _has_independent_columns},
     la.eigh: _FACTORISING | {"requires": _has_definite_eigenvectors},
     la.svd: _FACTORISING | {"requires": _has_definite_singular_vectors},
     np.polyfit: _FACTORISING | {"decades": 12, "requires": _can_be_fitted},

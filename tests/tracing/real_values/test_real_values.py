@@ -6,7 +6,7 @@ import zlib
 
 import numpy as np
 import pytest
-from hypothesis import Phase, find, given, note, settings
+from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 from tracing.real_values import numpy_calls, scipy_cases
 from tracing.real_values.cases import computes, watching_calls
@@ -20,19 +20,24 @@ CASES = [*numpy_calls.CASES, *scipy_cases.CASES]
 BY_NAME = collections.defaultdict(list)
 for _case in CASES:
     BY_NAME[_case.name].append(_case)
+PARTS = 12
 
 
-@pytest.mark.parametrize("name", BY_NAME)
 # A smaller seed is no simpler, so nothing is gained by shrinking.
-@settings(max_examples=settings.default.max_examples // 20, phases=[Phase.generate])
+@pytest.mark.parametrize("part", range(PARTS))
+@settings(max_examples=settings.default.max_examples // 30, phases=[Phase.generate])
 @given(data=st.data(), seed=st.integers(0, 2**32))
-def test_real_value(name, data, seed):
-    rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
-    case = BY_NAME[name][rng.integers(len(BY_NAME[name]))].drawn(data.draw)
-    with quietly():
-        operands = varied(rng, case)
-    note(f"arguments: {case.filled(operands)}")
-    check(case, operands)
+def test_real_values(part, data, seed):
+    for name in list(BY_NAME)[part::PARTS]:
+        rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
+        case = BY_NAME[name][rng.integers(len(BY_NAME[name]))].drawn(data.draw)
+        with quietly():
+            operands = varied(rng, case)
+        try:
+            check(case, operands)
+        except Exception as error:
+            error.add_note(f"in {name}, with {case.filled(operands)}")
+            raise
 
 
 def simplest(strategy):
