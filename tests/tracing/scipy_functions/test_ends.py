@@ -27,7 +27,7 @@ few = settings(max_examples=settings.default.max_examples // 12)
 
 #: Exponents at which a density's behaviour at zero changes, and some between them.
 SHAPES = (0.25, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 6.0, 9.5)
-PROBABILITIES = (0.0, 1.0, 0.0, 1.0, 1e-15, 1e-9, 1 - 2.0**-30, 0.3)
+PROBABILITIES = (0.0, 1.0, 0.0, 1.0, 1e-20, 1e-9, 1 - 2.0**-30, 0.3)
 #: How far a point is from the end of its support, or from zero.
 DISTANCES = (0.0, 0.0, 0.0, 1e-25, 2.0**-30, 2.0**-10, 0.375)
 FAR = (6.0, 25.0, 300.0, 1e5, 1e20)
