@@ -100,6 +100,7 @@ _TRAITS = {
     np.result_type: {"requires": lambda *given: np.result_type(*given) != np.longdouble},
     np.searchsorted: {"requires": _searchable},
     np.interp: {"requires": lambda x, xp, *_, period=None: period or _is_sorted(np.asarray(xp))},
+    np.digitize: {"requires": lambda x, bins, **_: not np.isnan(bins).any()},
     np.arange: {"requires": _has_few_steps},
     np.bincount: {"requires": lambda x, *_, **__: _moderate(np.asarray(x))},
     np.argsort: {"requires": _all_distinct},
