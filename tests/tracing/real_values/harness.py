@@ -79,9 +79,11 @@ class Program:
                 value = operand.value
                 if in_x:
                     part = x[start : (start := start + value.size)].reshape(value.shape)
-                    buffer = np.zeros_like(part, value.dtype)
-                    buffer[...] = part
-                    arrays.append(operand.laid_out(buffer))
+                    if operand.role == "stored":
+                        buffer = np.where(x[0] > 0, np.zeros_like(value), np.zeros_like(value))
+                        buffer[...] = part
+                        part = buffer
+                    arrays.append(operand.laid_out(part.astype(value.dtype)))
                 elif operand.role == "traced":
                     arrays.append(operand.laid_out(np.where(x[0] > 0, value, value)))
                 else:
