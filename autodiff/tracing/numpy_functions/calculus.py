@@ -63,8 +63,8 @@ def _slopes(f: Any, steps: Any, edge_order: int) -> Any:
     first, last = chords[..., :1], chords[..., -1:]
     if steps.ndim:
         before, after = steps[:-1], steps[1:]
-        share = before / (before + after)
-        inner = (1 - share) * chords[..., :-1] + share * chords[..., 1:]
+        width = before + after
+        inner = after / width * chords[..., :-1] + before / width * chords[..., 1:]
     else:
         inner = (f[..., 2:] - f[..., :-2]) / (2 * steps)
     if edge_order == 2:  # a parabola's chord has the mean of the slopes at its ends

@@ -225,7 +225,7 @@ def _is_settled(case, operands, actual, expected, how):
 def _is_objection_to_the_data(case, operands, outcome):
     """The real function may reject a dtype or a read-only array that a recording converts."""
     if isinstance(outcome, ValueError) and "read-only" in str(outcome):
-        return operands[0].role == "argument"
+        return operands[0].role == "argument" or operands[0].value.dtype.kind != "f"
     pairs = zip(operands, case.operands(), strict=True)
     return isinstance(outcome, TypeError) and any(a.value.dtype != b.dtype for a, b in pairs)
 

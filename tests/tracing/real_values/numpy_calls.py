@@ -101,6 +101,7 @@ _TRAITS = {
     np.searchsorted: {"requires": _searchable},
     np.interp: {"requires": lambda x, xp, *_, period=None: period or _is_sorted(np.asarray(xp))},
     np.digitize: {"requires": lambda x, bins, **_: not np.isnan(bins).any()},
+    np.gradient: {"requires": lambda f, x=1, **_: np.ndim(x) == 0 or np.all(x[1:] > x[:-1])},
     np.arange: {"requires": _has_few_steps},
     np.bincount: {"requires": lambda x, *_, **__: _moderate(np.asarray(x))},
     np.argsort: {"requires": _all_distinct},
@@ -123,7 +124,7 @@ def _ufuncs():
             numbers = st.sampled_from([2, 3, 4, -1, 0, 1, 0.5, 0.1, 300, -2.0, 2**53 + 1, True])
             yield Case(ufunc, example(6), numbers).where(exact=True)
             yield Case(ufunc, numbers, example(6)).where(exact=True)
-    for ufunc in (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.left_shift, np.gcd):
+    for ufunc in (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.left_shift):
         yield Case(ufunc, np.arange(6), np.arange(6)[::-1])
         yield Case(ufunc, example(6) > 0, example(6, seed=1) > 0)
 

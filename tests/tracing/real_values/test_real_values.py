@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import zlib
 
 import numpy as np
@@ -40,8 +41,9 @@ def test_real_values(part, data, seed):
             raise
 
 
+@functools.cache
 def simplest(strategy):
-    return find(strategy, lambda _: True)
+    return find(strategy, lambda _: True, settings=settings(phases=[Phase.generate]))
 
 
 def test_no_registered_function_lacks_a_case():
