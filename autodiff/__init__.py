@@ -1,7 +1,7 @@
 """Thread-safe automatic differentiation of plain NumPy and SciPy code, in Numba kernels."""
 
 from autodiff import constraints, interop
-from autodiff.derivatives.configs import GradientConfig, HessianConfig, JacobianConfig
+from autodiff.configs.classes import GradientConfig, HessianConfig, JacobianConfig
 from autodiff.derivatives.differences import check_gradient
 from autodiff.derivatives.functions import (
     derivative,
@@ -27,8 +27,8 @@ from autodiff.logdensity.sharded import ShardedLogDensity
 from autodiff.logdensity.transformed import TransformedLogDensity
 from autodiff.logdensity.wrapper import ADGradient
 from autodiff.parallel.pool import RunHandlerPool, global_pool
+from autodiff.parallel.replicas import Mirrored, PerReplica
 from autodiff.parallel.strategy import MirroredStrategy
-from autodiff.parallel.values import Mirrored, PerReplica
 from autodiff.sampling.checks import SamplingWarning
 from autodiff.sampling.result import SamplingResult
 from autodiff.sampling.sampler import sample

@@ -83,7 +83,7 @@ def supported(module: str) -> dict[str, str]:
 def distributions() -> dict[str, list[str]]:
     """The methods that can be recorded, for each distribution of `scipy.stats`."""
     stats = importlib.import_module("scipy.stats")
-    ours = importlib.import_module("autodiff.tracing.scipy_functions.stats")
+    ours = importlib.import_module("autodiff.library.scipy_functions.stats")
     entries()  # registers whatever waits for SciPy
     found = {name: ours.univariate.methods_of(name) for name in ours.univariate.FAMILIES}
     for name in supported("scipy.stats"):

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
-from autodiff.tracing.adoption.allocation import made_while_recording
+from autodiff.interception.adoption.allocation import made_while_recording
 from autodiff.tracing.refusal import current_recording
 
 PACKAGE = pathlib.Path(ad.__file__).parent

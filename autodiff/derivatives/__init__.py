@@ -1,1 +1,1 @@
-"""`gradient` and its family, and the configs that record a function once and replay it."""
+"""The public functions: `gradient` and its family, `primitive` and `check_gradient`."""

@@ -11,15 +11,11 @@ import numpy as np
 
 from autodiff.derivatives.functions import jvp as push_forward
 from autodiff.derivatives.functions import vjp as pull_back
-from autodiff.derivatives.inputs import Shape, real_array
 from autodiff.errors import TraceError
-from autodiff.tape.format import ZERO
-from autodiff.tracing.hook import hooked
-from autodiff.tracing.primitives import rule
-from autodiff.tracing.refusal import current_recording, refuse
-from autodiff.tracing.traced import holds_traced
-from autodiff.tracing.tracers import FLOAT, TracedScalar, Tracer
-from autodiff.tracing.values import (
+from autodiff.interception.hook import hooked
+from autodiff.pipeline.inputs import Shape, real_array
+from autodiff.tape.operands import ZERO
+from autodiff.tracing.lifting import (
     concrete,
     has_derivative,
     lift,
@@ -28,6 +24,10 @@ from autodiff.tracing.values import (
     slots_in,
     traced,
 )
+from autodiff.tracing.primitives import rule
+from autodiff.tracing.refusal import current_recording, refuse
+from autodiff.tracing.traced import holds_traced
+from autodiff.tracing.tracers import FLOAT, TracedScalar, Tracer
 
 Function = Callable[..., Any]
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.derivatives.functions import gradient
-from autodiff.derivatives.inputs import Form, flatten, flatten_like, size_of, unflatten
+from autodiff.pipeline.inputs import Form, flatten, flatten_like, size_of, unflatten
 
 _EPSILON = np.finfo(float).eps
 

@@ -4,8 +4,13 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autodiff.derivatives.configs import Config, GradientConfig, HessianConfig, JacobianConfig
-from autodiff.derivatives.inputs import (
+from autodiff.configs.classes import Config, GradientConfig, HessianConfig, JacobianConfig
+from autodiff.configs.runner import new_results
+from autodiff.kernels.once import gradient_at_once
+from autodiff.kernels.program import Program
+from autodiff.kernels.stepping import new_frame, run_in_steps
+from autodiff.pipeline.derive import Kind, Options, as_it_is, derive
+from autodiff.pipeline.inputs import (
     Form,
     Shape,
     as_number,
@@ -17,13 +22,8 @@ from autodiff.derivatives.inputs import (
     require_scalar,
     unflatten,
 )
-from autodiff.derivatives.nesting import nested_results
-from autodiff.derivatives.programs import Kind, Options, as_it_is, derive
-from autodiff.derivatives.record import Recorded, captured, is_nested, record
-from autodiff.derivatives.runner import new_results
-from autodiff.kernels.once import gradient_at_once
-from autodiff.kernels.program import Program
-from autodiff.kernels.stepping import new_frame, run_in_steps
+from autodiff.pipeline.nesting import nested_results
+from autodiff.pipeline.record import Recorded, captured, is_nested, record
 from autodiff.tape.limits import current_limits
 from autodiff.tracing.tracers import Tracer
 

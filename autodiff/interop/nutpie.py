@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.interop.common import (
+from autodiff.interop.adapters import (
     Witness,
     integer_seed,
     raising_error_of,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from autodiff.interop.common import (
+from autodiff.interop.adapters import (
     Witness,
     finite_or_rejected,
     integer_seed,

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from numba import types
 
+from autodiff.kernels.interpreter import index_in
 from autodiff.kernels.matrix import (
     DOUBLE,
     Matrix,
@@ -17,21 +18,20 @@ from autodiff.kernels.matrix import (
     transposed,
     viewed,
 )
-from autodiff.kernels.records import library_at, program_at
-from autodiff.kernels.values import index_in
+from autodiff.kernels.structs import library_at, program_at
 from autodiff.native.compile import c_kernel, helper
+from autodiff.native.ir_values import WIDTH
 from autodiff.native.memory import bytes_at, call, get, integers_at, put
 from autodiff.native.simd import add_product, fma, load, load_half, splat, store, store_half
-from autodiff.native.values import WIDTH
 from autodiff.tape.format import (
     INSTRUCTION_BYTES,
     OFFSET_MASK,
     ON_THE_LEFT,
     TRANSPOSED,
     VIEW_SHIFT,
-    Op,
     instruction_at,
 )
+from autodiff.tape.operations import Op
 
 
 class Duals(NamedTuple):

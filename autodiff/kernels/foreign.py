@@ -6,7 +6,7 @@ import importlib
 
 import numpy as np
 
-from autodiff.kernels.lapack_threads import holds_address
+from autodiff.kernels.linalg.lapack_threads import holds_address
 from autodiff.kernels.quiet_loops import quiet_loop
 from autodiff.rules import RULES
 

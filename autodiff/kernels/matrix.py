@@ -3,10 +3,11 @@
 from typing import Any, NamedTuple
 
 from autodiff.native.compile import helper
+from autodiff.native.ir_values import WIDTH
 from autodiff.native.memory import get, integers_at, put
 from autodiff.native.simd import lane, load, load_first, load_spaced, splat, store, store_half
-from autodiff.native.values import WIDTH
-from autodiff.tape.format import OFFSET_MASK, VIEW_SHIFT, block_of
+from autodiff.tape.format import OFFSET_MASK, VIEW_SHIFT
+from autodiff.tape.operands import block_of
 
 #: Bytes in a double.
 DOUBLE = 8

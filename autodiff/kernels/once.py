@@ -8,14 +8,16 @@ from numba import types
 
 from autodiff.kernels.matrix import DOUBLE, fill
 from autodiff.kernels.program import STEP_COST, block_addresses, library_for
-from autodiff.kernels.records import ProgramRecord, library_at, program_at
+from autodiff.kernels.structs import ProgramRecord, library_at, program_at
 from autodiff.native.compile import kernel
 from autodiff.native.memory import call, scratch
-from autodiff.tape import linearize, survey, transpose
-from autodiff.tape.format import CODE, OFFSET_MASK, ONE, TO_TANGENT, VIEWS, WORK
+from autodiff.passes import linearize, transpose
+from autodiff.tape import costs
+from autodiff.tape.format import CODE, OFFSET_MASK, TO_TANGENT, VIEWS
+from autodiff.tape.operands import ONE, WORK
 from autodiff.tape.tape import Tape
 
-_linearize, _survey = linearize.linearize_code.as_helper(), survey.survey_code.as_helper()
+_linearize, _survey = linearize.linearize_code.as_helper(), costs.survey_code.as_helper()
 _transpose, _embed = transpose.transpose_code.as_helper(), transpose.embed_code.as_helper()
 _new_program = scratch(DOUBLE * len(ProgramRecord._fields))
 _WORD, _KNOWN = types.int64, types.Array(types.float64, 1, "C", readonly=True)
@@ -58,7 +60,7 @@ def _gradient(
     recorded, lengths[WORK] = lengths[WORK], size + tangents
     broken, needs, cost, _, _, _ = _survey(whole, views, lengths)
     lengths[WORK] = recorded
-    if broken >= 0 or cost > STEP_COST or needs & survey.PYTHON:
+    if broken >= 0 or cost > STEP_COST or needs & costs.PYTHON:
         return _UNUSUAL
     if needs & ~provided:
         return needs
@@ -77,7 +79,7 @@ def _gradient(
 
 def gradient_at_once(tape: Tape, known: np.ndarray, start: int, inputs: int) -> list | None:
     """The flat value and gradient, or None. `known` and `start` are as for `run_in_steps`."""
-    blocks = np.array([block_addresses(tape.blocks), survey.block_lengths(tape)])
+    blocks = np.array([block_addresses(tape.blocks), costs.block_lengths(tape)])
     results, needs = [np.empty(1), np.empty(inputs)], 0
     while True:
         ends, library = (tape.inputs, tape.outputs[0]), library_for(needs)[1]

@@ -8,14 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.kernels import cholesky, duals, factors, foreign, products, solves, sorting, values
+from autodiff.kernels import argsort, duals, foreign, interpreter
+from autodiff.kernels.linalg import factors, matmul, small_cholesky, solves
 from autodiff.kernels.matrix import DOUBLE
-from autodiff.kernels.records import CALLS_PYTHON, LONG, QUICK, Library, ProgramRecord
+from autodiff.kernels.structs import CALLS_PYTHON, LONG, QUICK, Library, ProgramRecord
 from autodiff.native.compile import Kernel
 from autodiff.native.memory import ALIGNMENT, address_in_memory
-from autodiff.tape import survey as needs
-from autodiff.tape.format import FIXED_BLOCKS, OFFSET_MASK, ZERO, Op, fields
-from autodiff.tape.survey import Survey, survey
+from autodiff.tape import costs as needs
+from autodiff.tape.costs import Survey, survey
+from autodiff.tape.format import OFFSET_MASK, fields
+from autodiff.tape.operands import FIXED_BLOCKS, ZERO
+from autodiff.tape.operations import Op
 from autodiff.tape.tape import Tape
 
 #: Nanoseconds that a kernel may run before Python gets a chance to see Ctrl-C.
@@ -51,17 +54,17 @@ def library_for(wanted: int) -> tuple[np.ndarray, int]:
         return kernel.address if wanted & need else 0
 
     library = Library(
-        values.evaluate.address,
+        interpreter.evaluate.address,
         seed=address(duals.seed, _DUALS),
         push=address(duals.push, _DUALS),
         harvest=address(duals.harvest, _DUALS),
-        multiply=address(products.multiply, needs.PRODUCTS),
+        multiply=address(matmul.multiply, needs.PRODUCTS),
         solve=address(solves.solve, needs.SOLVES),
-        cholesky_tangent=address(cholesky.cholesky_tangent, needs.CHOLESKY_TANGENTS),
+        cholesky_tangent=address(small_cholesky.cholesky_tangent, needs.CHOLESKY_TANGENTS),
         cholesky=address(factors.cholesky, needs.CHOLESKY),
         lu=address(factors.lu, needs.LU),
         spectrum=address(factors.spectrum, needs.SPECTRUM),
-        argsort=address(sorting.argsort, needs.SORTING),
+        argsort=address(argsort.argsort, needs.SORTING),
         special=address_in_memory(foreign.special_loops()) if wanted & needs.SPECIAL else 0,
         lapack=address_in_memory(foreign.lapack_routines()) if wanted & needs.LAPACK else 0,
     )

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from numba import types
 
 from autodiff.kernels.matrix import DOUBLE
-from autodiff.kernels.records import dtype_of
+from autodiff.kernels.structs import dtype_of
 from autodiff.native.compile import c_kernel, kernel
 from autodiff.native.memory import (
     Words,

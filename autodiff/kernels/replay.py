@@ -5,7 +5,7 @@ from typing import Any
 from numba import types
 
 from autodiff.kernels.matrix import DOUBLE, fill
-from autodiff.kernels.records import (
+from autodiff.kernels.structs import (
     BUSY,
     DONE,
     FRAME_TOO_SMALL,
@@ -16,8 +16,8 @@ from autodiff.kernels.records import (
     UNKNOWN_PATH,
     PlanRecord,
     ProgramRecord,
+    field_offset,
     library_at,
-    offset_of,
     plan_at,
     program_at,
     request_at,
@@ -37,12 +37,12 @@ from autodiff.native.memory import (
     put,
     release,
 )
-from autodiff.tape.format import DIRECTION, FIXED_BLOCKS, WORK
+from autodiff.tape.operands import DIRECTION, FIXED_BLOCKS, WORK
 
 _BUDGET, _MACHINE, _MACHINE_PUSH = (
-    offset_of(ProgramRecord, name) for name in ("budget", "machine", "machine_push")
+    field_offset(ProgramRecord, name) for name in ("budget", "machine", "machine_push")
 )
-_LATEST, _PLAN_BYTES = offset_of(PlanRecord, "latest"), DOUBLE * len(PlanRecord._fields)
+_LATEST, _PLAN_BYTES = field_offset(PlanRecord, "latest"), DOUBLE * len(PlanRecord._fields)
 _SUCCESS, _SAW_NAN = -1, -2  # how one run ends, unless it ends at a guard
 
 

@@ -10,19 +10,19 @@ import numpy as np
 from numba import types
 
 from autodiff.kernels.matrix import DOUBLE
-from autodiff.kernels.records import (
+from autodiff.kernels.replay import search
+from autodiff.kernels.shortcuts import new_request
+from autodiff.kernels.structs import (
     DONE,
     NO_MEMORY,
     QUICK,
     REQUEST_FIELDS,
     UNKNOWN_PATH,
     dtype_of,
-    offset_of,
+    field_offset,
     plan_at,
     request_at,
 )
-from autodiff.kernels.replay import search
-from autodiff.kernels.shortcuts import new_request
 from autodiff.native.compile import c_kernel, helper, kernel
 from autodiff.native.memory import (
     aligned,
@@ -70,9 +70,9 @@ class Worker(NamedTuple):
 WAITING, GONE = -1, -2
 #: A status besides those of a replay: the turn is over, but rows remain.
 PAUSED = -1
-STOPPED = offset_of(RowsRecord, "stopped")
-BATCH, DISMISSED = offset_of(Worker, "batch"), offset_of(Worker, "dismissed")
-_FINISHED, _START = offset_of(RowsRecord, "finished"), DOUBLE * len(RowsRecord._fields)
+STOPPED = field_offset(RowsRecord, "stopped")
+BATCH, DISMISSED = field_offset(Worker, "batch"), field_offset(Worker, "dismissed")
+_FINISHED, _START = field_offset(RowsRecord, "finished"), DOUBLE * len(RowsRecord._fields)
 _STEP = _START + DOUBLE * REQUEST_FIELDS
 _SPACING = 128  # bytes between counters, since processors fetch cache lines in pairs
 _COUNTERS = _STEP + DOUBLE * REQUEST_FIELDS + _SPACING

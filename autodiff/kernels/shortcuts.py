@@ -11,7 +11,7 @@ import numpy as np
 from numba import types
 
 from autodiff.kernels.matrix import DOUBLE
-from autodiff.kernels.records import DONE, QUICK, REQUEST_FIELDS, dtype_of, request_at
+from autodiff.kernels.structs import DONE, QUICK, REQUEST_FIELDS, dtype_of, request_at
 from autodiff.native.compile import Kernel, helper, kernel
 from autodiff.native.memory import call, get, record_viewer, scratch
 

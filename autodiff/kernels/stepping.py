@@ -12,23 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.kernels import duals, values
+from autodiff.kernels import duals, interpreter
 from autodiff.kernels.matrix import DOUBLE
 from autodiff.kernels.program import STEP_COST, Program
 from autodiff.native.compile import Kernel
 from autodiff.native.memory import address_in_memory, aligned_doubles, doubles_at
-from autodiff.tape.format import (
-    DIRECTION,
-    FIXED_BLOCKS,
-    OFFSET_MASK,
-    TRANSPOSED,
-    WORK,
-    Instruction,
-    Op,
-    block_number,
-    fields,
-)
-from autodiff.tape.survey import costs
+from autodiff.tape.costs import costs
+from autodiff.tape.format import OFFSET_MASK, TRANSPOSED, Instruction, fields
+from autodiff.tape.operands import DIRECTION, FIXED_BLOCKS, WORK, block_of
+from autodiff.tape.operations import Op
 from autodiff.tape.tape import Callback, Tape
 
 #: Nanoseconds of work from which it pays to release the GIL.
@@ -65,7 +57,7 @@ def _step_at(program: Program, index: int) -> tuple[Instruction, Any]:
 
 
 def _doubles(program: Program, table: np.ndarray, operand: int) -> np.ndarray:
-    start = table.item(block_number(operand)) + DOUBLE * (operand & OFFSET_MASK)
+    start = table.item(block_of(operand)) + DOUBLE * (operand & OFFSET_MASK)
     return doubles_at(start, program.tape.length(operand))
 
 
@@ -78,7 +70,7 @@ def run_values(program: Program, table: np.ndarray, start: int = 0) -> int | Non
     frame, pauses = address_in_memory(table), _stretches(program, start, program.record.value_count)
     for index, stop in itertools.pairwise(pauses):
         while stop > (
-            index := invoke(values.evaluate, program.cost, program.address, frame, index, stop)
+            index := invoke(interpreter.evaluate, program.cost, program.address, frame, index, stop)
         ):
             step, callback = _step_at(program, index)
             if step.op == Op.GUARD:

@@ -9,16 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from autodiff.derivatives.inputs import size_of
-from autodiff.derivatives.plans import Plan
-from autodiff.derivatives.programs import Kind
-from autodiff.derivatives.runner import Call, Runner
-from autodiff.derivatives.store import PathStore
-from autodiff.derivatives.workspace import Workspace
-from autodiff.kernels.records import DONE, LONG, UNKNOWN_PATH, dtype_of, offset_of, request_at
+from autodiff.configs.path_store import PathStore
+from autodiff.configs.plans import Plan
+from autodiff.configs.runner import Call, Runner
+from autodiff.configs.workspace import Workspace
 from autodiff.kernels.replay import exchange, replay
 from autodiff.kernels.shortcuts import new_request
 from autodiff.kernels.stepping import invoke
+from autodiff.kernels.structs import DONE, LONG, UNKNOWN_PATH, dtype_of, field_offset, request_at
 from autodiff.native.compile import c_kernel
 from autodiff.native.memory import (
     address_in_memory,
@@ -28,6 +26,8 @@ from autodiff.native.memory import (
     doubles_at,
     record_viewer,
 )
+from autodiff.pipeline.derive import Kind
+from autodiff.pipeline.inputs import size_of
 
 _LOGP = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_size_t, *[ctypes.c_void_p] * 4)
 _FALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 6)
@@ -45,7 +45,7 @@ class _Data(NamedTuple):
 
 
 _data_at = record_viewer(dtype_of(_Data))
-_PLAN, _READERS = offset_of(_Data, "plan"), offset_of(_Data, "readers")
+_PLAN, _READERS = field_offset(_Data, "plan"), field_offset(_Data, "readers")
 
 
 @c_kernel(types.int32(*[types.int64] * 5))

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from autodiff.derivatives import stored
-from autodiff.derivatives.inputs import real_array
+from autodiff.configs import pickles
+from autodiff.pipeline.inputs import real_array
 
 #: How far a sum or a norm may be from one in a value that is to be unconstrained.
 _TOLERANCE = 1e-8
@@ -109,10 +109,10 @@ class Constraint(abc.ABC):
         return hash((type(self), self.shape))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"format": stored.FORMAT, "arguments": self._arguments}
+        return {"format": pickles.FORMAT, "arguments": self._arguments}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        stored.check_format(state)
+        pickles.check_format(state)
         type(self).__init__(self, *state["arguments"])
 
 

@@ -9,12 +9,12 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from autodiff.derivatives import stale_data, stored
+from autodiff.configs import pickles, staleness
+from autodiff.interception.hook import hooked
 from autodiff.logdensity.wrapper import ADGradient
 from autodiff.parallel.blas import with_one_blas_thread
 from autodiff.parallel.options import positive_integer, usable_cpus
 from autodiff.parallel.strategy import MirroredStrategy
-from autodiff.tracing.hook import hooked
 from autodiff.tracing.traced import Traced, holds_traced
 
 Result = TypeVar("Result")
@@ -191,10 +191,10 @@ class ShardedLogDensity:
             # Each wrapper's own state, without its function, which may be of a private class.
             "terms": [term.__reduce__()[2] | {"problem": None} for term in self._terms],
         }
-        return stored.reduced(self, state, _FIELDS)
+        return pickles.reduced(self, state, _FIELDS)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        stored.reopen(self, state)
+        pickles.reopen(self, state)
         ShardedLogDensity.__init__(
             self,
             state["loglikelihood"],
@@ -203,7 +203,7 @@ class ShardedLogDensity:
             logprior=state["logprior"],
             strategy=state["replicas"] and MirroredStrategy(state["replicas"]),
         )
-        with stale_data.one_warning():
+        with staleness.one_warning():
             for term, own in zip(self._terms, state["terms"], strict=True):
                 term.__setstate__(own | {"problem": term.parent})
 

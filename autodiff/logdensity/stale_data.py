@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from autodiff.derivatives.replayer import Replayer
-from autodiff.derivatives.stale_data import is_stale, warn
+from autodiff.configs.replayer import Replayer
+from autodiff.configs.staleness import is_stale, warn
 from autodiff.logdensity.sharded import ShardedLogDensity
 from autodiff.logdensity.transformed import TransformedLogDensity
 from autodiff.logdensity.wrapper import ADGradient

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from autodiff.derivatives import stored
-from autodiff.derivatives.inputs import real_array
+from autodiff.configs import pickles
+from autodiff.interception.hook import hooked
 from autodiff.logdensity.constraints import Constraint
-from autodiff.tracing.hook import hooked
+from autodiff.pipeline.inputs import real_array
 from autodiff.tracing.traced import Traced
 
 
@@ -120,8 +120,8 @@ class TransformedLogDensity:
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = {"logp": self._logp, "parameters": self._parameters}
-        return stored.reduced(self, state, ("_logp", "_parameters", "_dimension"))
+        return pickles.reduced(self, state, ("_logp", "_parameters", "_dimension"))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        stored.reopen(self, state)
+        pickles.reopen(self, state)
         TransformedLogDensity.__init__(self, state["logp"], state["parameters"])

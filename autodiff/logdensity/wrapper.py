@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.derivatives import stored
-from autodiff.derivatives.inputs import as_number
-from autodiff.derivatives.programs import Kind, Options
-from autodiff.derivatives.replayer import Replayer
-from autodiff.derivatives.store import PathStore
+from autodiff.configs import pickles
+from autodiff.configs.path_store import PathStore
+from autodiff.configs.replayer import Replayer
 from autodiff.logdensity.c_function import CFunction
 from autodiff.logdensity.problems import density_and_dimension
+from autodiff.pipeline.derive import Kind, Options
+from autodiff.pipeline.inputs import as_number
 
 
 class ADGradient(Replayer):
@@ -102,7 +102,7 @@ class ADGradient(Replayer):
         return self._reduced({"problem": self._parent}, "_parent")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        stored.reopen(self, state)
+        pickles.reopen(self, state)
         self._parent = state["problem"]
         f = getattr(self._parent, "logdensity", self._parent)
-        self._adopt(stored.store_from(self, f, state, scalar=True), state["preallocate"])
+        self._adopt(pickles.store_from(self, f, state, scalar=True), state["preallocate"])

@@ -15,7 +15,7 @@ from pathlib import Path
 _PACKAGE = Path(__file__).resolve().parent.parent
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 # Folders whose code can be inlined into any kernel.
-_SHARED_SOURCES = ("native", "rules", "tape", "kernels")
+_SHARED_SOURCES = ("native", "rules", "tape", "passes", "kernels")
 
 
 def folder() -> Path | None:

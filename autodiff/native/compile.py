@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numba.extending
+
 from autodiff.native import internals
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -60,6 +62,11 @@ def c_kernel(signature: Any) -> Callable[[Callable[..., Any]], Kernel]:
     """Make a kernel that machine code calls by its address, so that it is compiled only once."""
     build = functools.partial(internals.compile_for_c, **_options(allocates=False))
     return lambda function: Kernel(build, function, signature)
+
+
+def everywhere(function: Function) -> Function:
+    """Let kernels call a function as they do a `helper`. In Python it stays what it is."""
+    return numba.extending.register_jitable(**_options(allocates=False))(function)
 
 
 def helper(function: Function) -> Function:

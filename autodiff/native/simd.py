@@ -8,9 +8,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import models, overload, register_model
 
-from autodiff.native import values
+from autodiff.native import ir_values
+from autodiff.native.ir_values import DOUBLE, I32, WIDTH, Value, Writer
 from autodiff.native.memory import I64, c_call, operation
-from autodiff.native.values import DOUBLE, I32, WIDTH, Value, Writer
 
 _VECTOR = ir.VectorType(DOUBLE, WIDTH)
 _LANES = ir.Constant(ir.VectorType(I64, WIDTH), list(range(WIDTH)))
@@ -61,9 +61,9 @@ def _define(symbol: Callable[..., Any]) -> None:
 for _symbol in (operator.add, operator.sub, operator.mul, operator.truediv):
     _define(_symbol)
 
-fma = formula(like_last)(values.fma)
-add_product = formula(like_last)(values.add_product)
-add_lanes = formula(types.float64, vector)(values.add_lanes)
+fma = formula(like_last)(ir_values.fma)
+add_product = formula(like_last)(ir_values.add_product)
+add_lanes = formula(types.float64, vector)(ir_values.add_lanes)
 
 
 @formula(vector, *[vector] * 4)
@@ -87,7 +87,7 @@ def _first(count: Value) -> Value:
 @formula(vector, _count, vector, vector)
 def blend(count: Value, first: Value, rest: Value) -> Value:
     """`count` lanes of `first`, and then those of `rest`."""
-    return values.select(_first(count), first, rest)
+    return ir_values.select(_first(count), first, rest)
 
 
 @operation(types.float64, vector, types.int64)
@@ -126,7 +126,7 @@ def load_first(builder: ir.IRBuilder, address: ir.Value, count: ir.Value) -> ir.
 def load_spaced(address: Value, step: Value, count: Value) -> Value:
     """Up to `count` doubles `step` bytes apart, and then the last of them again."""
     writer, last = address.writer, count - 1
-    places = [address + step * values.select(last < i, last, i) for i in range(WIDTH)]
+    places = [address + step * ir_values.select(last < i, last, i) for i in range(WIDTH)]
     pointers = [writer.builder.inttoptr(place.ir, DOUBLE.as_pointer()) for place in places]
     return writer.pack([writer.wrap(writer.builder.load(pointer)) for pointer in pointers])
 

@@ -13,8 +13,8 @@ from autodiff.parallel import nests
 from autodiff.parallel.blas import with_one_blas_thread
 from autodiff.parallel.executors import gather, shares_memory, submit, with_executor, withdraw
 from autodiff.parallel.options import check_executor, positive_integer
+from autodiff.parallel.replicas import Mirrored, PerReplica, frozen_copy, read_only_view
 from autodiff.parallel.updates import Update, UpdateQueue
-from autodiff.parallel.values import Mirrored, PerReplica, frozen_copy, read_only_view
 
 _DISTRIBUTED = (Mirrored, PerReplica)
 

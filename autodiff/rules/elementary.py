@@ -7,7 +7,7 @@ import math
 import sys
 from collections.abc import Sequence
 
-from autodiff.native.values import Value, fma, select
+from autodiff.native.ir_values import Value, fma, select
 
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # the first times k is exact
 _ROUNDER = 1.5 * 2**52  # adding it leaves the nearest integer in the low bits

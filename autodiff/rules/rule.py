@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from autodiff.native.values import Value
+from autodiff.native.ir_values import Value
 
 
 def _operator(name: str, *, swap: bool = False) -> Any:

@@ -11,7 +11,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from autodiff.native.values import select
+from autodiff.native.ir_values import select
 from autodiff.rules.rule import Rule, op
 
 SCIPY, ITERATIVE = 40.0, 300.0  # costs

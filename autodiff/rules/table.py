@@ -9,8 +9,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from autodiff.native.ir_values import Value, libm, select
 from autodiff.native.memory import I64
-from autodiff.native.values import Value, libm, select
 from autodiff.rules import elementary
 from autodiff.rules.rule import InTurn, Rule, op
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from autodiff.derivatives import stored
+from autodiff.configs import pickles
 from autodiff.sampling.summary import SamplingSummary, summarise
 
 
@@ -51,7 +51,7 @@ class SamplingResult:
     def _of(cls, **fields: Any) -> Self:
         """A result with the fields that `__getstate__` lists."""
         result = object.__new__(cls)
-        result.__setstate__({"format": stored.FORMAT, **fields})
+        result.__setstate__({"format": pickles.FORMAT, **fields})
         return result
 
     def __getitem__(self, name: str) -> np.ndarray:
@@ -109,7 +109,7 @@ class SamplingResult:
 
     def __getstate__(self) -> dict[str, Any]:
         return {
-            "format": stored.FORMAT,
+            "format": pickles.FORMAT,
             "positions": self.positions,
             "variables": self._variables,
             "stats": self.stats,
@@ -119,7 +119,7 @@ class SamplingResult:
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        stored.check_format(state)
+        pickles.check_format(state)
         self.positions, self.stats = state["positions"], state["stats"]
         self._variables: dict[str, np.ndarray] = state["variables"]
         self.warmup, self.warmup_steps = state["warmup"], state["warmup_steps"]

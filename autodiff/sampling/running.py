@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.derivatives.shipping import Parcel
+from autodiff.configs.shipping import Parcel
 from autodiff.parallel.blas import with_one_blas_thread
 from autodiff.parallel.executors import gather, submit, withdraw
 from autodiff.sampling.chain import Chain, Draws

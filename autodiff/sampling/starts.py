@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.derivatives.inputs import real_array
 from autodiff.parallel.blas import with_one_blas_thread
+from autodiff.pipeline.inputs import real_array
 from autodiff.sampling.target import Evaluate, Target
 
 #: The ranges in which coordinates are drawn, each in turn until one gives a finite density.

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from autodiff.derivatives import stored
+from autodiff.configs import pickles
 from autodiff.sampling import diagnostics
 
 _ROWS_SHOWN = 60
@@ -112,10 +112,10 @@ class SamplingSummary(Mapping[str, np.ndarray]):
         return f"<table><thead>{line('th', header)}</thead><tbody>{body}</tbody></table>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"format": stored.FORMAT, "names": self.names, "columns": self._columns}
+        return {"format": pickles.FORMAT, "names": self.names, "columns": self._columns}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        stored.check_format(state)
+        pickles.check_format(state)
         self.names, self._columns = state["names"], state["columns"]
 
 

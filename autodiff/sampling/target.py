@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.derivatives.inputs import real_array
 from autodiff.logdensity.problems import attribute_of, dimension_of
 from autodiff.logdensity.stale_data import warn_if_stale
 from autodiff.logdensity.transformed import TransformedLogDensity
 from autodiff.logdensity.wrapper import ADGradient
 from autodiff.parallel.options import positive_integer
+from autodiff.pipeline.inputs import real_array
 
 Evaluate = Callable[[np.ndarray], tuple[float, np.ndarray]]
 

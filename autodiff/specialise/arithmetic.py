@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from autodiff.native.values import Value, Writer, add_product, fma
+from autodiff.native.ir_values import Value, Writer, add_product, fma
+from autodiff.specialise.decoding import Access, Step
 from autodiff.specialise.module import Part
-from autodiff.specialise.steps import Access, Step
 from autodiff.tape.format import STRONG
 from autodiff.tape.tape import Tape
 

@@ -3,15 +3,17 @@
 import numpy as np
 from llvmlite import ir
 
+from autodiff.native.ir_values import WIDTH, Value, Writer, add_lanes, select
 from autodiff.native.memory import I64
-from autodiff.native.values import WIDTH, Value, Writer, add_lanes, select
 from autodiff.rules import RULES
 from autodiff.specialise.arithmetic import multiply_add
+from autodiff.specialise.decoding import Access, Step
 from autodiff.specialise.module import Part
 from autodiff.specialise.schedule import visits_once
 from autodiff.specialise.slots import Slots
-from autodiff.specialise.steps import Access, Step
-from autodiff.tape.format import FIRST_STRUCTURAL, WORK, Op
+from autodiff.tape.format import FIRST_STRUCTURAL
+from autodiff.tape.operands import WORK
+from autodiff.tape.operations import Op
 
 
 class Loop:

@@ -8,9 +8,9 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from autodiff.native import internals
+from autodiff.native.ir_values import DOUBLE, Value, Writer, shaped
 from autodiff.native.memory import I64, c_call
-from autodiff.native.values import DOUBLE, Value, Writer, shaped
-from autodiff.specialise.builder import Builder
+from autodiff.specialise.light_builder import Builder
 
 #: Like `evaluate` and `push`: the program, the frame, the first instruction and the end.
 _SIGNATURE = ir.FunctionType(I64, [I64] * 4)

@@ -11,8 +11,9 @@ import itertools
 
 import numpy as np
 
-from autodiff.specialise.steps import Access, Form, Step
-from autodiff.tape.format import WORK, Op
+from autodiff.specialise.decoding import Access, Form, Step
+from autodiff.tape.operands import WORK
+from autodiff.tape.operations import Op
 
 #: Instructions that are compiled together. LLVM's time grows faster than a block's length.
 LONGEST_UNIT = 300

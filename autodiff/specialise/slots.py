@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from autodiff.native.values import Value, Writer
+from autodiff.native.ir_values import Value, Writer
 from autodiff.specialise.arithmetic import scalar_from_memory
+from autodiff.specialise.decoding import Access, Step
 from autodiff.specialise.module import Part
-from autodiff.specialise.steps import Access, Step
-from autodiff.tape.format import OFFSET_MASK, WORK
+from autodiff.tape.format import OFFSET_MASK
+from autodiff.tape.operands import WORK
 from autodiff.tape.tape import Tape
 
 _FILL_GAP = 32

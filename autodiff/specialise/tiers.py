@@ -7,13 +7,13 @@ import numpy as np
 from llvmlite import ir
 
 from autodiff.kernels.program import Program
-from autodiff.kernels.records import QUICK, ProgramRecord, offset_of
 from autodiff.kernels.replay import exchange, publish
 from autodiff.kernels.stepping import invoke
+from autodiff.kernels.structs import QUICK, ProgramRecord, field_offset
 from autodiff.native.internals import away_from_ctrl_c
-from autodiff.specialise.duals import DualCode
+from autodiff.specialise.dual_code import DualCode
 from autodiff.specialise.module import MachineCode
-from autodiff.specialise.values import ValueCode
+from autodiff.specialise.value_code import ValueCode
 from autodiff.tape.format import VIEW_SHIFT, operands
 
 # Rough nanoseconds to compile: anything at all, a scalar instruction, and one on vectors.
@@ -51,7 +51,7 @@ def specialise_if_first(program: Program) -> None:
     """Of all the threads that find a program hot, one compiles it. If that fails, nobody does."""
 
     def attempt() -> None:
-        if invoke(exchange, 0, program.address + offset_of(ProgramRecord, "budget"), 1, 0):
+        if invoke(exchange, 0, program.address + field_offset(ProgramRecord, "budget"), 1, 0):
             try:
                 specialise(program)
             except Exception:  # The interpreter gives the same bits, so only speed is lost.
@@ -76,4 +76,4 @@ def specialise(program: Program) -> None:
     if not careful:
         words["budget"] = first_budget(program)
     for field, word in words.items():
-        invoke(publish, 0, program.address + offset_of(ProgramRecord, field), word)
+        invoke(publish, 0, program.address + field_offset(ProgramRecord, field), word)

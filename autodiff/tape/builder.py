@@ -7,20 +7,17 @@ import numpy as np
 from autodiff.errors import TapeLimitError
 from autodiff.rules.templates import CONSTANTS
 from autodiff.tape.constants import ConstantStore
-from autodiff.tape.format import (
-    ADDRESS_MASK,
-    COLUMNS,
+from autodiff.tape.format import ADDRESS_MASK, COLUMNS, VIEW_SHIFT, pack_instruction, pack_view
+from autodiff.tape.operands import (
     FIXED_BLOCKS,
     LITERALS,
     MAX_BLOCKS,
     MAX_SLOTS,
     MAX_VIEWS,
     RULE_CONSTANTS,
-    VIEW_SHIFT,
     ZERO,
+    Operand,
     address,
-    pack_instruction,
-    pack_view,
 )
 from autodiff.tape.tape import Site, Tape
 
@@ -28,7 +25,7 @@ View = tuple[int, int, int, int]  # rows, columns, and the stride of each
 
 _SCALAR: View = (1, 1, 0, 0)
 _SCALAR_VIEWS = pack_view(*_SCALAR) * 2
-_FIRST_LITERAL = address(LITERALS)
+_FIRST_LITERAL = address(LITERALS, 0)
 _FIXED: list[np.ndarray | int] = [0] * FIXED_BLOCKS
 _FIXED[RULE_CONSTANTS] = CONSTANTS
 _NO_SITE = Site()
@@ -94,6 +91,12 @@ class Builder:
             self._view_bits[view] = bits = number << VIEW_SHIFT
         return bits
 
+    def operand(
+        self, start: Operand, rows: int, columns: int, row_stride: int, column_stride: int
+    ) -> Operand:
+        """The operand of this shape and these strides, from where `start` begins."""
+        return (start & ADDRESS_MASK) + self.view(rows, columns, row_stride, column_stride)  # type: ignore[return-value]
+
     def view_of(self, operand: int) -> View:
         return struct.unpack_from("=4q", self.views, (operand >> VIEW_SHIFT) * 32)
 
@@ -120,7 +123,7 @@ class Builder:
         """The address of a vector that nobody writes to."""
         if id(data) not in self._block_numbers:
             self._block_numbers[id(data)] = self.add_block(data)
-        return address(self._block_numbers[id(data)])
+        return address(self._block_numbers[id(data)], 0)
 
     def add_block(self, block: np.ndarray | int) -> int:
         if len(self.blocks) >= MAX_BLOCKS:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from autodiff.native.compile import helper
-from autodiff.tape.format import OFFSET_MASK, VIEW_SHIFT, block_of
+from autodiff.tape.format import OFFSET_MASK, VIEW_SHIFT
+from autodiff.tape.operands import block_of
 
 
 @helper

@@ -11,62 +11,24 @@ without changing it. **A slot is never written again once it has been read.** So
 differentiated, a derivative's own tape included.
 """
 
-import enum
 import struct
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 
 from autodiff.native.compile import helper
-from autodiff.native.memory import operation, record_viewer
+from autodiff.native.memory import record_viewer
 from autodiff.rules import OPCODE
-from autodiff.rules.templates import CONSTANTS
 
 BLOCK_SHIFT, VIEW_SHIFT = 32, 44
-MAX_SLOTS, MAX_BLOCKS, MAX_VIEWS = 1 << BLOCK_SHIFT, 1 << (VIEW_SHIFT - BLOCK_SHIFT), 1 << 19
-OFFSET_MASK, ADDRESS_MASK = MAX_SLOTS - 1, (1 << VIEW_SHIFT) - 1
-
-# The blocks that every tape has. Live arguments follow them, and then large constants.
-WORK = 0  # x comes first, and then whatever is computed
-TANGENT = 1  # the partials of work slots, while they are a linear program of their own
-RULE_CONSTANTS = 2
-LITERALS = 3  # the recording's small constants
-DIRECTION = 4  # the vector of a product with a derivative
-FIXED_BLOCKS = 5
+OFFSET_MASK, ADDRESS_MASK = (1 << BLOCK_SHIFT) - 1, (1 << VIEW_SHIFT) - 1
 
 #: A rule's opcode is its place in `autodiff.rules.RULES`. The others follow.
 COPY, INDEX = OPCODE["positive"], OPCODE["index"]
 FIRST_STRUCTURAL = 1000
 
 
-class Op(enum.IntEnum):
-    """The operations that are not elementwise rules."""
-
-    # Linear in `a`, and added to `out`.
-    AXPY = FIRST_STRUCTURAL  # a * b, all three broadcast; where `out` is, this is a sum
-    MATMUL = enum.auto()  # a @ b
-    GATHER = enum.auto()  # a[b], where b holds the bits of integers
-    CUMSUM = enum.auto()  # along each row
-    SOLVE_LOWER = (
-        enum.auto()
-    )  # inv(b) @ a; `a` and `out` are contiguous, and nothing else writes out
-    SOLVE = enum.auto()  # the same for a general b, whose LU is c
-    CHOLESKY_TANGENT = enum.auto()  # of the factor b, for the change a; nothing else writes out
-    CALL_LINEAR = enum.auto()  # the site's linear map in Python, at the point b
-    # Assigned to `out`.
-    GUARD = enum.auto()  # stops the replay unless a has the bits of b
-    CALL = enum.auto()  # the site's function in Python
-    CHOLESKY = enum.auto()  # the factor, and then whether it failed
-    LU = enum.auto()  # the factors by columns, the row swaps, and then whether it is singular
-    LOGDET = enum.auto()  # log |det a|, from its LU in c
-    EIGH = enum.auto()  # eigenvalues, eigenvectors by columns, and then whether it failed
-    SVD = enum.auto()  # for a tall a: s, U and V.T by columns, and then whether it failed
-    ARGSORT = enum.auto()  # of each row, stable, with NaN last
-
-
-LAST_LINEAR = Op.CALL_LINEAR.value
 LARGEST_CHOLESKY_TANGENT = 80  # since its scratch space is on the stack
 
 # An instruction's flags.
@@ -77,7 +39,7 @@ ON_THE_LEFT = 4  # MATMUL is b @ a
 # The operands of an instruction that have a tangent, as bits.
 ACTIVE_A, ACTIVE_B = 1, 2
 #: Added to a work operand, this gives the operand of its tangent.
-TO_TANGENT = TANGENT << BLOCK_SHIFT
+TO_TANGENT = 1 << BLOCK_SHIFT
 
 
 class Instruction(NamedTuple):
@@ -101,10 +63,6 @@ INSTRUCTION_BYTES = INSTRUCTION.itemsize
 
 CODE = VIEWS = types.int64[:, ::1]
 
-#: The address just past the rules' constants, which their references count back from.
-CONSTANTS_END = (RULE_CONSTANTS << BLOCK_SHIFT) + len(CONSTANTS)
-ZERO, ONE = CONSTANTS_END - 1, CONSTANTS_END - 2
-
 
 def fields(code: np.ndarray) -> np.ndarray:
     """The same memory as records with named fields."""
@@ -116,30 +74,10 @@ def operands(code: np.ndarray) -> np.ndarray:
     return code[:, 1:]
 
 
-def address(block: int, offset: int = 0) -> int:
-    return (block << BLOCK_SHIFT) + offset
-
-
 @helper
 def row(code: np.ndarray, index: int) -> Any:
     """One instruction, to read or to write."""
     return instruction_at(np.int64(code.ctypes.data) + index * INSTRUCTION_BYTES)
-
-
-@operation(types.int64, types.int64)
-def block_of(builder: ir.IRBuilder, operand: ir.Value) -> ir.Value:
-    bits = builder.lshr(operand, operand.type(BLOCK_SHIFT))
-    return builder.and_(bits, operand.type(MAX_BLOCKS - 1))
-
-
-def flip(operand: int) -> int:
-    """The transpose of an operand."""
-    return operand ^ (1 << VIEW_SHIFT) if operand >> VIEW_SHIFT else operand
-
-
-def block_number(operand: Any) -> Any:
-    """`block_of` for Python, and for arrays of operands."""
-    return (operand >> BLOCK_SHIFT) & (MAX_BLOCKS - 1)
 
 
 @helper

@@ -6,15 +6,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from autodiff.tape.format import (
-    ADDRESS_MASK,
-    OFFSET_MASK,
-    VIEW_SHIFT,
-    ZERO,
-    Op,
-    block_number,
-    fields,
-)
+from autodiff.tape.format import ADDRESS_MASK, OFFSET_MASK, VIEW_SHIFT, fields
+from autodiff.tape.operands import ZERO, block_of
+from autodiff.tape.operations import Op
 
 
 class Callback(Protocol):
@@ -95,7 +89,7 @@ class Tape(NamedTuple):
         """What each guard expects. These tell one path from another."""
         expected = []
         for operand in fields(self.code)["b"][self.guards()].tolist():
-            data, start = self.blocks[block_number(operand)], operand & OFFSET_MASK
+            data, start = self.blocks[block_of(operand)], operand & OFFSET_MASK
             assert isinstance(data, np.ndarray)
             expected.append(data[start : start + self.length(operand)].tobytes())
         return expected

@@ -1,7 +1,6 @@
-"""From Python and NumPy to a tape."""
+"""Traced values, and the recording in which their operations write a tape."""
 
 # The tracers come first, since they and their operations import each other.
-from autodiff.tracing import tracers  # isort: skip
-from autodiff.tracing import habits, numpy_functions, scipy_functions
+from autodiff.tracing import tracers
 
-__all__ = ["habits", "numpy_functions", "scipy_functions", "tracers"]
+__all__ = ["tracers"]

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from autodiff.errors import TraceError
-from autodiff.tracing import memos, precision, ufuncs, values
-from autodiff.tracing.adoption.arrays import adopt, is_adoptable, recording_for
+from autodiff.interception import caches
+from autodiff.interception.adoption.arrays import adopt, is_adoptable, recording_for
+from autodiff.tracing import lifting, precision, ufuncs
 from autodiff.tracing.refusal import GIVE_A_RULE, refuse
 from autodiff.tracing.registry import implementation_of
 
@@ -22,17 +23,17 @@ def dispatch(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """``function(*args, **kwargs)``, where something is traced."""
     for value in (*args, *kwargs.values()) if kwargs else args:
         if hasattr(value, "iloc"):
-            from autodiff.tracing.habits.labelled import call_on_labelled  # imports pandas
+            from autodiff.library.pandas_objects import call_on_labelled  # imports pandas
 
             return call_on_labelled(function, args, kwargs)
-    is_comparison = id(function) in memos.COMPARISONS
-    if is_comparison and (miss := memos.miss(function, args, kwargs)) is not None:
+    is_comparison = id(function) in caches.COMPARISONS
+    if is_comparison and (miss := caches.miss(function, args, kwargs)) is not None:
         return miss
     if type(function) is np.ufunc:
         return ufuncs.call(function, *args, **kwargs)
     implementation = implementation_of(function)
     if implementation is None:
-        return values.without_a_rule(function, args, kwargs)
+        return lifting.without_a_rule(function, args, kwargs)
     if precision.is_at_stake((*args, *kwargs.values()) if kwargs else args):
         return precision.call(function, implementation, args, kwargs)
     return implementation(*args, **kwargs)
@@ -44,7 +45,7 @@ def dispatch_for_user(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return dispatch(function, args, kwargs)
     except (TypeError, AttributeError, NotImplementedError) as error:
         if not isinstance(error, TraceError) and _works_plainly(function, args, kwargs):
-            name = values.name_of(function)
+            name = lifting.name_of(function)
             refuse(f"{name} cannot be differentiated as called here: {error}", GIVE_A_RULE, *args)
         raise
 
@@ -67,8 +68,10 @@ def call_from_hook(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _works_plainly(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     try:
-        keywords = values.map_leaves(values.shown, tuple(kwargs.values()))
-        function(*values.map_leaves(values.shown, args), **dict(zip(kwargs, keywords, strict=True)))
+        keywords = lifting.map_leaves(lifting.shown, tuple(kwargs.values()))
+        function(
+            *lifting.map_leaves(lifting.shown, args), **dict(zip(kwargs, keywords, strict=True))
+        )
     except Exception:
         return False
     return True

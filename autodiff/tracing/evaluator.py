@@ -7,24 +7,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from autodiff.kernels.interpreter import evaluate
 from autodiff.kernels.program import Program, block_addresses
-from autodiff.kernels.records import ProgramRecord
 from autodiff.kernels.stepping import invoke, run_values
-from autodiff.kernels.values import evaluate
+from autodiff.kernels.structs import ProgramRecord
 from autodiff.native.memory import address_in_memory
+from autodiff.passes.linearize import spread_dependence
 from autodiff.rules.table import TABLE
 from autodiff.tape.builder import Builder
-from autodiff.tape.format import (
-    COLUMNS,
-    INSTRUCTION_BYTES,
-    LITERALS,
-    OFFSET_MASK,
-    WORK,
-    ZERO,
-    block_number,
-    fields,
-)
-from autodiff.tape.linearize import spread_dependence
+from autodiff.tape.format import COLUMNS, INSTRUCTION_BYTES, OFFSET_MASK, fields
+from autodiff.tape.operands import LITERALS, WORK, ZERO, block_of
 from autodiff.tape.tape import Tape
 
 _CODE, _VIEWS = map(ProgramRecord._fields.index, ("code", "views"))
@@ -115,9 +107,9 @@ class Evaluator:
         self.catch_up()
         if slots.size == 1:
             slot = slots.item()
-            data = np.asarray(self._blocks[block_number(slot)])
+            data = np.asarray(self._blocks[block_of(slot)])
             return np.array(data[slot & OFFSET_MASK], ndmin=slots.ndim)
-        numbers, blocks = np.empty(slots.shape), block_number(slots)
+        numbers, blocks = np.empty(slots.shape), block_of(slots)
         for block in np.flatnonzero(np.bincount(blocks.ravel())).tolist():
             inside = blocks == block
             numbers[inside] = np.asarray(self._blocks[block])[slots[inside] & OFFSET_MASK]
@@ -131,4 +123,4 @@ class Evaluator:
         )
         spread_dependence(code, self._views.current().reshape(-1, 4), self._varies)
         self._examined += len(code)
-        return bool(self._varies[slots[block_number(slots) == WORK]].any())
+        return bool(self._varies[slots[block_of(slots) == WORK]].any())

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.tracing.lifting import concrete
 from autodiff.tracing.primitives import rule, total
 from autodiff.tracing.tracers import Tracer
 from autodiff.tracing.user_code import is_user_file
-from autodiff.tracing.values import concrete
 
 
 def _find_settings() -> contextvars.ContextVar[Any]:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from autodiff.tracing.dtypes import fits_doubles, require_exact
+from autodiff.tracing.lifting import concrete, dtype_of, lift, slots_in
 from autodiff.tracing.primitives import cumulative_sum, gather, rule, scatter_add, sort_order, total
 from autodiff.tracing.traced import Traced, holds_traced
 from autodiff.tracing.tracers import FLOAT, INTEGER, TRUTH, TracedArray, Tracer
 from autodiff.tracing.ufuncs import cast, holds_everywhere, relabel
-from autodiff.tracing.values import concrete, dtype_of, lift, slots_in
 
 #: To write without a guard, the whole array is rewritten. This many elements for one are worth it.
 _REWRITE = 1024

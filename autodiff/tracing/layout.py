@@ -10,9 +10,10 @@ import numpy as np
 from numba import types
 
 from autodiff.native.compile import kernel
-from autodiff.native.values import WIDTH
+from autodiff.native.ir_values import WIDTH
 from autodiff.tape.builder import Builder
-from autodiff.tape.format import BLOCK_SHIFT, COPY, Op
+from autodiff.tape.format import BLOCK_SHIFT, COPY
+from autodiff.tape.operations import Op
 
 Shape = tuple[int, ...]
 

@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 
 from autodiff.tracing.dtypes import NARROW, fits_doubles, is_narrow, require_exact
+from autodiff.tracing.lifting import has_derivative, name_of, shown, without_a_rule
 from autodiff.tracing.narrow_floats import rounded
 from autodiff.tracing.refusal import refuse
 from autodiff.tracing.registry import Function
 from autodiff.tracing.tracers import FLOAT, TracedArray, Tracer
-from autodiff.tracing.values import has_derivative, name_of, shown, without_a_rule
 
 _ARRAYS = (Tracer, np.ndarray, np.generic)
 _SMALL = NARROW | {np.dtype(kind) for kind in "bBhH"}
-_NUMPY, _SCIPY = "autodiff.tracing.numpy_functions.", "autodiff.tracing.scipy_functions."
+_NUMPY, _SCIPY = "autodiff.library.numpy_functions.", "autodiff.library.scipy_functions."
 #: The modules and functions that only move, pick or write elements, and so keep any dtype.
 _MOVERS = {_NUMPY + name for name in ("joining", "mutation", "selection", "shapes", "sorting")}
 _MOVING = {"at", "clip", "nan_to_num", "real", "real_if_close"}

@@ -12,7 +12,9 @@ import numpy as np
 
 from autodiff.rules import OPCODE
 from autodiff.tape.builder import Builder
-from autodiff.tape.format import ADDRESS_MASK, INDEX, ONE, TRANSPOSED, ZERO, Op, flip
+from autodiff.tape.format import ADDRESS_MASK, INDEX, TRANSPOSED
+from autodiff.tape.operands import ONE, ZERO, flip
+from autodiff.tape.operations import Op
 from autodiff.tracing.layout import (
     Strided,
     adjacent,
@@ -22,9 +24,9 @@ from autodiff.tracing.layout import (
     slots_of,
     vector_operand,
 )
+from autodiff.tracing.lifting import locate, recording_of, slots_in, traced
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.tracers import FLOAT, INTEGER, TracedArray, TracedScalar, Tracer
-from autodiff.tracing.values import locate, recording_of, slots_in, traced
 
 #: Arrays of up to this many elements are cheaper as scalar instructions.
 SMALL = 4

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from autodiff.tracing.dtypes import is_narrow
+from autodiff.tracing.lifting import concrete, lift, peek
 from autodiff.tracing.primitives import rule
 from autodiff.tracing.refusal import refuse
 from autodiff.tracing.tracers import TracedScalar, Tracer
 from autodiff.tracing.ufuncs import power
-from autodiff.tracing.values import concrete, lift, peek
 
 
 def as_float(value: Any) -> Any:

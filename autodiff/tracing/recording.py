@@ -10,8 +10,10 @@ from autodiff.errors import TapeLimitError
 from autodiff.parallel.locks import ProcessLock
 from autodiff.tape.builder import Builder
 from autodiff.tape.constants import ConstantStore
-from autodiff.tape.format import COPY, INSTRUCTION_BYTES, ZERO, Op, address, pack_instruction
+from autodiff.tape.format import COPY, INSTRUCTION_BYTES, pack_instruction
 from autodiff.tape.limits import current_limits
+from autodiff.tape.operands import ZERO, address
+from autodiff.tape.operations import Op
 from autodiff.tape.tape import Callback, Site, Tape
 from autodiff.tracing.evaluator import Evaluator
 from autodiff.tracing.layout import adjacent, vector_operand
@@ -158,7 +160,7 @@ class Recording:
         with self._lock:
             number = self._builder.add_block(len(data))
             self._live[number] = data
-            return address(number)
+            return address(number, 0)
 
     def capture(self, outer: "Recording", slots: np.ndarray) -> np.ndarray:
         """This recording's slots for those of an outer one. Here they are constants."""

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.passes.linearize import spread_dependence
 from autodiff.rules import OPCODE
 from autodiff.rules.templates import NO_PARTIAL, PARTIALS
 from autodiff.tape.builder import Builder
@@ -19,15 +20,11 @@ from autodiff.tape.format import (
     FIRST_STRUCTURAL,
     OFFSET_MASK,
     ON_THE_LEFT,
-    ONE,
-    WORK,
-    ZERO,
     Instruction,
-    Op,
-    block_number,
     fields,
 )
-from autodiff.tape.linearize import spread_dependence
+from autodiff.tape.operands import ONE, WORK, ZERO, block_of
+from autodiff.tape.operations import Op
 from autodiff.tracing.layout import vector_operand
 from autodiff.tracing.primitives import rule, total
 from autodiff.tracing.recording import Recording
@@ -118,15 +115,13 @@ class _Epilogue:
             steps = fields(code)[fields(code)["op"] != Op.GUARD]
             for step in steps[reached[steps["out"] & OFFSET_MASK] != 0].tolist():
                 _pass_doubt(builder, Instruction(*step), shift)
-        return np.where(block_number(slots) == WORK, slots + shift, ZERO)
+        return np.where(block_of(slots) == WORK, slots + shift, ZERO)
 
 
 def _pass_doubt(builder: Builder, step: Instruction, shift: int) -> None:
     """Add, to the doubt of each entry that `step` writes, those that it has a slope in."""
     out = step.out + shift
-    a, b, c = (
-        one + shift if block_number(one) == WORK else ZERO for one in (step.a, step.b, step.c)
-    )
+    a, b, c = (one + shift if block_of(one) == WORK else ZERO for one in (step.a, step.b, step.c))
 
     def add(doubt: int, rows: int | None = None, columns: int = 1) -> None:
         """With a shape, the doubt is first summed down to it."""

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, NoReturn
 
-from autodiff.tape.format import WORK, block_number
-from autodiff.tracing import memos
+from autodiff.interception import caches
+from autodiff.tape.operands import WORK, block_of
+from autodiff.tracing.lifting import concrete, has_derivative
 from autodiff.tracing.refusal import refuse
 from autodiff.tracing.tracers import Tracer
-from autodiff.tracing.values import concrete, has_derivative
 
 _BINARY_OP, _REMAINDERS = dis.opmap["BINARY_OP"], (6, 19)
 
@@ -48,7 +48,7 @@ def _is_label(value: Any) -> bool:
     """Whether its text may well steer the function, as in ``table[f"group{k}"]``, so is guarded."""
     if not isinstance(value, Tracer):
         return False
-    is_given = not value.recording.captures and (block_number(value.slots) != WORK).all()
+    is_given = not value.recording.captures and (block_of(value.slots) != WORK).all()
     return value.dtype.kind != "f" or bool(is_given)
 
 
@@ -58,7 +58,7 @@ def show(tracer: Any, render: Callable[[Any], str]) -> str:
         return f"<traced {tracer.dtype} of shape {tracer.shape}, from a recording that has ended>"
     if _is_label(tracer):
         return render(concrete(tracer))
-    memos.check_key(tracer)
+    caches.check_key(tracer)
     text = Printed(render(tracer.peek()))
     text.recording = tracer.recording
     return text
@@ -68,7 +68,7 @@ def formatted_number(tracer: Any) -> float:
     """The float that ``%`` shows."""
     if _is_label(tracer):
         return float(concrete(tracer))
-    memos.check_key(tracer)
+    caches.check_key(tracer)
     return float(tracer.peek())
 
 
@@ -77,7 +77,7 @@ def as_key(tracer: Any, how: str) -> Any:
     if has_derivative(tracer):
         tracer._escape(f"{how}, as the key of a cache is")
     if not _is_label(tracer):
-        memos.check_key(tracer)
+        caches.check_key(tracer)
     return concrete(tracer)
 
 

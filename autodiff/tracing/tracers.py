@@ -31,7 +31,7 @@ def _operator(ufunc: np.ufunc, *, swap: bool = False, mirror: str = "") -> Any:
 
     def method(self: "Tracer", other: Any) -> Any:
         operands = (other, self) if swap else (self, other)
-        if values.is_numeric(other):
+        if lifting.is_numeric(other):
             if ufunc is np.multiply and _repeats(self, other):
                 return other * self.__index__()
             return (
@@ -166,19 +166,19 @@ class Tracer(Traced):
 
     def peek(self) -> Any:
         """The plain value, to show. It must not steer the function."""
-        return values.peek(self)
+        return lifting.peek(self)
 
     def item(self, *index: Any) -> Any:
         element = self.with_slots(self.slots.item(*index))
         return (
             python_floats.as_float(element)
             if self.dtype.kind == "f"
-            else values.concrete(element).item()
+            else lifting.concrete(element).item()
         )
 
     def tolist(self) -> Any:
         if self.dtype.kind != "f":
-            return values.concrete(self).tolist()
+            return lifting.concrete(self).tolist()
         return [self[i].tolist() for i in range(self.shape[0])] if self.ndim else self.item()
 
     def tobytes(self, order: Any = "C") -> bytes:
@@ -217,22 +217,22 @@ class Tracer(Traced):
     def __bool__(self) -> bool:
         if self.size != 1:
             return bool(np.empty(self.shape))  # NumPy's own error
-        return bool(values.concrete(ufuncs.convert(self, TRUTH)))
+        return bool(lifting.concrete(ufuncs.convert(self, TRUTH)))
 
     def __index__(self) -> int:
         if self.dtype.kind == "f":
             return operator.index(self.example())  # NumPy's own error
-        return operator.index(values.concrete(self))
+        return operator.index(lifting.concrete(self))
 
     def __int__(self) -> int:
-        return int(values.concrete(np.trunc(self) if self.dtype.kind == "f" else self))
+        return int(lifting.concrete(np.trunc(self) if self.dtype.kind == "f" else self))
 
     def __float__(self) -> float:
         if text.is_formatting(sys._getframe(1)):
             return text.formatted_number(self)
-        if values.has_derivative(self):
+        if lifting.has_derivative(self):
             self._escape("was converted to a plain float")
-        return float(values.concrete(self))
+        return float(lifting.concrete(self))
 
     def __reduce__(self) -> NoReturn:
         self._escape("was pickled")
@@ -314,19 +314,19 @@ class TracedScalar(Tracer):
         return self.dtype.type(0)
 
     def __floor__(self) -> int:
-        return math.floor(values.concrete(np.floor(self)))
+        return math.floor(lifting.concrete(np.floor(self)))
 
     def __ceil__(self) -> int:
-        return math.ceil(values.concrete(np.ceil(self)))
+        return math.ceil(lifting.concrete(np.ceil(self)))
 
     def __trunc__(self) -> int:
         return int(self)
 
     def __round__(self, ndigits: int | None = None) -> Any:
         if self.dtype.kind != "f":
-            return round(values.concrete(self), ndigits)
+            return round(lifting.concrete(self), ndigits)
         if ndigits is None:
-            return round(values.concrete(np.rint(self)))
+            return round(lifting.concrete(np.rint(self)))
         scale = np.float64(10.0 ** abs(ndigits))
         return np.rint(self * scale) / scale if ndigits >= 0 else np.rint(self / scale) * scale
 
@@ -439,9 +439,9 @@ for _traced, _plain in ((TracedArray, np.ndarray), (TracedScalar, np.float64)):
 from autodiff.tracing import (  # noqa: E402
     float_errors,
     indexing,
+    lifting,
     python_floats,
     text,
     ufuncs,
-    values,
 )
 from autodiff.tracing.dispatch import dispatch, dispatch_for_user  # noqa: E402

@@ -5,14 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.interception import caches
 from autodiff.rules import OPCODE
-from autodiff.tracing import float_errors, memos, narrow_floats, precision
+from autodiff.tracing import float_errors, narrow_floats, precision
 from autodiff.tracing.dtypes import EXACT, NARROW, fits_doubles, is_narrow
-from autodiff.tracing.primitives import elementwise, rule, square, total
-from autodiff.tracing.refusal import refuse
-from autodiff.tracing.registry import implementation_of
-from autodiff.tracing.tracers import FLOAT, TRUTH, TracedArray, TracedScalar, Tracer
-from autodiff.tracing.values import (
+from autodiff.tracing.lifting import (
     concrete,
     has_derivative,
     lift,
@@ -20,6 +17,10 @@ from autodiff.tracing.values import (
     recording_of,
     without_a_rule,
 )
+from autodiff.tracing.primitives import elementwise, rule, square, total
+from autodiff.tracing.refusal import refuse
+from autodiff.tracing.registry import implementation_of
+from autodiff.tracing.tracers import FLOAT, TRUTH, TracedArray, TracedScalar, Tracer
 
 #: NumPy's ufuncs that are rules. Other libraries' are in the registry.
 RULE_OF = {
@@ -64,7 +65,7 @@ def call(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
     if opcode is None:
         return without_a_rule(ufunc, operands, {})
     if ufunc is np.subtract:
-        memos.check_difference(*operands)
+        caches.check_difference(*operands)
     if ufunc in _TRUTHS:
         return elementwise(opcode, operands, TRUTH)
     if ufunc is np.power:

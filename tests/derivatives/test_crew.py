@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
-from autodiff.derivatives import batch, crew
+from autodiff.configs import batch, batch_workers
 from autodiff.kernels.rows import WAITING
 from autodiff.specialise.tiers import specialise
 
@@ -29,7 +29,7 @@ def slopes(points):
 
 @pytest.fixture
 def pool(monkeypatch):
-    monkeypatch.setattr(crew, "_LINGER", 2**62)
+    monkeypatch.setattr(batch_workers, "_LINGER", 2**62)
     with ad.RunHandlerPool(2) as pool:
         monkeypatch.setattr("autodiff.parallel.pool._global_pool", pool)
         yield pool
@@ -38,7 +38,7 @@ def pool(monkeypatch):
 
 
 def helpers():
-    return list(getattr(crew._last, "crew", (None, {}))[1].values())
+    return list(getattr(batch_workers._last, "crew", (None, {}))[1].values())
 
 
 def waiting_helper(config):
@@ -48,7 +48,7 @@ def waiting_helper(config):
         config.batch(POINTS)
         for helper in helpers():
             while not helper.future.done():
-                if helper._worker[crew._BATCH] == WAITING:
+                if helper._worker[batch_workers._BATCH] == WAITING:
                     return helper
                 time.sleep(0)
     raise AssertionError("no helper ever waited")

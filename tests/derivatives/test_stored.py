@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
-from autodiff.derivatives import stored
+from autodiff.configs import pickles
 from autodiff.tape.tape import Tape
 
 HERE = pathlib.Path(__file__).parent
@@ -27,7 +27,7 @@ class Model:
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("later_tapes", [False, True])
-@pytest.mark.parametrize("number", range(1, stored.FORMAT + 1))
+@pytest.mark.parametrize("number", range(1, pickles.FORMAT + 1))
 def test_each_format_opens_whole(number, later_tapes, monkeypatch):
     if later_tapes:
         monkeypatch.setattr(Tape, "digest", lambda self: b"of a later release")
@@ -97,7 +97,7 @@ def test_a_subclass_keeps_its_attributes():
 
 def test_a_later_format_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(stored, "FORMAT", stored.FORMAT + 1)
+        patch.setattr(pickles, "FORMAT", pickles.FORMAT + 1)
         data = pickle.dumps(ad.GradientConfig(np.sum, [1.0]))
     with pytest.raises(ValueError, match="Upgrade"):
         pickle.loads(data)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
-from autodiff.derivatives.workspace import Workspace
+from autodiff.configs.workspace import Workspace
 
 
 class Stage:

@@ -12,9 +12,9 @@ from numpy import inf, nan
 from numpy.testing import assert_array_equal
 from rules.references import exact
 
+from autodiff.tracing.lifting import peek, traced
 from autodiff.tracing.primitives import rule
 from autodiff.tracing.recording import Recording
-from autodiff.tracing.values import peek, traced
 
 TINY, SMALLEST, LARGEST = 5e-324, sys.float_info.min, sys.float_info.max
 #: Results that must be exact, down to the sign of a zero.

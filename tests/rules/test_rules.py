@@ -13,11 +13,11 @@ from rules.references import CANDIDATES, HARD, ORDINARY, exact
 from scipy.special import _ufuncs
 
 import autodiff as ad
+from autodiff.library.scipy_functions.common import SCIPY_VERSION
 from autodiff.rules import OPCODE, RULES
 from autodiff.rules.rule import Symbol
 from autodiff.rules.special import UNKNOWN
 from autodiff.tracing.primitives import rule
-from autodiff.tracing.scipy_functions.common import SCIPY_VERSION
 
 SPECIAL_VALUES = (0.0, -0.0, 1.0, -1.0, 2.0, 0.5, -2.5, inf, -inf, nan, 5e-324, 1e-300, 1e300, -800)
 #: The rules that stand for no ufunc.

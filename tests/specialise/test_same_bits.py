@@ -14,7 +14,7 @@ from random_programs import programs
 from scipy import special
 
 import autodiff as ad
-from autodiff.derivatives.programs import Kind
+from autodiff.pipeline.derive import Kind
 from autodiff.rules import RULES
 from autodiff.specialise.module import MachineCode
 from autodiff.specialise.tiers import first_budget, specialise

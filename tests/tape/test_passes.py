@@ -7,17 +7,18 @@ import pytest
 from hypothesis import given, settings
 from random_programs import assert_near, programs
 
-from autodiff.derivatives.programs import gradient_tape, simplify
-from autodiff.derivatives.record import record
 from autodiff.kernels.program import Program, Sweeps
 from autodiff.kernels.stepping import new_frame, run_constant_code, run_in_steps
+from autodiff.passes.few_partials import carry_few_partials
+from autodiff.passes.linearize import linearize
+from autodiff.passes.prune import drop_dead_code, drop_unused_slots
+from autodiff.passes.share import share_work
+from autodiff.pipeline.derive import gradient_tape, simplify
+from autodiff.pipeline.record import record
 from autodiff.rules import OPCODE
-from autodiff.tape.format import OFFSET_MASK, VIEW_SHIFT, Op, fields
-from autodiff.tape.linearize import linearize
-from autodiff.tape.prune import drop_dead_code, drop_unused_slots
-from autodiff.tape.share import share_work
-from autodiff.tape.sparse import carry_few_partials
-from autodiff.tape.survey import survey
+from autodiff.tape.costs import survey
+from autodiff.tape.format import OFFSET_MASK, VIEW_SHIFT, fields
+from autodiff.tape.operations import Op
 
 EXACT_PASSES = {
     "drop_dead_code": drop_dead_code,

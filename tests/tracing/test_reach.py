@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from scipy import sparse, stats
 
 import autodiff as ad
-from autodiff.tracing.snapshots import Snapshot
+from autodiff.interception.snapshots import Snapshot
 
 
 def baseline(f):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
-from autodiff.tracing.adoption.references import Redirection
+from autodiff.interception.adoption.references import Redirection
 
 
 def peek(array):

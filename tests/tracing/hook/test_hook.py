@@ -24,8 +24,8 @@ import numba
 import numpy as np
 import pytest
 
-import autodiff.tracing.habits  # noqa: F401
-from autodiff.tracing.hook import copies, hooked
+import autodiff.library.python  # noqa: F401
+from autodiff.interception.hook import copies, hooked
 from autodiff.tracing.registry import implements
 from autodiff.tracing.traced import Traced
 from autodiff.tracing.user_code import is_user_file

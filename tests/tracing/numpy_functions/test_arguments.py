@@ -8,7 +8,7 @@ from numpy import linalg as la
 from numpy_oracle import Flattened, assert_near, point
 
 import autodiff as ad
-from autodiff.tracing.numpy_functions.arguments import Caller
+from autodiff.library.numpy_functions.signatures import Caller
 from autodiff.tracing.registry import entries
 
 REFUSED = [

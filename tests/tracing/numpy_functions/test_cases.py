@@ -38,7 +38,7 @@ def ours():
     return [
         entry.original[0] if type(entry.original) is tuple else entry.original
         for entry in entries()
-        if home(entry.implementation).startswith("autodiff.tracing.numpy_functions")
+        if home(entry.implementation).startswith("autodiff.library.numpy_functions")
     ]
 
 

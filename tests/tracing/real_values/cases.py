@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy_oracle import point
 
 from autodiff.tracing import registry
-from autodiff.tracing.values import name_of
+from autodiff.tracing.lifting import name_of
 
 
 def example(*shape, seed=0):
@@ -124,5 +124,5 @@ def home(entry):
 def computes(entry):
     """Whether an entry stands for a function of numbers. Python and pandas have their own tests."""
     return home(entry).startswith(
-        ("autodiff.tracing.numpy_functions", "autodiff.tracing.scipy_functions")
+        ("autodiff.library.numpy_functions", "autodiff.library.scipy_functions")
     )

@@ -8,7 +8,7 @@ import numpy as np
 from numpy_oracle import leaves
 
 import autodiff as ad
-from autodiff.tracing.values import shown
+from autodiff.tracing.lifting import shown
 
 #: A result may be off by as much as the real one moves if its operands are off by this share.
 _NUDGE, _NUDGES = 2.0**-42, 8

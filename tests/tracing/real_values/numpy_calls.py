@@ -10,9 +10,9 @@ from tracing.real_values.cases import Case, example, is_operand, map_nest, watch
 from tracing.real_values.harness import quietly
 
 import autodiff as ad
+from autodiff.tracing.lifting import shown
 from autodiff.tracing.registry import entries
 from autodiff.tracing.ufuncs import RULE_OF
-from autodiff.tracing.values import shown
 
 
 def _calls_in_the_table():

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import stats
 from tracing.real_values.cases import Case, example
 
-from autodiff.tracing.scipy_functions.stats import multivariate
-from autodiff.tracing.scipy_functions.stats.discrete import DISCRETE
-from autodiff.tracing.scipy_functions.stats.univariate import FAMILIES, methods_of
+from autodiff.library.scipy_functions.stats import multivariate
+from autodiff.library.scipy_functions.stats.discrete import DISCRETE
+from autodiff.library.scipy_functions.stats.univariate import FAMILIES, methods_of
 
 SHAPES = {
     "truncnorm": [-0.6, 1.7], "loguniform": [0.5, 4.0], "bernoulli": [0.3], "binom": [7, 0.3],

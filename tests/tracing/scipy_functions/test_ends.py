@@ -18,8 +18,8 @@ from scipy import special, stats
 from tracing.scipy_functions import exact
 
 import autodiff as ad
-from autodiff.tracing.scipy_functions.stats.discrete import DISCRETE
-from autodiff.tracing.scipy_functions.stats.univariate import FAMILIES, methods_of
+from autodiff.library.scipy_functions.stats.discrete import DISCRETE
+from autodiff.library.scipy_functions.stats.univariate import FAMILIES, methods_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 MODES = ("forward", "reverse")

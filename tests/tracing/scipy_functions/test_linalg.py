@@ -16,7 +16,7 @@ from tracing.scipy_functions.oracle import (
 )
 
 import autodiff as ad
-from autodiff.tracing.scipy_functions.common import SCIPY_VERSION
+from autodiff.library.scipy_functions.common import SCIPY_VERSION
 
 # It is not symmetric, so reading the wrong triangle shows. Either one is positive definite.
 A = np.array([[3.0, 0.5, -0.8], [0.9, 2.0, 0.3], [-0.4, 0.7, 4.5]])

@@ -14,7 +14,7 @@ from tracing.scipy_functions.oracle import (
 )
 
 import autodiff as ad
-from autodiff.tracing.scipy_functions.stats.multivariate import methods_of
+from autodiff.library.scipy_functions.stats.multivariate import methods_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some rows of `p`")
 

@@ -9,8 +9,8 @@ from scipy import special, stats
 from tracing.scipy_functions.oracle import check, check_refused, check_values
 
 import autodiff as ad
-from autodiff.tracing.scipy_functions.stats.discrete import DISCRETE
-from autodiff.tracing.scipy_functions.stats.univariate import FAMILIES, methods_of
+from autodiff.library.scipy_functions.stats.discrete import DISCRETE
+from autodiff.library.scipy_functions.stats.univariate import FAMILIES, methods_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -1,0 +1,247 @@
+"""A config's `args`: which parts are live data, and which select a path."""
+
+import contextlib
+import dataclasses
+import enum
+import fractions
+import numbers
+import pathlib
+import types
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autodiff.native.memory import Words, address_in_memory
+from autodiff.tape.builder import LARGE
+from autodiff.tracing.dtypes import fits_doubles, is_narrow
+from autodiff.tracing.lifting import concrete, dtype_of, has_derivative, peek
+from autodiff.tracing.python_floats import TracedFloat
+from autodiff.tracing.recording import Recording
+from autodiff.tracing.refusal import refuse
+from autodiff.tracing.tracers import FLOAT, TracedArray, TracedScalar, Tracer
+
+_MOST_BLOCKS = 1000
+_IMMUTABLE = (
+    type(None), type(Ellipsis), numbers.Number, fractions.Fraction, str, bytes, range, enum.Enum,
+    np.generic, np.dtype, np.ufunc, type(np.sum), pathlib.PurePath, type, types.ModuleType,
+    types.FunctionType, types.BuiltinFunctionType,
+)  # fmt: skip
+
+
+class _Live(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    is_array: bool
+
+
+_NUMBER = _Live((), FLOAT, False)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Fixed:
+    value: Any = dataclasses.field(compare=False)
+    details: Hashable  # since 1 == True, and a dataclass may leave fields out of ==
+
+
+class _Nest(NamedTuple):
+    kind: type
+    names: tuple[Hashable, ...] | None  # of a dict
+    parts: tuple[Any, ...]
+
+
+def _details(value: Any, name: str) -> Hashable:
+    """All that tells one immutable value from another. Raises TypeError for any other."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        if value.__dataclass_params__.frozen:  # type: ignore[attr-defined]
+            parts = (getattr(value, field.name) for field in dataclasses.fields(value))
+            return type(value), *(_details(part, name) for part in parts)
+    elif isinstance(value, tuple):
+        return type(value), *(_details(part, name) for part in value)
+    elif isinstance(value, frozenset):
+        return frozenset(_details(part, name) for part in value)
+    elif isinstance(value, _IMMUTABLE) and not isinstance(value, np.void):
+        return type(value), repr(value) if isinstance(value, (float, complex)) else value
+    raise TypeError(
+        f"{name} holds a {type(value).__name__}, which could change unseen. Pass floats and real "
+        "arrays, in tuples, lists and dicts, or values that are immutable."
+    )
+
+
+def _describe(value: Any, leaves: list[Any], name: str) -> _Live | _Fixed | _Nest:
+    """The hashable form of `value`. Its live leaves are added to `leaves`."""
+    if isinstance(value, TracedScalar) and value.dtype.kind != "f":
+        value = concrete(value)  # like any other integer, it selects a path
+    is_array = isinstance(value, TracedArray) or (
+        type(value) in (np.ndarray, np.memmap) and value.dtype.kind in "biuf"
+    )
+    if is_array or isinstance(value, (float, np.floating, TracedScalar)):
+        if not fits_doubles(value):
+            raise ValueError(
+                f"expected integers below 2**53 in {name}, and floats of at most 64 bits, "
+                "which is all that doubles hold"
+            )
+        leaves.append(value)
+        if is_array or is_narrow(value):
+            return _Live(value.shape, dtype_of(value), is_array)
+        return _NUMBER
+    if type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_make")):
+        parts = [_describe(part, leaves, f"{name}[{k}]") for k, part in enumerate(value)]
+        return _Nest(type(value), None, tuple(parts))
+    if type(value) is dict:
+        parts = [_describe(part, leaves, f"{name}[{key!r}]") for key, part in value.items()]
+        return _Nest(dict, tuple(value), tuple(parts))
+    if isinstance(value, slice):
+        return _Nest(
+            slice,
+            None,
+            tuple(_describe(end, leaves, name) for end in (value.start, value.stop, value.step)),
+        )
+    return _Fixed(value, _details(value, name))
+
+
+def _build(form: Any, leaves: Iterator[Any]) -> Any:
+    if isinstance(form, _Live):
+        return next(leaves)
+    if isinstance(form, _Fixed):
+        return form.value
+    parts = [_build(part, leaves) for part in form.parts]
+    if form.names is not None:
+        return dict(zip(form.names, parts, strict=True))
+    return form.kind(parts) if form.kind in (tuple, list) else form.kind(*parts)
+
+
+def _fixed_in(form: Any) -> list[Any]:
+    if isinstance(form, _Nest):
+        return [*(form.names or ()), *(value for part in form.parts for value in _fixed_in(part))]
+    return [form.value] if isinstance(form, _Fixed) else []
+
+
+def _compare(expected: Any, received: Any, name: str) -> None:
+    """Raise ValueError unless both have the same nesting and shapes."""
+    if isinstance(expected, _Nest) and isinstance(received, _Nest):
+        keys, given = (form.names or range(len(form.parts)) for form in (expected, received))
+        if set(keys) != set(given):
+            told = (
+                list(form.names) if form.names else f"{len(form.parts)} entries"
+                for form in (expected, received)
+            )
+            raise ValueError("expected {} with {}, received {}".format(name, *told))
+        parts = dict(zip(given, received.parts, strict=True))
+        for key, part in zip(keys, expected.parts, strict=True):
+            _compare(part, parts[key], f"{name}[{key!r}]")
+    elif isinstance(expected, _Live) and not isinstance(received, _Fixed):
+        shape = received.shape if isinstance(received, _Live) else f"a {received.kind.__name__}"
+        if shape != expected.shape:
+            raise ValueError(f"expected {name} of shape {expected.shape}, received {shape}")
+    elif (
+        isinstance(expected, _Live)
+        and expected.shape
+        and isinstance(received.value, numbers.Number)
+    ):
+        raise ValueError(f"expected {name} of shape {expected.shape}, received ()")
+
+
+class Arguments:
+    """One call's arguments. Paths are shared by all calls with an equal `form`."""
+
+    form: Any
+    _leaves: list[Any]
+    _groups: list[list[int]]  # the leaves in each block
+
+    def __init__(self, args: tuple[Any, ...], like: "Arguments | None" = None) -> None:
+        if like is not None and like._has_form_of(args):
+            self._leaves, self.form, self._groups = list(args), like.form, like._groups
+            self.is_traced = False
+        else:
+            self._take_apart(args)
+            if like is not None and self.form != like.form:
+                _compare(like.form, self.form, "args")
+        #: The flat contents of each live block.
+        self.blocks = list(map(self._block, self._groups))
+
+    def _has_form_of(self, args: tuple[Any, ...]) -> bool:
+        """A quick test for the common call, with only floats and arrays like those here."""
+        if len(args) != len(self.form.parts):
+            return False
+        for value, part in zip(args, self.form.parts):  # noqa: B905 - the keyword is slow
+            if type(value) is np.ndarray:
+                if part != (value.shape, value.dtype, True) or (
+                    value.dtype is not FLOAT and not fits_doubles(value)
+                ):
+                    return False
+            elif part is not _NUMBER or type(value) not in (float, np.float64):
+                return False
+        return True
+
+    def _take_apart(self, args: tuple[Any, ...]) -> None:
+        self._leaves = []
+        self.form = _describe(args, self._leaves, "args")
+        self.is_traced = any(isinstance(leaf, Tracer) for leaf in self._leaves)
+        # A large array is read where it is. The others share the last block.
+        self._groups, small = [], []
+        for k, leaf in enumerate(self._leaves):
+            if getattr(leaf, "size", 1) >= LARGE and len(self._groups) < _MOST_BLOCKS:
+                self._groups.append([k])
+            else:
+                small.append(k)
+        self._groups += [small] if small else []
+
+    def _block(self, group: list[int]) -> Any:
+        leaves = list(map(self._leaves.__getitem__, group))
+        if self.is_traced:
+            return np.concatenate([np.empty(0), *map(np.ravel, leaves)])
+        if len(leaves) > 1:
+            return np.concatenate(leaves, axis=None, dtype=FLOAT)
+        flat = np.asarray(leaves[0], FLOAT).ravel()
+        return flat if flat.flags.aligned else flat.copy()
+
+    @property
+    def have_derivatives(self) -> bool:
+        return any(map(has_derivative, self._leaves))
+
+    def addresses(self, recorded: "Arguments") -> Words | None:
+        """Of the blocks, for a kernel. A program already has those of the `recorded` arguments."""
+        return None if self is recorded else Words(map(address_in_memory, self.blocks))
+
+    def fixed(self) -> list[Any]:
+        """All that is not live. A function among it may capture data."""
+        return _fixed_in(self.form)
+
+    def plain(self, *, copy: bool = True) -> tuple[Any, ...]:
+        """The arguments themselves, with no tracer."""
+        leaves = (peek(leaf) for leaf in self._leaves)
+        return _build(self.form, (
+            np.array(leaf, dtype_of(leaf), order="C", copy=copy or None)
+            if isinstance(leaf, np.ndarray) else leaf
+            for leaf in leaves
+        ))  # fmt: skip
+
+    def guard(self) -> None:
+        """Make any outer recording hold only for today's values of the traced leaves."""
+        for leaf in self._leaves:
+            concrete(leaf)
+
+    @contextlib.contextmanager
+    def traced(self, recording: Recording) -> Iterator[tuple[Any, ...]]:
+        """The arguments with a tracer for each live leaf, for one run of the function."""
+        tracers: dict[int, Tracer] = {}
+        arrays: dict[int, np.ndarray] = {}  # the slots of each, by its first
+        for group, block in zip(self._groups, self.blocks, strict=True):
+            start = recording.add_live_block(block)
+            for k in group:
+                leaf = self._leaves[k]
+                if isinstance(leaf, np.ndarray):
+                    arrays[start] = slots = np.arange(start, start + leaf.size)
+                    tracers[k] = TracedArray(recording, slots.reshape(leaf.shape), dtype_of(leaf))
+                else:
+                    scalar = TracedFloat if type(leaf) is float else TracedScalar
+                    tracers[k] = scalar(recording, start, leaf.dtype if is_narrow(leaf) else FLOAT)
+                start += np.size(leaf)
+        yield _build(self.form, (tracers[k] for k in sorted(tracers)))
+        for start, slots in arrays.items() if len(arrays) > 1 else ():
+            if not np.array_equal(slots, np.arange(start, start + len(slots))):
+                refuse(
+                    "The function writes to an array in args, which may share memory with another.",
+                    "Copy the array first.",
+                )

@@ -1,0 +1,181 @@
+"""Many points at once, in a kernel without the GIL, on threads or on other processes."""
+
+import math
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from typing import Any
+
+import numpy as np
+
+from autodiff.configs.arguments import Arguments
+from autodiff.configs.batch_workers import share_out
+from autodiff.configs.path_store import PathStore
+from autodiff.configs.plans import Plan
+from autodiff.configs.replayer import Replayer
+from autodiff.configs.runner import Answer, Call, Runner
+from autodiff.configs.shipping import Parcel
+from autodiff.kernels.replay import publish
+from autodiff.kernels.rows import PAUSED, STOPPED, Worker, lay_out, new_record, replay_rows
+from autodiff.kernels.stepping import invoke
+from autodiff.kernels.structs import DONE
+from autodiff.native.memory import Words
+from autodiff.parallel.blas import with_one_blas_thread
+from autodiff.parallel.executors import gather, shares_memory, submit, worker_count
+from autodiff.pipeline.derive import Kind, result_sizes
+from autodiff.pipeline.inputs import Form, Shape, real_array, size_of
+from autodiff.tape.costs import MAY_USE_BLAS
+
+# Rough nanoseconds: around a row, and of work that is worth another thread.
+_ROW_COST, _THREAD_COST = 50.0, 2e5
+_TASKS_PER_PROCESS, _MOST_TASK = 4, 2e9
+_UNUSED = np.empty((0, 0))
+_FIRST_WORKER, _ROW = Worker(home=0), Worker._fields.index("row")
+
+
+class _Batch:
+    """The rows of one call."""
+
+    def __init__(
+        self, store: PathStore, kind: Kind, points: np.ndarray, arguments: Arguments, workers: int
+    ) -> None:
+        self._store, self._kind, self._points, self._arguments = store, kind, points, arguments
+        self.shape, (total, inputs) = store.paths[0].shape, points.shape
+        if total and not store.scalar:
+            self.shape = self._in_full(Kind.VALUE, 0).shape
+        self._first_plan = plan = self._plan()  # kept alive, since the record points to it
+        place, cost, self._needs = (plan.address, plan.cost, plan.needs) if plan else (0, 0.0, 0)
+        sizes = plan.result_sizes if plan else result_sizes(kind, math.prod(self.shape), inputs)
+        self._results = results = [np.empty((total, size)) for size in sizes]
+        self._workers = min(workers, total, 1 + int(total * (_ROW_COST + cost) / _THREAD_COST)) or 1
+        self._live = live = arguments.addresses(store.arguments)
+        self._record = new_record(self._workers)
+        self.address: int = lay_out.compiled(
+            self._record, place, live.address if live else 0, self._workers, _ROW_COST + cost,
+            points, *(*results, _UNUSED)[:3],
+        )  # fmt: skip
+
+    def _plan(self) -> Plan | None:
+        for plan in self._store.plans(self._arguments.form, self._kind):
+            if plan.shape == self.shape:
+                return plan
+        return None
+
+    def run(self, executor: Executor | None) -> list[np.ndarray]:
+        share_out(self, self._workers, executor, self._needs & MAY_USE_BLAS != 0)
+        # A worker that is winding down must not keep them, or the next call needs fresh pages.
+        results, self._results = self._results, []
+        return results
+
+    def stop(self) -> None:
+        invoke(publish, 0, self.address + STOPPED, 1)
+
+    def work(self, worker: Words | None = None) -> None:
+        worker, plan = worker or Words(_FIRST_WORKER), self._first_plan
+        try:
+            while True:
+                place = plan.address if plan else 0
+                status = invoke(replay_rows, math.inf, self.address, place, worker.address)
+                if status == DONE:
+                    return
+                if status != PAUSED:
+                    if plan:
+                        Runner.attend(status, plan)
+                    self._in_python(worker[_ROW])
+                    worker[_ROW] += 1
+                plan = self._plan()
+        except BaseException:
+            self.stop()
+            raise
+
+    def _in_full(self, kind: Kind, row: int) -> Answer:
+        return Runner(self._store, None).run(Call(kind, self._points[row], self._arguments))
+
+    def _in_python(self, row: int) -> None:
+        results, shape = self._in_full(self._kind, row)
+        _require_shape(self.shape, shape)
+        for whole, part in zip(self._results, results, strict=True):
+            whole[row] = part
+
+
+def _require_shape(expected: Shape, received: Shape) -> None:
+    if received != expected:
+        raise ValueError(f"expected f to give shape {expected} at every row, received {received}")
+
+
+def _flat_rows(xs: Any, form: Form, name: str = "xs") -> Any:
+    """A matrix with a flat point in each row."""
+    if isinstance(form, dict):
+        if not isinstance(xs, Mapping) or xs.keys() != form.keys():
+            raise ValueError(f"expected {name} to be a dict with keys {list(form)}")
+        parts = [_flat_rows(xs[key], form[key], f"{name}[{key!r}]") for key in form]
+        if len(counts := {len(part) for part in parts}) != 1:
+            raise ValueError(f"expected one number of rows in {name}, received {sorted(counts)}")
+        return np.hstack(parts)
+    array = real_array(xs, name)
+    if array.shape[1:] != form or not array.ndim:
+        raise ValueError(f"expected {name} with rows of shape {form}, received shape {array.shape}")
+    rows = array if array.ndim == 2 else array.reshape(len(array), size_of(form))
+    if type(rows) is not np.ndarray:
+        return rows if len(rows) else np.empty(rows.shape)
+    flags = rows.flags
+    return rows if flags.c_contiguous and flags.aligned else rows.copy()
+
+
+def _in_form(rows: Any, shape: Shape, form: Form) -> Any:
+    if not isinstance(form, dict):
+        return rows.reshape(len(rows), *shape, *form)
+    ends = np.cumsum([size_of(part) for part in form.values()])
+    parts = zip(form.items(), np.split(rows, ends[:-1], axis=1), strict=True)
+    return {key: _in_form(np.ascontiguousarray(part), shape, inner) for (key, inner), part in parts}
+
+
+def _on_a_worker(parcel: Parcel, kind: Kind, points: np.ndarray, args: tuple) -> tuple[list, Shape]:
+    config = parcel.open()
+    config._store.begin(config._store.point)
+    points = np.require(points, requirements=["C", "A"])  # it may lie anywhere in a message
+    batch = _Batch(config._store, kind, points, config._runner.arguments(args), 1)
+    return with_one_blas_thread(lambda: batch.run(None)), batch.shape
+
+
+def _elsewhere(
+    config: Replayer, kind: Kind, points: np.ndarray, args: tuple, executor: Executor, workers: int
+) -> tuple[list, Shape]:
+    store, parcel = config._store, Parcel(config)
+    cost = len(points) * store.program(store.paths[0], kind).cost
+    tasks = min(max(_TASKS_PER_PROCESS * workers, math.ceil(cost / _MOST_TASK)), len(points))
+    blocks = np.array_split(points, tasks)
+    parts = gather(submit(executor, _on_a_worker, parcel, kind, block, args) for block in blocks)
+    for _, shape in parts:
+        _require_shape(parts[0][1], shape)
+    results = zip(*(part for part, _ in parts), strict=True)
+    return [np.concatenate(one) for one in results], shape
+
+
+def run_batch(
+    config: Replayer,
+    kind: Kind,
+    xs: Any,
+    args: tuple,
+    threads: int | None,
+    executor: Executor | None,
+) -> tuple[Any, ...]:
+    """The values and the derivatives for `kind`, with a row for each of `xs`."""
+    store, workers = config._store, worker_count(threads, executor)
+    points, arguments = _flat_rows(xs, store.form), config._runner.arguments(args)
+    if not len(points):
+        arguments, executor = store.arguments, None
+    if type(points) is not np.ndarray or arguments.is_traced:
+        answers = [Runner(store, None).run(Call(kind, point, arguments)) for point in points]
+        parts = zip(*(answer.results for answer in answers), strict=True)
+        results, shape = [np.stack(part) for part in parts], answers[0].shape
+    elif executor is not None and not shares_memory(executor):
+        results, shape = _elsewhere(config, kind, points, args, executor, workers)
+    else:
+        batch = _Batch(store, kind, points, arguments, workers)
+        results, shape = batch.run(executor), batch.shape
+    values, first, form = results[0].reshape(len(points), *shape), results[1], store.form
+    if not config._is_flat:
+        first = _in_form(first, shape, form)
+    if kind is Kind.JACOBIAN:
+        return values, first
+    return values, first, _in_form(results[2], form, form)  # type: ignore[arg-type]

@@ -1,0 +1,70 @@
+"""Whether a recording can stand for its function: it repeats, and it agrees with a plain call."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autodiff.errors import TraceError
+from autodiff.kernels.program import Program
+from autodiff.kernels.stepping import new_frame, run_in_steps
+from autodiff.pipeline.inputs import unflatten
+from autodiff.pipeline.record import Recorded
+from autodiff.tape.tape import Tape
+
+#: A value must agree to this share of itself, plus `CANCELLATION` of the largest number on the way.
+TOLERANCE, CANCELLATION = 1e-6, 1e-12
+_NEARBY_POINTS = 8
+
+
+def same_tapes(first: Tape, second: Tape) -> bool:
+    """Whether two tapes are identical, constants included."""
+
+    def same(a: Any, b: Any) -> bool:
+        if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+            return a is b or np.array_equal(a.view(np.int64), b.view(np.int64))
+        return type(a) is type(b) and a == b
+
+    mine, theirs = (
+        (tape.outputs, tape.calls(), tape.code, tape.views, *tape.blocks)
+        for tape in (first, second)
+    )
+    return len(mine) == len(theirs) and all(map(same, mine, theirs))
+
+
+def _disagreement(store: Any, x: np.ndarray, recorded: Recorded) -> str | None:
+    program = Program(recorded.tape, None, store.arguments.blocks)
+    frame, record = new_frame(program.record.frame_bytes), program.record
+    value = np.empty(record.value_size)
+    if run_in_steps(program, frame, x, [value]) is not None:
+        return "it takes another branch when it is replayed"
+    with np.errstate(all="ignore"):
+        point = unflatten(x.copy(), store.form, scalars=True)
+        plain = np.asarray(store.f(point, *store.arguments.plain()), dtype=float)
+        if plain.shape == recorded.shape:
+            work = frame[record.work_offset // 8 :][: record.size]
+            for largest in (0, None):
+                if largest is None:
+                    largest = np.abs(work).max(where=np.isfinite(work), initial=0)
+                if np.allclose(value, plain.ravel(), TOLERANCE, CANCELLATION * largest, True):
+                    return None
+    return f"its recording gives {value.reshape(recorded.shape)}, but a plain call gives {plain}"
+
+
+def check_against_plain_call(
+    store: Any, x: np.ndarray, recorded: Recorded, record: Callable[..., Recorded]
+) -> None:
+    """Raise TraceError unless the tape's value is that of the plain function."""
+    problem = _disagreement(store, x, recorded)
+    if problem is None:
+        return
+    if len(recorded.tape.guards()):
+        # NumPy rounds differently, so on a knife's edge it may take the other branch.
+        shifts = np.random.default_rng(0).normal(0, 1e-9, (_NEARBY_POINTS, len(x)))
+        for near in x * (1 + shifts):
+            if _disagreement(store, near, record(near, store.arguments)) is None:
+                return
+    raise TraceError(
+        f"{store.f!r} does not act the same on traced values: {problem}. Look for hidden state, "
+        "randomness or a test of types. If rounding alone explains it, pass check=False."
+    )

@@ -1,0 +1,241 @@
+"""The paths that have been recorded for one function, shared by a config and all its copies."""
+
+import contextlib
+import contextvars
+import warnings
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from autodiff.configs.arguments import Arguments
+from autodiff.configs.first_recording import check_against_plain_call, same_tapes
+from autodiff.configs.plans import Path, Plan
+from autodiff.errors import PerformanceWarning, StaleConfigError, TraceError
+from autodiff.interception.snapshots import Baseline, Snapshot
+from autodiff.kernels.program import Program
+from autodiff.parallel.locks import ProcessLock
+from autodiff.pipeline.contexts import isolated
+from autodiff.pipeline.derive import Kind, Options, derive, simplify
+from autodiff.pipeline.inputs import Form, require_scalar
+from autodiff.pipeline.record import Recorded, record
+from autodiff.specialise import first_budget
+from autodiff.tape.constants import ConstantStore
+from autodiff.tape.limits import Limits, current_limits
+from autodiff.tape.tape import Tape
+from autodiff.tracing.refusal import describe, refuse
+
+_RECORDINGS_BEFORE_WARNING = 64
+#: The stores whose function this thread or task is running.
+_running: contextvars.ContextVar[tuple["PathStore", ...]] = contextvars.ContextVar(
+    "running", default=()
+)
+
+
+class PathStore:
+    """Thread-safe. Readers take no lock: `paths` and the plans are replaced, never changed."""
+
+    def __init__(
+        self,
+        f: Callable[..., Any],
+        form: Form,
+        args: tuple[Any, ...],
+        options: Options,
+        *,
+        scalar: bool,
+        check: bool,
+        limits: Limits | None = None,
+        errors: Any = None,
+    ) -> None:
+        if not callable(f):
+            raise TypeError(f"expected f to be callable, received {type(f).__name__}")
+        self.f, self.form, self.options, self.scalar, self.check = f, form, options, scalar, check
+        self.limits = limits or current_limits.get()
+        #: NumPy's error state. It leaves guards, so every recording needs the same.
+        self.errors = errors or np.geterr()
+        if (given := Arguments(args)).have_derivatives:
+            refuse(
+                "A config would freeze these args, which are being differentiated.",
+                "Build it with plain numbers, and pass the traced ones to each call.",
+            )
+        given.guard()
+        self.arguments = Arguments(given.plain())
+        #: Where it was first recorded. It may be set before then, for the first call to use.
+        self.point: np.ndarray | None = None
+        #: The digest that the first tape must have, if it was recorded before it was pickled.
+        self.expected_digest: bytes | None = None
+        self.paths: tuple[Path, ...] = ()
+        self._plans: dict[tuple[Hashable, Kind], tuple[Plan, ...]] = {}
+        self._lock, self._constants = ProcessLock(), ConstantStore()
+        self._first: Tape | None = None
+        self._baseline: Baseline = []
+        self._digest = b""
+        self._recordings = 0
+
+    def again(self) -> "PathStore":
+        """A store with the same settings and point, and nothing recorded."""
+        store = PathStore(
+            self.f, self.form, self.arguments.plain(copy=False), self.options,
+            scalar=self.scalar, check=self.check, limits=self.limits, errors=self.errors,
+        )  # fmt: skip
+        store.point = self.point
+        return store
+
+    def _enter(self) -> None:
+        """Set up a context of its own, in which to run the function."""
+        current_limits.set(self.limits)
+        _running.set((*_running.get(), self))
+        np.seterr(**self.errors)
+
+    def _snapshot(self) -> Snapshot:
+        return Snapshot(self.f, self.arguments.fixed())
+
+    def _record(self, x: np.ndarray, arguments: Arguments) -> Recorded:
+        recorded = isolated(
+            self._enter,
+            lambda: record(
+                self.f, x, self.form, arguments.traced, self._constants, arguments.plain
+            ),
+        )
+        if recorded.recording.captures:
+            refuse(
+                "The function of a config captures a value that an outer derivative traces.",
+                "Pass that value in args, or differentiate here without a config.",
+            )
+        if self.scalar:
+            require_scalar(recorded.shape)
+        return recorded
+
+    def _refuse_reentry(self) -> None:
+        if self in _running.get():
+            refuse(
+                "A config was called from inside its own function, where it would record for ever.",
+                "Call the function itself there, or autodiff.gradient without a config.",
+            )
+
+    def begin(self, x: np.ndarray) -> None:
+        """Record the first path, at `x` unless there is a `point`. Later calls do nothing."""
+        self._refuse_reentry()
+        with self._lock.here():
+            if self.paths:
+                return
+            point = x.copy() if self.point is None else self.point
+            first = self._record(point, self.arguments)
+            if self.expected_digest and self.expected_digest != first.tape.digest():
+                raise StaleConfigError(
+                    f"{self.f!r} records another tape in this process than where it was sent from. "
+                    "Does it read a global, a file or a library that differs here?"
+                )
+            if self.check and not self.expected_digest:
+                if not same_tapes(first.tape, self._record(point, self.arguments).tape):
+                    raise TraceError(
+                        f"Two recordings of {self.f!r} at one point differ, so it is random or has "
+                        "hidden state. Pass what changes in args, or use no config."
+                    )
+                isolated(
+                    self._enter, lambda: check_against_plain_call(self, point, first, self._record)
+                )
+            self._baseline = self._snapshot().baseline
+            self._first, self.point = first.tape, point
+            self.paths = (Path(first, self.arguments.form),)
+
+    def check_fresh(self) -> None:
+        """Raise StaleConfigError if the function no longer records what it first did."""
+        self._refuse_reentry()
+        with self._lock.here():
+            if self._first is not None:
+                with self._on_fresh_data():
+                    pass
+
+    @contextlib.contextmanager
+    def _on_fresh_data(self) -> Iterator[None]:
+        """Check the captured data. What the function's runs then change is its own state."""
+        assert self._first is not None and self.point is not None
+        snapshot = self._snapshot()
+        before, changes = snapshot.baseline, snapshot.changes_since(self._baseline)
+        del snapshot  # an array that it holds could not be adopted
+        first, again = self._first, self._record(self.point, self.arguments).tape
+        if changes:
+            changes -= self._snapshot().changes_since(before)
+        # A primitive's data is live, and may send the same point down another path.
+        rerouted = first.calls() and first.decisions() != again.decisions()
+        if changes or not (rerouted or same_tapes(first, again)):
+            raise StaleConfigError(
+                f"Data that {self.f!r} captures has changed since it was recorded. Use "
+                "refresh() for a config on today's data, or pass data that changes in args."
+            )
+        try:
+            yield
+        finally:
+            self._baseline = self._snapshot().baseline
+
+    def digest(self) -> bytes:
+        """Of the first tape, which another process must record too."""
+        with self._lock.here():
+            if self._first is not None and not self._digest:
+                self._digest = self._first.digest()
+            return self._digest
+
+    def add_path(self, x: np.ndarray, arguments: Arguments, seen: tuple[Path, ...]) -> Path | None:
+        """Record the path at `x`; or None, if others have been added to those `seen`."""
+        self._refuse_reentry()
+        with self._lock.here():
+            if self.paths is not seen:
+                return None
+            with self._on_fresh_data():
+                path = Path(self._record(x, arguments), arguments.form)
+            for known in seen:
+                alike = (known.decisions, known.arguments) == (path.decisions, path.arguments)
+                if alike and same_tapes(known.tape, path.tape):
+                    return known
+            self._recordings += 1
+            # The first stays, since `explain` and the attributes describe it.
+            newer = (*self.paths[1:], path)
+            kept = newer[max(len(newer) + 1 - self.limits.paths, 0) :]
+            self._plans, self.paths = {}, (self.paths[0], *kept)
+            if self._recordings == min(_RECORDINGS_BEFORE_WARNING, 2 * self.limits.paths):
+                self._warn(path, seen)
+            return path
+
+    def _warn(self, path: Path, others: tuple[Path, ...]) -> None:
+        rivals = [path.agreement(other) for other in others if other.arguments == path.arguments]
+        sites = path.branch_sites()
+        if rivals and max(rivals) < len(sites):
+            site = sites[max(rivals)]
+            cause = f"this line keeps deciding anew:\n  {describe(site)}\n"
+            cure = "Choose with np.where, np.maximum or np.clip, which need no new recording."
+        else:
+            cause, cure = (
+                "its args keep taking new values.\n",
+                "Pass numbers as floats or in arrays, which are live.",
+            )
+        message = f"{self.f!r} has been recorded {self._recordings} times, because {cause}{cure}"
+        warnings.warn(message, PerformanceWarning, stacklevel=2)
+
+    def program(self, path: Path, kind: Kind) -> Program:
+        with self._lock.here():
+            if kind not in path.programs:
+                derived = derive(path.tape, kind, self.options, self.limits.tape_bytes, simplify)
+                defaults = self.arguments.blocks if path.arguments == self.arguments.form else ()
+                program = Program(*derived, defaults)
+                program.prepare_for_plans(first_budget(program))
+                path.programs[kind] = program
+            return path.programs[kind]
+
+    def plans(self, arguments: Hashable, kind: Kind) -> tuple[Plan, ...]:
+        """A plan for each shape of value that the paths for this form of arguments have."""
+        plans = self._plans.get((arguments, kind))
+        if plans is not None:
+            return plans
+        self._refuse_reentry()
+        with self._lock.here():
+            paths = [path for path in self.paths if path.arguments == arguments]
+            for path in paths:
+                self.program(path, kind)
+            shapes = dict.fromkeys(path.shape for path in paths)
+            plans = tuple(
+                Plan([p for p in paths if p.shape == shape], kind, paths[-1]) for shape in shapes
+            )
+            if plans:
+                self._plans = {**self._plans, (arguments, kind): plans}
+            return plans

@@ -1,0 +1,69 @@
+"""One path through a function, and the plan by which kernels find the right one among many."""
+
+import functools
+import hashlib
+import itertools
+import math
+import operator
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from autodiff.kernels.program import Program
+from autodiff.kernels.stepping import RELEASE_COST
+from autodiff.kernels.structs import PlanRecord
+from autodiff.native.memory import address_in_memory
+from autodiff.pipeline.derive import Kind, result_sizes, simplify
+from autodiff.pipeline.record import Recorded
+from autodiff.tape.format import fields
+from autodiff.tape.tape import Site
+
+_DIGEST_BYTES = 8
+
+
+class Path:
+    """Its `programs` are filled in as they are needed, under its store's lock."""
+
+    def __init__(self, recorded: Recorded, arguments: Hashable) -> None:
+        self.tape, self.shape, self.arguments = simplify(recorded.tape), recorded.shape, arguments
+        self.trusts_args = recorded.recording.trusts_args
+        self.primitive_raised = recorded.recording.primitive_raised
+        self.programs: dict[Kind, Program] = {}
+        #: A word for each decision. They only order the search: guards decide what holds.
+        self.decisions = b"".join(
+            one if len(one) == _DIGEST_BYTES else hashlib.sha256(one).digest()[:_DIGEST_BYTES]
+            for one in self.tape.decisions()
+        )
+
+    def agreement(self, other: "Path") -> int:
+        """How many decisions the two take alike before they part."""
+        count = min(len(self.decisions), len(other.decisions)) // _DIGEST_BYTES
+        mine, theirs = (np.frombuffer(path.decisions, np.int64, count) for path in (self, other))
+        return int(np.argmax(np.append(mine != theirs, True)))
+
+    def branch_sites(self) -> list[Site]:
+        """The line of each decision."""
+        sites = fields(self.tape.code)["site"][self.tape.guards()]
+        return [self.tape.sites[site] for site in sites.tolist()]
+
+
+class Plan:
+    """The programs of one kind, for paths whose values have one shape. It is immutable."""
+
+    def __init__(self, paths: Sequence[Path], kind: Kind, latest: Path) -> None:
+        self.paths = sorted(paths, key=lambda path: path.decisions)
+        self.programs = [path.programs[kind] for path in self.paths]
+        self.shape = self.paths[0].shape
+        self.cost = max(program.cost for program in self.programs)
+        self.releases_gil = max(program.hot_cost for program in self.programs) > RELEASE_COST
+        inputs = self.programs[0].record.input_count
+        self.result_sizes = result_sizes(kind, math.prod(self.shape), inputs)
+        self.needs = functools.reduce(operator.or_, (program.needs for program in self.programs))
+        self.frame_bytes = max(program.record.frame_bytes for program in self.programs)
+        start = self.paths.index(latest) if latest in self.paths else 0
+        shared = [0, *(a.agreement(b) for a, b in itertools.pairwise(self.paths))]
+        addresses = [program.address for program in self.programs]
+        self._words = np.array(
+            [*PlanRecord(len(paths), self.frame_bytes, start), *addresses, *shared]
+        )
+        self.address = address_in_memory(self._words)

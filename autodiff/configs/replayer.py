@@ -1,0 +1,131 @@
+"""What configs and wrapped log densities share: a runner, its copies, and the quick calls."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from autodiff.configs import pickles
+from autodiff.configs.path_store import PathStore
+from autodiff.configs.runner import NO_SHORTCUT, Answer, Call, Runner
+from autodiff.configs.workspace import Workspace
+from autodiff.pipeline.derive import Kind
+from autodiff.pipeline.inputs import as_number, check_out, deliver, flatten_like, size_of
+from autodiff.tracing.tracers import FLOAT, Tracer
+
+_ndarray, _empty = np.ndarray, np.empty
+
+
+class Replayer:
+    """Replays a recorded function. A shortcut is replaced whole, so threads may race on it."""
+
+    _value_shortcut = _gradient_shortcut = _hvp_shortcut = NO_SHORTCUT
+
+    def _adopt(self, store: PathStore, preallocate: bool) -> None:
+        self._store, self._size = store, size_of(store.form)
+        self._runner = Runner(store, Workspace() if preallocate else None)
+        self._is_flat = store.scalar and store.form == (self._size,)
+
+    @property
+    def thread_safe(self) -> bool:
+        """Whether threads may share this object. If not, give each its own `copy`."""
+        return self._runner.workspace is None
+
+    def _twin(self) -> Self:
+        twin = object.__new__(type(self))
+        own = {
+            name: value
+            for name, value in vars(self).copy().items()
+            if not name.endswith("_shortcut")
+        }
+        vars(twin).update(own)
+        return twin
+
+    def copy(self) -> Self:
+        """A new instance that shares the recording, and has buffers of its own.
+
+        It neither records nor compiles, and is safe while this one is in use.
+        """
+        twin = self._twin()
+        twin._runner = self._runner.copy()
+        return twin
+
+    def __copy__(self) -> Self:
+        return self.copy()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self.copy()
+
+    def refresh(self) -> Self:
+        """A new instance, recorded on today's captured data. This one does not change."""
+        twin, store = self._twin(), self._store.again()
+        if store.point is not None:
+            store.begin(store.point)
+        twin._adopt(store, not self.thread_safe)
+        return twin
+
+    def _reduced(self, function: dict[str, Any], *ours: str) -> tuple[Any, ...]:
+        """What `__reduce__` returns. `ours` names the attributes that loading will set."""
+        state = function | pickles.state_of(self._store) | {"preallocate": not self.thread_safe}
+        fields = ("_store", "_runner", "_size", "_is_flat", *vars(Replayer), *ours)
+        return pickles.reduced(self, state, fields)
+
+    def _safety(self) -> str:
+        return "thread-safe" if self.thread_safe else "preallocated, not thread-safe"
+
+    def _call(self, kind: Kind, x: Any, args: tuple[Any, ...], v: Any = None) -> Call:
+        form = self._store.form
+        direction = None if kind is not Kind.HVP else flatten_like(v, form, "v")
+        return Call(kind, flatten_like(x, form, "x"), self._runner.arguments(args), direction)
+
+    def _run(self, call: Call, shortcut: str) -> Answer:
+        """The long way. Afterwards the shortcut knows all the paths that this call did."""
+        answer = self._runner.run(call)
+        if (
+            self._is_flat
+            and call.arguments is self._store.arguments
+            and not isinstance(answer.results[0], Tracer)
+        ):
+            setattr(self, shortcut, self._runner.shortcut(call.kind, self._size))
+        return answer
+
+    def _value(self, x: Any, *args: Any) -> Any:
+        """The value at `x`, with new `args` or else those of the recording."""
+        if type(x) is _ndarray and x.dtype is FLOAT and not args:
+            kernel, address, _kept = self._value_shortcut
+            try:
+                if (value := kernel(address, x)) == value:
+                    return value
+            except TypeError:
+                pass
+        (flat,), shape = self._run(self._call(Kind.VALUE, x, args), "_value_shortcut")
+        return flat.reshape(shape) if shape else as_number(flat)
+
+    def _value_and_gradient(self, x: Any, *args: Any, out: Any = None) -> tuple[float, Any]:
+        """The value and the gradient at `x`, with new `args` or else those of the recording."""
+        if out is not None:
+            check_out(out, self._store.form)
+        if type(x) is _ndarray and x.dtype is FLOAT and not args:
+            kernel, address, _kept = self._gradient_shortcut
+            gradient = _empty(self._size)
+            try:
+                if (value := kernel(address, x, gradient)) == value:
+                    return value, gradient if out is None else deliver(
+                        gradient, self._store.form, out
+                    )
+            except TypeError:
+                pass
+        (value, gradient), _ = self._run(self._call(Kind.JACOBIAN, x, args), "_gradient_shortcut")
+        return as_number(value), deliver(gradient, self._store.form, out)
+
+    def _hvp(self, x: Any, v: Any, *args: Any) -> Any:
+        """The Hessian at `x` times `v`, without forming the Hessian."""
+        if type(x) is type(v) is _ndarray and x.dtype is v.dtype is FLOAT and not args:
+            kernel, address, _kept = self._hvp_shortcut
+            product = _empty(self._size)
+            try:
+                if (value := kernel(address, x, v, product)) == value:
+                    return product
+            except TypeError:
+                pass
+        answer = self._run(self._call(Kind.HVP, x, args, v), "_hvp_shortcut")
+        return deliver(answer.results[2], self._store.form, None)

@@ -1,0 +1,194 @@
+"""Serves one call from a store's paths, and deals with whatever a kernel hands back to Python."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from autodiff.configs.arguments import Arguments
+from autodiff.configs.path_store import PathStore
+from autodiff.configs.plans import Path, Plan
+from autodiff.configs.workspace import Workspace, busy
+from autodiff.errors import TraceError
+from autodiff.kernels import shortcuts, structs
+from autodiff.kernels.replay import replay
+from autodiff.kernels.stepping import new_frame, run_in_steps
+from autodiff.native.memory import Words
+from autodiff.pipeline.derive import Kind, result_sizes
+from autodiff.pipeline.inputs import Shape
+from autodiff.pipeline.nesting import nested_results
+from autodiff.specialise import specialise_if_first
+from autodiff.tape.costs import PYTHON
+from autodiff.tape.operands import FIXED_BLOCKS
+from autodiff.tracing.lifting import concrete, peek
+from autodiff.tracing.refusal import refuse
+from autodiff.tracing.tracers import Tracer
+
+Found = TypeVar("Found")
+_SHORTCUTS = {
+    Kind.VALUE: shortcuts.VALUE_SHORTCUTS,
+    Kind.JACOBIAN: shortcuts.GRADIENT_SHORTCUTS,
+    Kind.HVP: shortcuts.HVP_SHORTCUTS,
+}
+_UNUSED = np.empty(0)
+#: A kernel, its first argument, and whatever that points to. This one always says to go on.
+NO_SHORTCUT: tuple[Callable[..., float], int, object] = (lambda *args: math.nan, 0, None)
+
+
+class Call(NamedTuple):
+    """What is asked. Arrays are flat."""
+
+    kind: Kind
+    x: Any
+    arguments: Arguments
+    direction: Any = None
+
+
+class Answer(NamedTuple):
+    results: Sequence[Any]
+    shape: Shape  # of the function's value
+
+
+def new_results(kind: Kind, shape: Shape, inputs: int) -> list[np.ndarray]:
+    return [np.empty(size) for size in result_sizes(kind, math.prod(shape), inputs)]
+
+
+class Runner:
+    """As thread-safe as its workspace: wholly, if it has none."""
+
+    def __init__(self, store: PathStore, workspace: Workspace | None) -> None:
+        self.store, self.workspace = store, workspace
+
+    def copy(self) -> "Runner":
+        return Runner(self.store, self.workspace and Workspace(self.workspace.frame_bytes))
+
+    def arguments(self, args: tuple[Any, ...]) -> Arguments:
+        return Arguments(args, self.store.arguments) if args else self.store.arguments
+
+    def shortcut(self, kind: Kind, inputs: int) -> tuple[Callable[..., float], int, object]:
+        """The quickest way to today's paths, for a scalar function on its recorded arguments."""
+        (plan,) = self.store.plans(self.store.arguments.form, kind)
+        place = self.workspace.address if self.workspace else 0
+        words = Words(shortcuts.Shortcut(replay.address, plan.address, place, inputs))
+        kernel = _SHORTCUTS[kind][plan.releases_gil]
+        return kernel.compiled, words.address, (words, plan, self.workspace)
+
+    def run(self, call: Call) -> Answer:
+        kind, x, arguments, direction = call
+        if isinstance(x, Tracer) or isinstance(direction, Tracer) or arguments.is_traced:
+            return self._run_traced(call)
+        # Most calls need no more than a kernel, which guards the workspace by itself.
+        if plans := self.store.plans(arguments.form, kind):
+            place = self.workspace.address if self.workspace else 0
+            status, results = self._replay(plan := plans[0], call, place)
+            if status == structs.DONE:
+                return Answer(results, plan.shape)
+            if status == structs.BUSY:
+                raise busy()
+            self.attend(status, plan)
+        if self.workspace:
+            return self.workspace.holding(functools.partial(self._run_in_full, call))
+        return self._run_in_full(call)
+
+    def _run_in_full(self, call: Call) -> Answer:
+        call = call._replace(x=call.x.copy())
+        return self._search(call, lambda plan: self._try(plan, call))
+
+    def _replay(self, plan: Plan, call: Call, workspace: int) -> tuple[int, list[np.ndarray]]:
+        """The status, and the results if that is DONE."""
+        _, x, arguments, direction = call
+        live = arguments.addresses(self.store.arguments)
+        results = list(map(np.empty, plan.result_sizes))
+        status = shortcuts.ANY_CALL[plan.releases_gil].compiled(
+            replay.address, plan.address, workspace, live.address if live else 0,
+            x, _UNUSED if direction is None else direction, *(*results, _UNUSED, _UNUSED)[:3],
+        )  # fmt: skip
+        return status, results
+
+    @staticmethod
+    def attend(status: int, plan: Plan) -> None:
+        """Do what a status asks that concerns no one call."""
+        index, status = divmod(status, structs.STATUSES)
+        if status == structs.HOT:
+            specialise_if_first(plan.programs[index])
+        elif status == structs.NO_MEMORY:
+            raise MemoryError(f"could not allocate {plan.frame_bytes} bytes of work buffers")
+
+    def _search(self, call: Call, attempt: Callable[[Plan], Found | None]) -> Found:
+        """What `attempt` makes of the path that holds, which is recorded if need be."""
+        store = self.store
+        if not store.paths:
+            store.begin(call.x)
+        while True:
+            seen, raised = store.paths, None
+            for plan in store.plans(call.arguments.form, call.kind):
+                try:
+                    if found := attempt(plan):
+                        return found
+                except Exception as error:
+                    if not plan.needs & PYTHON:
+                        raise
+                    raised = error  # by a primitive: only a new recording tells if f catches that
+            if path := store.add_path(call.x, call.arguments, seen):
+                break
+        if raised and not path.primitive_raised:
+            raise raised
+        program = store.program(path, call.kind)
+        if found := attempt(Plan([path], call.kind, path)):
+            return found
+        if program.needs & PYTHON:
+            raise TraceError("A primitive gave two results for one input, and f branches on it.")
+        raise AssertionError("autodiff recorded a path that fails its own guards: a bug")
+
+    def _try(self, plan: Plan, call: Call) -> Answer | None:
+        if self.workspace:
+            self.workspace.reserve(plan.frame_bytes)
+        place = self.workspace.held_address if self.workspace else 0
+        while True:
+            status, results = self._replay(plan, call, place)
+            if status % structs.STATUSES == structs.TAKE_STEPS:
+                found = self.step_through(plan, call, results)
+                status = structs.DONE if found else structs.UNKNOWN_PATH
+            if status == structs.DONE:
+                return Answer(results, plan.shape)
+            if status == structs.UNKNOWN_PATH:
+                return None
+            self.attend(status, plan)
+
+    def step_through(self, plan: Plan, call: Call, results: Sequence[Any]) -> Path | None:
+        """Run the path that holds from Python, and return it."""
+        frame = self.workspace.frame if self.workspace else new_frame(plan.frame_bytes)
+        refuted: list[tuple[Path, int]] = []
+        for path, program in zip(plan.paths, plan.programs, strict=True):
+            if not any(path.agreement(other) > decision for other, decision in refuted):
+                live = call.arguments.blocks
+                failed = run_in_steps(program, frame, call.x, results, live, call.direction)
+                if failed is None:
+                    return path
+                refuted = [(path, int(np.searchsorted(program.tape.guards(), failed)))]
+        return None
+
+    def path_at(self, x: np.ndarray, arguments: Arguments) -> Path:
+        """The path that holds at `x`, which is recorded if need be. It uses no workspace."""
+        safe, call = Runner(self.store, None), Call(Kind.VALUE, x, arguments)
+        return self._search(call, lambda plan: safe.step_through(plan, call, [None]))
+
+    def _run_traced(self, call: Call) -> Answer:
+        try:
+            path = self.path_at(peek(call.x), Arguments(call.arguments.plain(copy=False)))
+        except Exception:
+            # The outer function may catch this, and then holds for this very point alone.
+            concrete(call.x)
+            call.arguments.guard()
+            raise
+        if path.trusts_args and call.arguments.have_derivatives:
+            refuse(
+                "This config cannot be differentiated in its args, which it takes for constants.",
+                "Differentiate its function here, without the config.",
+            )
+        live = dict(enumerate(call.arguments.blocks, start=FIXED_BLOCKS))
+        return Answer(
+            nested_results(path.tape, call.kind, call.x, live, call.direction), path.shape
+        )

@@ -1,0 +1,96 @@
+"""One wide Jacobian or Hessian, whose sweeps are shared out among workers."""
+
+import contextlib
+import math
+import queue
+from collections.abc import Iterator
+from concurrent.futures import Executor
+
+import numpy as np
+
+from autodiff.configs.replayer import Replayer
+from autodiff.configs.runner import Answer, Call, new_results
+from autodiff.configs.shipping import Parcel
+from autodiff.kernels.program import Program
+from autodiff.kernels.stepping import new_frame, run_in_steps
+from autodiff.parallel.blas import with_one_blas_thread
+from autodiff.parallel.executors import gather, on_threads, shares_memory, submit, worker_count
+from autodiff.pipeline.derive import Kind
+from autodiff.tape.costs import MAY_USE_BLAS
+from autodiff.tracing.tracers import Tracer
+
+
+def _sweep(program: Program, call: Call, matrix: np.ndarray, firsts: Iterator[int]) -> None:
+    """Compute the values, and then the chunks that begin at `firsts`."""
+    results = [*[None] * program.record.order, matrix]
+    frame = new_frame(program.record.frame_bytes)
+    if (
+        run_in_steps(program, frame, call.x, results, call.arguments.blocks, firsts=firsts)
+        is not None
+    ):
+        raise RuntimeError(
+            "A primitive gave two results for one input, and a branch depends on it."
+        )
+
+
+def _lines(program: Program, matrix: np.ndarray) -> np.ndarray:
+    """A view of the flat matrix with a row for each direction."""
+    record = program.record
+    if program.sweeps and program.sweeps.transposed:
+        return matrix.reshape(record.seed_count, record.slope_count)
+    return matrix.reshape(record.slope_count, record.seed_count).T
+
+
+def _on_a_worker(
+    parcel: Parcel, kind: Kind, x: np.ndarray, args: tuple, share: range
+) -> np.ndarray:
+    config = parcel.open()
+    call = Call(kind, x, config._runner.arguments(args))
+    program = config._store.program(config._runner.path_at(x, call.arguments), kind)
+    matrix = np.empty(program.record.seed_count * program.record.slope_count)
+    with_one_blas_thread(
+        lambda: _sweep(program, call, matrix, iter(share[:: program.record.chunk]))
+    )
+    return _lines(program, matrix)[share.start : share.stop]
+
+
+def run_shared(
+    config: Replayer, call: Call, args: tuple, threads: int | None, executor: Executor | None
+) -> Answer:
+    """Answer `call`. Only its last result, the matrix, is filled in."""
+    workers, runner = worker_count(threads, executor), config._runner
+    if isinstance(call.x, Tracer) or call.arguments.is_traced:
+        return runner.run(call)
+    path = runner.path_at(call.x, call.arguments)
+    program = config._store.program(path, call.kind)
+    directions, chunk = program.record.seed_count, program.record.chunk
+    if directions <= chunk or (workers == 1 and executor is None):
+        return runner.run(call)
+    results = new_results(call.kind, path.shape, len(call.x))
+    workers = min(workers, math.ceil(directions / chunk))
+
+    if executor is not None and not shares_memory(executor):
+        parcel, size = Parcel(config), chunk * math.ceil(directions / chunk / workers)
+        shares = [
+            range(start, min(start + size, directions)) for start in range(0, directions, size)
+        ]
+        futures = (
+            submit(executor, _on_a_worker, parcel, call.kind, call.x, args, s) for s in shares
+        )
+        _lines(program, results[-1])[:] = np.concatenate(gather(futures))
+        return Answer(results, path.shape)
+
+    waiting: queue.SimpleQueue[int] = queue.SimpleQueue()
+    for first in range(0, directions, chunk):
+        waiting.put(first)
+
+    def take() -> Iterator[int]:
+        with contextlib.suppress(queue.Empty):
+            while True:
+                yield waiting.get_nowait()
+
+    def work() -> None:
+        _sweep(program, call, results[-1], take())
+
+    on_threads(work, lambda: list(take()), workers, executor, bool(program.needs & MAY_USE_BLAS))
+    return Answer(results, path.shape)

@@ -1,0 +1,51 @@
+"""Preallocated work buffers, and the guard that lets one call use them at a time."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from autodiff.errors import ConcurrentUseError
+from autodiff.kernels.replay import exchange
+from autodiff.kernels.stepping import invoke, new_frame
+from autodiff.kernels.structs import WorkspaceRecord
+from autodiff.native.memory import address_in_memory
+from autodiff.parallel.interrupts import with_clean_up
+from autodiff.parallel.waiting import Result
+
+
+def busy() -> ConcurrentUseError:
+    return ConcurrentUseError(
+        "This object was built with preallocate=True, and another call is using its buffers. "
+        "Give each thread its own with copy(), or build it without preallocate."
+    )
+
+
+class Workspace:
+    """Kernels claim it at `address`, atomically. Whoever holds it in Python uses `held_address`."""
+
+    def __init__(self, frame_bytes: int = 0) -> None:
+        self._records = np.zeros((2, len(WorkspaceRecord._fields)), np.int64)
+        self.address, self.held_address = (address_in_memory(record) for record in self._records)
+        self.frame, self.frame_bytes = np.empty(0), 0
+        self.reserve(frame_bytes)
+
+    def reserve(self, frame_bytes: int) -> None:
+        """Grow to this size. Only its holder may."""
+        if frame_bytes > self.frame_bytes:
+            frame = new_frame(frame_bytes)
+            # One statement each, in an order that Ctrl-C cannot leave pointing at freed memory.
+            self.frame_bytes = self._records[:, 1:] = 0
+            self.frame = frame
+            self._records[:, 1:] = address_in_memory(frame), frame_bytes
+            self.frame_bytes = frame_bytes
+
+    def holding(self, work: Callable[[], Result]) -> Result:
+        """Return ``work()``, and hold the buffers meanwhile. Or else raise ConcurrentUseError."""
+        token = object()  # Its address marks the claim, so that this call can release no other's.
+
+        def held() -> Result:
+            if not invoke(exchange, 0, self.address, 0, id(token)):
+                raise busy()
+            return work()
+
+        return with_clean_up(held, lambda: invoke(exchange, 0, self.address, id(token), 0))

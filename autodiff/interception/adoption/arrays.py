@@ -1,0 +1,271 @@
+"""Replaces a plain array and its views by tracers, and puts plain ones back afterwards."""
+
+import gc
+import sys
+import weakref
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from autodiff.interception.adoption.allocation import made_while_recording
+from autodiff.interception.adoption.lazy import LazyArray
+from autodiff.interception.adoption.onlookers import GENERATIONS, drop_leftovers, kept_by_onlookers
+from autodiff.interception.adoption.places import Places, owner_of
+from autodiff.interception.adoption.references import Holder, Redirection
+from autodiff.tape.operands import ZERO
+from autodiff.tracing.lifting import dtype_of, slots_in
+from autodiff.tracing.recording import Recording
+from autodiff.tracing.refusal import current_recording, refuse
+from autodiff.tracing.tracers import TracedArray, Tracer
+from autodiff.tracing.user_code import is_user_file
+
+#: A retired tuple may hold an array that is adopted later, and its reference must still be known.
+_TUPLES_REMEMBERED = 16
+_GLANCE = 8  # items of a list that are worth a look before each loop
+_RELAY = "autodiff.interception.hook.calls"  # its frames pass the user's arguments on
+
+
+class _Notes:
+    """What the adoptions of one recording pass on to the next."""
+
+    def __init__(self) -> None:
+        self.retired: list[tuple[Any, ...]] = []  # tuples that Python holds and never reads again
+        self.places = Places()
+
+
+def _notes(recording: Recording) -> _Notes:
+    if not recording.retired:  # The recording empties this list when it ends.
+        recording.retired.append(_Notes())
+    return recording.retired[0]
+
+
+def is_adoptable(array: Any) -> bool:
+    """Whether `array` is a plain, real array whose memory a recording allocated."""
+    return (
+        type(array) is np.ndarray
+        and array.dtype.kind in "biuf"
+        and array.dtype == owner_of(array).dtype
+        and made_while_recording(owner_of(array))
+    )
+
+
+def _view_like(view: np.ndarray, owner: np.ndarray, flat: np.ndarray) -> np.ndarray:
+    """The array that is to the vector `flat` what `view` is to the memory of `owner`."""
+    if view is owner and view.flags.carray:
+        return flat.reshape(view.shape)
+    if not view.size:
+        return np.empty(view.shape, flat.dtype)
+    start = 0 if view is owner else view.ctypes.data - owner.ctypes.data
+    offset, *strides = (step * flat.itemsize // view.itemsize for step in (start, *view.strides))
+    result = np.ndarray(view.shape, flat.dtype, flat, offset, strides)
+    result.flags.writeable = view.flags.writeable
+    return result
+
+
+def offers_adoptable(iterable: Any) -> bool:
+    """Whether Python's own iterator would hold an array that the loop might write into."""
+    if type(iterable) in (list, tuple):
+        return any(type(item) is np.ndarray and is_adoptable(item) for item in iterable[:_GLANCE])
+    return is_adoptable(iterable) and iterable.ndim > 0
+
+
+class Entries(Holder):
+    """An iterator over a sequence, whose reference to it can be redirected."""
+
+    def __init__(self, sequence: Any) -> None:
+        self.sequence, self.position = sequence, -1
+        if (recording := current_recording.get()) is not None:
+            while recording.iterators and recording.iterators[-1]() is None:
+                recording.iterators.pop()
+            recording.iterators.append(weakref.ref(self))
+
+    def __iter__(self) -> "Entries":
+        return self
+
+    def advance(self) -> bool:
+        """Move to the next entry, and tell whether there is one."""
+        self.position += 1
+        return self.position < len(self.sequence)
+
+    def __next__(self) -> Any:
+        if not self.advance():
+            raise StopIteration
+        return self.sequence[self.position]
+
+
+def note_spread(arguments: tuple[Any, ...]) -> None:
+    """Account for the tuple that Python holds, and never reads again, during ``f(a, *rest)``."""
+    recording = current_recording.get()
+    if recording is not None and any(map(is_adoptable, arguments)):
+        notes = _notes(recording)
+        notes.retired = [*notes.retired[1 - _TUPLES_REMEMBERED :], arguments]
+
+
+class _Family:
+    """The views of one block of memory that have been found so far, each with its tracer."""
+
+    def __init__(self, recording: Recording, owner: np.ndarray) -> None:
+        self.recording, self.dtype = recording, dtype_of(owner)
+        numbers = owner.ravel("K")
+        self.former = numbers.copy() if np.count_nonzero(numbers.view(np.uint8)) else None
+        self.slots = np.full(owner.size, ZERO) if self.former is None else ~np.arange(owner.size)
+        self.views: list[np.ndarray] = [owner]
+        self.tracers: dict[int, TracedArray] = {}
+        self.control = [object()]  # has one reference, so it shows what counting itself adds
+
+    def tracer_for(self, array: np.ndarray) -> Any:
+        owner = self.views[0]
+        if (
+            owner_of(array) is not owner
+            or type(array) is not np.ndarray
+            or array.dtype != owner.dtype
+        ):
+            return array
+        if id(array) not in self.tracers:
+            slots = _view_like(array, owner, self.slots)
+            if self.former is None:
+                self.tracers[id(array)] = TracedArray(self.recording, slots, self.dtype)
+            else:
+                self.tracers[id(array)] = LazyArray(self.recording, slots, self.dtype, self.former)
+            if array is not owner:
+                self.views.append(array)
+        return self.tracers[id(array)]
+
+    def spoil(self) -> None:
+        """Retired references are taken on trust. If one is used after all, it must not pass."""
+        owner = self.views[0]
+        if owner.dtype.kind == "f" and owner.flags.writeable:
+            owner.fill(np.nan)
+        for view in self.views:
+            view.flags.writeable = False
+
+    def is_unreferenced(self, known: list[int]) -> bool:
+        """Whether nothing refers to the views but this object, each other and the `known` ids."""
+        # No variable names a view here, since a debugger's copy of it would be counted.
+        (alone,) = map(sys.getrefcount, self.control)
+        counts, from_views = map(sys.getrefcount, self.views), len(self.views) - 1
+        for identity in map(id, self.views):
+            if next(counts) != alone + from_views + known.count(identity):
+                return False
+            from_views = 0  # They refer only to the owner, which comes first.
+        return True
+
+
+def _references_from(values: Iterable[Any], seen: set[int]) -> Iterator[int]:
+    for value in values:
+        yield id(value)
+        if isinstance(value, tuple) and id(value) not in seen:
+            seen.add(id(value))
+            yield from _references_from(value, seen)
+
+
+def _holders(recording: Recording, first: Iterable[Any]) -> Iterator[Any]:
+    yield from first
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and id(frame) != recording.entry_frame:
+        if is_user_file(frame.f_code.co_filename) or frame.f_globals.get("__name__") == _RELAY:
+            yield frame
+        frame = frame.f_back
+    yield from [iterator() for iterator in recording.iterators]
+
+
+def _redirect(
+    recording: Recording, redirection: Redirection, first: Iterable[Any], sought: int
+) -> Iterator[None]:
+    """Remove references to an array, the likeliest first. Pause whenever there may be none left."""
+    yield from redirection.search_nearby(_holders(recording, first), sought)
+    # The youngest generation is quicker to search than the globals are, so it comes before them.
+    for generation in GENERATIONS:
+        yield from redirection.search_nearby(kept_by_onlookers(recording.entry_frame, generation))
+        drop_leftovers(recording.entry_frame, generation)
+        yield
+        yield from redirection.search(())
+    redirection.forget()
+    gc.collect()
+    # The collection has moved the frames that returned meanwhile to the oldest generation.
+    drop_leftovers(recording.entry_frame, GENERATIONS[-1])
+    yield
+
+
+def recording_for(*values: Any) -> Recording:
+    """The recording that a new array belongs in, if it is to hold some of these values."""
+    candidates = [value.recording for value in values if isinstance(value, Tracer)]
+    if (current := current_recording.get()) is not None:
+        candidates.append(current)
+    return max(candidates, key=lambda recording: recording.age)
+
+
+def adopt(recording: Recording, box: list[Any], *others: Any, on_stack: int = 0) -> None:
+    """Replace the plain array ``box[0]`` by a tracer there, in `others` and in the user's code.
+
+    The callers may keep no reference to it except in these containers. `on_stack` counts those on
+    the stack of the user's frame, which the hook replaces itself.
+    """
+    if not box[0].flags.writeable:
+        raise ValueError("assignment destination is read-only")
+    if not is_adoptable(box[0]):
+        refuse_write("that was not made in this call, or is of a special kind")
+    family, target = _Family(recording, owner_of(box[0])), id(box[0])
+    recording.buffers.append((weakref.ref(family.slots), family.former))
+    notes = _notes(recording)
+    redirection = Redirection(np.ndarray, family.tracer_for, notes.places)
+    redirection.retire(notes.retired)
+    for _ in _redirect(recording, redirection, (box, *others), id(family.views[0])):
+        known = [target] * on_stack
+        if redirection.retired:
+            known += [*map(id, redirection.retired), *_references_from(redirection.retired, set())]
+        if family.is_unreferenced(known):
+            tuples = [each for each in redirection.retired if isinstance(each, tuple)]
+            notes.retired = tuples[-_TUPLES_REMEMBERED:]
+            family.spoil()
+            redirection.look_ahead()
+            return
+    refuse_write("that something else still refers to")
+
+
+def refuse_write(which: str) -> NoReturn:
+    refuse(
+        f"A traced value would be written into a plain array {which}.",
+        "Make the array inside the function, with np.zeros or .copy(), and keep it in a variable;\n"
+        "or write a = a + b for a += b.",
+    )
+
+
+def traced_copy(recording: Recording, array: np.ndarray) -> TracedArray:
+    """A tracer with the numbers of `array`, which stays as it is."""
+    return TracedArray(recording, np.array(slots_in(recording, array)), dtype_of(array))
+
+
+def keep_track(array: TracedArray) -> TracedArray:
+    """Have `release` deal with a new buffer, which was a tracer from the start."""
+    array.recording.buffers.append((weakref.ref(owner_of(array.slots)), None))
+    return array
+
+
+def release(recording: Recording, roots: Iterable[Any]) -> None:
+    """Make the buffers that outlive `recording` under `roots` plain, with their last values."""
+    alive = {id(slots()): former for slots, former in recording.buffers if slots() is not None}
+    if not alive:
+        return
+    memory: dict[int, np.ndarray] = {}
+    arrays: dict[int, tuple[TracedArray, np.ndarray]] = {}
+
+    def plain(tracer: TracedArray) -> Any:
+        places = tracer.places if isinstance(tracer, LazyArray) else tracer.slots
+        owner = owner_of(places)
+        if id(owner) not in alive:
+            return tracer
+        if id(owner) not in memory:
+            flat = owner.ravel("K")
+            memory[id(owner)] = np.empty(len(flat), tracer.dtype)
+            memory[id(owner)][flat >= 0] = recording.last_values(flat[flat >= 0])
+            if (former := alive[id(owner)]) is not None:
+                memory[id(owner)][flat < 0] = former[~flat[flat < 0]]
+        if id(tracer) not in arrays:
+            arrays[id(tracer)] = tracer, _view_like(places, owner, memory[id(owner)])
+        return arrays[id(tracer)][1]
+
+    for _ in Redirection(TracedArray, plain).search([list(roots)]):
+        pass

@@ -1,0 +1,242 @@
+"""Finds the references to some objects, in frames and containers, and points them at others."""
+
+import contextlib
+import ctypes
+import dis
+import functools
+import itertools
+import operator
+import sys
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from types import (
+    CellType,
+    FrameType,
+    FunctionType,
+    GeneratorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any
+
+import numpy as np
+
+from autodiff.interception.adoption.places import Place, Places, entries_at, is_long
+from autodiff.tracing.user_code import (
+    attributes_of,
+    is_user_class,
+    is_user_file,
+    is_user_function,
+)
+
+_LEAVES = frozenset({bool, bytes, float, int, range, slice, str, type(None)})
+_SUBSCRIPTS_TRIED = 16
+_DEEPEST_PATH = 8  # of the containers above an array, whose places are remembered
+_SPREAD = dis.opmap["CALL_FUNCTION_EX"]
+#: A holder, and the keys to look at in it, or None for all.
+_Step = tuple[Any, list[Any] | None]
+
+
+class Holder:
+    """Base of our own classes whose attributes a `Redirection` should look into."""
+
+
+class Redirection:
+    """Replaces each instance of `kind` that it meets by what `convert` gives for it.
+
+    It notes in `places` the plain arrays that it passes, and takes its hints from there.
+    """
+
+    def __init__(
+        self, kind: type, convert: Callable[[Any], Any], places: Places | None = None
+    ) -> None:
+        self.kind = kind
+        self.convert = convert
+        self.changes = 0
+        #: Former variables that Python keeps alive and never reads: from 3.14 all of them, and
+        #: before that the tuple of a call ``f(*args)`` in progress.
+        self.retired: list[Any] = []
+        self._places = places or Places()
+        self._soon: deque[Any] = deque()
+        self._last: deque[Any] = deque()  # globals and long lists, which seldom hold the object
+        self._seen: dict[int, Any] = {}
+        self._glanced: set[int] = set()
+        self._found_at: dict[int, Place] = {}  # by the id of a holder
+        self._subscripts: list[Hashable] = []  # the integers and strings in the frames' variables
+        self._long_entries = 0  # in the long containers that were searched in full
+
+    def search(self, roots: Iterable[Any]) -> Iterator[None]:
+        """Go through `roots`, then breadth first under them. Pause after each changed holder."""
+        yield from self.search_nearby(roots)
+        while self._last:
+            yield from self._pausing([(self._last.popleft(), None)])
+            yield from self._pausing(self._queued())
+
+    def search_nearby(self, roots: Iterable[Any], sought: int = 0) -> Iterator[None]:
+        """The start of `search`, which leaves globals and the bulk of long containers for later.
+
+        `sought` is the id of the array that is to be replaced, if there is just one with its views.
+        """
+        yield from self._pausing((root, None) for root in roots)
+        hints = self._places.take(sought)
+        yield from self._pausing((one, [key] if is_long(one) else None) for one, key in hints)
+        self._soon.extendleft(self._places.recent_containers())
+        yield from self._pausing(self._queued())
+
+    def look_ahead(self) -> None:
+        """After a long search, go on for about as long again, so that later ones have hints."""
+        for step in itertools.islice(self._queued(), 2 * self._long_entries):
+            self._step(*step)
+
+    def forget(self) -> None:
+        """Let go of every holder, since one that the user has dropped may still hold the object."""
+        self._places.forget()
+        for kept in (self._seen, self._glanced, self._found_at):
+            kept.clear()
+
+    def retire(self, tuples: list[tuple[Any, ...]]) -> None:
+        """Count these as retired, and convert the objects in them without replacing any."""
+        self.retired += tuples
+        for each in tuples:
+            self._swapped(each)
+
+    def _pausing(self, steps: Iterable[_Step]) -> Iterator[None]:
+        for holder, keys in steps:
+            before = self.changes
+            self._step(holder, keys)
+            if self.changes > before:
+                yield
+
+    def _queued(self) -> Iterator[_Step]:
+        while self._soon:
+            yield self._next_soon()
+
+    def _next_soon(self) -> _Step:
+        """A long container gets only a glance for now."""
+        holder = self._soon.popleft()
+        if not is_long(holder):
+            return holder, None
+        if id(holder) in self._glanced:
+            return holder, []
+        self._glanced.add(id(holder))
+        self._last.append(holder)
+        return holder, self._places.likely_keys(holder, self._subscripts[:_SUBSCRIPTS_TRIED])
+
+    def _step(self, holder: Any, keys: list[Any] | None) -> None:
+        if keys is not None:
+            self._replace_entries(holder, entries_at(holder, keys))
+        elif id(holder) not in self._seen:
+            self._seen[id(holder)] = holder
+            self._visit(holder)
+
+    def _swapped(self, value: Any, place: Place | None = None) -> Any:
+        """What takes the place of `value`. A tuple cannot change, so it is rebuilt."""
+        kind = type(value)
+        if issubclass(kind, self.kind):
+            new = self.convert(value)
+            if new is not value:
+                self.changes += 1
+                self._note_path(place)
+            elif place and kind is np.ndarray:
+                self._places.note(value, place)
+            return new
+        if issubclass(kind, tuple):
+            before = self.changes
+            items = [one if type(one) in _LEAVES else self._swapped(one, place) for one in value]
+            return value if self.changes == before else tuple.__new__(kind, items)
+        if kind is FrameType and not is_user_file(value.f_code.co_filename):
+            return value  # A debugger may keep the frames of this very search.
+        if place:
+            self._found_at.setdefault(id(value), place)
+        self._soon.append(value)
+        return value
+
+    def _note_path(self, place: Place | None) -> None:
+        for _ in range(_DEEPEST_PATH):
+            if place is None:
+                return
+            self._places.note_success(place)
+            place = self._found_at.get(id(place[0]))
+
+    def _changed(self, items: Iterable[tuple[Any, Any]], holder: Any = None) -> dict[Any, Any]:
+        """The new values, by key. With the `holder` of the items, their places are noted."""
+        return {
+            key: new
+            for key, old in list(items)
+            if type(old) not in _LEAVES
+            and (new := self._swapped(old, None if holder is None else (holder, key))) is not old
+        }
+
+    def _replace_entries(self, container: Any, entries: Iterable[tuple[Any, Any]]) -> None:
+        store = dict.__setitem__ if issubclass(type(container), dict) else operator.setitem
+        for key, new in self._changed(entries, container).items():
+            store(container, key, new)
+
+    def _visit(self, holder: Any) -> None:
+        kind = type(holder)
+        if kind is FrameType:
+            self._visit_frame(holder)
+        elif issubclass(kind, (dict, list, deque)):
+            entries = list(dict.items(holder) if issubclass(kind, dict) else enumerate(holder))
+            self._long_entries += len(entries) if is_long(holder) else 0
+            self._replace_entries(holder, entries)
+        elif kind is CellType:
+            with contextlib.suppress(ValueError):  # not yet assigned
+                for new in self._changed([(None, holder.cell_contents)]).values():
+                    holder.cell_contents = new
+        elif issubclass(kind, type):
+            if is_user_class(holder):
+                for name, new in self._changed(vars(holder).items()).items():
+                    type.__setattr__(holder, name, new)
+        elif is_user_class(kind) or issubclass(kind, (SimpleNamespace, Holder)):
+            self._visit_object(holder)
+        else:
+            self._follow(holder)
+
+    def _visit_object(self, holder: Any) -> None:
+        kind = type(holder)
+        table = getattr(holder, "__dict__", None) if kind.__dictoffset__ else None
+        if type(table) is dict and is_long(table) and not hasattr(kind, "__slots__"):
+            self._swapped(table, self._found_at.get(id(holder)))
+        else:
+            for name, new in self._changed(attributes_of(holder).items(), holder).items():
+                object.__setattr__(holder, name, new)
+        self._last.append(kind)
+
+    def _follow(self, holder: Any) -> None:
+        """Queue what one of Python's own objects leads to."""
+        kind = type(holder)
+        if kind is FunctionType and is_user_function(holder):
+            self._soon.extend([*(holder.__closure__ or ()), vars(holder)])
+            self._swapped(tuple(v for v in holder.__defaults__ or () if type(v) in (list, dict)))
+            self._last.append(holder.__globals__)
+        elif kind is GeneratorType and holder.gi_frame is not None:
+            self._soon.append(holder.gi_frame)
+        elif kind is MethodType:
+            self._soon.extend([holder.__self__, holder.__func__])
+        elif kind is functools.partial:
+            self._soon.extend([holder.func, holder.keywords, *holder.args])
+        elif kind is ModuleType and is_user_file(vars(holder).get("__file__") or "<frozen >"):
+            self._last.append(vars(holder))
+
+    def _visit_frame(self, frame: FrameType) -> None:
+        variables = frame.f_locals
+        changed = self._changed(variables.items())
+        self._subscripts += [value for value in variables.values() if type(value) in (int, str)]
+        code = frame.f_code
+        for name in changed.keys() - {*code.co_cellvars, *code.co_freevars}:
+            passed_on = type(variables[name]) is tuple and code.co_code[frame.f_lasti] == _SPREAD
+            if passed_on or sys.version_info >= (3, 14):
+                self.retired.append(variables[name])
+        if sys.version_info >= (3, 13):
+            for name, new in changed.items():
+                variables[name] = new
+        elif changed:
+            # `variables` is a snapshot. Only the names in it are written back to the frame.
+            snapshot = variables | changed
+            variables.clear()
+            variables.update(changed)
+            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
+            variables.update(snapshot)
+        self._last.append(frame.f_globals)

@@ -1,0 +1,233 @@
+"""Decides what really runs when hooked code makes a call."""
+
+import functools
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+)
+from typing import Any
+
+import numpy as np
+
+from autodiff.interception.adoption.arrays import adopt, recording_for
+from autodiff.interception.hook.compiled_calls import CompiledCall
+from autodiff.interception.hook.copies import copy_of
+from autodiff.tracing.dispatch import call_from_hook
+from autodiff.tracing.lifting import lift, without_a_rule
+from autodiff.tracing.registry import Function, entry_of
+from autodiff.tracing.traced import holds_traced, plain_example
+from autodiff.tracing.user_code import class_attribute, is_user_class, package_of
+
+
+def hooked(function: Any) -> Function:
+    """A callable that does what `function` does, with every callee passed through `resolve`."""
+    kind = type(function)
+    if kind is FunctionType:
+        if copy := copy_of(function):
+            return copy
+    elif function is super or (kind is BuiltinFunctionType and function.__name__ in _SEE_FRAME):
+        return function
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return resolve(function, *args, *kwargs.values())(*args, **kwargs)
+
+    return call
+
+
+_SEE_FRAME = frozenset({"dir", "eval", "exec", "globals", "locals", "vars", "warn", "_getframe"})
+
+
+def resolve(callee: Any, *arguments: Any) -> Any:
+    """What to call in place of `callee`, given the values of its arguments, keywords included."""
+    kind = type(callee)
+    if kind is FunctionType:
+        if copy := copy_of(callee):
+            return copy
+    elif kind is MethodType:
+        if type(callee.__func__) is FunctionType and (copy := copy_of(callee.__func__)):
+            return MethodType(copy, callee.__self__)
+    elif kind is np.ufunc:
+        return MethodType(call_from_hook, callee) if holds_traced(arguments) else callee
+    elif kind is BuiltinFunctionType:
+        if callee is len or (type(callee.__self__) in (list, dict) and callee.__name__ != "sort"):
+            return callee  # the commonest calls in a loop are spared the look-up
+    elif is_user_class(kind):
+        call = class_attribute(kind, "__call__")
+        if type(call) is FunctionType and (copy := copy_of(call)):
+            return MethodType(copy, callee)
+
+    entry = entry_of(callee)
+    if entry is not None and entry.always:
+        return entry.implementation
+    if not _is_numerical(callee):
+        if entry is not None:
+            return entry.implementation if holds_traced(arguments) else callee
+        return callee if kind is BuiltinFunctionType else _look_inside(callee, arguments)
+    if not holds_traced(arguments):
+        if kind is FunctionType and str(callee.__module__).startswith("scipy.optimize"):
+            return MethodType(_searching, callee)
+        calls_back = entry is not None and arguments and type(arguments[0]) is FunctionType
+        return MethodType(_calling_back, callee) if calls_back else callee
+    if kind is BuiltinFunctionType and type(callee.__self__) is np.ndarray:
+        return _array_method(callee, arguments)
+    return MethodType(call_from_hook, callee)
+
+
+def _is_numerical(callee: Any) -> bool:
+    """Whether `callee` belongs to NumPy, SciPy or pandas, which must not be handed a tracer."""
+    kind = type(callee)
+    if kind in _NUMPY_CALLABLES:
+        return True
+    if kind is FunctionType:
+        module = callee.__globals__.get("__name__")
+        return _in_numerical_package(module) and not _is_transparent(callee)
+    if kind is MethodType:
+        return _is_numerical(callee.__func__)
+    if kind.__name__ == "cython_function_or_method":
+        return str(callee.__module__).startswith("numpy.random")
+    if kind is BuiltinFunctionType:
+        return _in_numerical_package(callee.__module__ or type(callee.__self__).__module__)
+    return _in_numerical_package(
+        getattr(callee if isinstance(callee, type) else kind, "__module__", None)
+    )
+
+
+_NUMPY_CALLABLES = frozenset({np.ufunc, type(np.sum)})
+
+
+def _in_numerical_package(module: Any) -> bool:
+    return type(module) is str and module.partition(".")[0] in ("numpy", "scipy", "pandas")
+
+
+def _calling_back(library_function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """As in ``np.apply_along_axis(callback, 0, data)``: only the callback may bring in tracers."""
+    result = library_function(*map(hooked, args[:1]), *args[1:], **kwargs)
+    return lift(result) if holds_traced([result]) else result
+
+
+def _searching(solver: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Some of SciPy's solvers would run on tracers, and give the derivative of their own steps."""
+
+    def watched(objective: Any) -> Any:
+        if not callable(objective):
+            return objective
+
+        @functools.wraps(objective, updated=())
+        def call(*args: Any, **kwargs: Any) -> Any:
+            result = objective(*args, **kwargs)
+            return without_a_rule(plain, [result], {}) if holds_traced([result]) else result
+
+        return call
+
+    plain = functools.wraps(solver)(lambda result: result)
+    named = {name: watched(kwargs[name]) for name in ("f", "fun", "func") if name in kwargs}
+    return solver(*map(watched, args[:1]), *args[1:], **kwargs | named)
+
+
+def _array_method(method: Any, arguments: tuple[Any, ...]) -> Function:
+    """What to call for a method of a plain array that is given a traced value."""
+    if method.__name__ not in ("fill", "put") or method.__self__.dtype.kind == "O":
+        return MethodType(call_from_hook, method)
+    box = [method.__self__]
+    adopt(recording_for(*arguments), box, on_stack=1)  # the bound method has that reference
+    return getattr(box[0], method.__name__)
+
+
+def _look_inside(callee: Any, arguments: tuple[Any, ...]) -> Any:
+    """`resolve` for a callable that is not the user's own, but may lead to one that is."""
+    if isinstance(callee, type):
+        ordinary = type(callee).__call__ is type.__call__
+        return MethodType(_construct, callee) if ordinary and is_user_class(callee) else callee
+    if type(callee) is FunctionType:
+        if _is_transparent(callee):
+            return _redecorate(callee)
+        if arguments and callee.__globals__ is vars(functools) and hasattr(callee, "dispatch"):
+            return hooked(callee.dispatch(plain_example(arguments[0]).__class__))
+        return callee
+    if type(callee) is MethodType:
+        function = resolve(callee.__func__, callee.__self__, *arguments)
+        return callee if function is callee.__func__ else MethodType(function, callee.__self__)
+    if type(callee) is MethodDescriptorType and callee.__objclass__ is np.ndarray:
+        if holds_traced(arguments):
+            return lambda self, *args, **kw: hooked(getattr(self, callee.__name__))(*args, **kw)
+        return callee
+    if type(callee) is MethodWrapperType and callee.__qualname__ == "type.__call__":
+        cls: Any = callee.__self__  # as in ``super().__call__(...)``, in a metaclass
+        return MethodType(_construct, cls) if is_user_class(cls) else callee
+    if type(callee) is functools.partial:
+        return functools.partial(hooked(callee.func), *callee.args, **callee.keywords)
+    if type(callee) is functools._lru_cache_wrapper and holds_traced(arguments):
+        return hooked(callee.__wrapped__)
+    if package_of(callee) == "numba" and holds_traced(arguments):
+        if hasattr(callee, "py_func"):
+            return MethodType(_as_compiled, callee)
+        if hasattr(callee, "__wrapped__") and getattr(callee, "signature", None) is None:
+            return MethodType(_vectorized, callee)
+        if repr(callee) in ("float64", "int64"):  # Numba's types convert, as NumPy's do
+            return hooked(getattr(np, repr(callee)))
+        return MethodType(call_from_hook, callee)
+    return callee
+
+
+def _as_compiled(dispatcher: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call the Python function inside `numba.njit`, as Numba would run it."""
+    with CompiledCall(dispatcher, args, kwargs) as call:
+        result = _compiled_copy(dispatcher.py_func)(*args, **kwargs)
+        return call.checked(result, *args, *kwargs.values())
+
+
+def _compiled_copy(function: FunctionType) -> Function:
+    return copy_of(function, as_compiled=True) or function
+
+
+def _vectorized(ufunc: Any, /, *args: Any, **options: Any) -> Any:
+    """Call what ``numba.vectorize`` has wrapped on each element."""
+    if options or len(args) != ufunc.nin:
+        return without_a_rule(ufunc, args, options)
+    results, shape = element_by_element(_compiled_copy(ufunc.__wrapped__), args)
+    return lift(results).reshape(shape)
+
+
+def element_by_element(function: Any, arrays: Any) -> tuple[list[Any], tuple[int, ...]]:
+    """What the user's `function` gives for each element of `arrays`, and their broadcast shape."""
+    arrays = [np.asarray(each) if not holds_traced([each]) else lift(each) for each in arrays]
+    shape, call = np.broadcast_shapes(*(each.shape for each in arrays)), hooked(function)
+    columns = [np.broadcast_to(each, shape).reshape(-1) for each in arrays]
+    return [call(*row) for row in zip(*columns, strict=True)], shape
+
+
+def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What `type.__call__` does, with `__new__` and `__init__` hooked."""
+    if cls.__new__ is not object.__new__:
+        instance = hooked(cls.__new__)(cls, *args, **kwargs)
+    elif cls.__init__ is not object.__init__:
+        instance = object.__new__(cls)
+    else:
+        return cls(*args, **kwargs)
+    if cls in type(instance).__mro__:
+        MethodType(hooked(type(instance).__init__), instance)(*args, **kwargs)
+    return instance
+
+
+def _redecorate(wrapper: FunctionType) -> FunctionType:
+    """A library's decorator, such as ``np.errstate(...)``, around a hooked copy of its function."""
+    inner = wrapper.__dict__["__wrapped__"]
+    cells = tuple(
+        CellType(hooked(inner)) if cell.cell_contents is inner else cell
+        for cell in wrapper.__closure__ or ()
+    )
+    copy = FunctionType(wrapper.__code__, wrapper.__globals__, None, wrapper.__defaults__, cells)
+    copy.__kwdefaults__ = wrapper.__kwdefaults__
+    return copy
+
+
+_TRANSPARENT_DECORATORS = frozenset({"contextlib", np.errstate.__call__.__globals__["__name__"]})
+
+
+def _is_transparent(function: FunctionType) -> bool:
+    module = function.__globals__.get("__name__")
+    return module in _TRANSPARENT_DECORATORS and "__wrapped__" in function.__dict__

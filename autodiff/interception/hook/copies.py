@@ -1,0 +1,58 @@
+"""Hooked copies of the user's functions, and the cache of rewritten code behind them."""
+
+import weakref
+from types import CodeType, FunctionType
+from typing import Any
+
+from autodiff.tracing.user_code import class_attribute, is_user_class, is_user_function
+
+# By the id of the original, since equal code objects may come from different files. None marks
+# code to leave alone. An entry is complete when inserted, and goes before its id can be reused.
+_Entry = tuple[CodeType | None, weakref.ref[CodeType]]
+_rewritten: dict[int, _Entry] = {}
+_rewritten_as_compiled: dict[int, _Entry] = {}
+
+
+def copy_of(function: FunctionType, *, as_compiled: bool = False) -> FunctionType | None:
+    """A hooked copy of `function`, or None if it is not the user's or is such a copy already.
+
+    The copy is made for each call, so it has today's code and defaults. `as_compiled`, it acts as
+    it does under Numba.
+    """
+    known = _rewritten_as_compiled if as_compiled else _rewritten
+    code = (known.get(id(function.__code__)) or _remember(function, known))[0]
+    if code is None:
+        return None
+    copy = FunctionType(
+        code, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    if function.__kwdefaults__:
+        copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+def _remember(function: FunctionType, known: dict[int, _Entry]) -> _Entry:
+    # Imported here because the hooks call `copy_of`, and because `bytecode` is slow to import.
+    from autodiff.interception.hook.calls import hooked, resolve
+    from autodiff.interception.hook.compiled import COMPILED_HOOKS
+    from autodiff.interception.hook.operators import OPERATOR_HOOKS
+    from autodiff.interception.hook.rewrite import Hooks, rewrite
+
+    original = function.__code__
+    key, forget = id(original), known.pop
+    hooks: Hooks = {"call": resolve, "spread": hooked, **OPERATOR_HOOKS}
+    ours = {*map(id, hooks.values()), *map(id, COMPILED_HOOKS.values())}
+    is_copy = not ours.isdisjoint(map(id, original.co_consts))
+    if known is _rewritten_as_compiled:
+        hooks = {**hooks, **COMPILED_HOOKS}
+    code = rewrite(original, hooks) if is_user_function(function) and not is_copy else None
+    # Threads that race here make equivalent entries, and all use the first.
+    return known.setdefault(key, (code, weakref.ref(original, lambda _: forget(key, None))))
+
+
+def user_method(value: Any, name: str) -> FunctionType | None:
+    """A hooked copy of the special method `name` of `value`, if the user wrote it."""
+    if not is_user_class(type(value)):
+        return None
+    method = class_attribute(type(value), name)
+    return copy_of(method) if type(method) is FunctionType else None

@@ -1,0 +1,206 @@
+"""The interpreter of ordinary instructions. A reverse sweep is a run of these too."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from autodiff.kernels.matrix import (
+    DOUBLE,
+    Matrix,
+    address_of,
+    at,
+    matrix_of,
+    read,
+    transposed,
+    write,
+)
+from autodiff.kernels.structs import library_at, program_at
+from autodiff.native.compile import c_kernel, helper
+from autodiff.native.ir_values import WIDTH, Writer
+from autodiff.native.memory import call, call_void, get, integers_at, operation, put, scratch
+from autodiff.native.simd import add_lanes, add_product, any_nan, blend, fma, like_last, splat
+from autodiff.rules import RULES
+from autodiff.rules.templates import MAX_OPERANDS
+from autodiff.tape.format import (
+    FIRST_STRUCTURAL,
+    INSTRUCTION_BYTES,
+    ON_THE_LEFT,
+    TRANSPOSED,
+    VIEW_SHIFT,
+    instruction_at,
+)
+from autodiff.tape.operations import Op
+
+_FIRST_SPECIAL = sum(rule.value is not None for rule in RULES)
+assert all(rule.value is None for rule in RULES[_FIRST_SPECIAL:]), "SciPy's rules come last"
+_ufunc_arguments = scratch(DOUBLE * (2 * (MAX_OPERANDS + 1) + 1))
+
+
+@operation(like_last)
+def _apply_rule(builder: ir.IRBuilder, opcode: ir.Value, *operands: ir.Value) -> ir.Value:
+    """The value of a rule, on three doubles or three vectors."""
+    start, end = builder.block, builder.append_basic_block()
+    switch, results = builder.switch(opcode, end), [(operands[0], start)]
+    for number, rule in enumerate(RULES):
+        if rule.value is not None:
+            builder.position_at_end(case := builder.append_basic_block(rule.name))
+            switch.add_case(number, case)
+            results.append(
+                (rule.value(*map(Writer(builder).wrap, operands[: rule.arity])).ir, case)
+            )
+            builder.branch(end)
+    builder.position_at_end(end)
+    merged = builder.phi(operands[0].type)
+    for result in results:
+        merged.add_incoming(*result)
+    return merged
+
+
+@helper
+def _elementwise(op: int, out: Matrix, a: Matrix, b: Matrix, c: Matrix) -> None:
+    for i in range(out.rows):
+        for j in range(0, out.columns, WIDTH):
+            count = out.columns - j
+            first, second = read(at(a, i, j), a.across, count), read(at(b, i, j), b.across, count)
+            result = _apply_rule(op, first, second, read(at(c, i, j), c.across, count))
+            write(at(out, i, j), out.across, count, result)
+
+
+@helper
+def _special(loop: Any, out: Matrix, inputs: tuple[Matrix, Matrix, Matrix]) -> None:
+    function, data, arity = loop[0], loop[1], loop[2]
+    pointers = _ufunc_arguments()
+    steps, length = (
+        pointers + DOUBLE * (MAX_OPERANDS + 1),
+        pointers + 2 * DOUBLE * (MAX_OPERANDS + 1),
+    )
+    for i in range(out.rows):
+        for k in range(arity + 1):
+            operand = out if k == arity else inputs[k]
+            integers_at(pointers)[k], integers_at(steps)[k] = at(operand, i, 0), operand.across
+        integers_at(length)[0] = out.columns
+        call_void(function, pointers, length, steps, data)
+
+
+@helper
+def _strong_fma(total: Any, a: Any, b: Any) -> Any:
+    """`add_product`, quicker where there is no NaN."""
+    plain = fma(a, b, total)
+    return add_product(total, a, b) if any_nan(plain) else plain
+
+
+@helper
+def _axpy(out: Matrix, a: Matrix, b: Matrix) -> None:
+    """A sum goes through `WIDTH` partial sums, each of every `WIDTH`-th term."""
+    columns = max(out.columns, a.columns, b.columns)
+    for i in range(max(out.rows, a.rows, b.rows)):
+        total = splat(-0.0)
+        for j in range(0, columns, WIDTH):
+            count, target = columns - j, at(out, i, j)
+            first, second = read(at(a, i, j), a.across, count), read(at(b, i, j), b.across, count)
+            if out.across:
+                before = read(target, out.across, count)
+                write(target, out.across, count, _strong_fma(before, first, second))
+            else:
+                more = _strong_fma(total, first, second)
+                total = more if count >= WIDTH else blend(count, more, total)
+        if not out.across:
+            put(at(out, i, 0), get(at(out, i, 0)) + add_lanes(total))
+
+
+@helper
+def index_in(indices: Matrix, j: int, count: int) -> int:
+    """Entry `j` of a table of indices, forced into ``range(count)``."""
+    return min(max(integers_at(at(indices, 0, j))[0], 0), count - 1)
+
+
+@helper
+def _gather(out: Matrix, a: Matrix, indices: Matrix, scatter: bool) -> None:
+    for j in range(indices.columns):
+        target = at(out, 0, index_in(indices, j, out.columns) if scatter else j)
+        source = at(a, 0, j if scatter else index_in(indices, j, a.columns))
+        put(target, get(target) + get(source))
+
+
+@helper
+def _cumsum(out: Matrix, a: Matrix, backwards: bool) -> None:
+    for i in range(a.rows):
+        total = -0.0
+        for k in range(a.columns):
+            j = a.columns - 1 - k if backwards else k
+            total += get(at(a, i, j))
+            put(at(out, i, j), get(at(out, i, j)) + total)
+
+
+@helper
+def _same(a: Matrix, b: Matrix) -> bool:
+    for i in range(a.rows):
+        for j in range(a.columns):
+            seen, expected = at(a, i, j), at(b, i, j)
+            both_nan = get(seen) != get(seen) and get(expected) != get(expected)
+            if integers_at(seen)[0] != integers_at(expected)[0] and not both_nan:
+                return False
+    return True
+
+
+@helper
+def _structural(library: Any, step: Any, out: Matrix, a: Matrix, b: Matrix, c: Matrix) -> None:
+    op, flags, turned = step.op + 0, step.flags + 0, step.flags & TRANSPOSED != 0
+    if op == Op.AXPY:
+        _axpy(out, a, b)
+    elif op == Op.GATHER:
+        _gather(out, a, b, turned)
+    elif op == Op.CUMSUM:
+        _cumsum(out, a, turned)
+    elif op == Op.MATMUL:
+        left, right = (b, a) if flags & ON_THE_LEFT else (a, b)
+        call(library.multiply, library.lapack, flags, out, left, right)
+    elif op == Op.SOLVE_LOWER or op == Op.SOLVE:
+        call(library.solve, library.lapack, op, flags, c.address, out, a, b)
+    elif op == Op.CHOLESKY_TANGENT:
+        call(library.cholesky_tangent, flags, out, a, b)
+    elif op == Op.CHOLESKY:
+        call(library.cholesky, library.lapack, out, a)
+    elif op == Op.LU or op == Op.LOGDET:
+        call(library.lu, library.lapack, op, c.address, out, a)
+    elif op == Op.ARGSORT:
+        call(library.argsort, out, a)
+    else:
+        call(library.spectrum, library.lapack, op, flags, out, a)
+
+
+@c_kernel(types.int64(*[types.int64] * 4))
+def evaluate(program_address: int, frame: int, start: int, stop: int) -> int:
+    """Run the instructions from `start`. Returns `stop`, or the guard or call that came first."""
+    program = program_at(program_address)
+    code, views, library = program.code, program.views, library_at(program.library)
+    for index in range(start, stop):
+        step = instruction_at(code + index * INSTRUCTION_BYTES)
+        op = step.op + 0
+        if (step.out | step.a | step.b) >> VIEW_SHIFT == 0 and (
+            op < _FIRST_SPECIAL or op == Op.AXPY
+        ):
+            target = address_of(frame, step.out)
+            x, y = get(address_of(frame, step.a)), get(address_of(frame, step.b))
+            if op == Op.AXPY:
+                put(target, add_product(get(target), x, y))
+            else:
+                put(target, _apply_rule(op, x, y, get(address_of(frame, step.c))))
+            continue
+        out, a = matrix_of(frame, views, step.out), matrix_of(frame, views, step.a)
+        b, c = matrix_of(frame, views, step.b), matrix_of(frame, views, step.c)
+        if op <= Op.AXPY and max(out.columns, a.columns, b.columns) == 1:
+            out, a, b, c = transposed(out), transposed(a), transposed(b), transposed(c)
+        if op < _FIRST_SPECIAL:
+            _elementwise(op, out, a, b, c)
+        elif op < FIRST_STRUCTURAL:
+            _special(integers_at(library.special + 3 * DOUBLE * op), out, (a, b, c))
+        elif op == Op.GUARD:
+            if not _same(a, b):
+                return index
+        elif op == Op.CALL or op == Op.CALL_LINEAR:
+            return index
+        else:
+            _structural(library, step, out, a, b, c)
+    return stop

@@ -1,0 +1,195 @@
+"""Factorisations. Small ones run in loops here, and the others in LAPACK.
+
+Each family is a kernel, so that a first run compiles only what it needs. Their last two arguments
+are the addresses of matrices, and a result's last entry tells whether it failed.
+"""
+
+import math
+
+from numba import types
+
+from autodiff.kernels.foreign import DGESDD, DGETRF, DPOTRF, DSYEVD, THREAD_HOLDS
+from autodiff.kernels.linalg.fortran import arguments, integer, letter
+from autodiff.kernels.linalg.lapack_threads import add_holds
+from autodiff.kernels.linalg.matmul import all_finite
+from autodiff.kernels.linalg.small_cholesky import divide, factor_in_place
+from autodiff.kernels.linalg.solves import swap_rows
+from autodiff.kernels.matrix import (
+    DOUBLE,
+    Matrix,
+    at,
+    copy,
+    fill,
+    matrix_at,
+    read,
+    transposed,
+    write,
+)
+from autodiff.native.compile import c_kernel, helper
+from autodiff.native.ir_values import WIDTH
+from autodiff.native.memory import allocate, call_void, get, integers_at, ints_at, put, release
+from autodiff.native.simd import fma, splat
+from autodiff.tape.costs import LARGE_ORDER
+from autodiff.tape.format import TRANSPOSED
+from autodiff.tape.operations import Op
+
+#: No BLAS shares out the work on a matrix with so few entries.
+_NEVER_THREADED = 64
+
+
+@helper
+def _by_columns(address: int, rows: int, columns: int) -> Matrix:
+    return Matrix(address, rows, columns, DOUBLE, DOUBLE * rows)
+
+
+@helper
+def _subtract_multiple(target: int, source: int, count: int, weight: float) -> None:
+    for k in range(0, count, WIDTH):
+        place = target + DOUBLE * k
+        term, before = read(source + DOUBLE * k, DOUBLE, count - k), read(place, DOUBLE, count - k)
+        write(place, DOUBLE, count - k, fma(splat(-weight), term, before))
+
+
+@helper
+def _cholesky(lapack: int, out: int, a: Matrix) -> bool:
+    n = a.rows
+    lower = _by_columns(out, n, n)
+    copy(transposed(lower), transposed(a))
+    if n < LARGE_ORDER:
+        failed = factor_in_place(lower)
+    else:
+        cells = arguments()
+        order, info = integer(cells, 0, n), integer(cells, 1, 0)
+        call_void(integers_at(lapack)[DPOTRF], letter(cells, 2, ord("L")), order, out, order, info)
+        failed = ints_at(info)[0] != 0
+    for j in range(n):  # the result is stored by rows
+        for i in range(j + 1, n):
+            put(at(lower, j, i), get(at(lower, i, j)))
+            put(at(lower, i, j), 0.0)
+    return failed
+
+
+@helper
+def _lu_in_loops(lu: Matrix, swaps: int) -> None:
+    n = lu.rows
+    for j in range(n):
+        pivot = j
+        for i in range(j + 1, n):
+            if abs(get(at(lu, i, j))) > abs(get(at(lu, pivot, j))):
+                pivot = i
+        put(swaps + DOUBLE * j, pivot)
+        swap_rows(lu, j, pivot)
+        if get(at(lu, j, j)) != 0:
+            divide(at(lu, j + 1, j), n - j - 1, get(at(lu, j, j)))
+        for k in range(j + 1, n):
+            _subtract_multiple(at(lu, j + 1, k), at(lu, j + 1, j), n - j - 1, get(at(lu, j, k)))
+
+
+@helper
+def _lu(lapack: int, out: int, a: Matrix) -> bool:
+    n = a.rows
+    lu, swaps = _by_columns(out, n, n), out + DOUBLE * n * n
+    copy(transposed(lu), transposed(a))
+    if n < LARGE_ORDER:
+        _lu_in_loops(lu, swaps)
+    else:
+        cells = arguments()
+        order = integer(cells, 0, n)
+        call_void(
+            integers_at(lapack)[DGETRF], order, order, out, order, swaps, integer(cells, 1, 0)
+        )
+        for i in range(n - 1, -1, -1):  # backwards, since doubles are wider than its integers
+            put(swaps + DOUBLE * i, ints_at(swaps)[i] - 1)
+    singular = False
+    for i in range(n):
+        singular |= get(at(lu, i, i)) == 0
+    return singular
+
+
+@helper
+def _logdet(lu: Matrix) -> float:
+    total = 0.0
+    for i in range(lu.rows):
+        total += math.log(abs(get(at(lu, i, i))))
+    return total
+
+
+@helper
+def _eigh(lapack: int, out: int, a: Matrix, upper: bool) -> bool:
+    n, cells = a.rows, arguments()
+    vectors, doubles, integers = out + DOUBLE * n, 2 * n * n + 64 * n + 1, 5 * n + 3
+    space = allocate(DOUBLE * (doubles + integers))
+    copy(transposed(_by_columns(vectors, n, n)), transposed(a))
+    order, info = integer(cells, 0, n), integer(cells, 1, 1)
+    if space:
+        triangle = letter(cells, 3, ord("U") if upper else ord("L"))
+        call_void(
+            integers_at(lapack)[DSYEVD], letter(cells, 2, ord("V")), triangle,
+            order, vectors, order, out, space, integer(cells, 4, doubles),
+            space + DOUBLE * doubles, integer(cells, 5, integers), info,
+        )  # fmt: skip
+    release(space)
+    return ints_at(info)[0] != 0
+
+
+@helper
+def _svd(lapack: int, out: int, a: Matrix, wide: bool) -> bool:
+    """With `wide`, LAPACK is given ``a.T``, for which it chooses other signs."""
+    m, n, cells = a.rows, a.columns, arguments()
+    given = transposed(a) if wide else a
+    u, vt, doubles = out + DOUBLE * n, out + DOUBLE * (n + m * n), 4 * n * n + 64 * (n + m)
+    space = allocate(DOUBLE * (m * n + doubles + 4 * n + (m * n + n * n if wide else 0)))
+    rows, columns = integer(cells, 0, given.rows), integer(cells, 1, given.columns)
+    info = integer(cells, 2, 1)
+    if space:
+        work = space + DOUBLE * m * n
+        left = work + DOUBLE * (doubles + 4 * n) if wide else u
+        right = left + DOUBLE * given.rows * n
+        copy(transposed(_by_columns(space, given.rows, given.columns)), transposed(given))
+        call_void(
+            integers_at(lapack)[DGESDD], letter(cells, 3, ord("S")), rows, columns, space, rows,
+            out, left, rows, right, integer(cells, 5, n), work, integer(cells, 4, doubles),
+            work + DOUBLE * doubles, info,
+        )  # fmt: skip
+        if wide:
+            copy(transposed(_by_columns(u, m, n)), _by_columns(right, n, m))
+            copy(transposed(_by_columns(vt, n, n)), _by_columns(left, n, n))
+    release(space)
+    return ints_at(info)[0] != 0
+
+
+@c_kernel(types.int64(*[types.int64] * 3))
+def cholesky(lapack: int, result: int, operand: int) -> int:
+    out = matrix_at(result)
+    put(at(out, 0, out.columns - 1), _cholesky(lapack, out.address, matrix_at(operand)))
+    return 0
+
+
+@c_kernel(types.int64(*[types.int64] * 5))
+def lu(lapack: int, op: int, factors: int, result: int, operand: int) -> int:
+    """LU, or else LOGDET from the `factors` that it gave."""
+    out, a = matrix_at(result), matrix_at(operand)
+    if op == Op.LOGDET:
+        put(out.address, _logdet(_by_columns(factors, a.rows, a.rows)))
+    else:
+        put(at(out, 0, out.columns - 1), _lu(lapack, out.address, a))
+    return 0
+
+
+@c_kernel(types.int64(*[types.int64] * 5))
+def spectrum(lapack: int, op: int, flags: int, result: int, operand: int) -> int:
+    """EIGH or SVD. The flag TRANSPOSED changes only the signs of the vectors."""
+    out, a, turned = matrix_at(result), matrix_at(operand), flags & TRANSPOSED != 0
+    # Below the large order, the bits must not depend on how many threads BLAS has.
+    holds = 1 if a.columns < LARGE_ORDER and a.rows * a.columns > _NEVER_THREADED else 0
+    add_holds(integers_at(lapack)[THREAD_HOLDS], holds)
+    if not all_finite(a):  # on which LAPACK may never return
+        fill(out.address, out.columns, math.nan)
+        failed = True
+    elif op == Op.EIGH:
+        failed = _eigh(lapack, out.address, a, turned)
+    else:
+        failed = _svd(lapack, out.address, a, turned)
+    add_holds(integers_at(lapack)[THREAD_HOLDS], -holds)
+    put(at(out, 0, out.columns - 1), failed)
+    return 0

@@ -1,0 +1,132 @@
+"""The Cholesky factor of a small matrix, and its derivative, a column at a time.
+
+The derivative follows the factorisation itself, in a sixth of the work of two solves and a product.
+"""
+
+import math
+
+from numba import types
+
+from autodiff.kernels.linalg.matmul import add_combination
+from autodiff.kernels.matrix import DOUBLE, Matrix, at, fill, matrix_at, read, transposed, write
+from autodiff.native.compile import c_kernel, helper
+from autodiff.native.ir_values import WIDTH
+from autodiff.native.memory import get, put, scratch
+from autodiff.native.simd import splat
+from autodiff.tape.format import LARGEST_CHOLESKY_TANGENT, TRANSPOSED
+
+_square = scratch(DOUBLE * LARGEST_CHOLESKY_TANGENT * (LARGEST_CHOLESKY_TANGENT + WIDTH))
+
+
+@helper
+def _padded(address: int, source: Matrix) -> Matrix:
+    """A copy of a lower triangle by columns, padded with zeros so that no vector is partial."""
+    n = source.rows
+    fill(address, n * (n + WIDTH), 0.0)
+    copy = Matrix(address, n, n, DOUBLE, DOUBLE * (n + WIDTH))
+    for i in range(n):
+        for j in range(i + 1):
+            put(at(copy, i, j), get(at(source, i, j)))
+    return copy
+
+
+@helper
+def divide(target: int, count: int, divisor: float) -> None:
+    for k in range(0, count, WIDTH):
+        place = target + DOUBLE * k
+        write(place, DOUBLE, count - k, read(place, DOUBLE, count - k) / splat(divisor))
+
+
+@helper
+def _subtract(
+    target: Matrix, i: int, j: int, weights: Matrix, columns: Matrix, tangent: bool
+) -> None:
+    """``target[i:, j] -= columns[i:, :] @ weights[0, :]``. Both matrices are stored by columns.
+
+    Those of a `tangent` are padded, and zero times anything is zero there.
+    """
+    count = (target.rows - i + WIDTH - 1) & -WIDTH if tangent else target.rows - i
+    out = Matrix(at(target, i, j), 1, count, 0, DOUBLE)
+    rows = Matrix(at(columns, i, 0), weights.columns, out.columns, columns.across, DOUBLE)
+    add_combination(out, weights, rows, -1.0, tangent)
+
+
+@helper
+def _part_of_row(matrix: Matrix, i: int, start: int, stop: int) -> Matrix:
+    return Matrix(at(matrix, i, start), 1, stop - start, 0, matrix.across)
+
+
+@helper
+def factor_in_place(lower: Matrix) -> bool:
+    """Factor a matrix that is stored by columns, and tell whether that failed."""
+    for j in range(lower.rows):
+        _subtract(lower, j, j, _part_of_row(lower, j, 0, j), lower, False)
+        corner = at(lower, j, j)
+        if get(corner) <= 0:
+            return True
+        put(corner, math.sqrt(get(corner)))
+        divide(corner + DOUBLE, lower.rows - j - 1, get(corner))
+    return False
+
+
+@helper
+def _over(number: float, divisor: float) -> float:
+    return number / divisor if number else number
+
+
+@helper
+def _forwards(change: Matrix, factor: Matrix) -> None:
+    """Turn dA into dL, where ``dL L.T + L dL.T = dA``."""
+    n = change.rows
+    lower = _padded(_square(), factor)
+    for j in range(n):
+        _subtract(change, j, j, _part_of_row(lower, j, 0, j), change, True)
+        _subtract(change, j, j, _part_of_row(change, j, 0, j), lower, True)
+        pivot, corner = get(at(lower, j, j)), at(change, j, j)
+        put(corner, _over(get(corner), 2 * pivot))
+        own = Matrix(at(lower, 0, j), n, 1, DOUBLE, 0)
+        _subtract(change, j + 1, j, _part_of_row(change, j, j, j + 1), own, True)
+        _divide_strongly(corner + DOUBLE, n - j - 1, pivot)
+
+
+@helper
+def _divide_strongly(target: int, count: int, divisor: float) -> None:
+    if divisor > 0:
+        divide(target, (count + WIDTH - 1) & -WIDTH, divisor)
+    else:
+        for k in range(count):
+            put(target + DOUBLE * k, _over(get(target + DOUBLE * k), divisor))
+
+
+@helper
+def _backwards(change: Matrix, factor: Matrix) -> None:
+    """The transpose: turn W into the lower G for which ``(G + G.T) L`` has W's lower triangle."""
+    n = change.rows
+    for j in range(n - 1, -1, -1):
+        weights, pivot = _part_of_row(transposed(factor), j, j + 1, n), get(at(factor, j, j))
+        later = Matrix(at(change, 0, j + 1), n, n - j - 1, DOUBLE, change.across)
+        _subtract(change, j + 1, j, weights, later, True)
+        _divide_strongly(at(change, j + 1, j), n - j - 1, pivot)
+        rest = get(at(change, j, j))
+        for k in range(j + 1, n):  # it holds G + G.T meanwhile
+            entry, weight = get(at(change, k, j)), get(at(factor, k, j))
+            put(at(change, j, k), entry)
+            rest -= entry * weight if entry != 0 and weight != 0 else 0.0
+        put(at(change, j, j), _over(rest, pivot))
+    for j in range(n):
+        put(at(change, j, j), get(at(change, j, j)) / 2)
+
+
+@c_kernel(types.int64(*[types.int64] * 4))
+def cholesky_tangent(flags: int, result: int, operand: int, factor: int) -> int:
+    """Add to the lower triangle of a result. The last three are the addresses of matrices."""
+    out, n = matrix_at(result), matrix_at(result).rows
+    change = _padded(_square(), matrix_at(operand))
+    if flags & TRANSPOSED:
+        _backwards(change, matrix_at(factor))
+    else:
+        _forwards(change, matrix_at(factor))
+    for i in range(n):
+        for j in range(i + 1):
+            put(at(out, i, j), get(at(out, i, j)) + get(at(change, i, j)))
+    return 0

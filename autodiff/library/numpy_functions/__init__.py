@@ -1,0 +1,30 @@
+"""NumPy's functions, written in terms of the primitives. Importing this registers them."""
+
+from autodiff.library.numpy_functions import (  # noqa: F401
+    calculus,
+    counting,
+    creation,
+    decompositions,
+    determinants,
+    einsum,
+    elementwise,
+    joining,
+    least_squares,
+    mutation,
+    norms,
+    polynomials,
+    products,
+    quantiles,
+    reductions,
+    selection,
+    sets,
+    shapes,
+    solving,
+    sorting,
+    statistics,
+    ufunc_methods,
+)
+from autodiff.tracing.registry import register_late
+
+register_late("numpy.polynomial", f"{__name__}.series")
+register_late("numpy.random", f"{__name__}.shuffles")

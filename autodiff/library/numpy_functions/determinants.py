@@ -1,0 +1,105 @@
+"""Determinants, whose derivatives are exact at any rank."""
+
+from typing import Any
+
+import numpy as np
+
+from autodiff.library.numpy_functions.signatures import Array, numpy_function
+from autodiff.library.numpy_functions.stacks import for_each, matrices
+from autodiff.tracing import primitives
+from autodiff.tracing.primitives import rule
+
+_SlogdetResult = type(np.linalg.slogdet(np.empty((0, 0))))
+#: Through an inverse, higher derivatives lose as many digits as lie between the smallest singular
+#: value and the next few. That is accepted up to this ratio, and never for a pivot that is noise.
+_HEALTHY, _NOISE = 1e-5, 1e-13
+
+
+def _sign(factors: primitives.LU) -> Any:
+    swapped = factors.swaps != np.arange(len(factors.swaps))
+    flips = np.sum(swapped ^ (factors.pivots < 0))
+    return rule("where", factors.singular, 0.0, 1 - 2 * rule("remainder", flips, 2.0))
+
+
+def _slogdet(a: Any) -> tuple[Any, Any]:
+    factors = primitives.LU(a)
+    return _sign(factors), factors.log_determinant()
+
+
+@numpy_function(np.linalg.slogdet)
+def slogdet(a: Array) -> Any:
+    a = matrices(a, square=True)
+    if not a.size:
+        return np.linalg.slogdet(np.empty(a.shape))
+    return _SlogdetResult(*for_each(_slogdet, a))
+
+
+def _first_column_cleared(a: Any) -> Any:
+    """A step of elimination. Its multipliers are constants, so any determinant is kept."""
+    column = rule("detach", a[..., :1])
+    is_pivot = np.arange(a.shape[-1])[:, None] == np.argmax(abs(column), -2, keepdims=True)
+    row = np.sum(a, -2, keepdims=True, where=is_pivot)
+    multipliers = column / rule("detach", row[..., :1])
+    return a - np.where(is_pivot | ~np.isfinite(multipliers), 0.0, multipliers) * row
+
+
+def _by_cofactors(a: Any) -> Any:
+    """For a stack of matrices of order one, two or three."""
+    if a.shape[-1] == 3:  # whose cofactors alone would cancel badly near rank one
+        a = _first_column_cleared(a)
+    rows = [list(row) for row in np.moveaxis(a, (-2, -1), (0, 1))]
+    if len(rows) == 1:
+        return rows[0][0].copy()
+
+    def minor(i: int, j: int) -> Any:
+        return rows[-2][i] * rows[-1][j] - rows[-2][j] * rows[-1][i]
+
+    if len(rows) == 2:
+        return minor(0, 1)
+    return rows[0][0] * minor(1, 2) - rows[0][1] * minor(0, 2) + rows[0][2] * minor(0, 1)
+
+
+def _without_division(a: Any) -> Any:
+    """Bird's algorithm: a polynomial in the entries, from a matrix product for each row."""
+    x, later = a, np.triu(np.ones(a.shape), 1)
+    for _ in range(len(a) - 1):
+        x = (np.triu(x, 1) - np.diag(later @ np.diag(x))) @ a
+    return x[0, 0] if len(a) % 2 else -x[0, 0]
+
+
+def _from_factors(factors: primitives.LU) -> Any:
+    return _sign(factors) * np.exp(factors.log_determinant())
+
+
+def _by_blocks(a: Any, factors: primitives.LU) -> Any:
+    """Nearly singular directions are split off, so that only a healthy block is ever inverted."""
+    # What follows holds for any constant rotations, so these need no derivative.
+    u, s, vh, _ = primitives.svd(rule("detach", a))
+    rank = int(np.sum(s > _HEALTHY * s[0]))
+    if rank in (0, len(a)):
+        return _from_factors(factors) if rank else _without_division(a)
+    b = u.T @ a @ vh.T
+    healthy = primitives.LU(b[:rank, :rank])
+    rest = b[rank:, rank:] - b[rank:, :rank] @ healthy.solve(b[:rank, rank:])
+    return _sign(primitives.LU(u @ vh)) * _from_factors(healthy) * _det(rest)
+
+
+def _det(a: Any) -> Any:
+    if len(a) <= 3:
+        return _by_cofactors(a)
+    factors = primitives.LU(a)
+    value, pivots = _from_factors(factors), np.sort(abs(factors.pivots))
+    ailing = pivots[0] <= np.maximum(_HEALTHY * pivots[2], _NOISE * pivots[-1])
+    if not ailing & np.isfinite(pivots[-1]):
+        return value
+    # Rotations blur the scales of rows and columns, so the value stays that of the factors.
+    exact = _by_blocks(a, factors)
+    return rule("detach", value) + (exact - rule("detach", exact))
+
+
+@numpy_function(np.linalg.det)
+def det(a: Array) -> Any:
+    a = matrices(a, square=True)
+    if not a.size:
+        return np.linalg.det(np.empty(a.shape))
+    return _by_cofactors(a) if a.shape[-1] <= 3 else for_each(lambda one: (_det(one),), a)[0]

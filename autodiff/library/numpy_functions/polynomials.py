@@ -1,0 +1,158 @@
+"""Polynomials with the highest power first: `np.polyval` and its family."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autodiff.library.numpy_functions.reductions import scan
+from autodiff.library.numpy_functions.signatures import (
+    Array,
+    UnsupportedError,
+    as_array,
+    as_float,
+    as_tracer,
+    numpy_function,
+)
+from autodiff.tracing.lifting import dtype_of, has_derivative
+from autodiff.tracing.registry import implements_method
+from autodiff.tracing.ufuncs import convert
+
+
+@numpy_function(np.polyval)
+def polyval(p: Array, x: Array) -> Any:
+    """By Horner's scheme, with the highest power first."""
+    result = np.zeros(x.shape, x.dtype)[()]
+    for coefficient in p:
+        result = result * x + coefficient
+    return result
+
+
+@implements_method(np.poly1d, "__call__")
+def _call_poly1d(self: np.poly1d, val: Any) -> Any:
+    return polyval(self.coeffs, as_array(val))
+
+
+@numpy_function(np.vander)
+def vander(x: Array, N: int | None = None, increasing: bool = False) -> Any:
+    if x.ndim != 1:
+        raise ValueError("x must be a one-dimensional array or sequence.")
+    factors = np.repeat(x[:, None], len(x) if N is None else N, 1)
+    factors[:, :1] = 1
+    powers = scan(np.multiply, convert(factors, dtype_of(x, np.int64(0))).T).T.copy()
+    return powers if increasing else powers[:, ::-1].copy()
+
+
+def _aligned(a: Any, b: Any) -> list[Any]:
+    a, b = np.atleast_1d(a, b)
+    length = max(len(a), len(b))
+    return [np.concatenate([np.zeros(length - len(p), p.dtype), p]) for p in (a, b)]
+
+
+@numpy_function(np.polyadd)
+def polyadd(a1: Array, a2: Array) -> Any:
+    return np.add(*_aligned(a1, a2))
+
+
+@numpy_function(np.polysub)
+def polysub(a1: Array, a2: Array) -> Any:
+    return np.subtract(*_aligned(a1, a2))
+
+
+def _without_leading(p: Any, is_zero: Callable[[Any], Any]) -> Any:
+    while len(p) > 1 and is_zero(p[0]):
+        if has_derivative(p[0]):
+            raise UnsupportedError("a leading coefficient that is zero, which NumPy drops")
+        p = p[1:]
+    return p
+
+
+@numpy_function(np.polymul)
+def polymul(a1: Array, a2: Array) -> Any:
+    return np.convolve(*(_without_leading(p, lambda c: c == 0) for p in np.atleast_1d(a1, a2)))
+
+
+@numpy_function(np.polydiv)
+def polydiv(u: Array, v: Array) -> Any:
+    u, v = np.atleast_1d(u, v)
+    rest, quotient = as_float(as_tracer(u, v)).copy(), []
+    for _ in range(len(u) - len(v) + 1):
+        quotient.append(rest[0] / v[0])
+        rest[: len(v)] -= quotient[-1] * v
+        rest = rest[1:] if len(rest) > 1 else np.zeros(1)
+    rest = _without_leading(rest, lambda c: abs(c) <= 1e-8)
+    return np.stack(quotient) if quotient else np.zeros(1), rest
+
+
+@numpy_function(np.polyder)
+def polyder(p: Array, m: int = 1) -> Any:
+    if m < 0:
+        raise ValueError("Order of derivative must be positive (see polyint)")
+    for _ in range(int(m)):
+        p = p[:-1] * np.arange(len(p) - 1, 0, -1)
+    return p
+
+
+@numpy_function(np.polyint)
+def polyint(p: Array, m: int = 1, k: Array = None) -> Any:
+    constants = np.zeros(1) if k is None else np.atleast_1d(k)
+    if m < 0 or 1 != len(constants) < m:
+        raise ValueError("the order must not be negative, and k must have one entry or that many")
+    for order in range(int(m)):
+        p = np.append(p / np.arange(len(p), 0, -1), constants[order % len(constants)])
+    return p
+
+
+@numpy_function(np.poly)
+def poly(seq_of_zeros: Array) -> Any:
+    a = as_float(np.atleast_1d(seq_of_zeros))
+    if a.ndim == 1:
+        factors: list[Any] = [1.0, *(np.stack([1.0, -root]) for root in a)]
+        return functools.reduce(np.convolve, factors)
+    if a.ndim != 2 or a.shape[0] != a.shape[1] or not a.size:
+        raise ValueError("input must be 1d or non-empty square 2d array.")
+    # Berkowitz's recurrence needs neither eigenvalues nor division.
+    result = np.ones(1)
+    for k in range(len(a)):
+        column, terms = a[:k, k], [1.0, -a[k, k]]
+        for _ in range(k):
+            terms.append(-(a[k, :k] @ column))
+            column = a[:k, :k] @ column
+        result = np.convolve(np.stack(terms), result)[: k + 2]
+    return result
+
+
+@numpy_function(np.polyfit)
+def polyfit(
+    x: Array,
+    y: Array,
+    deg: int,
+    rcond: Any = None,
+    full: bool = False,
+    w: Array = None,
+    cov: Any = False,
+) -> Any:
+    if deg < 0:
+        raise ValueError("expected deg >= 0")
+    if x.ndim != 1 or not x.size or y.ndim not in (1, 2) or len(x) != len(y):
+        raise TypeError("expected a vector x that is not empty, and a y of one or two axes as long")
+    if w is not None and w.shape != x.shape:
+        raise TypeError("expected w and y to have the same length")
+    rcond = len(x) * np.finfo(float).eps if rcond is None else rcond
+    design = np.vander(as_float(x), int(deg) + 1)
+    if w is not None:
+        design, y = design * w[:, None], (y.T * w).T
+    scale = np.linalg.norm(design, axis=0)
+    design = design / scale
+    solution, residuals, rank, s = np.linalg.lstsq(design, y, rcond)
+    coefficients = (solution.T / scale).T
+    if full:
+        return coefficients, residuals, rank, s, rcond
+    if not cov:
+        return coefficients
+    unscaled = np.linalg.inv(design.T @ design) / np.outer(scale, scale)
+    if cov != "unscaled" and len(x) <= deg + 1:
+        raise ValueError("the number of data points must exceed order to scale the covariance")
+    factor = 1.0 if cov == "unscaled" else residuals / (len(x) - int(deg) - 1)
+    return coefficients, (unscaled if y.ndim == 1 else unscaled[..., None]) * factor

@@ -1,0 +1,20 @@
+"""SciPy's functions, written in terms of the primitives.
+
+Each module is imported only once the process has imported the part of SciPy that it stands in for.
+"""
+
+from autodiff.tracing.registry import register_late
+
+for _library, _module in (
+    ("special", "special_ufuncs"),
+    ("special", "special_composites"),
+    ("linalg", "linalg"),
+    ("sparse", "sparse"),
+    ("spatial.distance", "distance"),
+    ("integrate", "integrate"),
+    ("interpolate", "interpolate"),
+    ("signal", "signal"),
+    ("optimize", "optimize"),
+    ("stats", "stats"),
+):
+    register_late(f"scipy.{_library}", f"{__name__}.{_module}")

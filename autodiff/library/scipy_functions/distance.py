@@ -1,0 +1,113 @@
+"""The distances of scipy.spatial.distance."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.spatial import distance
+
+from autodiff.library.numpy_functions.signatures import Array, UnsupportedError, numpy_function
+from autodiff.library.scipy_functions.common import detached, everywhere, real
+from autodiff.library.scipy_functions.linalg.factorisations import norm
+from autodiff.tape.operands import ZERO
+
+
+def _sqeuclidean(u: Any, v: Any) -> Any:
+    return np.sum(np.square(u - v), axis=-1)
+
+
+def _cosine(u: Any, v: Any) -> Any:
+    lengths = np.sqrt(np.sum(u * u, axis=-1)) * np.sqrt(np.sum(v * v, axis=-1))
+    value = 1 - np.sum(u * v, axis=-1) / lengths
+    # Only rounding takes it out of its range, so the derivatives are those of the formula.
+    return value + detached(np.clip(value, 0.0, 2.0) - value)
+
+
+def _minkowski(u: Any, v: Any, p: float = 2) -> Any:
+    if p <= 0:
+        raise ValueError("p must be greater than 0")
+    if p in (1, 2, np.inf):
+        return _METRICS[{1: "cityblock", 2: "euclidean"}.get(p, "chebyshev")](u, v)  # type: ignore[call-overload]
+    return np.sum(abs(u - v) ** p, axis=-1) ** (1 / p)
+
+
+#: Each reduces the last axis.
+_METRICS: dict[str, Callable[..., Any]] = {
+    "euclidean": lambda u, v: np.linalg.norm(u - v, axis=-1),
+    "sqeuclidean": _sqeuclidean,
+    "cityblock": lambda u, v: np.sum(abs(u - v), axis=-1),
+    "chebyshev": lambda u, v: np.max(abs(u - v), axis=-1),
+    "cosine": _cosine,
+    "minkowski": _minkowski,
+}
+
+
+def _between(u: Any, v: Any, metric: Any, p: float | None) -> Any:
+    if metric not in _METRICS:
+        raise UnsupportedError(f"metric={metric!r}")
+    if p is not None and metric != "minkowski":
+        raise TypeError(f"the metric {metric} takes no p")
+    with np.errstate(all="ignore"):
+        return _METRICS[metric](u, v, *([] if p is None else [p]))
+
+
+def _points(array: Any) -> Any:
+    if array.ndim != 2:
+        raise ValueError(f"expected a 2-dimensional array of points, got shape {array.shape}")
+    return real(array)
+
+
+@numpy_function(distance.cdist)
+def cdist(XA: Array, XB: Array, metric: Any = "euclidean", *, p: float | None = None) -> Any:
+    a, b = _points(XA), _points(XB)
+    if a.shape[1] != b.shape[1]:
+        raise ValueError("XA and XB must have the same number of columns")
+    return _between(a[:, None], b[None], metric, p)
+
+
+@numpy_function(distance.pdist)
+def pdist(X: Array, metric: Any = "euclidean", *, p: float | None = None) -> Any:
+    first, second = np.triu_indices(len(points := _points(X)), 1)
+    return _between(points[first], points[second], metric, p)
+
+
+@numpy_function(distance.squareform)
+def squareform(X: Array, force: str = "no", checks: bool = True) -> Any:
+    slots = distance.squareform(X.slots - ZERO, force, checks=False) + ZERO
+    if checks and X.ndim == 2 and not everywhere(np.where(np.eye(len(X)), 0.0, X.T) == X):
+        raise ValueError("Distance matrix 'X' must be symmetric, and its diagonal must be zero.")
+    return X.with_slots(slots)
+
+
+def _vectors(*arrays: Any) -> list[Any]:
+    if any(array.ndim != 1 for array in arrays):
+        raise UnsupportedError("arguments that are not vectors")
+    return [real(array) for array in arrays]
+
+
+def _register_pairwise(name: str) -> None:
+    @numpy_function(getattr(distance, name))
+    def pairwise(u: Array, v: Array) -> Any:
+        return _METRICS[name](*_vectors(u, v))
+
+
+for _name in _METRICS.keys() - {"euclidean", "minkowski"}:
+    _register_pairwise(_name)
+
+
+@numpy_function(distance.minkowski)
+def minkowski(u: Array, v: Array, p: float = 2) -> Any:
+    if p <= 0:
+        raise ValueError("p must be greater than 0")
+    return norm(np.subtract(*_vectors(u, v)), p)
+
+
+@numpy_function(distance.euclidean)
+def euclidean(u: Array, v: Array) -> Any:
+    return minkowski(u, v)
+
+
+@numpy_function(distance.mahalanobis)
+def mahalanobis(u: Array, v: Array, VI: Array) -> Any:
+    delta = np.subtract(*_vectors(u, v))
+    return np.sqrt(delta @ np.atleast_2d(VI) @ delta)

@@ -1,0 +1,1 @@
+"""From tape to tape: derivatives, and the simplifications that keep every bit."""

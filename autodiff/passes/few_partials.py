@@ -1,0 +1,238 @@
+"""The pass that lets arrays carry only the partials that they can depend on.
+
+An element of ``a * x[1:] + b`` depends on three things, however many inputs there are. So the
+tangent of such an array is kept as a few terms, each an array of weights times a tangent further
+up. The weights are ordinary values, computed once and not in each sweep. Full dual numbers are made
+only where the terms grow too many, or an operation mixes them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from autodiff.passes.linear_writer import LinearWriter
+from autodiff.tape.format import (
+    ADDRESS_MASK,
+    OFFSET_MASK,
+    ON_THE_LEFT,
+    TRANSPOSED,
+    VIEW_SHIFT,
+    Instruction,
+    fields,
+    operands,
+)
+from autodiff.tape.operands import ONE, ZERO, flip
+from autodiff.tape.operations import Op
+from autodiff.tape.tape import Tape
+
+_MOST_TERMS = 12
+_LONGEST_PROGRAM = 200_000  # this pass is Python, and a longer one is mostly scalars anyway
+
+Terms = dict[int, int]  # the operand of the weights, by the operand of the tangent
+
+
+class _Held(NamedTuple):
+    """A tangent array that has not been written yet."""
+
+    operand: int
+    terms: Terms
+    #: Or else the gather, or the product with a matrix, that gives it.
+    step: Instruction | None = None
+
+
+class _Sparsifier:
+    def __init__(self, tape: Tape) -> None:
+        self._writer = LinearWriter(tape)
+        self._values = self._writer.values
+        self._held: dict[int, _Held] = {}  # by its first slot
+        self._holder = np.full(tape.tangent_size, -1)  # that first slot, for each slot
+        self._written = np.zeros(tape.tangent_size, bool)
+        self._written[self._span(tape.seeds)] = True
+
+    def _span(self, operand: int) -> slice:
+        rows, columns, down, across = self._values.view_of(operand)
+        down, across = down * (rows - 1), across * (columns - 1)
+        low = (operand & OFFSET_MASK) + min(down, 0) + min(across, 0)
+        return slice(low, low + abs(down) + abs(across) + 1)
+
+    def _held_under(self, operand: int) -> list[_Held]:
+        if (own := self._held.get(operand & OFFSET_MASK)) and own.operand == operand:
+            return [own]
+        holders = self._holder[self._span(operand)]
+        firsts = holders.tolist() if len(holders) == 1 else np.unique(holders).tolist()
+        return [self._held[first] for first in firsts if first >= 0]
+
+    def _hold(self, operand: int, step: Instruction | None = None) -> _Held | None:
+        """Hold back a gapless array of which nothing has been written."""
+        span, (rows, columns) = self._span(operand), self._writer.shape(operand)
+        gapless = (
+            span.stop - span.start == rows * columns > 1 and span.start == operand & OFFSET_MASK
+        )
+        if not gapless or self._written[span].any() or self._held_under(operand):
+            return None
+        self._holder[span] = span.start
+        return self._held.setdefault(span.start, _Held(operand, {}, step))
+
+    def write_out(self, operand: int) -> None:
+        """Make real dual numbers of whatever is held under `operand`."""
+        for held in self._held_under(operand):
+            span = self._span(held.operand)
+            del self._held[span.start]
+            self._holder[span] = -1
+            if held.step:
+                self._emit(held.step)
+            for source, weights in held.terms.items():
+                self._emit(
+                    Instruction(Op.AXPY, 0, self._values.site, held.operand, source, weights, ZERO)
+                )
+
+    def _emit(self, step: Instruction) -> None:
+        self.write_out(step.a)
+        self.write_out(step.out)
+        self._written[self._span(step.out)] = True
+        self._writer.emit(step.op, step.out, step.a, step.b, step.c, step.flags)
+
+    def _terms_of(self, operand: int) -> Terms:
+        """The terms of a held array, or of a slice of a held vector; else the operand itself."""
+        under = self._held_under(operand)
+        if len(under) == 1 and under[0].step is None:
+            whole, terms, _ = under[0]
+            if operand == whole:
+                return terms
+            inside, outside = self._span(operand), self._span(whole)
+            is_vector = self._writer.shape(whole)[0] == 1
+            if is_vector and outside.start <= inside.start and inside.stop <= outside.stop:
+                start = (operand & OFFSET_MASK) - outside.start
+                sliced = [
+                    [self._sliced(part, start, operand) for part in term] for term in terms.items()
+                ]
+                if len({source for source, _ in sliced}) == len(sliced):
+                    return dict(sliced)  # type: ignore[arg-type]
+        if not (
+            len(under) == 1
+            and under[0].step
+            and operand in (under[0].operand, flip(under[0].operand))
+        ):
+            self.write_out(operand)
+        return {operand: ONE}
+
+    def _sliced(self, vector: int, start: int, like: int) -> int:
+        """The part of a vector, or of a broadcast scalar, that the view of `like` takes."""
+        rows, columns, down, across = self._values.view_of(like)
+        stride = self._values.view_of(vector)[3]
+        view = self._values.view(rows, columns, stride * down, stride * across) if stride else 0
+        return (vector & ADDRESS_MASK) + start * stride + view
+
+    def _product(self, a: int, b: int) -> int:
+        if ONE in (a, b):
+            return b if a == ONE else a
+        out = self._writer.new_value(*map(max, self._writer.shape(a), self._writer.shape(b)))
+        self._values.emit(Op.AXPY, out, a, b)
+        return out
+
+    def _stretched(self, operand: int, shape: tuple[int, ...]) -> int:
+        """An operand with its broadcast spelt out, so that it tells how many terms there are."""
+        _, _, down, across = self._values.view_of(operand)
+        return (operand & ADDRESS_MASK) + self._values.view(*shape, down, across)  # type: ignore[call-arg]
+
+    def _add_term(self, held: _Held, source: int, weights: int) -> None:
+        known = held.terms.get(source)
+        held.terms[source] = (
+            weights if known is None else self._writer.compute("add", known, weights)
+        )
+
+    def _add_up(self, step: Instruction, source: int, weights: int, shape: tuple[int, ...]) -> None:
+        """``out += sum(weights * source)``, for a scalar `out`."""
+        out, weights = step.out & ADDRESS_MASK, self._stretched(weights, shape)
+        held = self._held.get(source & OFFSET_MASK)
+        if source >> VIEW_SHIFT == 0:
+            self._values.emit(Op.AXPY, total := self._writer.new_value(1, 1), weights, ONE)
+            weights = total
+        elif (
+            held
+            and held.step
+            and shape == self._writer.shape(source)
+            and source in (held.operand, flip(held.operand))
+        ):
+            # The partials of a gather or a product are its indices or its rows: weigh those.
+            inner, weights = held.step, weights if source == held.operand else flip(weights)
+            source, total = inner.a, self._writer.new_value(*self._writer.shape(inner.a))
+            if inner.op == Op.GATHER:
+                self._values.emit(Op.GATHER, total, weights, inner.b, flags=TRANSPOSED)
+            else:
+                self._values.emit(Op.MATMUL, total, weights, flip(inner.b), flags=inner.flags)
+            weights = total
+        self._emit(step._replace(out=out, a=source, b=weights))
+
+    def _axpy(self, step: Instruction) -> None:
+        shape = tuple(map(max, *(self._writer.shape(one) for one in (step.out, step.a, step.b))))
+        terms = {s: self._product(w, step.b) for s, w in self._terms_of(step.a).items()}
+        own = self._held.get(step.out & OFFSET_MASK)
+        held = own if own and own.operand == step.out and own.step is None else None
+        if shape == self._writer.shape(step.out) and (held := held or self._hold(step.out)):
+            for source, weights in terms.items():
+                self._add_term(held, source, weights)
+            if len(held.terms) > _MOST_TERMS:
+                self.write_out(step.out)
+            return
+        for source, weights in terms.items():
+            if self._values.view_of(step.out)[2:] == (0, 0) and shape != (1, 1):
+                self._add_up(step, source, weights, shape)
+            else:
+                self._emit(step._replace(a=source, b=self._stretched(weights, shape)))
+
+    def _gather(self, step: Instruction) -> None:
+        terms, count = self._terms_of(step.a), self._writer.shape(step.out)[1]
+        held = self._hold(step.out)
+        if held is None:
+            return self._emit(step)
+        for source, weights in terms.items():
+            if weights >> VIEW_SHIFT:
+                self._values.emit(
+                    Op.GATHER, picked := self._writer.new_value(1, count), weights, step.b
+                )
+                weights = picked
+            if source >> VIEW_SHIFT:
+                self.write_out(source)
+                inner = step._replace(out=self._writer.new_tangent(1, count), a=source)
+                if self._span(inner.out).stop > len(self._holder):
+                    more = 0, len(self._holder) + count
+                    self._holder = np.pad(self._holder, more, constant_values=-1)
+                    self._written = np.pad(self._written, more)
+                self._hold(source := inner.out, inner)
+            self._add_term(held, source, weights)
+        return None
+
+    def take(self, step: Instruction) -> None:
+        self._values.site = step.site
+        scalars = step.out >> VIEW_SHIFT == step.a >> VIEW_SHIFT == 0
+        if (
+            scalars
+            and self._holder[step.out & OFFSET_MASK] == self._holder[step.a & OFFSET_MASK] == -1
+        ):
+            self._written[step.out & OFFSET_MASK] = True
+            self._writer.emit(step.op, step.out, step.a, step.b, step.c, step.flags)
+        elif step.op == Op.AXPY:
+            self._axpy(step)
+        elif step.op == Op.GATHER and not step.flags & TRANSPOSED:
+            self._gather(step)
+        else:
+            self.write_out(step.a)
+            of_a_vector = self._writer.shape(step.a)[1 if step.flags & ON_THE_LEFT else 0] == 1
+            if not (step.op == Op.MATMUL and of_a_vector and self._hold(step.out, step)):
+                self._emit(step)
+
+    def finish(self, slopes: int) -> Tape:
+        self.write_out(slopes)
+        return self._writer.finish(self._writer.take_linear_code())
+
+
+def carry_few_partials(tape: Tape) -> Tape:
+    """A linearised tape with the same derivative, and less for dual numbers to do."""
+    has_arrays = (operands(tape.linear_code) >> VIEW_SHIFT).any()
+    if not has_arrays or tape.linear_count > _LONGEST_PROGRAM or not tape.length(tape.slopes):
+        return tape
+    sparsifier = _Sparsifier(tape)
+    for step in fields(tape.linear_code).tolist():
+        sparsifier.take(Instruction(*step))
+    return sparsifier.finish(tape.slopes)

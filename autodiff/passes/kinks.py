@@ -1,0 +1,182 @@
+"""Second derivatives where a part of the function has a kink.
+
+``abs(x) ** 2`` is smooth, but the slope of 0 that ``abs`` has at 0 by convention would give it no
+curvature there. So at a kink, higher derivatives come from the smooth pieces that meet in it: the
+mean of those on two opposite sides. If the whole function is smooth, both have its derivatives.
+
+All kinks must agree on what a side is, or ``maximum(x, 0) + maximum(-x, 0)`` would not be ``|x|``.
+So the function is also run at two points nearby, and each kink takes the piece that it is on there.
+
+At a cusp, such as a norm of zero, no smooth piece reaches the point. There the higher derivatives
+are made NaN, in the inputs that move it.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from autodiff.passes.linearize import carries_derivative
+from autodiff.rules import OPCODE, RULES
+from autodiff.rules.rule import Symbol, op
+from autodiff.tape.builder import Builder
+from autodiff.tape.format import COPY, Instruction, fields, operands
+from autodiff.tape.operands import ONE, WORK, ZERO, block_of
+from autodiff.tape.operations import Op
+from autodiff.tape.tape import Tape
+
+_KINKED = [opcode for opcode, rule in enumerate(RULES) if rule.corner or rule.cusp]
+#: The relative distance to the points nearby. Its square must not be lost in rounding, so that
+#: even the kink in ``abs(1 - cos(x))`` is seen to move.
+_DISTANCE = 1e-6
+
+
+class _Formulas:
+    """Writes formulas in the rules, on operands that broadcast to the shape of `like`."""
+
+    def __init__(self, builder: Builder, like: int) -> None:
+        self._builder, self._shape = builder, builder.view_of(like)[:2]
+        self._written: dict[Symbol, int] = {}
+
+    def symbol(self, operand: int) -> Symbol:
+        self._written[symbol := Symbol("")] = operand
+        return symbol
+
+    def write(self, formula: Symbol | float) -> int:
+        """The operand that holds its result."""
+        builder = self._builder
+        if not isinstance(formula, Symbol):
+            return builder.number(formula)
+        if formula not in self._written:
+            inputs = [self.write(operand) for operand in formula.operands]
+            out = builder.matrix(builder.allocate(math.prod(self._shape)), *self._shape)
+            builder.emit(OPCODE[formula.name], out, *inputs)
+            self._written[formula] = out
+        return self._written[formula]
+
+    def arguments(self, step: Instruction) -> list[Symbol]:
+        """What a rule's formulas take: its operands, and then its result."""
+        inputs = (step.a, step.b, step.c)[: RULES[step.op].arity]
+        return [self.symbol(operand) for operand in (*inputs, step.out)]
+
+
+def _is_met(step: Instruction, arguments: list[Symbol]) -> Symbol:
+    test = RULES[step.op].corner or RULES[step.op].cusp
+    assert test is not None
+    return test(*arguments)
+
+
+def _shifted(code: np.ndarray, distance: int) -> np.ndarray:
+    """The same code, on work slots that lie further on."""
+    code = code.copy()
+    operands(code)[block_of(operands(code)) == WORK] += distance
+    return code
+
+
+def _step_at(code: np.ndarray, index: int) -> Instruction:
+    return Instruction(*fields(code)[index].item())
+
+
+class Kinks:
+    """The instructions of a function's tape that have a kink, and that its derivative goes through.
+
+    It is false if there are none.
+    """
+
+    def __init__(self, tape: Tape) -> None:
+        self._tape = tape
+        self._code = code = tape.code[fields(tape.code)["op"] != Op.GUARD]
+        kinked = np.isin(fields(code)["op"], _KINKED)
+        if kinked.any():
+            kinked &= carries_derivative(code, tape.views, tape.size, tape.inputs, tape.outputs[0])
+        self._indices: list[int] = np.flatnonzero(kinked).tolist()
+
+    def __bool__(self) -> bool:
+        return bool(self._indices)
+
+    def _tests(self, builder: Builder) -> Iterator[int]:
+        """Write, for each of them, which of its entries are at the kink."""
+        for index in self._indices:
+            step = _step_at(self._code, index)
+            builder.site, formulas = step.site, _Formulas(builder, step.out)
+            met = _is_met(step, formulas.arguments(step))
+            # A reduction such as max compares the middle entry with itself, which is no kink.
+            distinct = self._tape.addresses(step.a) != self._tape.addresses(step.b)
+            if not distinct.all():
+                mask = builder.matrix(builder.constant(1.0 * distinct.ravel()), *distinct.shape)
+                met = met * formulas.symbol(mask)
+            yield formulas.write(met)
+
+    def _count(self, builder: Builder) -> int:
+        count = builder.allocate(1)
+        builder.emit(COPY, count, ZERO)
+        for met in self._tests(builder):
+            builder.emit(Op.AXPY, count, met, ONE)
+        return count
+
+    def counted(self) -> Tape:
+        """A tape without guards, whose output is the number of kinks that x is at."""
+        builder = Builder.after(self._tape)
+        builder.extend(self._code)
+        count = self._count(builder)
+        return builder.revise(self._tape, builder.take_code())._replace(outputs=(count,))
+
+    def guarded(self, longer: Tape) -> Tape:
+        """`longer`, which begins with the function's tape, and a guard that fails at a kink."""
+        builder = Builder.after(longer)
+        builder.extend(longer.code)
+        builder.emit(Op.GUARD, ZERO, self._count(builder), ZERO)
+        return builder.revise(longer, builder.take_code())
+
+    def both_sides(self) -> Tape:
+        """A tape without guards, that has the same value and the mean derivatives of two sides."""
+        builder = Builder.after(self._tape)
+        builder.extend(self._code)
+        formulas = _Formulas(builder, output := self._tape.outputs[0])
+        above, below = (formulas.symbol(output + self._one_side(builder, s)) for s in (1, -1))
+        mean = formulas.write(op.graft(formulas.symbol(output), 0.5 * above + 0.5 * below))
+        return builder.revise(self._tape, builder.take_code())._replace(outputs=(mean,))
+
+    def _run_nearby(self, builder: Builder, sign: int) -> int:
+        """Write the function at a point nearby. Returns the distance to that copy's slots."""
+        inputs, count = self._tape.inputs, self._tape.length(self._tape.inputs)
+        # Unequal weights keep the steps from cancelling in a difference of two inputs.
+        weights = sign * _DISTANCE * np.random.default_rng(0).uniform(1, 2, count)
+        formulas = _Formulas(builder, inputs)
+        x, step = map(formulas.symbol, (inputs, builder.vector(builder.constant(weights), count)))
+        point = formulas.write(x + step * op.detach(op.where(x, abs(x), 1)))
+        distance = builder.allocate(self._tape.size)
+        builder.emit(COPY, inputs + distance, point)
+        builder.extend(_shifted(self._code, distance))
+        return distance
+
+    def _one_side(self, builder: Builder, sign: int) -> int:
+        """Write the function with its kinks smoothed. Returns the distance to that copy's slots."""
+        nearby = _shifted(self._code, self._run_nearby(builder, sign))
+        distance = builder.allocate(self._tape.size)
+        builder.emit(COPY, self._tape.inputs + distance, self._tape.inputs)
+        code, done = _shifted(self._code, distance), 0
+        for index in self._indices:
+            builder.extend(code[done:index])
+            _write_smoothed(builder, *(_step_at(one, index) for one in (code, self._code, nearby)))
+            done = index + 1
+        builder.extend(code[done:])
+        return distance
+
+
+def _write_smoothed(
+    builder: Builder, step: Instruction, original: Instruction, nearby: Instruction
+) -> None:
+    """Write `step` with the value of `original`, and the derivatives of the side of `nearby`."""
+    builder.site, formulas, name = step.site, _Formulas(builder, step.out), RULES[step.op].name
+    (*inputs, _), here, there = map(formulas.arguments, (step, original, nearby))
+    met = _is_met(step, here)
+    if RULES[step.op].corner:
+        # A straight piece has one slope, so the rule is differentiated at the operands nearby.
+        met = met * op.isfinite(there[-1])
+        pairs = zip(inputs, there, strict=False)
+        model = Symbol(name, tuple(op.graft(op.where(met, far, one), one) for one, far in pairs))
+    else:
+        moved = met * op.not_equal(there[-1], here[-1])
+        model = Symbol(name, tuple(inputs)) + op.times(op.where(moved, math.nan, 0), there[-1])
+    builder.emit(OPCODE["graft"], step.out, original.out, formulas.write(model))

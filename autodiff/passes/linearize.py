@@ -1,0 +1,250 @@
+"""Differentiates a tape: appends its partials, and the linear program that tangents follow.
+
+Forward mode runs that program on dual numbers. Reverse mode runs its transpose.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from autodiff.native.compile import helper, kernel
+from autodiff.passes.linear_writer import LinearWriter
+from autodiff.rules.templates import (
+    FIRST_STEP,
+    MAX_OPERANDS,
+    MAX_STEPS,
+    NO_PARTIAL,
+    PARTIALS,
+    RESULT,
+    SECOND_FACTORS,
+    STARTS,
+    STEPS,
+)
+from autodiff.tape.footprint import any_marked, mark, overlaps_itself, size_of
+from autodiff.tape.format import (
+    ACTIVE_A,
+    ACTIVE_B,
+    ADDRESS_MASK,
+    CODE,
+    COLUMNS,
+    FIRST_STRUCTURAL,
+    ON_THE_LEFT,
+    STRONG,
+    TO_TANGENT,
+    VIEW_SHIFT,
+    VIEWS,
+    Instruction,
+    copy_row,
+    fields,
+    row,
+    write,
+)
+from autodiff.tape.operands import WORK, ZERO, rule_constant
+from autodiff.tape.operations import Op
+from autodiff.tape.tangents import differentiate
+from autodiff.tape.tape import Tape
+
+_LAST_SIMPLE = Op.CUMSUM.value  # up to here, an operation is its own tangent
+
+
+def differentiable_operands(op: int) -> int:
+    """The operands that its result has a derivative in."""
+    if op < FIRST_STRUCTURAL:
+        bits = 0
+        for k in range(MAX_OPERANDS):
+            bits |= (PARTIALS[op, k] != NO_PARTIAL) << k
+        return bits
+    if op == Op.GUARD or op == Op.LU or op == Op.ARGSORT:
+        return 0
+    return ACTIVE_A | ACTIVE_B if op <= Op.CALL_LINEAR and op != Op.GATHER else ACTIVE_A
+
+
+_differentiable = helper(differentiable_operands)
+
+
+@helper
+def _active(step: Any, views: np.ndarray, varies: np.ndarray) -> int:
+    """The operands through which an instruction depends on the slots that vary."""
+    active = 0
+    for k, operand in enumerate((step.a, step.b, step.c)):
+        if _differentiable(step.op) >> k & 1 and any_marked(varies, WORK, views, operand):
+            active |= 1 << k
+    return active
+
+
+@helper
+def _is_left_to_python(step: Any, active: int, views: np.ndarray) -> bool:
+    """Whether its tangent takes more than one instruction for each active operand."""
+    if step.op <= Op.AXPY or step.op > _LAST_SIMPLE:
+        return step.op > _LAST_SIMPLE
+    in_a = active & ACTIVE_A != 0 and overlaps_itself(views, step.a)
+    return in_a or (active & ACTIVE_B != 0 and overlaps_itself(views, step.b))
+
+
+@helper
+def _has_second_factor(op: int, k: int) -> bool:
+    return op < FIRST_STRUCTURAL and SECOND_FACTORS[op, k] != NO_PARTIAL
+
+
+@helper
+def _count_partials(op: int, active: int) -> int:
+    count = 0
+    if op < FIRST_STRUCTURAL:
+        for s in range(STARTS[op], STARTS[op + 1]):
+            count += STEPS[s, 1] & active != 0
+    return count
+
+
+@helper
+def _resolve(known: np.ndarray, reference: int) -> int:
+    return rule_constant(reference) if reference < 0 else known[reference]
+
+
+@helper
+def _write_partials(
+    step: Any,
+    active: int,
+    views: np.ndarray,
+    known: np.ndarray,
+    new: np.ndarray,
+    at: int,
+    size: int,
+) -> int:
+    """Copy the steps of a rule's partials to `new` from row `at`, and return the new work size."""
+    known[0], known[1], known[2], known[RESULT] = step.a, step.b, step.c, step.out
+    for s in range(STARTS[step.op], STARTS[step.op + 1]):
+        op, wanted = STEPS[s, 0], STEPS[s, 1]
+        if wanted & active:
+            a, b = _resolve(known, STEPS[s, 2]), _resolve(known, STEPS[s, 3])
+            c = _resolve(known, STEPS[s, 4])
+            # What depends on scalars alone is computed once, not once per element.
+            out = size + (step.out & ~ADDRESS_MASK if (a | b | c) >> VIEW_SHIFT else 0)
+            write(row(new, at), op, 0, step.site, out, a, b, c)
+            known[FIRST_STEP + s - STARTS[step.op]] = out
+            at, size = at + 1, size + size_of(views, out)
+    return size
+
+
+@helper
+def _write_tangent(step: Any, k: int, known: np.ndarray, target: Any) -> None:
+    """The linear instruction that carries the tangent of operand `k` to the result."""
+    if step.op < FIRST_STRUCTURAL:
+        op, flags, a, b = Op.AXPY.value, 0, known[k], _resolve(known, PARTIALS[step.op, k])
+    elif k == 0:
+        op, flags, a, b = step.op, step.flags, step.a, step.b
+    else:
+        op, flags, a, b = step.op, step.flags ^ ON_THE_LEFT, step.b, step.a
+    flags = flags | STRONG if op == Op.MATMUL else flags & ~ON_THE_LEFT
+    write(target, op, flags, step.site, step.out + TO_TANGENT, a + TO_TANGENT, b, ZERO)
+
+
+@helper
+def _write_second_factor(step: Any, factor: int, between: int, first: Any, second: Any) -> None:
+    """Make the linear instruction `first` stop at the tangent slot `between`, and go on from it."""
+    first.out = (step.out & ~ADDRESS_MASK) + TO_TANGENT + between
+    write(second, Op.AXPY.value, 0, step.site, step.out + TO_TANGENT, first.out, factor, ZERO)
+
+
+@kernel(
+    types.Tuple((CODE, CODE, *[types.int64] * 3))(CODE, VIEWS, types.int64, types.int64),
+    allocates=True,
+)
+def linearize_code(
+    code: np.ndarray, views: np.ndarray, size: int, inputs: int
+) -> tuple[np.ndarray, np.ndarray, int, int, int]:
+    """The new code, what is left to `differentiate`, the linear count, and both blocks' sizes.
+
+    What is left comes as rows of: instruction, active operands, place in the linear program.
+    """
+    varies, activity = np.zeros(size, np.uint8), np.empty(len(code), np.uint8)
+    mark(varies, WORK, views, inputs)
+    partials = linear = leftovers = 0
+    for i in range(len(code)):
+        step = row(code, i)
+        activity[i] = active = _active(step, views, varies)
+        if active:
+            mark(varies, WORK, views, step.out)
+            partials += _count_partials(step.op, active)
+            if _is_left_to_python(step, active, views):
+                leftovers += 1
+                continue
+            for k in range(MAX_OPERANDS):
+                linear += (active >> k & 1) * (1 + _has_second_factor(step.op, k))
+
+    new = np.empty((len(code) + partials + linear, COLUMNS), np.int64)
+    left, known = np.empty((leftovers, 3), np.int64), np.empty(FIRST_STEP + MAX_STEPS, np.int64)
+    partial_row, linear_row, left_row, tangents = len(code), len(new) - linear, 0, size
+    for i in range(len(code)):
+        step, active = row(code, i), activity[i] + 0
+        copy_row(code, i, new, i)
+        if active and _is_left_to_python(step, active, views):
+            place = linear_row - (len(new) - linear)
+            left[left_row, 0], left[left_row, 1], left[left_row, 2] = i, active, place
+            left_row += 1
+        elif active:
+            if step.op < FIRST_STRUCTURAL:
+                size = _write_partials(step, active, views, known, new, partial_row, size)
+                partial_row += _count_partials(step.op, active)
+            for k in range(MAX_OPERANDS):
+                if active >> k & 1:
+                    first = row(new, linear_row)
+                    _write_tangent(step, k, known, first)
+                    linear_row += 1
+                    if _has_second_factor(step.op, k):
+                        factor = _resolve(known, SECOND_FACTORS[step.op, k])
+                        _write_second_factor(step, factor, tangents, first, row(new, linear_row))
+                        linear_row, tangents = linear_row + 1, tangents + size_of(views, step.out)
+    return new, left, linear, size, tangents
+
+
+@kernel(types.boolean[::1](CODE, VIEWS, *[types.int64] * 3), allocates=True)
+def carries_derivative(
+    code: np.ndarray, views: np.ndarray, size: int, inputs: int, output: int
+) -> np.ndarray:
+    """For each instruction, whether the derivative of `output` in `inputs` passes through it."""
+    varies, wanted = np.zeros(size, np.uint8), np.zeros(size, np.uint8)
+    mark(varies, WORK, views, inputs)
+    mark(wanted, WORK, views, output)
+    carries = np.empty(len(code), np.bool_)
+    for i in range(len(code)):
+        carries[i] = _active(row(code, i), views, varies) != 0
+        if carries[i]:
+            mark(varies, WORK, views, row(code, i).out)
+    for i in range(len(code) - 1, -1, -1):
+        step = row(code, i)
+        carries[i] &= any_marked(wanted, WORK, views, step.out)
+        for k, operand in enumerate((step.a, step.b, step.c)):
+            if carries[i] and _differentiable(step.op) >> k & 1:
+                mark(wanted, WORK, views, operand)
+    return carries
+
+
+@kernel(types.void(CODE, VIEWS, types.uint8[::1]))
+def spread_dependence(code: np.ndarray, views: np.ndarray, varies: np.ndarray) -> None:
+    """Mark, in `varies`, every work slot that has a derivative in those already marked."""
+    for i in range(len(code)):
+        if _active(row(code, i), views, varies):
+            mark(varies, WORK, views, row(code, i).out)
+
+
+def linearize(tape: Tape) -> Tape:
+    """The tape with its partials, and the linear program from its inputs to its last output."""
+    code, left, count, size, tangents = linearize_code(
+        tape.code, tape.views, tape.size, tape.inputs
+    )
+    linear = Tape(
+        code, tape.views, tape.blocks, tape.sites, size, tape.inputs, tape.outputs, tape.nested,
+        tangents, tape.inputs + TO_TANGENT, tape.outputs[-1] + TO_TANGENT, count,
+    )  # fmt: skip
+    return _add_structural(linear, left) if len(left) else linear
+
+
+def _add_structural(tape: Tape, left: np.ndarray) -> Tape:
+    writer = LinearWriter(tape)
+    pieces, done = [], 0
+    for index, active, place in left.tolist():
+        differentiate(writer, Instruction(*fields(tape.code)[index].item()), active)
+        pieces += [tape.linear_code[done:place], writer.take_linear_code()]
+        done = place
+    return writer.finish(np.concatenate([*pieces, tape.linear_code[done:]]))

@@ -1,0 +1,189 @@
+"""The pass that computes each thing once: common subexpressions, copies, and constants.
+
+It only turns instructions into copies and reads through them. So it changes no bit of any result,
+and leaves the copies for `drop_dead_code`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from autodiff.native.compile import helper, kernel
+from autodiff.tape.footprint import mark, size_of, span_of, view_of
+from autodiff.tape.format import (
+    ADDRESS_MASK,
+    CODE,
+    COLUMNS,
+    COPY,
+    FIRST_STRUCTURAL,
+    OFFSET_MASK,
+    VIEW_SHIFT,
+    VIEWS,
+    row,
+    write,
+)
+from autodiff.tape.operands import MAX_BLOCKS, ONE, WORK, ZERO, address, block_of
+from autodiff.tape.operations import Op
+from autodiff.tape.tape import Tape
+
+_LARGEST_FOLDED = 1 << 16  # beyond this, a stored result would be a second copy of the data
+_UNKNOWN = -1
+
+
+@helper
+def _read_through(sources: np.ndarray, views: np.ndarray, operand: int, may_shrink: bool) -> int:
+    """The operand for the originals of these slots, if they have one. It may become a scalar."""
+    if block_of(operand) != WORK or sources[operand & OFFSET_MASK] == _UNKNOWN:
+        return operand
+    rows, columns, row_stride, column_stride = view_of(views, operand)
+    first, alike, same = sources[operand & OFFSET_MASK], True, may_shrink
+    for i in range(rows):
+        for j in range(columns):
+            distance = i * row_stride + j * column_stride
+            source = sources[(operand & OFFSET_MASK) + distance]
+            alike &= source == first + distance
+            same &= source == first
+    if same:
+        return first
+    return (operand & ~ADDRESS_MASK) + first if alike else operand
+
+
+@helper
+def _read_operands_through(sources: np.ndarray, views: np.ndarray, step: Any) -> None:
+    elementwise, axpy = step.op < FIRST_STRUCTURAL, step.op == Op.AXPY
+    # An operand of AXPY may become a scalar if another one still tells how many terms there are.
+    spare = axpy and (_covers(views, step.out, step.a) or _covers(views, step.b, step.a))
+    step.a = _read_through(sources, views, step.a, elementwise or spare)
+    spare = axpy and (_covers(views, step.out, step.b) or _covers(views, step.a, step.b))
+    step.b = _read_through(sources, views, step.b, elementwise or spare)
+    step.c = _read_through(sources, views, step.c, elementwise)
+
+
+@helper
+def _note_copy(sources: np.ndarray, views: np.ndarray, step: Any) -> None:
+    rows, columns, row_stride, column_stride = view_of(views, step.out)
+    _, _, down, across = view_of(views, step.a)
+    for i in range(rows):
+        for j in range(columns):
+            slot = (step.out & OFFSET_MASK) + i * row_stride + j * column_stride
+            sources[slot] = (step.a & ADDRESS_MASK) + i * down + j * across
+
+
+@helper
+def _is_sole_writer(writes: np.ndarray, views: np.ndarray, step: Any) -> bool:
+    """Whether it alone fills a gapless range of work slots, with no call of Python."""
+    if block_of(step.out) != WORK or step.op == Op.CALL or step.op == Op.CALL_LINEAR:
+        return False
+    low, high = span_of(views, step.out)
+    alone = high - low == size_of(views, step.out)
+    for slot in range(low, high if alone else low):
+        alone &= writes[slot] == 1
+    return alone
+
+
+@helper
+def _covers(views: np.ndarray, out: int, operand: int) -> bool:
+    rows, columns, _, _ = view_of(views, out)
+    return views[operand >> VIEW_SHIFT, 0] <= rows and views[operand >> VIEW_SHIFT, 1] <= columns
+
+
+@helper
+def _twin_of(code: np.ndarray, index: int, table: np.ndarray) -> int:
+    """The first instruction that computes the same, maybe this one. `table` is a hash set."""
+    step = row(code, index)
+    key = np.uint64(step.op + 31 * (step.a + 1_000_003 * (step.b + 1_000_033 * step.c)))
+    place = np.int64((key * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(33))
+    while True:
+        place &= len(table) - 1
+        if table[place] == _UNKNOWN:
+            table[place] = index
+        other = row(code, table[place])
+        if (
+            (other.op, other.flags, other.out >> VIEW_SHIFT)
+            == (step.op, step.flags, step.out >> VIEW_SHIFT)
+            and (other.a, other.b, other.c) == (step.a, step.b, step.c)
+        ):  # fmt: skip
+            return table[place]
+        place += 1
+
+
+@helper
+def _original_of(code: np.ndarray, index: int, views: np.ndarray, table: np.ndarray) -> int:
+    """An operand that already holds what an instruction computes, if there is one."""
+    step = row(code, index)
+    if step.op == COPY:
+        return step.a
+    if step.op == Op.AXPY and (step.a == ONE or step.b == ONE):
+        other = step.b if step.a == ONE else step.a
+        if _covers(views, step.out, other):
+            return other
+    twin = _twin_of(code, index, table)
+    return _UNKNOWN if twin == index else row(code, twin).out
+
+
+@kernel(
+    types.UniTuple(types.int64, 2)(
+        CODE, VIEWS, types.int64, types.boolean[::1], types.int64, types.int64[::1], CODE
+    ),
+    allocates=True,
+)
+def _share(
+    code: np.ndarray,
+    views: np.ndarray,
+    size: int,
+    constant: np.ndarray,
+    folded: int,
+    table: np.ndarray,
+    setup: np.ndarray,
+) -> tuple[int, int]:
+    """Rewrite `code`, moving what is constant to `setup`, which writes from the address `folded`.
+
+    Returns how many instructions and slots that is.
+    """
+    writes, sources = np.zeros(size, np.uint8), np.empty(size, np.int64)
+    for slot in range(size):
+        sources[slot] = _UNKNOWN
+    for i in range(len(code)):
+        mark(writes, WORK, views, row(code, i).out)
+    moved = slots = 0
+    for i in range(len(code)):
+        step = row(code, i)
+        _read_operands_through(sources, views, step)
+        if not _is_sole_writer(writes, views, step):
+            continue
+        original = _original_of(code, i, views, table)
+        a, b, c, length = (
+            block_of(step.a),
+            block_of(step.b),
+            block_of(step.c),
+            size_of(views, step.out),
+        )
+        foldable = constant[a] and constant[b] and constant[c] and length <= _LARGEST_FOLDED
+        if original == _UNKNOWN and foldable and moved < len(setup):
+            original = step.out + folded + slots - span_of(views, step.out)[0]
+            write(
+                row(setup, moved), step.op, step.flags, step.site, original, step.a, step.b, step.c
+            )
+            moved, slots = moved + 1, slots + length
+        if original != _UNKNOWN:
+            write(step, COPY, 0, step.site, step.out, original, ZERO, ZERO)
+            _note_copy(sources, views, step)
+    return moved, slots
+
+
+def share_work(tape: Tape, run: Callable[[Tape], None]) -> Tape:
+    """The tape with repeated and constant work turned into copies. `run` evaluates a tape."""
+    code, setup = tape.code.copy(), np.empty((len(tape.code), COLUMNS), np.int64)
+    if len(tape.blocks) == MAX_BLOCKS:
+        setup = setup[:0]
+    constant = np.array([isinstance(block, np.ndarray) for block in tape.blocks] + [True])
+    table = np.full(2 << len(code).bit_length(), _UNKNOWN)
+    folded = address(len(tape.blocks), 0)
+    moved, slots = _share(code, tape.views, tape.size, constant, folded, table, setup)
+    if not moved:
+        return tape._replace(code=code)
+    blocks = (*tape.blocks, np.full(slots, -0.0))
+    run(Tape(setup[:moved], tape.views, blocks, tape.sites, 0, ZERO, ()))
+    return tape._replace(code=code, blocks=blocks)

@@ -1,0 +1,39 @@
+"""Copies a whole tape into another that is being written. This is how derivatives nest."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from autodiff.tape.builder import LARGE, Builder
+from autodiff.tape.format import COPY, OFFSET_MASK, VIEW_SHIFT, fields, operands
+from autodiff.tape.operands import RULE_CONSTANTS, WORK, address, block_of
+from autodiff.tape.tape import Tape
+
+
+def splice(builder: Builder, tape: Tape, x: int, live: Mapping[int, int]) -> list[int]:
+    """Append `tape`, and return the address of each of its outputs.
+
+    `x` is the operand that it starts from, and `live` has the address of each block that it needs.
+    """
+    bases = np.zeros(len(tape.blocks), np.int64)
+    for number, block in enumerate(tape.blocks):
+        if number == RULE_CONSTANTS:
+            bases[number] = address(RULE_CONSTANTS, 0)
+        elif isinstance(block, np.ndarray):
+            bases[number] = (builder.shared if len(block) >= LARGE else builder.constant)(block)
+        elif number in live:
+            bases[number] = live[number]
+    bases[WORK] = start = builder.allocate(tape.size)
+    if count := tape.length(tape.inputs):
+        builder.emit(COPY, builder.vector(start, count), x)
+
+    views = np.array([builder.view(*view) for view in tape.views.tolist()])
+    sites = [
+        builder.add_site(site) if site != tape.sites[0] else builder.site for site in tape.sites
+    ]
+    code = tape.code.copy()
+    old = operands(tape.code)
+    operands(code)[:] = views[old >> VIEW_SHIFT] + bases[block_of(old)] + (old & OFFSET_MASK)
+    fields(code)["site"] = np.array(sites)[fields(code)["site"]]
+    builder.extend(code)
+    return [start + (output & OFFSET_MASK) for output in tape.outputs]

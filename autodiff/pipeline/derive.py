@@ -1,0 +1,181 @@
+"""From a function's tape to the program for each kind of result, and the choice of mode."""
+
+import enum
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from autodiff.errors import TapeLimitError
+from autodiff.kernels.program import Sweeps, lane_width, sweep_cost
+from autodiff.kernels.stepping import run_constant_code
+from autodiff.parallel.options import positive_integer
+from autodiff.passes.few_partials import carry_few_partials
+from autodiff.passes.kinks import Kinks
+from autodiff.passes.linearize import linearize
+from autodiff.passes.prune import drop_dead_code, drop_unused_slots
+from autodiff.passes.share import share_work
+from autodiff.passes.transpose import apply_linear, transpose
+from autodiff.tape.costs import survey
+from autodiff.tape.format import ADDRESS_MASK
+from autodiff.tape.operands import DIRECTION, ONE, address
+from autodiff.tape.tape import Tape
+
+MODES = ("auto", "forward", "reverse")
+_WIDEST_CHUNK = 32
+_CACHE_BYTES = 1 << 20  # that the partials of one sweep should stay within
+_CALL_COST = 700.0  # nanoseconds around the kernels, in either mode
+_SEED_COST = 10.0  # and for each direction of dual numbers
+_CLEARLY = 1.1
+
+
+class Kind(enum.IntEnum):
+    """What a replay gives. The value always comes first."""
+
+    VALUE = enum.auto()
+    JACOBIAN = enum.auto()  # which for a scalar function is its gradient
+    HESSIAN = enum.auto()  # after the gradient
+    JVP = enum.auto()
+    VJP = enum.auto()
+    HVP = enum.auto()  # after the gradient
+
+
+class Options(NamedTuple):
+    mode: str = "auto"
+    chunk: int | None = None
+
+    @classmethod
+    def checked(cls, mode: str, chunk: int | None) -> "Options":
+        if not isinstance(mode, str) or mode not in MODES:
+            raise ValueError(f"expected mode to be one of {MODES}, received {mode!r}")
+        if chunk is None:
+            return cls(mode)
+        if mode == "reverse":
+            raise ValueError("expected no chunk with mode='reverse': chunks belong to forward mode")
+        return cls("forward", positive_integer("chunk", chunk))
+
+
+class Derived(NamedTuple):
+    tape: Tape
+    sweeps: Sweeps | None = None
+
+
+def result_sizes(kind: Kind, outputs: int, inputs: int) -> tuple[int, ...]:
+    """The length of each flat result."""
+    match kind:
+        case Kind.VALUE:
+            return (outputs,)
+        case Kind.JACOBIAN:
+            return outputs, outputs * inputs
+        case Kind.HESSIAN:
+            return 1, inputs, inputs * inputs
+        case Kind.HVP:
+            return 1, inputs, inputs
+    return outputs, outputs if kind is Kind.JVP else inputs
+
+
+def simplify(tape: Tape) -> Tape:
+    """All the passes that leave every bit of every result as it is."""
+    return drop_unused_slots(drop_dead_code(share_work(drop_dead_code(tape), run_constant_code)))
+
+
+def as_it_is(tape: Tape) -> Tape:
+    """For a tape that runs once, no pass is worth its time."""
+    return tape
+
+
+def along_direction(linear: Tape) -> Tape:
+    """A tape with one more output: the linear program times the vector that a call supplies."""
+    blocks = list(linear.blocks)
+    blocks[DIRECTION] = linear.length(linear.seeds)
+    direction = (linear.seeds & ~ADDRESS_MASK) + address(DIRECTION, 0)
+    return apply_linear(linear._replace(blocks=tuple(blocks)), direction)
+
+
+def gradient_tape(linear: Tape) -> Tape:
+    """A reverse sweep, as ordinary code."""
+    return apply_linear(linear, ONE, transposed=True)
+
+
+def _chunk_for(linear: Tape, wanted: int | None, limit: int) -> int:
+    """`wanted`, or equal chunks whose partials stay in cache; but never beyond `limit` bytes."""
+    directions, slot_bytes = max(linear.length(linear.seeds), 1), 8 * (linear.tangent_size + 1)
+    if wanted is None:
+        widest = min(max(_CACHE_BYTES // slot_bytes // 4 * 4, 8), _WIDEST_CHUNK)
+        wanted = min(lane_width(math.ceil(directions / math.ceil(directions / widest))), directions)
+    # A tape may fill the limit by itself, and even one direction takes a half vector.
+    affordable = max(limit // slot_bytes // 4 * 4, 4 if slot_bytes <= limit else 0)
+    if not affordable:
+        raise TapeLimitError(
+            f"Dual numbers would take {4 * slot_bytes} bytes here. Use mode='reverse', or raise "
+            f"the limit: with autodiff.limits(tape_bytes={4 * slot_bytes}): ..."
+        )
+    return wanted if min(wanted, directions) <= affordable else affordable
+
+
+def _prefers_reverse(linear: Tape) -> bool:
+    """Whether reverse mode makes the whole call clearly cheaper, by the tape alone."""
+    inputs, outputs = linear.length(linear.seeds), linear.length(linear.slopes)
+    if outputs >= inputs:
+        return False
+    findings = survey(linear)
+
+    def sweeping(directions: int) -> float:
+        chunk = min(max(directions, 1), _WIDEST_CHUNK)
+        return sweep_cost(findings, chunk) * math.ceil(directions / chunk) + _SEED_COST * directions
+
+    one_pass = 0.2 * findings.linear_steps + 0.06 * findings.linear_products
+    shared = _CALL_COST + 0.3 * findings.value_cost
+    backwards = one_pass if outputs == 1 else sweeping(outputs)
+    return (shared + backwards) * _CLEARLY < shared + sweeping(inputs)
+
+
+def _jacobian(tape: Tape, options: Options, limit: int, tidy: Callable[[Tape], Tape]) -> Derived:
+    linear = linearize(tape)
+    for_duals = carry_few_partials if tidy is simplify else as_it_is
+    if options.mode == "forward" or (options.mode == "auto" and not _prefers_reverse(linear)):
+        linear = tidy(for_duals(linear))
+        return Derived(linear, Sweeps(_chunk_for(linear, options.chunk, limit)))
+    if linear.length(linear.slopes) == 1:
+        return Derived(tidy(gradient_tape(linear)))
+    linear = tidy(for_duals(transpose(linear)))
+    return Derived(linear, Sweeps(_chunk_for(linear, None, limit), transposed=True))
+
+
+def product_tape(tape: Tape, kind: Kind) -> Tape:
+    """The tape with a product as one more output. For HVP, the gradient comes before that."""
+    linear = linearize(gradient_tape(linearize(tape)) if kind is Kind.HVP else tape)
+    return along_direction(transpose(linear) if kind is Kind.VJP else linear)
+
+
+def _second_order(
+    tape: Tape, kind: Kind, options: Options, limit: int, tidy: Callable[[Tape], Tape]
+) -> Derived:
+    """At a kink, a second derivative takes a detour through the pieces on both sides of it."""
+
+    def differentiate(gradient: Tape) -> Derived:
+        if kind is Kind.HESSIAN:
+            return _jacobian(tidy(gradient), options, limit, tidy)
+        return Derived(tidy(product_tape(tidy(gradient), Kind.JVP)))
+
+    def detour() -> Derived:
+        longer, sweeps = differentiate(gradient_tape(linearize(tidy(kinks.both_sides()))))
+        return Derived(longer, sweeps and usual.sweeps)  # workers share out the usual chunks
+
+    gradient, kinks = gradient_tape(linearize(tape)), Kinks(tape)
+    if not kinks:
+        return differentiate(gradient)
+    usual = differentiate(kinks.guarded(gradient))
+    return Derived(usual.tape._replace(detour=detour), usual.sweeps)
+
+
+def derive(
+    tape: Tape, kind: Kind, options: Options, limit: int, tidy: Callable[[Tape], Tape]
+) -> Derived:
+    """What to run for `kind`. `tidy` simplifies, and `limit` bounds the dual numbers' bytes."""
+    if kind is Kind.VALUE:
+        return Derived(tape)
+    if kind is Kind.HESSIAN or kind is Kind.HVP:
+        return _second_order(tape, kind, options, limit, tidy)
+    if kind is Kind.JACOBIAN:
+        return _jacobian(tape, options, limit, tidy)
+    return Derived(tidy(product_tape(tape, kind)))

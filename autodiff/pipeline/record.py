@@ -1,0 +1,154 @@
+"""Records the user's function, judges the run, and nests it in any outer recording."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import autodiff.library  # noqa: F401 (importing it registers the functions)
+from autodiff.errors import TapeLimitError, TraceError
+from autodiff.interception.foreign_errors import Suspect, described, plain_errors
+from autodiff.interception.hook import hooked
+from autodiff.passes.splice import splice
+from autodiff.pipeline.contexts import isolated
+from autodiff.pipeline.inputs import Form, Shape, unflatten
+from autodiff.pipeline.runs import Function, MakeArguments, Run
+from autodiff.tape.constants import ConstantStore
+from autodiff.tape.tape import Tape
+from autodiff.tracing.layout import adjacent
+from autodiff.tracing.lifting import peek, recording_of, slots_in
+from autodiff.tracing.primitives import rule
+from autodiff.tracing.recording import Recording
+from autodiff.tracing.refusal import refuse
+from autodiff.tracing.tracers import TracedArray, Tracer
+
+_MOST_RUNS = 4
+#: Shares of a value. A cache that tests with `np.allclose` may give that of a point nearby.
+_ROUNDING, _CACHE_TOLERANCE = 1e-9, 1e-4
+
+
+class Recorded(NamedTuple):
+    tape: Tape
+    shape: Shape  # of the function's value
+    recording: Recording
+
+
+def _agree(first: Any, second: Any, tolerance: float) -> bool:
+    if first is None or second is None or np.shape(first) != np.shape(second):
+        return False
+    return np.allclose(first, second, tolerance, 0, equal_nan=True)
+
+
+def _trusted(guessing: Run, truthful: Run) -> Run:
+    """Which to use of a run that was told that x is new, and one that was told the truth."""
+    if not (truthful.caches.has_told_truth and truthful.recording.decisions) or truthful.error:
+        return truthful
+    if guessing.error is None and not _agree(guessing.value, truthful.value, _CACHE_TOLERANCE):
+        return truthful  # a cache would have left the value as it was
+    try:
+        return guessing if truthful.caches.is_list_of_points() else truthful
+    except TraceError as doubt:
+        truthful.error = guessing.error if isinstance(guessing.error, TraceError) else doubt
+        return truthful
+
+
+def _plain_run(f: Function, point: Any, args: Sequence[Any]) -> tuple[Any, list[Suspect]]:
+    """The value on plain numbers, or None if it raises; and the errors that it meets."""
+    met: list[Suspect] = []
+    try:
+        value = isolated(lambda: plain_errors.set(met), lambda: hooked(f)(point, *args))
+        return np.asarray(value, float), met
+    except (TraceError, TapeLimitError):
+        raise
+    except Exception as error:
+        return None, [*met, *filter(None, [described(error)])]
+
+
+def _blame(run: Run, value: Any, met: list[Suspect]) -> TraceError | None:
+    """The refusal for an error that only tracers meet, if it made a difference to `run`."""
+    own = [each for each in run.suspects if not any(map(each.is_like, met))]
+    if not own:
+        return None
+    if run.error is not None:
+        last = described(run.error)
+        is_as_plain = value is None and last is not None and any(map(last.is_like, met))
+        return None if is_as_plain else own[-1].refusal()
+    # If numbers fail there too, for a reason of their own, the value is right at this point alone.
+    is_chance = run.recording.is_for_keeps and any(a.site == b.site for a in own for b in met)
+    return own[0].refusal() if is_chance or not _agree(run.value, value, _ROUNDING) else None
+
+
+def record(
+    f: Function,
+    x: Any,
+    form: Form,
+    arguments: MakeArguments,
+    store: ConstantStore | None = None,
+    plain_arguments: Callable[[], Sequence[Any]] = tuple,
+) -> Recorded:
+    """Record `f` at the flat `x`, with what `arguments` makes for the recording after it.
+
+    It runs once, unless a guess about a cache or the cause of an error has to be settled.
+    """
+    runs: list[Run] = []
+    while not runs or runs[-1].caches.must_repeat:
+        if len(runs) == _MOST_RUNS:
+            refuse(
+                f"{f!r} keeps comparing x with values that it stores, and is not a cache of x.",
+                "Pass those values in args.",
+            )
+        run = Run(f, x, store, runs[-1] if runs else None)
+        run.make(form, arguments)
+        runs.append(run)
+    run = _trusted(runs[0], run)
+    failure = run.error
+    if run.suspects and not isinstance(failure, (TraceError, TapeLimitError)):
+        if run.outer is None:
+            point = unflatten(np.array(peek(x)), form, scalars=True)
+            failure = _blame(run, *_plain_run(f, point, plain_arguments())) or failure
+        elif run.outer.observer is not None:
+            run.outer.observer.errors.update(run.suspects)  # only there are all numbers plain
+    if failure is None:
+        run.outcome.is_complete = True
+        return Recorded(run.tape, run.slots.shape, run.recording)
+    if isinstance(failure, (TraceError, TapeLimitError)):
+        if run.outer is not None:
+            run.outer.note(failure)
+    elif store is None and is_nested(x, run.recording):
+        # The outer function may catch this, so it must be guarded by what led here.
+        inline(run.tape, x, captured(run.recording))
+    try:
+        raise failure
+    finally:
+        run.error = failure = None  # or they would be in a cycle with this frame
+
+
+def is_nested(x: Any, recording: Recording) -> bool:
+    return bool(recording.captures) or isinstance(x, Tracer)
+
+
+def captured(recording: Recording) -> dict[int, Any]:
+    """The block of outer values that a recording read, by its number."""
+    if not recording.captures:
+        return {}
+    parts: list[Any] = [TracedArray(outer, slots) for outer, slots in recording.captures]
+    return {recording.captured_block: np.concatenate(parts)}
+
+
+def inline(tape: Tape, x: Any, live: Mapping[int, Any]) -> list[Any]:
+    """The flat outputs of `tape`, as tracers of the recording that `x` or a live block is in."""
+    outer = recording_of([x, *live.values()])
+    assert outer is not None
+    with outer as builder:
+        starts = [
+            adjacent(builder, slots_in(outer, value)) if len(value) else 0
+            for value in (x, *live.values())
+        ]
+        outer.nested = True
+        addresses = dict(zip(live, starts[1:], strict=True))
+        places = splice(builder, tape, builder.vector(starts[0], len(x)), addresses)
+    value, *derivatives = (
+        TracedArray(outer, np.arange(start, start + tape.length(output)))
+        for start, output in zip(places, tape.outputs, strict=True)
+    )
+    return [value, *(rule("add", derivative, 0.0) for derivative in derivatives)]
