@@ -1,6 +1,7 @@
 """The rules of the code base that a reader cannot check at a glance."""
 
 import ast
+import graphlib
 import pathlib
 import subprocess
 import sys
@@ -40,6 +41,22 @@ def test_folders_import_in_one_direction():
             assert package != "autodiff" or rest.partition(".")[0] in allowed, (
                 f"{path} imports {name}"
             )
+
+
+def module_of(path):
+    parts = path.relative_to(PACKAGE.parent).with_suffix("").parts
+    return ".".join(parts).removesuffix(".__init__")
+
+
+def test_no_files_import_each_other():
+    """An import inside a function counts too, and so does one for the type checker."""
+    paths = {module_of(path): path for path in PACKAGE.rglob("*.py")}
+    graph = {
+        module: {name if name in paths else name.rpartition(".")[0] for name in imports(path)}
+        for module, path in paths.items()
+    }
+    assert "autodiff.tracing.recording" in graph["autodiff.tracing.tracers"]
+    graphlib.TopologicalSorter(graph).prepare()  # raises an error that lists a cycle
 
 
 @pytest.mark.parametrize(

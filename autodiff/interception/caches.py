@@ -21,6 +21,7 @@ from autodiff.errors import TraceError
 from autodiff.interception.remembered import Place, Remembered, is_live, reference_to
 from autodiff.tracing.lifting import has_derivative, lift, peek
 from autodiff.tracing.refusal import refusal, user_frame
+from autodiff.tracing.registry import on_equality_test, on_key, on_subtraction
 from autodiff.tracing.traced import Traced, holds_traced
 from autodiff.tracing.tracers import Tracer
 from autodiff.tracing.user_code import is_a
@@ -28,9 +29,6 @@ from autodiff.tracing.user_code import is_a
 _DECIMAL = re.compile(r"-?\d+\.(?P<digits>\d*)(?:e(?P<exponent>[-+]?\d+))?")
 _FEWEST_DIGITS = 4
 _ELEMENTWISE = (np.equal, np.not_equal, np.isclose)
-COMPARISONS = frozenset(
-    map(id, (*_ELEMENTWISE, np.array_equal, np.array_equiv, np.allclose, math.isclose))
-)
 
 
 @dataclasses.dataclass
@@ -189,6 +187,7 @@ def _numbers_of(old: Any) -> np.ndarray | None:
     return numbers if numbers.dtype.kind in "iuf" and numbers.size else None
 
 
+@on_equality_test.define
 def miss(comparison: Any, operands: Sequence[Any], options: dict[str, Any]) -> Any:
     """What `comparison` gives for operands that differ, if it may be a cache's test; else None."""
     if len(operands) < 2 or "out" in options or holds_traced([operands[2:], *options.values()]):
@@ -232,6 +231,7 @@ def _is_missed(comparison: Any, first: Any, second: Any, more: Any, options: Any
     return new.recording.observer.caches.is_missed(is_equal, new, old)
 
 
+@on_subtraction.define
 def check_difference(first: Any, second: Any) -> None:
     """Note x minus the last point, if they are so close that a tolerance would let it pass."""
     new, old = (first, second) if isinstance(first, Tracer) else (second, first)
@@ -243,6 +243,7 @@ def check_difference(first: Any, second: Any) -> None:
             observer.caches.note_difference(new, old)
 
 
+@on_key.define
 def check_key(value: Any) -> None:
     """Refuse to make a key or text of a number that is in a key which the function has kept.
 

@@ -19,7 +19,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from autodiff.interception.caches import COMPARISONS
+from autodiff.tracing.dispatch import EQUALITY_TESTS
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.refusal import ENDED, current_recording, refuse
 from autodiff.tracing.text import Printed
@@ -114,7 +114,7 @@ def _forwarding(cls: type, name: str, operation: Callable[..., Any]) -> Callable
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         if _is_plain_code():
             function = args[0] if name in _ARRAY_PROTOCOLS else None
-            to_compare = name in ("__eq__", "__ne__") or id(function) in COMPARISONS
+            to_compare = name in ("__eq__", "__ne__") or id(function) in EQUALITY_TESTS
             operands = _numbers((self, *args), to_compare=to_compare)
             options = {key: _numbers(value) for key, value in kwargs.items()}
             if not holds_traced([operands, *options.values()]):

@@ -3,9 +3,19 @@
 Importing this registers them.
 """
 
+from typing import Any
+
 from autodiff.library import numpy_functions, python, scipy_functions
-from autodiff.tracing.registry import register_late
+from autodiff.tracing.registry import on_labelled_call, register_late
 
 register_late("pandas", "autodiff.library.pandas_objects")
+
+
+@on_labelled_call.define
+def _call_on_labelled(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    from autodiff.library.pandas_objects import call_on_labelled  # imports pandas
+
+    return call_on_labelled(function, args, kwargs)
+
 
 __all__ = ["numpy_functions", "python", "scipy_functions"]

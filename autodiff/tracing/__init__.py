@@ -1,6 +1,16 @@
-"""Traced values, and the recording in which their operations write a tape."""
+"""Traced values, and the recording in which their operations write a tape.
 
-# The tracers come first, since they and their operations import each other.
-from autodiff.tracing import tracers
+Each of these builds on those before it:
 
-__all__ = ["tracers"]
+- `recording`: one run of a function, which owns the tape's builder.
+- `tracers`: the classes of traced scalars and arrays, which hold slots of a recording.
+- `lifting` and `primitives`: moving values onto the tape, and writing instructions.
+- `ufuncs`, `indexing` and `dispatch`: NumPy's semantics, in terms of those.
+- `tracer_operators` and `tracer_methods`: what makes ``a + b`` and ``a.sum()`` call all that.
+
+Nothing here imports the layers above. They make themselves known in the `registry`.
+"""
+
+from autodiff.tracing import tracer_methods, tracer_operators
+
+__all__ = ["tracer_methods", "tracer_operators"]

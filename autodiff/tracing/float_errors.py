@@ -23,10 +23,15 @@ def _find_settings() -> contextvars.ContextVar[Any]:
 
 #: Where NumPy keeps its error state. Reading this is much quicker than ``np.geterr()``.
 _SETTINGS = contextvars.Context().run(_find_settings)
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+#: How the paths begin of the files that only pass an operation on, from the user's line to `check`.
 _RELAYS = tuple(
-    os.path.join(os.path.dirname(__file__), name)
-    for name in ("float_errors.py", "tracers.py", "ufuncs.py", "dispatch.py", "hook")
-)
+    os.path.join(_PACKAGE, *start.split("/"))
+    for start in (
+        "tracing/float_errors", "tracing/ufuncs", "tracing/dispatch", "tracing/tracer",
+        "interception/hook",
+    )
+)  # fmt: skip
 _TINY = float(np.finfo(float).tiny)
 _POLE_AT_ZERO = {np.divide: 1, np.floor_divide: 1, np.reciprocal: 0, np.power: 0, np.float_power: 0}
 _ONLY_POLES = frozenset({np.log, np.log2, np.log10, np.log1p, np.arctanh})

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+import autodiff.tracing.tracer_operators  # noqa: F401 (a float falls back on those operators)
 from autodiff.tracing.dtypes import is_narrow
 from autodiff.tracing.lifting import concrete, lift, peek
 from autodiff.tracing.primitives import rule

@@ -1,4 +1,4 @@
-"""Which of our implementations stands in for which library callable.
+"""How the core finds the layers above it: the implementations of library callables, and upcalls.
 
 The call hook and the tracers' NumPy protocols both look here. Callables are told apart by
 identity, so it does not matter under which name the user imported them.
@@ -28,6 +28,25 @@ class Entry(NamedTuple):
     implementation: Function
     always: bool  # whether it runs even if no argument holds a traced value
 
+
+class Upcall:
+    """A function that the core calls, and that a higher layer defines when it is imported."""
+
+    call: Function
+
+    def define(self, function: F) -> F:
+        self.call = function
+        return function
+
+
+#: ``(function, args, kwargs)`` gives the result of a call that has a pandas object in it.
+on_labelled_call = Upcall()
+#: ``(function, args, kwargs)`` may answer a test of equality in our place. None leaves it to us.
+on_equality_test = Upcall()
+#: ``(first, second)`` is shown the operands of each subtraction of arrays.
+on_subtraction = Upcall()
+#: ``(tracer)`` is shown a value that is about to become text or a key, and may refuse that.
+on_key = Upcall()
 
 _functions: dict[Hashable, Entry] = {}
 _methods: dict[str, dict[type, Entry]] = {}

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, NoReturn
 
-from autodiff.interception import caches
 from autodiff.tape.operands import WORK, block_of
 from autodiff.tracing.lifting import concrete, has_derivative
 from autodiff.tracing.refusal import refuse
+from autodiff.tracing.registry import on_key
 from autodiff.tracing.tracers import Tracer
 
 _BINARY_OP, _REMAINDERS = dis.opmap["BINARY_OP"], (6, 19)
@@ -58,7 +58,7 @@ def show(tracer: Any, render: Callable[[Any], str]) -> str:
         return f"<traced {tracer.dtype} of shape {tracer.shape}, from a recording that has ended>"
     if _is_label(tracer):
         return render(concrete(tracer))
-    caches.check_key(tracer)
+    on_key.call(tracer)
     text = Printed(render(tracer.peek()))
     text.recording = tracer.recording
     return text
@@ -68,7 +68,7 @@ def formatted_number(tracer: Any) -> float:
     """The float that ``%`` shows."""
     if _is_label(tracer):
         return float(concrete(tracer))
-    caches.check_key(tracer)
+    on_key.call(tracer)
     return float(tracer.peek())
 
 
@@ -77,7 +77,7 @@ def as_key(tracer: Any, how: str) -> Any:
     if has_derivative(tracer):
         tracer._escape(f"{how}, as the key of a cache is")
     if not _is_label(tracer):
-        caches.check_key(tracer)
+        on_key.call(tracer)
     return concrete(tracer)
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.interception import caches
 from autodiff.rules import OPCODE
 from autodiff.tracing import float_errors, narrow_floats, precision
 from autodiff.tracing.dtypes import EXACT, NARROW, fits_doubles, is_narrow
@@ -19,7 +18,7 @@ from autodiff.tracing.lifting import (
 )
 from autodiff.tracing.primitives import elementwise, rule, square, total
 from autodiff.tracing.refusal import refuse
-from autodiff.tracing.registry import implementation_of
+from autodiff.tracing.registry import implementation_of, on_subtraction
 from autodiff.tracing.tracers import FLOAT, TRUTH, TracedArray, TracedScalar, Tracer
 
 #: NumPy's ufuncs that are rules. Other libraries' are in the registry.
@@ -65,7 +64,7 @@ def call(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
     if opcode is None:
         return without_a_rule(ufunc, operands, {})
     if ufunc is np.subtract:
-        caches.check_difference(*operands)
+        on_subtraction.call(*operands)
     if ufunc in _TRUTHS:
         return elementwise(opcode, operands, TRUTH)
     if ufunc is np.power:

@@ -4,6 +4,11 @@ NumPy's protocols do not reach ``math.exp``, ``float``, ``np.array([a, b])`` or 
 patching those would show in other threads. The copy shares its globals and cells with the original.
 """
 
-from autodiff.interception.hook.calls import hooked
+from autodiff.interception.hook.calls import hooked, resolve
+from autodiff.interception.hook.compiled import COMPILED_HOOKS
+from autodiff.interception.hook.copies import use_hooks
+from autodiff.interception.hook.operators import OPERATOR_HOOKS
+
+use_hooks({"call": resolve, "spread": hooked, **OPERATOR_HOOKS}, COMPILED_HOOKS)
 
 __all__ = ["hooked"]

@@ -16,7 +16,7 @@ import numpy as np
 from autodiff.interception.adoption.arrays import adopt, recording_for
 from autodiff.interception.hook.compiled_calls import CompiledCall
 from autodiff.interception.hook.copies import copy_of
-from autodiff.tracing.dispatch import call_from_hook
+from autodiff.interception.hook.writers import call_from_hook
 from autodiff.tracing.lifting import lift, without_a_rule
 from autodiff.tracing.registry import Function, entry_of
 from autodiff.tracing.traced import holds_traced, plain_example

@@ -1,6 +1,7 @@
 """Hooked copies of the user's functions, and the cache of rewritten code behind them."""
 
 import weakref
+from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -11,6 +12,22 @@ from autodiff.tracing.user_code import class_attribute, is_user_class, is_user_f
 _Entry = tuple[CodeType | None, weakref.ref[CodeType]]
 _rewritten: dict[int, _Entry] = {}
 _rewritten_as_compiled: dict[int, _Entry] = {}
+
+# Written once, by `use_hooks`, while this package is imported.
+_Hooks = dict[str, Callable[..., Any]]
+_hooks: _Hooks = {}
+_hooks_as_compiled: _Hooks = {}
+_hook_ids: set[int] = set()
+
+
+def use_hooks(hooks: _Hooks, as_compiled: _Hooks) -> None:
+    """Set the hooks that copies call, and those that replace some of them in `njit` code.
+
+    They are handed in because they make copies in their turn, of the functions that they meet.
+    """
+    _hooks.update(hooks)
+    _hooks_as_compiled.update(hooks | as_compiled)
+    _hook_ids.update(map(id, (*hooks.values(), *as_compiled.values())))
 
 
 def copy_of(function: FunctionType, *, as_compiled: bool = False) -> FunctionType | None:
@@ -32,19 +49,12 @@ def copy_of(function: FunctionType, *, as_compiled: bool = False) -> FunctionTyp
 
 
 def _remember(function: FunctionType, known: dict[int, _Entry]) -> _Entry:
-    # Imported here because the hooks call `copy_of`, and because `bytecode` is slow to import.
-    from autodiff.interception.hook.calls import hooked, resolve
-    from autodiff.interception.hook.compiled import COMPILED_HOOKS
-    from autodiff.interception.hook.operators import OPERATOR_HOOKS
-    from autodiff.interception.hook.rewrite import Hooks, rewrite
+    from autodiff.interception.hook.rewrite import rewrite  # `bytecode` is slow to import
 
     original = function.__code__
     key, forget = id(original), known.pop
-    hooks: Hooks = {"call": resolve, "spread": hooked, **OPERATOR_HOOKS}
-    ours = {*map(id, hooks.values()), *map(id, COMPILED_HOOKS.values())}
-    is_copy = not ours.isdisjoint(map(id, original.co_consts))
-    if known is _rewritten_as_compiled:
-        hooks = {**hooks, **COMPILED_HOOKS}
+    is_copy = not _hook_ids.isdisjoint(map(id, original.co_consts))
+    hooks = _hooks_as_compiled if known is _rewritten_as_compiled else _hooks
     code = rewrite(original, hooks) if is_user_function(function) and not is_copy else None
     # Threads that race here make equivalent entries, and all use the first.
     return known.setdefault(key, (code, weakref.ref(original, lambda _: forget(key, None))))
