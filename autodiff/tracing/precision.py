@@ -23,7 +23,7 @@ _SMALL = NARROW | {np.dtype(kind) for kind in "bBhH"}
 _NUMPY, _SCIPY = "autodiff.library.numpy_functions.", "autodiff.library.scipy_functions."
 #: The modules and functions that only move, pick or write elements, and so keep any dtype.
 _MOVERS = {_NUMPY + name for name in ("joining", "mutation", "selection", "shapes", "sorting")}
-_MOVING = {"at", "clip", "nan_to_num", "real", "real_if_close"}
+_MOVING = {"clip", "nan_to_num", "real", "real_if_close"}
 #: The modules in which one double among the operands makes doubles of all.
 _PROMOTERS = {_NUMPY + "products", _NUMPY + "einsum"}
 
@@ -105,8 +105,9 @@ def call(function: Any, implementation: Function, args: Any, kwargs: dict[str, A
     has_double, fit = any(map(_is_double, operands)), all(map(fits_doubles, operands))
     if not home.startswith((_NUMPY, _SCIPY)) or (home in _PROMOTERS and has_double):
         return implementation(*args, **kwargs)
-    moves = home in _MOVERS or getattr(function, "__name__", "") in _MOVING
-    if moves and (fit or has_double):
+    name = getattr(function, "__name__", "")
+    # ``ufunc.at`` writes even to a read-only copy, so it is never left to NumPy.
+    if name == "at" or ((home in _MOVERS or name in _MOVING) and (fit or has_double)):
         return implementation(*args, **kwargs)
     try:
         return _computed(function, implementation, args, kwargs, operands)

@@ -217,3 +217,12 @@ def test_operands_in_any_layout(shape, views, operation):
     assert_near(value, f(x), 1e-12)
     assert_near(change, slope(f, x, v), 1e-6)
     assert_near(ad.vjp(f, x, value)[1] @ v, np.vdot(value, change), 1e-9)
+
+
+def test_at_of_a_ufunc_without_a_rule_writes_to_the_traced_array():
+    def f(x):
+        counts = (3 * x).astype(int)
+        np.bitwise_or.at(counts, [0], 4)
+        return x @ counts
+
+    assert ad.gradient(f, np.ones(2)).tolist() == [7, 3]

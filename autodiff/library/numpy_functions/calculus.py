@@ -65,10 +65,13 @@ def _slopes(f: Any, steps: Any, edge_order: int) -> Any:
         before, after = steps[:-1], steps[1:]
         width = before + after
         inner = after / width * chords[..., :-1] + before / width * chords[..., 1:]
+        shares = before[:1] / width[:1], after[-1:] / width[-1:]
     else:
+        shares = 0.5, 0.5
         inner = (f[..., 2:] - f[..., :-2]) / (2 * steps)
-    if edge_order == 2:  # a parabola's chord has the mean of the slopes at its ends
-        first, last = 2 * first - inner[..., :1], 2 * last - inner[..., -1:]
+    if edge_order == 2:
+        first = first + shares[0] * (first - chords[..., 1:2])
+        last = last + shares[1] * (last - chords[..., -2:-1])
     return np.concatenate([first, inner, last], -1)
 
 

@@ -15,8 +15,9 @@ from autodiff.library.numpy_functions.signatures import (
     register,
 )
 from autodiff.tracing.primitives import rule, zeros
-from autodiff.tracing.tracers import INTEGER
+from autodiff.tracing.tracers import FLOAT, INTEGER
 from autodiff.tracing.ufuncs import cast, convert, relabel, store
+from autodiff.tracing.lifting import dtype_of
 
 
 @numpy_function(np.clip)
@@ -31,6 +32,8 @@ def clip(
     if (a_min is not None or a_max is not None) and (min is not None or max is not None):
         raise ValueError("Passing min or max is forbidden when a_min and a_max are provided.")
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    if a.dtype is not FLOAT:  # all three are promoted together
+        a = cast(a, dtype_of(a, *(bound for bound in (low, high) if bound is not None)))
     above = a.copy() if low is None else np.maximum(a, low)
     return above if high is None else np.minimum(above, high)
 

@@ -82,7 +82,9 @@ def lstsq(a: Array, b: Array, rcond: Any = None) -> Any:
     inverse, rank = _pinv(a, cutoff) if a.size else (np.zeros((columns, rows)), 0)
     solution, residuals = inverse @ b, np.empty(0)
     if rank == columns < rows:
-        residuals = np.atleast_1d(np.sum(np.square(b - a @ solution), 0))
+        misfit = b - a @ solution
+        misfit = misfit - a @ (inverse @ misfit)  # what the rounding of the solution has added
+        residuals = np.atleast_1d(np.sum(np.square(misfit), 0))
     return solution, residuals, np.int32(rank), np.linalg.svd(a, compute_uv=False)
 
 

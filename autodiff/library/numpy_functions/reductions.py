@@ -22,6 +22,7 @@ from autodiff.library.numpy_functions.signatures import (
     scalar_if_0d,
 )
 from autodiff.tracing import primitives
+from autodiff.tracing.dtypes import NARROW
 from autodiff.tracing.primitives import rule
 from autodiff.tracing.tracers import FLOAT, INTEGER, TRUTH
 from autodiff.tracing.ufuncs import convert, relabel
@@ -63,7 +64,9 @@ def _accumulator(ufunc: np.ufunc, dtype: np.dtype) -> np.dtype:
     if ufunc in (np.add, np.multiply):
         return np.dtype(np.uint64) if dtype.kind == "u" else INTEGER
     result = ufunc.reduce(np.ones(2, dtype)).dtype
-    return FLOAT if result.kind == "f" else result
+    if result in NARROW:
+        raise UnsupportedError(f"a result of dtype {result}")
+    return result
 
 
 def _total(a: Any, axes: tuple[int, ...]) -> Any:
@@ -131,7 +134,7 @@ def reduce(
         terms = merged_first(convert(a, dtype), axes)
         if not len(terms):
             start = ufunc.reduce(np.empty(0, dtype)) if initial is None else initial
-            result = as_tracer(np.broadcast_to(start, terms.shape[1:]), a).copy()
+            result = convert(as_tracer(np.broadcast_to(start, terms.shape[1:]), a), dtype)
         elif ufunc in _REORDERABLE and initial is None:
             result = _reordered(ufunc, terms)
             if len(terms) == 1 and ufunc is np.hypot:

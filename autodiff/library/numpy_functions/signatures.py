@@ -134,7 +134,8 @@ class Caller:
         except UnsupportedError as error:
             problem = str(error)
         given = (*args, *kwargs.values())
-        if not _has_derivative(given):
+        # ``ufunc.at`` would write to the read-only copy, and the write would be lost.
+        if not _has_derivative(given) and self.original.__name__ != "at":
             return lifting.without_a_rule(self.original, args, kwargs)
         refuse(
             f"{lifting.name_of(self.original)} cannot be differentiated with {problem}.",

@@ -17,7 +17,7 @@ from autodiff.library.numpy_functions.signatures import (
 from autodiff.tracing import primitives
 from autodiff.tracing.lifting import concrete
 from autodiff.tracing.tracers import Tracer
-from autodiff.tracing.ufuncs import RULE_OF, writable
+from autodiff.tracing.ufuncs import RULE_OF, convert, writable
 
 
 def _outer(ufunc: np.ufunc, a: Array, b: Array, /) -> Any:
@@ -38,7 +38,8 @@ def _reduceat(ufunc: np.ufunc, array: Array, indices: Any, axis: int = 0) -> Any
         sums = primitives.scatter_add(lines[members].reshape(-1), places, empty.size)
         result = as_dtype(sums, empty.dtype).reshape(empty.shape)
     else:
-        result = np.stack([reduce(ufunc, lines[i:j]) for i, j in runs])
+        parts = [reduce(ufunc, lines[i:j]) if j > i + 1 else lines[i] for i, j in runs]
+        result = convert(np.stack(parts), empty.dtype)
     return result.swapaxes(axis, 0).copy()
 
 
@@ -73,8 +74,12 @@ def _at(ufunc: np.ufunc, a: Given, indices: Given, b: Array = None, /) -> None:
     a[...] = flat.reshape(a.shape)
 
 
+# Even a ufunc without a rule needs its ``at``, since NumPy's own would write to a copy.
+for _ufunc in {one for one in vars(np).values() if type(one) is np.ufunc}:
+    if _ufunc.nout == 1 and _ufunc.signature is None:
+        register(_ufunc.at, _at, _ufunc)
+
 for _ufunc in RULE_OF:
-    register(_ufunc.at, _at, _ufunc)
     if _ufunc.nin == 2:
         register(_ufunc.outer, _outer, _ufunc)
     if "dd->d" in _ufunc.types or _ufunc.__name__ in ("logical_and", "logical_or", "logical_xor"):

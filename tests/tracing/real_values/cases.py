@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import math
-from unittest import mock
 
 import numpy as np
 from hypothesis import strategies as st
@@ -110,7 +109,9 @@ def watching_calls(note):
     registry.entries()  # which loads the rules of every library that has been imported
     with contextlib.ExitStack() as stack:
         for table in (registry._functions, *registry._methods.values()):
-            stack.enter_context(mock.patch.dict(table, {k: watched(e) for k, e in table.items()}))
+            # What is registered meanwhile, as a library is first imported, has to stay.
+            stack.callback(table.update, dict(table))
+            table.update({key: watched(entry) for key, entry in table.items()})
         yield
 
 

@@ -201,8 +201,6 @@ def _is_settled(case, operands, actual, expected, how):
     """Whether either call raised. Both must then, unless ours is a refusal."""
     if isinstance(actual, ad.TraceError) or "below 2**53 in args" in str(actual):
         return True
-    if case.name.endswith(".at") and "read-only" in str(actual):
-        return True  # NumPy's ``ufunc.at`` alone overlooks that flag.
     if not isinstance(actual, Exception) and not isinstance(expected, Exception):
         return False
     kind = next(cls for cls in type(expected).__mro__ if not cls.__module__.startswith("numpy._"))
@@ -224,6 +222,8 @@ def _is_settled(case, operands, actual, expected, how):
 
 def _is_objection_to_the_data(case, operands, outcome):
     """The real function may reject a dtype or a read-only array that a recording converts."""
+    if case.name.endswith(".at") and operands[0].layout == "broadcast":
+        return True  # which NumPy writes to, though it is read-only
     if isinstance(outcome, ValueError) and "read-only" in str(outcome):
         return operands[0].role == "argument" or operands[0].value.dtype.kind != "f"
     pairs = zip(operands, case.operands(), strict=True)

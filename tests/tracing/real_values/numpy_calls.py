@@ -14,14 +14,19 @@ from autodiff.tracing.lifting import shown
 from autodiff.tracing.registry import entries
 from autodiff.tracing.ufuncs import RULE_OF
 
+_METHODS = {"__getitem__": lambda self, key: self[key], "__call__": lambda self, x: self(x)}
+
 
 def _calls_in_the_table():
     found = {}
 
     def note(entry, args, kwargs):
-        function = getattr(*entry.original) if type(entry.original) is tuple else entry.original
+        function, name = entry.original, None
+        if type(function) is tuple:
+            function, name = _METHODS[function[1]], function[0].__name__
         args, kwargs = map_nest(lambda leaf: _snapshot(shown(leaf)), (args, kwargs))
         case = Case(function, *args, **kwargs)
+        case.name = name or case.name
         form = map_nest(lambda a: (a.shape, a.dtype) if is_operand(a) else a, case.arguments)
         found.setdefault((case.name, repr(form)), case)
 

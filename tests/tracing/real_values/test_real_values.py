@@ -14,7 +14,6 @@ from tracing.real_values.cases import computes, watching_calls
 from tracing.real_values.harness import Program, check, quietly
 from tracing.real_values.operands import Operand, varied
 
-import autodiff as ad
 from autodiff.tracing.registry import entries
 
 CASES = [*numpy_calls.CASES, *scipy_cases.CASES]
@@ -50,7 +49,7 @@ def test_no_registered_function_lacks_a_case():
     called = set()
     with quietly(), watching_calls(lambda entry, *_: called.add(id(entry))):
         for case in (case.drawn(simplest) for case in CASES):
-            with contextlib.suppress(ad.TraceError):
+            with contextlib.suppress(Exception):  # a call that raises has been made too
                 Program(case, [Operand(np.asarray(one)) for one in case.operands()]).recorded()
     wanted = [e for e in entries() if computes(e)]
     assert [entry.original for entry in wanted if id(entry) not in called] == []
