@@ -14,10 +14,10 @@ from autodiff.library.numpy_functions.signatures import (
     numpy_function,
     register,
 )
+from autodiff.tracing.lifting import dtype_of
 from autodiff.tracing.primitives import rule, zeros
 from autodiff.tracing.tracers import FLOAT, INTEGER
 from autodiff.tracing.ufuncs import cast, convert, relabel, store
-from autodiff.tracing.lifting import dtype_of
 
 
 @numpy_function(np.clip)
