@@ -49,7 +49,7 @@ def shared_density(target: Target) -> Evaluate:
             evaluate = idle.get_nowait()
         except queue.Empty:
             evaluate = target.python_density()
-        with target.turn:
+        with target.call_lock:
             result = evaluate(x)
         idle.put(evaluate)
         return result
@@ -72,14 +72,18 @@ def finite_or_rejected(density: Evaluate) -> Evaluate:
     return rejecting
 
 
-class Witness:
-    """Sees the user's exception before a library can garble or swallow it."""
+class ErrorKeeper:
+    """Keeps the first exception of the user's code, which a library might replace or swallow."""
 
     def __init__(self) -> None:
         self._errors: list[BaseException] = []
 
     def watch(self, function: Callable[[Any], Any], instead: Any = None) -> Callable[[Any], Any]:
-        """`function`, until an exception. From then on it gives `instead`, or else fails."""
+        """Wrap `function` so that its exception is kept.
+
+        Once any wrapped function has raised, none is called again. Each call then returns
+        `instead`, or raises RuntimeError if that is None.
+        """
 
         def watched(argument: Any) -> Any:
             if not self._errors:
@@ -94,7 +98,7 @@ class Witness:
         return watched
 
     def density(self, target: Target) -> Evaluate:
-        """A shared density that turns to -inf, on which a sampler ends soon and quietly."""
+        """A shared density that is -inf after an exception, so that the sampler soon finishes."""
         return self.watch(shared_density(target), (-np.inf, np.zeros(target.dimension)))
 
     @property

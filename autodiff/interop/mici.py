@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.interop.adapters import (
-    Witness,
+    ErrorKeeper,
     finite_or_rejected,
     integer_seed,
     raising_error_of,
@@ -14,7 +14,7 @@ from autodiff.interop.adapters import (
     starting_points,
 )
 from autodiff.parallel.options import positive_integer, usable_cpus
-from autodiff.sampling.progress import someone_is_watching
+from autodiff.sampling.progress import is_interactive
 from autodiff.sampling.sampler import warmup_length
 from autodiff.sampling.target import Evaluate, Target
 
@@ -52,7 +52,7 @@ def sample_mici(
         a `TransformedLogDensity`, or else ``"x"``.
     """
     mici = require("mici")
-    target, witness = Target.for_a_run(problem, dimension), Witness()
+    target, keeper = Target.for_a_run(problem, dimension), ErrorKeeper()
     workers = usable_cpus() if threads is None else positive_integer("threads", threads)
     draws, warmup = positive_integer("draws", draws), warmup_length(warmup)
     if warmup < 2 and "adapters" not in options:
@@ -67,10 +67,10 @@ def sample_mici(
         "trace_funcs": [lambda state: target.variables(state.pos)],
         "n_worker": min(workers, chains),
         "use_thread_pool": True,
-        "display_progress": someone_is_watching() if progress is None else progress,
+        "display_progress": is_interactive() if progress is None else progress,
     }
-    functions = _functions(witness.watch(shared_density(target)))
-    with raising_error_of(witness):
+    functions = _functions(keeper.watch(shared_density(target)))
+    with raising_error_of(keeper):
         return mici.sample_hmc_chains(
             warmup, draws, inits, seed=seed, **functions, **(defaults | options)
         )

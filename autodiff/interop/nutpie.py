@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.interop.adapters import (
-    Witness,
+    ErrorKeeper,
     integer_seed,
     raising_error_of,
     require,
@@ -13,7 +13,7 @@ from autodiff.interop.adapters import (
     starting_points,
 )
 from autodiff.parallel.options import positive_integer
-from autodiff.sampling.progress import someone_is_watching
+from autodiff.sampling.progress import is_interactive
 from autodiff.sampling.target import Target
 
 
@@ -58,28 +58,28 @@ def sample_nutpie(
         "chains": positive_integer("chains", chains),
         "cores": None if threads is None else positive_integer("threads", threads),
         "seed": integer_seed(seed),
-        "progress_bar": someone_is_watching() if progress is None else progress,
+        "progress_bar": is_interactive() if progress is None else progress,
     }
-    witness = Witness()
-    model = _model(Target.for_a_run(problem, dimension), init, witness)
-    with raising_error_of(witness):
+    keeper = ErrorKeeper()
+    model = _model(Target.for_a_run(problem, dimension), init, keeper)
+    with raising_error_of(keeper):
         return require("nutpie").sample(model, **settings, **options)
 
 
-def _model(target: Target, init: Any, witness: Witness | None) -> Any:
+def _model(target: Target, init: Any, keeper: ErrorKeeper | None) -> Any:
     from_pyfunc = require("nutpie.compiled_pyfunc").from_pyfunc
 
     def expand(x: np.ndarray) -> dict[str, np.ndarray]:
         return {name: np.array(value, order="C") for name, value in target.variables(x).items()}
 
     def start(seed: int) -> np.ndarray:
-        with target.turn:
+        with target.call_lock:
             return starting_points(target, init, seed, 1)[0]
 
     # This also raises here, and not on one of nutpie's threads, if the problem cannot start.
     first = start(0)
     example = expand(first)
-    density = shared_density(target) if witness is None else witness.density(target)
+    density = shared_density(target) if keeper is None else keeper.density(target)
     return from_pyfunc(
         target.dimension,
         lambda: density,
@@ -87,5 +87,5 @@ def _model(target: Target, init: Any, witness: Witness | None) -> Any:
         [value.dtype for value in example.values()],
         [value.shape for value in example.values()],
         list(example),
-        make_initial_point_fn=start if witness is None else witness.watch(start, first),
+        make_initial_point_fn=start if keeper is None else keeper.watch(start, first),
     )

@@ -8,7 +8,7 @@ import numpy as np
 from numba import types
 
 from autodiff.interop.adapters import (
-    Witness,
+    ErrorKeeper,
     finite_or_rejected,
     integer_seed,
     raising_error_of,
@@ -27,7 +27,7 @@ _FUNCTION, _DATA, _FAILED = range(3)
 
 @c_kernel(types.int32(*[types.int64] * 5))
 def _logp(n: int, x: int, gradient: int, value: int, address: int) -> int:
-    """What `finite_or_rejected` and `Witness.density` do, for a C function."""
+    """What `finite_or_rejected` and `ErrorKeeper.density` do, for a C function."""
     words, failed = memory.integers_at(address), address + 8 * _FAILED
     slopes, lp = memory.floats_at(gradient), memory.floats_at(value)
     finite = False
@@ -78,7 +78,7 @@ def sample_walnutpie(
         words = np.array([source.address, source.data, 0], np.int64)
         density = walnutpie.logp_cfunc_type(_logp.address), ctypes.c_void_p(words.ctypes.data)
     else:
-        source = Witness()
+        source = ErrorKeeper()
         density = finite_or_rejected(source.density(target))
     lengths = {
         "min_warmup_iter": warmup,
@@ -91,5 +91,6 @@ def sample_walnutpie(
             density, inits=inits, num_chains=chains, seed=seed, **(lengths | options)
         )
     if target.native and words[_FAILED]:
-        raise KeyboardInterrupt  # Nothing else cuts a call short without leaving an error.
+        # A call failed but kept no exception, so ctypes swallowed a Ctrl-C in its callback.
+        raise KeyboardInterrupt
     return result

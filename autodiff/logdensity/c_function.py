@@ -40,7 +40,7 @@ class _Data(NamedTuple):
     replay: int
     fallback: int
     workspace: int
-    plan: int  # or 0
+    plan: int  # the address of the plan to replay, or 0 before anything is recorded
     readers: int  # threads that may be using a plan, so that an old one must be kept
 
 
@@ -50,6 +50,7 @@ _PLAN, _READERS = field_offset(_Data, "plan"), field_offset(_Data, "readers")
 
 @c_kernel(types.int32(*[types.int64] * 5))
 def _logp(n: int, x: int, gradient: int, value: int, address: int) -> int:
+    """Replay the published plan, and call back into Python if that does not give the result."""
     data, place = _data_at(address), new_request()
     request, status = request_at(place), UNKNOWN_PATH
     request.x, request.value, request.first = x, value, gradient
@@ -89,10 +90,10 @@ class CFunction:
         self._callback: Any = _FALLBACK(lambda *args: fallback()(*args))  # type: ignore[misc]
         self._dimension, workspace = size_of(store.form), self._runner.workspace
         entry = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
-        record = _Data(
+        fields = _Data(
             self._dimension, replay.address, entry, workspace.address if workspace else 0, 0, 0
         )
-        self._words = np.array(record)
+        self._words = np.array(fields)
         self.address: int = _logp.address
         self.data: int = address_in_memory(self._words)
         self._publish()
@@ -104,6 +105,7 @@ class CFunction:
         return function
 
     def _publish(self) -> None:
+        """Point the C function at the newest plan, and drop older ones if no call can use them."""
         store = self._runner.store
         for plan in store.plans(store.arguments.form, Kind.JACOBIAN):
             with self._lock:
@@ -117,12 +119,16 @@ class CFunction:
                         current.address if current else 0,
                         plan.address,
                     )
-                # Whoever comes later sees the new plan, and this thread has done with the old.
+                # Exchanging a count for itself tests it atomically. A single reader is this very
+                # call, which has finished with the old plans, and later calls see the new one.
                 if any(invoke(exchange, 0, self.data + _READERS, count, count) for count in (0, 1)):
                     del self._plans[:-1]
 
     def _fall_back(self, n: int, x: int, gradient: int, value: int, plan: int, status: int) -> int:
-        """Serve a call in Python. Success is 1, since a callback that is cut short gives 0."""
+        """Serve a call in Python, and return 1 for success.
+
+        Failure is 0, because that is what the caller gets if Ctrl-C escapes from the callback.
+        """
         try:
             if n != self._dimension:
                 raise ValueError(f"expected {self._dimension} coordinates, received {n}")

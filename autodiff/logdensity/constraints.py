@@ -286,11 +286,14 @@ class CholeskyCorrelation(Constraint):
         n = _count(n, "n", 1)
         self._shape, self._size, self._arguments = (n, n), n * (n - 1) // 2, (n,)
         self._rows, self._columns = np.tril_indices(n, -1)
-        # Where each entry of the matrix is found in a vector that ends in a zero.
+        # For each entry of the matrix, its index in `x`. Entries on and above the diagonal point
+        # one past the end, where `_transform` appends a zero.
         self._places = np.full((n, n), self.size)
         self._places[self._rows, self._columns] = np.arange(self.size)
 
     def _transform(self, x: Any) -> tuple[Any, Any]:
+        # An entry is its partial correlation tanh(x), times the length that the earlier entries
+        # leave of its unit row. Each of them shrinks that length by sqrt(1 - tanh(x)**2) = sech(x).
         log_sech = math.log(2) - np.logaddexp(x, -x)
         partial = _pad(np.tanh(x), after=1)[..., self._places] + np.eye(self.shape[0])
         shrinkage = _pad(log_sech, after=1)[..., np.roll(self._places, 1, axis=1)]

@@ -30,7 +30,7 @@ class _ShardTerm:
 
     def __call__(self, x: Any) -> Any:
         loglikelihood, shard = self._traced_parts
-        # The hook does not enter this package, so it would not find the function by itself.
+        # Calls made by this package's own code are not intercepted, so hook the user's function.
         return (hooked(loglikelihood) if isinstance(x, Traced) else loglikelihood)(x, shard)
 
     def __repr__(self) -> str:
@@ -150,7 +150,8 @@ class ShardedLogDensity:
 
     def _each_term(self, evaluate: Callable[[ADGradient, Any], Result], x: Any) -> list[Result]:
         if not all(term._store.paths for term in self._terms):
-            # After a first call that failed halfway, old and new data must not be mixed.
+            # If a first call failed halfway, only some terms are recorded. Should the data have
+            # changed since, the others would record the new data, and the sum would mix the two.
             for term in self._terms:
                 term._store.check_fresh()
         if holds_traced([x]):  # A recording belongs to one thread.
@@ -209,6 +210,6 @@ class ShardedLogDensity:
 
 
 def _add_in_order(terms: Iterable[Any]) -> Any:
-    # Not the builtin sum, which compensates from Python 3.12 on.
+    # Not the builtin sum, which from Python 3.12 on corrects its rounding, and so gives other bits.
     with np.errstate(invalid="ignore", over="ignore"):
         return functools.reduce(operator.add, terms)

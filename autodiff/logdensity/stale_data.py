@@ -26,7 +26,7 @@ def _wrappers_in(problem: Any, seen: dict[int, Any]) -> Iterator[Replayer]:
     if problem is None or id(problem) in seen:
         return
     seen[id(problem)] = problem
-    # A bound method stands for its object, whether it is given itself or lent to another problem.
+    # A wrapper may hide behind a bound method: the problem may be one, or have one as its density.
     methods = [getattr(problem, name, None) for name in ("logdensity", "logdensity_and_gradient")]
     parts = [getattr(method, "__self__", None) for method in (problem, *methods)]
     if isinstance(problem, Replayer):

@@ -78,7 +78,7 @@ class TransformedLogDensity:
             values[name], terms = constraint._transform(part)
             if terms is not None:
                 log_jacobian = log_jacobian + np.sum(terms)
-        # The hook does not enter this package, so it would not find `logp` by itself.
+        # Calls made by this package's own code are not intercepted, so hook the user's function.
         logp = hooked(self._logp) if isinstance(point, Traced) else self._logp
         return logp(**values) + log_jacobian
 
@@ -106,6 +106,7 @@ class TransformedLogDensity:
 
     @property
     def _traced_parts(self) -> tuple[Any, ...]:
+        """The user's objects inside this one, for the search for what a function can reach."""
         return (self._logp,)
 
     def _split(self, x: Any) -> Iterator[tuple[str, Constraint, Any]]:

@@ -91,7 +91,7 @@ class ADGradient(Replayer):
         return CFunction(self._store, preallocate=False)
 
     def _chain_function(self) -> CFunction:
-        """The same with buffers of its own, for one thread at a time."""
+        """Like `c_function`, but with buffers of its own, and so for one thread at a time."""
         return CFunction(self._store, preallocate=True)
 
     def __repr__(self) -> str:

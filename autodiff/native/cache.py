@@ -1,7 +1,13 @@
 """The disk cache of compiled kernels: one checksummed file each, named by all that shaped it.
 
-A file is written whole and then renamed, so processes may fill the cache together. Any failure to
-read or write only costs a compile.
+Numba's own cache (``cache=True``) is not used, because it can run the wrong code in two ways.
+Closures made from one function share an index there, and processes that fill it at the same time
+can leave one closure's entry pointing at another's machine code. And it looks for changes only in
+the file that defines a kernel, so it keeps stale code when a helper from another file is edited.
+
+Here there is no index. A file's name is a hash of the kernel's name, the toolchain, and every
+source file that could be inlined into it. A file is written whole and then renamed, so processes
+may fill the cache together. Any failure to read or write only costs a compile.
 """
 
 import contextlib
@@ -38,7 +44,11 @@ def _source_digest(subpackage: str) -> str | None:
 
 
 def path_for(module: str, name: str, toolchain: object) -> Path | None:
-    """The file for one kernel, or None if its sources cannot be vouched for."""
+    """The file for one kernel, or None if it cannot be cached.
+
+    That is so without a cache folder, and for a kernel whose source files are not found in a folder
+    of this package, since a change to them would go unnoticed.
+    """
     package, _, rest = module.partition(".")
     root, own = folder(), rest.partition(".")[0]
     if root is None or package != _PACKAGE.name or _source_digest(own) is None:

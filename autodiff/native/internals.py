@@ -22,14 +22,16 @@ from autodiff.parallel.waiting import Result
 #: Held for every compile. It is reentrant.
 compiler_lock = global_compiler_lock
 
-_announcement = threading.Lock()  # taken once and never released
+# Whoever takes this prints the notice about compiling. It is never released, so that happens once.
+_announcement = threading.Lock()
 
 # The built-in locks inside Numba's and llvmlite's own, which take and release them in Python code.
 _LOCKS = ffi.lib._lock._lock, compiler_lock._lock
 
 if hasattr(os, "register_at_fork"):
-    # A child that inherits these locks from a compiling thread would wait for ever. A fork takes
-    # them in the reverse of this order, as a compile does.
+    # A child that inherits these locks from a compiling thread would wait for ever, so a fork takes
+    # them first. Python runs these hooks in reverse, so Numba's lock comes before llvmlite's. That
+    # is the order of a compile too, so the two cannot deadlock.
     for _lock in _LOCKS:
         os.register_at_fork(
             before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
@@ -37,8 +39,11 @@ if hasattr(os, "register_at_fork"):
 
 
 def away_from_ctrl_c(work: Callable[[], Result]) -> Result:
-    """Return ``work()``, which uses LLVM. An interrupt inside it could leave a lock held."""
-    # Another thread would wait in vain for a lock that this one has.
+    """Return ``work()``, which uses LLVM, from a thread that Ctrl-C cannot interrupt.
+
+    An interrupt inside Numba or llvmlite could leave one of their locks held for ever.
+    """
+    # If this thread already holds one of those locks, another would deadlock on it, so stay here.
     return work() if any(lock._is_owned() for lock in _LOCKS) else uninterrupted(work)
 
 
@@ -102,7 +107,11 @@ def compile_for_python(function: Callable[..., Any], signature: Any, **options: 
 
 @_jit_enabled()
 def compile_for_kernels(function: Callable[..., Any], **options: Any) -> Any:
-    """A dispatcher for other kernels to call, which is not compiled anew for each constant."""
+    """A dispatcher for other kernels to call.
+
+    Numba gives a constant argument a literal type of its own, and would compile the function again
+    for each value. This dispatcher sees only the plain types.
+    """
     dispatcher = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)(function)
     template = dispatcher.get_call_template
     dispatcher.get_call_template = lambda args, keywords: template(

@@ -83,7 +83,7 @@ def _comparison(symbol: str) -> Any:
 
 
 class Value:
-    """Doubles, their bits as integers, or the truths of a comparison."""
+    """A scalar or a vector in the IR: of doubles, of 64-bit integers, or of booleans."""
 
     __slots__ = ("element", "ir", "known", "negated", "width", "writer")
 
@@ -169,7 +169,7 @@ class Value:
         return result
 
     def __abs__(self) -> "Value":
-        # With this, a function of x and one of -x share their exp(-|x|).
+        # abs(-x) is written as abs(x), so that functions of x and of -x share one exp(-|x|).
         return self.intrinsic("fabs") if self.negated is None else abs(self.negated)
 
     def __bool__(self) -> bool:

@@ -1,4 +1,4 @@
-"""Raw memory for kernels: pointers, records, atomics, the C heap, and calls by address.
+"""Raw memory for kernels: pointers, structs, atomics, the C heap, and calls by address.
 
 Addresses are plain 64-bit integers. Whoever hands one to a kernel keeps its memory alive.
 """
@@ -22,7 +22,7 @@ ALIGNMENT = 64
 I64 = ir.IntType(64)
 BYTES = ir.IntType(8).as_pointer()
 _INT = ir.IntType(32)
-_ALWAYS_MAPPED = 32 << 20  # bytes, in glibc
+_ALWAYS_MAPPED = 32 << 20  # From this many bytes, glibc's malloc maps fresh pages for each block.
 _address_of, _first_byte, _NOTHING = ctypes.addressof, ctypes.c_char.from_buffer, ctypes.c_double()
 
 
@@ -59,7 +59,8 @@ def doubles_at(address: int, count: int) -> np.ndarray:
 def operation(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:
     """Make an intrinsic of a function that takes an IR builder and the IR of each argument.
 
-    `result` may be a function of the argument types. Without `parameters`, any arguments go.
+    `result` may be a function of the argument types. `parameters` are the types that the arguments
+    are cast to. Without them, the intrinsic takes any number of arguments, as they are typed.
     """
 
     def decorate(emit: Callable[..., Any]) -> Any:
@@ -98,7 +99,7 @@ def _viewer(kind: Any, target: ir.Type) -> Any:
 
 
 def record_viewer(dtype: np.dtype) -> Any:
-    """An intrinsic that sees an address as one record of `dtype`, with its named fields."""
+    """An intrinsic that sees an address as one struct of `dtype`, with its named fields."""
     return _viewer(
         numba.from_dtype(dtype), ir.ArrayType(ir.IntType(8), dtype.itemsize).as_pointer()
     )
@@ -177,7 +178,7 @@ def allocate(builder: ir.IRBuilder, size: ir.Value) -> ir.Value:
     """The address of `size` fresh bytes, or 0."""
     address = builder.ptrtoint(c_call(builder, "malloc", BYTES, size), I64)
     if hasattr(mmap, "MADV_HUGEPAGE"):
-        # So large a block is mapped afresh each time, and a fault for each small page adds up.
+        # Each fresh page costs a page fault when it is first touched, so ask for huge pages.
         large = builder.icmp_signed(">=", size, I64(_ALWAYS_MAPPED))
         with builder.if_then(builder.and_(large, builder.icmp_signed("!=", address, I64(0)))):
             page, advice = builder.and_(address, I64(-mmap.PAGESIZE)), _INT(mmap.MADV_HUGEPAGE)

@@ -45,6 +45,7 @@ def formula(result: Any, *parameters: Any) -> Callable[[Callable[..., Value]], A
 
 
 def like_last(*arguments: Any) -> Any:
+    """As the `result` of an intrinsic: it returns the type of its last argument."""
     return arguments[-1]
 
 
@@ -68,7 +69,10 @@ add_lanes = formula(types.float64, vector)(ir_values.add_lanes)
 
 @formula(vector, *[vector] * 4)
 def add_lanes_of_four(*four: Value) -> Value:
-    """The sum of each vector's lanes, twice over. Together they take far fewer shuffles."""
+    """The sums of the lanes of four vectors, as the vector ``[a, b, c, d, a, b, c, d]``.
+
+    This takes far fewer shuffles than four calls of `add_lanes`.
+    """
     a, b, c, d = (one.shuffle(range(4)) + one.shuffle(range(4, WIDTH)) for one in four)
     ab, cd = (p.shuffle([0, 4, 2, 6], q) + p.shuffle([1, 5, 3, 7], q) for p, q in ((a, b), (c, d)))
     return (ab.shuffle([0, 1, 4, 5], cd) + ab.shuffle([2, 3, 6, 7], cd)).shuffle(range(WIDTH))
@@ -81,6 +85,7 @@ def splat(number: Value) -> Value:
 
 
 def _first(count: Value) -> Value:
+    """A mask that is true in the first `count` lanes."""
     return count.writer.wrap(_LANES) < count.splat(WIDTH)
 
 
@@ -108,7 +113,7 @@ def load(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
 
 @operation(vector, _address)
 def load_half(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
-    """Half a vector, twice over."""
+    """``WIDTH // 2`` adjacent doubles, repeated in both halves of a vector."""
     pointer = builder.inttoptr(address, ir.VectorType(DOUBLE, WIDTH // 2).as_pointer())
     return Writer(builder).wrap(builder.load(pointer, align=8)).shuffle(range(WIDTH)).ir
 

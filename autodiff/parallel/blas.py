@@ -10,11 +10,12 @@ from autodiff.parallel.forking import in_forked_child
 from autodiff.parallel.interrupts import uninterrupted, with_clean_up
 from autodiff.parallel.waiting import Result
 
-#: Holds a library to one thread if given True, and lets it go if given False. It may be repeated.
+#: Limits a library to one thread if given True, and restores its own count if given False.
+#: Calling it twice with the same value does no harm.
 Switch = Callable[[bool], object]
 
 
-class _Count:
+class _ThreadCount:
     """The number of threads of one BLAS, as a `Switch`."""
 
     def __init__(self, controller: Any) -> None:
@@ -47,15 +48,18 @@ def _is_per_thread(controller: Any) -> bool:
 
 
 class _Hold:
-    """One call's wish for a single thread, and the per-thread counts that it must put back."""
+    """One call of `with_one_blas_thread`, and the per-thread counts that it must restore."""
 
     def __init__(self) -> None:
         self.thread = threading.current_thread()
-        self.counts: list[_Count] = []
+        self.counts: list[_ThreadCount] = []
 
 
 class _Limit:
-    """Who wants one BLAS thread. The last of them to leave restores the process's counts."""
+    """The loaded BLAS libraries, and the calls that are holding them to one thread.
+
+    A count that belongs to the whole process is restored when the last of those calls ends.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -69,7 +73,7 @@ class _Limit:
         self._search()
         with self._lock:
             self._holds.add(hold)
-            hold.counts = [_Count(one) for one, own in self._controllers.values() if own]
+            hold.counts = [_ThreadCount(one) for one, own in self._controllers.values() if own]
             switches: list[Switch] = [*hold.counts, *self._switches.values()]
             for switch in switches:
                 switch(True)
@@ -110,13 +114,14 @@ class _Limit:
             return
         from threadpoolctl import ThreadpoolController
 
-        # It walks the libraries in a callback from C, which would swallow Ctrl-C and stop short.
+        # threadpoolctl lists the libraries in a ctypes callback. Ctrl-C there would be swallowed,
+        # and would leave the list incomplete.
         found = uninterrupted(ThreadpoolController).select(user_api="blas").lib_controllers
         with self._lock:
             for controller in found:
                 if (path := controller.filepath) not in self._controllers:
                     if not (per_thread := _is_per_thread(controller)):
-                        self._switches[path] = _Count(controller)
+                        self._switches[path] = _ThreadCount(controller)
                     self._controllers[path] = controller, per_thread
             self._modules_at_search = modules
 
@@ -140,8 +145,9 @@ def share_lapack_count(
     """Let kernels hold SciPy's OpenBLAS to one thread too, if that is what SciPy uses.
 
     `make_switch` is given the addresses of the C functions that get and set its number of threads.
-    From then on the holds of this module go through its result, so that one party keeps the count.
-    In a forked child, `repair` is called before the switch is.
+    From then on this module changes that number only through the switch that it returns, so Python
+    and the kernels cannot undo each other's limits. In a forked child, `repair` is called before
+    the switch is, to forget the holds of threads that the child does not have.
     """
     _limit.repair_switch = repair
     _limit.hand_over(make_switch)

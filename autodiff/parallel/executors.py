@@ -1,7 +1,8 @@
 """The one rule by which every parallel entry point turns `threads` and `executor` into work.
 
 A given executor is used as it is. Otherwise ``threads=1`` runs inline, and anything else takes one
-handler from the global pool. `threads` binds through `worker_count`: run that many tasks at once.
+handler from the global pool. No executor enforces `threads`: the caller does, by running at most
+`worker_count` tasks at once.
 """
 
 import contextlib
@@ -73,6 +74,7 @@ def shares_memory(executor: Executor | None) -> bool:
     # One probe cannot speak for a cluster, whose next task may go to another worker.
     if type(executor) is ProcessPoolExecutor or _is_dask(executor):
         return False
+    # The probe returns the list that it was given, which is the same object unless it was pickled.
     marks: list[bool] = []
     (returned,) = gather([executor.submit(operator.iadd, marks, [True])])
     return returned is marks
@@ -145,8 +147,9 @@ def on_threads(
 ) -> None:
     """Run `work` `count` times at once: on `executor`, or here and on the pool.
 
-    Any one run must be able to finish the whole job, since those that have not begun are dropped.
-    After a failure, `stop` must make the others end soon.
+    Without an executor, the caller makes one of the runs, and then cancels those that have not
+    begun. So any one run must be able to finish the whole job. After a failure, `stop` must make
+    the others end soon.
     """
 
     def task() -> None:

@@ -1,8 +1,9 @@
-"""Two ways to keep shared state whole, wherever Ctrl-C lands.
+"""Two ways to keep shared state consistent, wherever Ctrl-C lands.
 
 Python raises KeyboardInterrupt in the main thread: as a function begins, as a loop turns, or as a
 call into C returns. So it can land at the start of an ``__exit__`` method or inside a ``finally``
-clause, and neither is enough to give something back. Only a ``with`` on a built-in lock is safe.
+clause, and neither can be relied on to release a resource. Only a ``with`` on a built-in lock is
+safe, since that lock is taken and released in C.
 """
 
 import _thread
@@ -37,8 +38,9 @@ def with_clean_up(work: Callable[[], Result], clean_up: Callable[[], object]) ->
 def uninterrupted(work: Callable[[], Result]) -> Result:
     """Return ``work()``, which runs to its end. Ctrl-C stops only the wait for it.
 
-    This is for code that is not ours to make safe. The main thread hands it to a new thread, so it
-    must need no lock that the caller holds, and no context variable.
+    This is for other libraries' code, which an interrupt could leave broken. Only the main thread
+    is ever interrupted, so it hands the work to a new thread. The work must therefore need no lock
+    that the caller holds, and no context variable.
     """
     if threading.get_ident() != threading.main_thread().ident:
         return work()
@@ -69,7 +71,7 @@ def uninterrupted(work: Callable[[], Result]) -> Result:
 
 @atexit.register
 def _finish_at_exit() -> None:
-    """Wait for abandoned work, so that LLVM is not running while the process takes it apart."""
+    """Wait for work whose caller was interrupted, so that exit does not unload LLVM under it."""
     for running in _under_way.copy():
         with running:
             pass

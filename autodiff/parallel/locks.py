@@ -1,4 +1,7 @@
-"""A lock that a forked child does not inherit from a thread that it no longer has."""
+"""A lock that is safe across a fork.
+
+An ordinary lock that another thread holds during a fork stays locked for ever in the child.
+"""
 
 import os
 import threading
@@ -12,6 +15,10 @@ class ProcessLock:
         self._locks: dict[int, Any] = {}
 
     def here(self) -> Any:
-        """The built-in lock itself, which Ctrl-C cannot catch between taking and guarding."""
+        """This process's lock.
+
+        The ``with`` must be on the built-in lock itself. An ``__enter__`` written in Python could
+        be interrupted by Ctrl-C just after it took the lock, which would then never be released.
+        """
         process = os.getpid()
         return self._locks.get(process) or self._locks.setdefault(process, threading.RLock())

@@ -32,7 +32,10 @@ def replace(kind: type | tuple[type, ...], change: Callable[[Any], Any], nest: A
 
 
 def zip_nests(join: Callable[[Sequence[Any]], Any], nests: Sequence[Any]) -> Any:
-    """One nest, with ``join(parts)`` at each leaf and wherever `nests` are empty or unlike."""
+    """Merge `nests` into one, with ``join(parts)`` of their corresponding leaves at each leaf.
+
+    Containers that are empty, or that differ in type or keys, are joined whole, as leaves are.
+    """
     first, keys = nests[0], _keys(nests[0])
     if not keys or not all(type(nest) is type(first) and _keys(nest) == keys for nest in nests):
         return join(nests)

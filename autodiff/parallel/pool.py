@@ -258,14 +258,15 @@ def global_pool() -> RunHandlerPool:
         return _global_pool
 
 
-def with_handler(work: Callable[[RunHandler], Result], *, attended: bool = True) -> Result:
+def with_handler(work: Callable[[RunHandler], Result], *, awaited: bool = True) -> Result:
     """Return ``work(handler)``, for a handler of the global pool that is then sure to be shut down.
 
-    If the handler is `attended`, `work` waits for the closures that it needs. Should it fail, those
-    that have not begun are cancelled, and the others are waited for.
+    `awaited` says that `work` itself waits for the closures that it submits. Should it then fail,
+    those that have not begun are cancelled, and the others are waited for. Without `awaited`, the
+    closures go on after this call has ended.
     """
     pool = global_pool()
-    scheduler, request = pool._scheduler, Request(0, attended)
+    scheduler, request = pool._scheduler, Request(0, awaited)
 
     def use() -> Result:
         handler = RunHandler(pool, scheduler, request)
@@ -273,7 +274,7 @@ def with_handler(work: Callable[[RunHandler], Result], *, attended: bool = True)
             scheduler.open(request, None)
             return work(handler)
         except BaseException:
-            if attended:
+            if awaited:
                 handler.shutdown(cancel_futures=True)
             raise
 

@@ -1,7 +1,10 @@
 """The worker threads behind a pool, and the order in which they take closures.
 
-One lock guards a scheduler and all its requests. No user code runs under it. Workers hold the
-scheduler but never the pool, so a pool that is dropped lets its threads go.
+A closure is one submitted call, and a request is the queue of closures behind one handler. An open
+request takes up one of the scheduler's `max_requests` places.
+
+One lock guards a scheduler and all its requests. No user code runs under it. Workers refer to the
+scheduler but never to the pool, so a pool can be garbage collected, which ends its threads.
 
 Ctrl-C may cut short any method that the main thread calls. Each orders its steps so that a closure
 is never out of its queue without a worker that will finish it.
@@ -38,14 +41,15 @@ class _Worker(threading.Thread):
     """A thread of some pool."""
 
 
-def context_for_work(attended: bool = False) -> contextvars.Context:
+def context_for_work(awaited: bool = False) -> contextvars.Context:
     """A copy of the caller's context, for work that it hands to another thread.
 
-    Exit does not wait for a daemon thread. So neither does it wait for work that the thread waits
-    for itself, which is `attended`, nor for any that it adds once exit has begun.
+    The interpreter normally finishes all submitted work before it exits. But it does not wait for
+    a daemon thread, which could go on submitting for ever. So a daemon thread's work is marked as
+    expendable if the thread itself waits for it (`awaited`), or submits it once exit has begun.
     """
     context, thread = contextvars.copy_context(), threading.current_thread()
-    if thread.daemon and type(thread) is not _Worker and (attended or _exiting.is_set()):
+    if thread.daemon and type(thread) is not _Worker and (awaited or _exiting.is_set()):
         context.run(_expendable.set, True)
     return context
 
@@ -53,11 +57,11 @@ def context_for_work(attended: bool = False) -> contextvars.Context:
 class Request:
     """The closures of one handler. Requests are served from the lowest `rank` up."""
 
-    def __init__(self, priority: float, attended: bool = False) -> None:
-        self.rank = -priority, 0  # The second is its age, from when it is given a place.
-        self.attended = attended  # See `context_for_work`.
+    def __init__(self, priority: float, awaited: bool = False) -> None:
+        self.rank = -priority, 0  # `Scheduler.open` puts a serial number second, to break ties.
+        self.awaited = awaited  # See `context_for_work`.
         self.waiting: OrderedDict[Closure[Any], None] = OrderedDict()
-        self.unfinished: dict[Closure[Any], None] = {}
+        self.unfinished: dict[Closure[Any], None] = {}  # Those that wait, and those that run.
         self.closed = False
         self.cancelled = False
 
@@ -72,7 +76,7 @@ class Closure(CooperativeFuture[Result]):
         self.request = request
         self.runner: threading.Thread | None = None
         self._scheduler = scheduler
-        context = context_for_work(request.attended)
+        context = context_for_work(request.awaited)
         self.expendable = context.get(_expendable, False)
         self._call: Callable[[], Result] | None = functools.partial(context.run, call)
 
@@ -109,7 +113,7 @@ class Closure(CooperativeFuture[Result]):
         finally:
             self._call = None
             self._scheduler.retire(self)
-            del self  # An exception's traceback holds this frame, and the future holds both.
+            del self  # Breaks the cycle from the future, through its exception, to this frame.
 
 
 class Scheduler:
@@ -120,7 +124,7 @@ class Scheduler:
         self.max_requests = max_requests
         self.closed = False
         self._stopping = False
-        self._ages = itertools.count()
+        self._serial_numbers = itertools.count()
         self._start_empty()
         _schedulers.add(self)
 
@@ -130,9 +134,9 @@ class Scheduler:
         self._work_changed = Condition(self._lock)
         self._this_thread = threading.local()
         self._workers: list[threading.Thread] = []
-        self._idle: list[SimpleQueue[None]] = []  # The bell of each sleeping worker.
-        self._out: set[Request] = set()
-        self._ready: list[Request] = []  # In order of rank; holds every request that has a queue.
+        self._idle: list[SimpleQueue[None]] = []  # Each idle worker blocks on a queue of its own.
+        self._out: set[Request] = set()  # The requests that have a place.
+        self._ready: list[Request] = []  # The requests with waiting closures, in order of rank.
         self._unfinished: set[Closure[Any]] = set()
         #: The length of `_ready`, as a word that a closure can watch from machine code.
         self.backlog = array.array("q", [0])
@@ -153,7 +157,7 @@ class Scheduler:
                     raise TimeoutError(f"all {self.max_requests} handlers of the pool are in use")
                 if self.closed:
                     raise RuntimeError("cannot get a handler from a pool that was shut down")
-            request.rank = request.rank[0], next(self._ages)
+            request.rank = request.rank[0], next(self._serial_numbers)
             self._out.add(request)
 
     def submit(self, request: Request, call: Callable[[], Result]) -> Closure[Result]:
@@ -174,7 +178,11 @@ class Scheduler:
         return closure
 
     def _check_late_submission(self, request: Request) -> None:
-        """Closures that are being waited for may still fan out. Nobody else may add work."""
+        """Refuse a submission after a shutdown, unless it comes from one of the workers.
+
+        A shutdown lets the closures finish, and they may need to submit others to do so. If the
+        request was cancelled, or is closed and has no closure left, workers are refused too.
+        """
         draining = bool(request.unfinished) or not request.closed
         if request.cancelled or not (draining and self.on_worker()):
             what = "handler" if request.closed else "pool"
@@ -185,7 +193,8 @@ class Scheduler:
             try:
                 self._idle[-1].put(None)
             finally:
-                del self._idle[-1]  # This is no call, so Ctrl-C cannot come before it.
+                # Ctrl-C is raised only around calls and loops, so it cannot skip this statement.
+                del self._idle[-1]
         elif len(self._workers) < self.threads:
             # A daemon, since Python joins other threads before `_drain_at_exit` could stop them.
             name = f"autodiff-worker-{len(self._workers)}"
@@ -201,20 +210,22 @@ class Scheduler:
     def _serve(self) -> None:
         self._this_thread.is_worker = True
         thread = threading.current_thread()
-        bell: SimpleQueue[None] = SimpleQueue()
+        wake_up: SimpleQueue[None] = SimpleQueue()
         with self._lock:
-            if thread not in self._workers:  # Ctrl-C cut its start short, so another will come.
+            # If Ctrl-C came before this thread was listed, a later `submit` starts one instead.
+            if thread not in self._workers:
                 return
         while True:
             with self._lock:
                 closure = self._take_first(thread)
                 if closure is None:
-                    # Listed before the check, since `dismiss_workers` does not take the lock.
-                    self._idle.append(bell)
+                    # `dismiss_workers` takes no lock. By joining `_idle` before it reads
+                    # `_stopping`, this worker either sees that flag or is woken.
+                    self._idle.append(wake_up)
                     if self._stopping and not self._unfinished:
                         return
             if closure is None:
-                bell.get()
+                wake_up.get()
                 continue
             try:
                 closure.run()
@@ -257,7 +268,9 @@ class Scheduler:
             if closure.cancelled() and closure in closure.request.waiting:
                 closure.announce_cancellation()
                 self.retire(closure)
-                self.take(closure)  # Last, so that a worker would repeat what was cut short.
+                # This comes last. If Ctrl-C interrupts the steps above, the closure is still in
+                # its queue, and the worker that takes it repeats them.
+                self.take(closure)
 
     def retire(self, closure: Closure[Any]) -> None:
         """Note that `closure` and its callbacks have ended."""
@@ -284,11 +297,11 @@ class Scheduler:
         with self._lock:
             request.closed = True
             request.cancelled |= cancel
-            doomed = list(request.waiting) if cancel else []
+            to_cancel = list(request.waiting) if cancel else []
             if not request.unfinished:
                 self._free_place(request)
-        # From the back, so that a worker cannot start a closure whose forerunner was cancelled.
-        for closure in reversed(doomed):
+        # From the back, so that a worker cannot start a closure after an earlier one was cancelled.
+        for closure in reversed(to_cancel):
             closure.cancel()
 
     def drain(self, request: Request) -> None:
@@ -317,16 +330,19 @@ class Scheduler:
         with self._lock:
             self.closed = True
             self._place_freed.notify_all()
-            doomed = sorted(self._out, key=_by_rank, reverse=True) if cancel else []
-        for request in doomed:
+            to_cancel = sorted(self._out, key=_by_rank, reverse=True) if cancel else []
+        for request in to_cancel:
             self.close(request, cancel=True)
         self.dismiss_workers()
 
     def dismiss_workers(self) -> None:
-        """Let the workers go once all closures have ended. A finalizer calls this: no locking."""
+        """Have the workers exit once all closures have ended.
+
+        This takes no lock, since the pool's finalizer calls it, at any point of any thread.
+        """
         self._stopping = True
-        for bell in self._idle.copy():
-            bell.put(None)
+        for wake_up in self._idle.copy():
+            wake_up.put(None)
 
     def finish_before_exit(self) -> bool:
         """Wait until all closures that remain are expendable. Return whether any was not."""

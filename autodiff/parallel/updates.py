@@ -42,7 +42,11 @@ class Failure:
 
 
 class Update:
-    """`size` calls of ``job(index)``, whose outcomes `commit` stores in `target` as results."""
+    """One entry of the queue: `size` calls of ``job(index)``, and then one of `commit`.
+
+    `commit` is given what the jobs returned, and returns a result for each job's future. `target`
+    is the mirrored value that it changes, if there is one.
+    """
 
     def __init__(
         self,
@@ -61,11 +65,11 @@ class Update:
         self.outcomes: list[Any] = [None] * size
         # The rest is guarded by the queue's lock.
         self.unbegun = set(range(size))
-        self.busy = 0  # Threads that are running a job, or launching on a forerunner's behalf.
+        self.busy = 0  # Threads that run a job, or that launch it after finishing the one before.
         self.error: BaseException | None = None
-        self.launched = False
-        self.claimed = False
-        self.over = False
+        self.launched = False  # Its jobs are all submitted, and `tasks` lists them.
+        self.claimed = False  # One thread has taken on committing it, or failing it.
+        self.over = False  # Its futures are resolved, and it has left the queue.
 
     def run(self, index: int) -> Any:
         """One job, in the context of the code that issued the update."""
@@ -150,7 +154,10 @@ class UpdateQueue:
         return futures
 
     def catch_up(self, targets: Collection[object]) -> None:
-        """Wait for the updates of `targets` issued so far, unless it is the caller's own turn."""
+        """Wait for the updates of `targets` issued so far.
+
+        Code that runs inside the update at the head does not wait, since it would wait for itself.
+        """
         with self.lock:
             queued: Sequence[Update] = [] if self._is_callers_turn() else self._updates
             last = next((u.futures[0] for u in reversed(queued) if u.target in targets), None)
@@ -176,13 +183,13 @@ class UpdateQueue:
             return
         tried: Update | None = None
 
-        def has_news() -> bool:
+        def can_go_on() -> bool:
             head = self._updates[0] if self._updates else None
             return future.done() or (head is not None and head is not tried and head.launched)
 
         while (seconds := deadline - time.monotonic()) > 0:
             with self.lock:
-                arrived = wait_until(functools.partial(self._changed.wait_for, has_news), seconds)
+                arrived = wait_until(functools.partial(self._changed.wait_for, can_go_on), seconds)
                 if not arrived or future.done():
                     return
                 tried = self._updates[0]
@@ -191,7 +198,11 @@ class UpdateQueue:
                 work_on(task)
 
     def _launch(self, update: Update, inherited: bool) -> None:
-        """Submit the update's jobs. It is `inherited` if its issuer has already returned."""
+        """Submit the update's jobs.
+
+        It is `inherited` if it had to queue, and so is launched by the thread that finished the
+        update before it. It was accepted long ago, so it runs here if the executor now refuses.
+        """
         tasks = []
 
         def submit_jobs(executor: Executor) -> None:
@@ -201,13 +212,13 @@ class UpdateQueue:
                 except RuntimeError:
                     if not inherited:
                         raise
-                    self._work(update, index)  # The executor is shutting down since the issue.
+                    self._work(update, index)
                 else:
                     tasks[-1].add_done_callback(functools.partial(self._notice_loss, update))
 
         # The update's own context tells whether interpreter exit waits for these tasks.
         if self._executor is None:
-            update.context.copy().run(with_handler, submit_jobs, attended=False)
+            update.context.copy().run(with_handler, submit_jobs, awaited=False)
         else:
             update.context.copy().run(submit_jobs, self._executor)
         with self.lock:
@@ -291,7 +302,8 @@ class UpdateQueue:
             self._changed.notify_all()
             if not self._updates:
                 return None
-            # No job can now finish it during its launch, which would recurse down a long queue.
+            # While it counts as busy, its own jobs cannot finish it. Jobs that run during the
+            # launch would otherwise launch the next update in turn, and overflow the stack.
             self._updates[0].busy += 1
             return self._updates[0]
 

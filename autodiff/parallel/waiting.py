@@ -17,8 +17,9 @@ SIGNAL_SECONDS = 0.1
 def wait_until(arrived: Callable[[float], object], timeout: float | None = None) -> bool:
     """Block in `arrived(seconds)` until it is true. Return False if `timeout` passes first.
 
-    `arrived` returns as soon as it is notified. The main thread also comes up for air, because a
-    blocked lock sleeps through Ctrl-C on Windows, and through a signal that another thread took.
+    `arrived` waits for at most that many seconds, and returns as soon as it is notified. The main
+    thread waits in short spells, so that Python can raise KeyboardInterrupt between them: a blocked
+    lock is not woken by Ctrl-C on Windows, nor by a signal that was delivered to another thread.
     """
     deadline = math.inf if timeout is None else time.monotonic() + timeout
     on_main = threading.current_thread() is threading.main_thread()
@@ -49,11 +50,15 @@ class Condition(threading.Condition):
 
 
 class CooperativeFuture(Future[Result]):
-    """A future that a pool's worker works on, where waiting for it could deadlock the pool."""
+    """A future whose work is done by the pool's worker that waits for it, if it has not begun.
+
+    If workers only blocked, all of them could be waiting for work that none is left to run.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self._condition.__class__ = Condition  # Building a second one costs as much as the rest.
+        # Changing the class is cheap, while a new condition would double the cost of a future.
+        self._condition.__class__ = Condition
 
     def work_here(self, deadline: float = math.inf) -> None:
         """Do what the future still needs, if this thread may. Begin nothing after `deadline`."""
@@ -61,15 +66,18 @@ class CooperativeFuture(Future[Result]):
 
     def result(self, timeout: float | None = None) -> Result:
         try:
-            return super().result(self._approach(timeout))
+            return super().result(self._help_and_wait(timeout))
         finally:
-            del self  # The exception's traceback holds this frame, and the future holds both.
+            del self  # Breaks the cycle from the future, through its exception, to this frame.
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        return super().exception(self._approach(timeout))
+        return super().exception(self._help_and_wait(timeout))
 
     def abandon(self) -> None:
-        """Fail in a forked child, where neither its thread nor its callbacks belong."""
+        """Fail in a forked child, which lacks the thread that would have finished the work.
+
+        The callbacks are dropped, since the parent will run them.
+        """
         self._condition = Condition()
         self._done_callbacks: list[Any] = []
         if not self.done():
@@ -77,10 +85,13 @@ class CooperativeFuture(Future[Result]):
 
     def wait(self) -> None:
         """Return once the future is done, whatever the outcome."""
-        self._ends_within(self._approach(None))
+        self._ends_within(self._help_and_wait(None))
 
-    def _approach(self, timeout: float | None) -> float | None:
-        """Do what a plain wait would not, and return the timeout that is left for one."""
+    def _help_and_wait(self, timeout: float | None) -> float | None:
+        """Help with the work, and return the timeout to pass to the methods of `Future`.
+
+        The main thread does all its waiting here, where Ctrl-C can reach it, and is left with 0.
+        """
         if timeout is not None and timeout <= 0:
             return 0
         deadline = math.inf if timeout is None else time.monotonic() + timeout

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 from autodiff.native.ir_values import Value, fma, select
 
-_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # the first times k is exact
+# log(2) as a sum of two parts. The first ends in zero bits, so any exponent times it is exact.
+_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _ROUNDER = 1.5 * 2**52  # adding it leaves the nearest integer in the low bits
 _FRACTION_BITS, _BIAS = 52, 1023
 _ONE_BITS, _SQRT_HALF_BITS = 0x3FF0000000000000, 0x3FE6A09E667F3BCD
@@ -53,14 +54,17 @@ def _at_most(x: Value, bound: float) -> Value:
 
 
 def _reduce(x: Value) -> tuple[Value, Value, Value]:
-    """``_ROUNDER + k`` and two parts of r, where ``x = k log(2) + r`` and r is least."""
+    """Write ``x = k log(2) + r``, with k whole and ``|r| <= log(2) / 2``.
+
+    Return ``_ROUNDER + k``, which has k in its low bits, and a high and a low part that sum to r.
+    """
     shifted = fma(x, 1 / math.log(2), _ROUNDER)
     k = shifted - _ROUNDER
     return shifted, fma(k, -_LN2_HIGH, x), k * -_LN2_LOW
 
 
 def _power_of_two(shifted: Value, plus: int) -> Value:
-    """``2**(k + plus)``, which must be a normal number."""
+    """``2**(k + plus)``, for ``shifted = _ROUNDER + k``. It must be a normal number."""
     return ((shifted.bits() + (_BIAS + plus)) << _FRACTION_BITS).from_bits()
 
 
@@ -71,7 +75,8 @@ def _exp_near_zero(high: Value, low: Value) -> Value:
 
 def exp(x: Value) -> Value:
     shifted, high, low = _reduce(_at_most(_at_least(x, -746), 710))
-    # In two halves, so that the result may overflow or be subnormal.
+    # 2**k may not be a normal number, so it is applied as two factors that are. The last product
+    # then overflows, or becomes subnormal, as it should.
     half = shifted.bits() >> 1
     first = ((half + _BIAS) << _FRACTION_BITS).from_bits()
     second = ((shifted.bits() - half + _BIAS) << _FRACTION_BITS).from_bits()
@@ -86,6 +91,7 @@ def _decay(x: Value) -> Value:
 
 def expm1(x: Value) -> Value:
     shifted, high, low = _reduce(_at_most(_at_least(x, -40), 710))
+    # Half of ``2**k exp(r) - 1`` is computed first, since 2**k can overflow when that does not.
     r, half_scale = high + low, _power_of_two(shifted, -1)
     tail = fma(r * r, _polynomial(r, _EXP), low)
     half = fma(half_scale, tail, fma(half_scale, high, half_scale - 0.5))
@@ -94,6 +100,7 @@ def expm1(x: Value) -> Value:
 
 def _log_near_one(f: Value, k: Value) -> Value:
     """``k log(2) + log(1 + f)``, where 1 + f is within a factor of sqrt(2) of one."""
+    # log(1 + f) = 2 atanh(s), with the terms ordered so that the largest, f, is added unrounded.
     s, half_square = f / (f + 2), 0.5 * f * f
     z = s * s
     small = fma(s, fma(z, _polynomial(z, _LOG), half_square), k * _LN2_LOW)
@@ -148,7 +155,9 @@ def expit(x: Value) -> Value:
     e = _decay(x)
     total = e + 1
     quotient = select(x < 0, e, 1) / total
-    lost = e - (total - 1)  # by the sum; 1 - e / 2 is close enough to 1 / total to restore it
+    # Rounding took `lost` from the sum, so the quotient is too large by the share lost / total.
+    # For so small a correction, 1 - e / 2 is close enough to 1 / total.
+    lost = e - (total - 1)
     return fma(quotient * lost, fma(e, 0.5, -1), quotient)
 
 

@@ -1,10 +1,12 @@
 """The rules for SciPy's special functions, whose values come from SciPy's own compiled loops.
 
-Where the textbook partial cancels, in a tail or beside a removable singularity, `where` switches to
-a series. Each side is the same function, so the switch may be differentiated again.
+In every formula, `y` is the function's value. Where the textbook partial loses its digits to
+cancellation, in a tail or beside a removable singularity, `where` switches to a series. Both sides
+of the switch are the same mathematical function, so it may be differentiated again.
 
-A factor that vanishes at the end of a domain is written with `power`. As the exponential of a
-logarithm it would have the slope zero times infinity there, which counts as zero.
+A factor such as ``x ** a``, which vanishes at the end of a domain, is written with `power`. Written
+as ``exp(a * log(x))``, its slope at zero would be zero times infinity. The kernels take that
+product to be zero, which is wrong for a small exponent.
 """
 
 import math
@@ -14,7 +16,8 @@ from typing import Any
 from autodiff.native.ir_values import select
 from autodiff.rules.rule import Rule, op
 
-SCIPY, ITERATIVE = 40.0, 300.0  # costs
+#: The costs of one element: for most of SciPy's functions, and for those that iterate to converge.
+SCIPY, ITERATIVE = 40.0, 300.0
 #: Stands for a partial that has no closed form. Recording refuses an operand that would need it.
 UNKNOWN = math.nan
 #: With this exponent or a higher one, a power is flat at zero up to its fourth derivative.
@@ -31,7 +34,7 @@ def _polynomial(x: Any, coefficients: Sequence[float]) -> Any:
     return total
 
 
-def _psi_rise(a: Any, step: Any) -> Any:
+def _psi_difference(a: Any, step: Any) -> Any:
     """``psi(a + step) - psi(a)``. For large arguments, Stirling's series is subtracted termwise."""
     end = a + step
     u, v = 1 / a, 1 / end
@@ -42,33 +45,54 @@ def _psi_rise(a: Any, step: Any) -> Any:
 
 
 def _rgamma_slope(x: Any, y: Any) -> Any:
-    """The reflection formula carries it through the poles of gamma."""
+    """The slope of ``1 / gamma(x)``.
+
+    The usual ``-y * psi(x)`` is zero times infinity at the poles of gamma. So for small x this
+    differentiates the reflection formula, ``y = gamma(1 - x) * sin(pi x) / pi``.
+    """
     reflected = op.gamma(1 - x) * op.cos(math.pi * x) - y * op.psi(1 - x)
     return op.where(x > 0.5, -(y * op.psi(x)), reflected)
 
 
 def _poch_slopes(x: Any, m: Any, y: Any) -> tuple[Any, Any]:
-    """As ``gamma(x + m) * rgamma(x)``, it is carried through its zeros."""
+    """The partials of ``poch(x, m) = gamma(x + m) * rgamma(x)``.
+
+    In x it is ``y * (psi(x + m) - psi(x))``, which is zero times infinity at x = 0, -1, -2, ...
+    Around there the product rule is used instead, as far as its factors do not overflow.
+    """
     in_m, numerator = y * op.psi(x + m), op.gamma(x + m)
     product = in_m + numerator * _rgamma_slope(x, op.rgamma(x))
     near_zeros = (x < 0.5) * (x > -100) * (x + m < 100)
-    return op.where(near_zeros, product, y * _psi_rise(x, m)), in_m
+    return op.where(near_zeros, product, y * _psi_difference(x, m)), in_m
 
 
 def _binom_slopes(n: Any, k: Any, y: Any) -> tuple[Any, Any]:
-    """Likewise through the zeros where k exceeds n."""
+    """The partials of ``gamma(n + 1) / (gamma(k + 1) * gamma(rest))``, for ``rest = n - k + 1``.
+
+    Both have the term ``y * psi(rest)``, which is zero times infinity at rest = 0, -1, -2, ...
+    So for a small `rest` it is reflected, to ``y * psi(k - n) - reflection``. The last term is
+    ``y * pi * cot(pi * rest)``, in a form that has no pole.
+    """
     rest = n - k + 1
-    direct, turn = rest > 0.5, op.beta(n + 1, k - n) * op.cos(math.pi * rest)
+    direct, reflection = rest > 0.5, op.beta(n + 1, k - n) * op.cos(math.pi * rest)
     return (
-        op.where(direct, y * _psi_rise(rest, k), y * (op.psi(n + 1) - op.psi(k - n)) + turn),
         op.where(
-            direct, y * (op.psi(rest) - op.psi(k + 1)), y * (op.psi(k - n) - op.psi(k + 1)) - turn
+            direct, y * _psi_difference(rest, k), y * (op.psi(n + 1) - op.psi(k - n)) + reflection
+        ),
+        op.where(
+            direct,
+            y * (op.psi(rest) - op.psi(k + 1)),
+            y * (op.psi(k - n) - op.psi(k + 1)) - reflection,
         ),
     )
 
 
 def _laplace_fraction(x: Any, sign: int) -> Any:
-    """The t in ``erfcx(x) = 1 / (sqrt(pi) (x + t))``, beyond 8. Dawson's has the other sign."""
+    """The tail t of Laplace's continued fraction, for ``|x| > 8``.
+
+    With a `sign` of 1, ``erfcx(x) = 1 / (sqrt(pi) (x + t))``. With -1, Dawson's function is
+    ``1 / (2 (x - t))``. The slope of either is then ``-2 y t``, in which nothing cancels.
+    """
     tail = x
     for k in range(13, 1, -1):
         tail = x + (sign * k / 2) / tail
@@ -85,7 +109,11 @@ def _log_ndtr_slope(x: Any, y: Any) -> Any:
 
 
 def _split_power(base: Any, logarithm: Any, exponent: Any) -> tuple[Any, Any]:
-    """``base ** exponent`` as a modest power, and the logarithm of the remaining factor."""
+    """A pair with ``base ** exponent = power * exp(rest)``, given the `logarithm` of `base`.
+
+    A small exponent goes into `power`, whose derivatives are right at zero. A large one goes into
+    `rest`, where the caller can add other logarithms to it before anything overflows.
+    """
     modest = op.where(exponent < FLAT_EXPONENT, exponent, 0)
     return op.power(base, modest), op.times(exponent - modest, logarithm)
 
@@ -104,8 +132,10 @@ def _beta_density(a: Any, b: Any, x: Any) -> Any:
 def _quantile_slope(a: Any, total: Any, mass: Any, y: Any, series: Sequence[Any]) -> Any:
     """``1 / density(y)`` for a tiny quantile y, which has this `mass` below it.
 
-    The density is ``y ** (a - 1) * sum(series[k] * y ** k) / total``. Its integral gives the power
-    of y as a power of the mass, which unlike y does not arrive at zero with a slope of zero.
+    The density is ``y ** (a - 1) * sum(series[k] * y ** k) / total``. Integrating it gives
+    ``y ** a = mass * total / integral``, so the power of y can be written as a power of the mass.
+    That matters for a < 1, where y and its slope both vanish with the mass: differentiating again
+    through y would give zero times infinity.
     """
     integral = _polynomial(y, [term / (a + k) for k, term in enumerate(series)])
     return total * op.power(mass * total / integral, 1 / a - 1) / _polynomial(y, series)
@@ -117,7 +147,11 @@ def _gamma_quantile_slope(a: Any, below: Any, y: Any) -> Any:
 
 
 def _beta_quantile_slope(a: Any, b: Any, below: Any, above: Any, y: Any, rest: Any) -> Any:
-    """From the nearer end, since near one `y` has lost the digits that ``rest = 1 - y`` has."""
+    """``1 / density(y)`` for the quantile y of a beta distribution, with these masses around it.
+
+    Near one, y has lost digits that `rest`, a separately computed ``1 - y``, still has. So above a
+    half this uses the mirrored distribution, with a and b exchanged, whose quantile is `rest`.
+    """
     upper = y > 0.5
     a, b = op.where(upper, b, a), op.where(upper, a, b)
     y, mass = op.where(upper, rest, y), op.where(upper, above, below)
@@ -161,7 +195,10 @@ def _log_ratio(a: Any, b: Any) -> Any:
 
 
 def _pseudo_huber_slopes(delta: Any, r: Any, y: Any) -> tuple[Any, Any]:
-    """Of ``delta * (hypot(delta, r) - delta)``, in the lesser of the two ratios of its operands."""
+    """The partials of ``delta * (hypot(delta, r) - delta)``.
+
+    Only the smaller of ``r / delta`` and ``delta / r`` is squared, so that it cannot overflow.
+    """
     far = abs(r) > delta
     root = op.sqrt(1 + op.square(op.where(far, delta / r, r / delta)))
     length = root * op.where(far, abs(r), delta)
@@ -180,7 +217,10 @@ def _hankel_slope(order: Any, size: Any, sign: int) -> Any:
 
 
 def _ive_slope(order: Any, x: Any, y: Any, unscaled: Any) -> Any:
-    """`unscaled` is the slope of ``iv``, times ``exp(-|x|)``."""
+    """The slope of ``ive``, where `unscaled` is the slope of ``iv`` times ``exp(-|x|)``.
+
+    The product rule's two terms cancel for a large x, so there Hankel's expansion is used.
+    """
     # For a negative x, the order is whole, and the sign of y gives its parity.
     far = op.sign(x) * op.sign(y) * _hankel_slope(order, abs(x), -1)
     return op.where(abs(x) > 100 + 20 * order * order, far, unscaled - op.sign(x) * y)
@@ -206,8 +246,9 @@ SPECIAL = (
     Rule("_zeta", None, lambda n, x, y: (UNKNOWN, -(n * op._zeta(n + 1, x))), ITERATIVE),
     Rule("poch", None, _poch_slopes, SCIPY),
     Rule("binom", None, _binom_slopes, SCIPY),
-    Rule("betaln", None, lambda a, b, y: (-_psi_rise(a, b), -_psi_rise(b, a)), SCIPY),
-    Rule("beta", None, lambda a, b, y: (-(y * _psi_rise(a, b)), -(y * _psi_rise(b, a))), SCIPY),
+    Rule("betaln", None, lambda a, b, y: (-_psi_difference(a, b), -_psi_difference(b, a)), SCIPY),
+    Rule("beta", None,
+         lambda a, b, y: (-(y * _psi_difference(a, b)), -(y * _psi_difference(b, a))), SCIPY),
 
     Rule("gammainc", None, lambda a, x, y: (UNKNOWN, _gamma_density(a, x)), ITERATIVE),
     Rule("gammaincc", None, lambda a, x, y: (UNKNOWN, -_gamma_density(a, x)), ITERATIVE),

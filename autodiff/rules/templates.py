@@ -1,8 +1,14 @@
 """The partials of every rule as flat tables, which a kernel can copy onto a tape.
 
-A step is ``(opcode, wanted, a, b, c)``, where `wanted` has a bit for each operand whose partial
-needs it. A reference below `RESULT` is that operand of the rule; `FIRST_STEP` and above are the
-rule's steps; and a negative one counts from the end of `CONSTANTS`.
+The formulas of a rule become a list of steps, each of which applies one rule. A step is
+``(opcode, wanted, a, b, c)``. Bit k of `wanted` is set if the partial in operand k needs the step,
+so the steps for operands without a derivative can be skipped.
+
+`a`, `b`, `c` and the partials themselves are references to values:
+
+- 0, 1 and 2 are the operands of the rule, and `RESULT` is its result;
+- ``FIRST_STEP + i`` is the result of the rule's step i;
+- a negative reference is an index from the end of `CONSTANTS`.
 """
 
 import numpy as np
@@ -14,7 +20,7 @@ MAX_OPERANDS = 3
 RESULT, FIRST_STEP = MAX_OPERANDS, MAX_OPERANDS + 1
 #: The reference to the constant zero, which as a partial means that there is none.
 NO_PARTIAL = -1
-_WANTED = 1
+_WANTED = 1  # the column of a step
 
 
 def _flatten(rule: Rule, constants: dict[float, int]) -> tuple[list[list[int]], list[list[int]]]:

@@ -16,7 +16,7 @@ from autodiff.sampling.state import (
     row,
     stats_at,
 )
-from autodiff.sampling.trajectory import arrive, begin, depart
+from autodiff.sampling.trajectory import begin_step, begin_trajectory, finish_step
 from autodiff.sampling.vectors import copy
 from autodiff.sampling.warmup import adapt, vary_step_size
 
@@ -48,7 +48,11 @@ def _store(chain: Any) -> None:
 
 @c_kernel(types.int64(types.int64, types.int64))
 def advance(address: int, budget: int) -> int:
-    """Begin at most `budget` steps. How a run is cut into calls changes no bit of it."""
+    """Begin at most `budget` leapfrog steps of the chain at `address`, and say why it returned.
+
+    After NEEDS_DENSITY, the next call first finishes the step that was waiting. The draws have the
+    same bits however a run is cut into calls.
+    """
     chain = chain_at(address)
     while True:
         if not chain.evaluating:
@@ -56,8 +60,8 @@ def advance(address: int, budget: int) -> int:
                 return PAUSED
             budget -= 1
             if chain.steps == 0:
-                begin(chain)
-            depart(chain)
+                begin_trajectory(chain)
+            begin_step(chain)
             if chain.density == 0:
                 chain.evaluating = 1
                 return NEEDS_DENSITY
@@ -65,7 +69,7 @@ def advance(address: int, budget: int) -> int:
             if memory.call_int(chain.density, chain.n, x, gradient, lp, chain.density_data):
                 return DENSITY_FAILED
         chain.evaluating = 0
-        if arrive(chain):
+        if finish_step(chain):
             chain.iteration += 1
             if chain.iteration <= chain.warmup:
                 chain.warmup_steps += chain.steps

@@ -96,7 +96,7 @@ class Chain:
 
     @property
     def log_volume(self) -> float:
-        """The size of the region that the metric was fitted to."""
+        """The log determinant of the metric's map, which measures the region it was fitted to."""
         return float(np.log(self._vectors[state.SCALE]).sum() + np.log(self._stretches).sum())
 
     def restarted_from(self, other: "Chain") -> "Chain":
@@ -158,7 +158,8 @@ class Chain:
             began = time.perf_counter()
             budget = 1 + int(self._steps_per_second * min(max(deadline - began, 0), _CALL_SECONDS))
             if kernel(address, budget) == DENSITY_FAILED:
-                # Only Ctrl-C can cut the function's call into Python short of keeping an error.
+                # The C function keeps the density's exception. If it has none, then Ctrl-C struck
+                # its callback outside the `try`, and ctypes swallowed the KeyboardInterrupt.
                 raise KeyboardInterrupt if function.error is None else function.error
             if iteration[0] == pause:
                 return True
@@ -174,7 +175,7 @@ class Chain:
         kernel, address = _kernel(holds_gil=True), self._record.ctypes.data
         position, gradient = self._vectors[state.POSITION], self._vectors[state.GRADIENT]
         lp = self._record["lp"]
-        budget = 1
+        budget = 1  # A budget of 0 lets the kernel finish the step under way, but begin no other.
         while kernel(address, budget) == NEEDS_DENSITY:
             lp[0], gradient[:] = function(position)
             budget = int(time.perf_counter() < deadline)
@@ -186,11 +187,11 @@ class Chain:
         self._last_refit = iteration, self["warmup_steps"]
         steps_per_draw = (self["warmup_steps"] - steps_then) / (iteration - then)
         window = self._history[iteration // 2 : iteration]
-        thrifty = self.settings.adaptation == "auto"
-        optional = thrifty and not self["rank"]
+        cost_aware = self.settings.adaptation == "auto"
+        optional = cost_aware and not self["rank"]
         if optional and not low_rank.may_pay(window, steps_per_draw, len(self._refits)):
             return
-        metric = low_rank.fit(window, thrifty=thrifty)
+        metric = low_rank.fit(window, cost_aware=cost_aware)
         if metric is None or not (metric.stretches.size or self["rank"]):
             return
         self._vectors[state.SCALE], self._directions, self._stretches = metric

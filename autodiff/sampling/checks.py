@@ -13,7 +13,7 @@ from autodiff.sampling.summary import by_quantity, labels
 _MAX_R_HAT = 1.01
 #: A sound chain may stay where it is for a few draws, but not for so many.
 _STUCK_DRAWS = 20
-#: Bounds a task, and so the wait after Ctrl-C.
+#: About how many draws one task of R-hat gets. Ctrl-C waits for running tasks, so they are short.
 _TASK_FLOATS = 2**20
 
 
@@ -35,7 +35,7 @@ def trajectory_problems(result: SamplingResult, max_depth: int) -> Iterator[str]
             f"{count} of {total} draws reached the maximum tree depth of {max_depth}, so the "
             "chains move slowly. Raise max_depth or warmup, or reparameterise."
         )
-    # R-hat cannot see this if the chains began at one point, or if there is only one.
+    # R-hat misses chains that never move if they all began at one point, or if there is only one.
     if result.positions.shape[1] >= _STUCK_DRAWS:
         still = result.positions[:, 0] == result.positions[:, -1]
         if chains := np.flatnonzero(still.any(axis=1)).tolist():

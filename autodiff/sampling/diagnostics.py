@@ -77,6 +77,7 @@ def _split(draws: np.ndarray) -> np.ndarray:
 
 
 def _ess(draws: np.ndarray) -> np.ndarray:
+    """The number of draws over their autocorrelation time, from autocovariances found by FFT."""
     quantities, chains, length = draws.shape
     means = draws.mean(axis=-1, keepdims=True)
     padded = 1 << (2 * length - 1).bit_length()
@@ -115,7 +116,7 @@ def _normal_scores(draws: np.ndarray) -> np.ndarray:
 
 @functools.lru_cache(maxsize=1)
 def _score_table(size: int) -> np.ndarray:
-    """The score of each rank, in steps of a half for the sake of ties."""
+    """The normal score of each rank 1, 1.5, 2, ..., `size`. Tied draws share their mean rank."""
     from scipy.special import ndtri
 
     return ndtri((np.arange(2, 2 * size + 1) / 2 - 3 / 8) / (size + 1 / 4))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from autodiff.sampling.chain import Chain
 
 
-def someone_is_watching() -> bool:
+def is_interactive() -> bool:
     """Whether this process writes to a terminal or runs a notebook."""
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     if hasattr(shell, "kernel") or "marimo" in sys.modules:
@@ -18,7 +18,7 @@ def someone_is_watching() -> bool:
 @contextlib.contextmanager
 def progress_bars(chains: Sequence[Chain], wanted: bool | None) -> Iterator[Callable[[], None]]:
     """Give a function that brings the bars up to date with `chains`, whose items may change."""
-    if not (someone_is_watching() if wanted is None else wanted):
+    if not (is_interactive() if wanted is None else wanted):
         yield lambda: None
         return
     from tqdm.auto import tqdm

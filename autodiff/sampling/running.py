@@ -19,8 +19,11 @@ from autodiff.sampling.target import Target
 _BLOCK_SECONDS = 0.1
 #: Longer, since each block sends the chain and the problem.
 _REMOTE_BLOCK_SECONDS = 0.5
+#: Within a block, a worker runs one chain for at least this many seconds before it changes.
 _SHORTEST_SLICE = 0.002
+#: A mode is negligible if its log mass is below the best by more than this plus the dimension.
 _NEGLIGIBLE_LOG_MASS = 15
+#: After a shorter warm-up, the metric says too little about the volume of a mode.
 _LEAST_WARMUP_FOR_VOLUMES = 100
 
 
@@ -38,48 +41,52 @@ class Run:
             self._collect(index)
         return self._draws
 
-    def restart_strays(self) -> list[int]:
+    def restart_outliers(self) -> list[int]:
         """Replace the finished chains that lay in a mode of negligible mass, and list them.
 
-        A mode's mass is about its typical density times its volume. The error of that grows with
-        the dimension, and a metric can mislead, so the density alone must be far lower too.
+        A mode's mass is estimated as the typical density of the chain's draws times the volume of
+        its metric. The error of that grows with the dimension, so the margin does too. And since
+        a metric can be badly fitted, the density alone must also be lower by that margin.
         """
         if self.chains[0].settings.warmup < _LEAST_WARMUP_FOR_VOLUMES:
             return []
         lp = np.array([np.hstack([p.stats["lp"] for p in some]).mean() for some in self.draws()])
-        # A chain that left such a mode late has a metric that fits nothing.
+        # A chain that left such a mode late in its warm-up fitted its metric to a mix of two
+        # regions. So it is also judged by its density where the window of that fit began.
         lp = np.minimum(lp, [chain["window_lp"] for chain in self.chains])
         log_mass = lp + [chain.log_volume for chain in self.chains]
         best = int(log_mass.argmax())
         gaps = np.minimum(lp[best] - lp, log_mass[best] - log_mass)
-        strays = np.flatnonzero(gaps > _NEGLIGIBLE_LOG_MASS + self._target.dimension).tolist()
-        for index in strays:
+        outliers = np.flatnonzero(gaps > _NEGLIGIBLE_LOG_MASS + self._target.dimension).tolist()
+        for index in outliers:
             fresh = self.chains[index].restarted_from(self.chains[best])
             self._draws[index], self.chains[index] = [], fresh
-        return strays
+        return outliers
 
     def _collect(self, index: int) -> None:
         self._draws[index] += self.chains[index].take_draws()
 
-    def here(self, executor: Executor, workers: int, show: Callable[[], None]) -> None:
+    def finish_locally(self, executor: Executor, workers: int, show: Callable[[], None]) -> None:
         """Finish the chains on an executor that shares this process's memory."""
-        rota = _Rota(self._target, self.chains)
-        lanes = min(workers, len(self.chains)) if self._target.concurrent else 1
+        chain_queue = _ChainQueue(self._target, self.chains)
+        tasks = min(workers, len(self.chains)) if self._target.concurrent else 1
         pending: collections.deque[Future[None]] = collections.deque()
         try:
             while True:
-                for _ in range(min(lanes - len(pending), rota.waiting)):
-                    pending.append(submit(executor, rota.work))
+                for _ in range(min(tasks - len(pending), chain_queue.waiting)):
+                    pending.append(submit(executor, chain_queue.work))
                 if not pending:
                     return
                 gather([pending[0]])
                 pending.popleft()
                 show()
         finally:
-            rota.stop[0] = 1
+            chain_queue.stop[0] = 1
             withdraw(pending)
 
-    def elsewhere(self, executor: Executor, limit: int | None, show: Callable[[], None]) -> None:
+    def finish_remotely(
+        self, executor: Executor, limit: int | None, show: Callable[[], None]
+    ) -> None:
         """Finish the chains in other processes, with at most `limit` of them away at once."""
         parcel = Parcel(self._target)
         waiting = collections.deque(i for i, chain in enumerate(self.chains) if chain.remaining)
@@ -100,7 +107,7 @@ class Run:
                 future.cancel()
 
 
-class _Rota:
+class _ChainQueue:
     """Hands each worker the chain that is furthest behind, so that all chains end together."""
 
     def __init__(self, target: Target, chains: Sequence[Chain]) -> None:
@@ -125,6 +132,7 @@ class _Rota:
                     return
                 self._idle.sort(key=lambda pair: pair[0].remaining)
                 chain, density = self._idle.pop()
+            # Slices grow with the time spent, so that even a short run is shared out evenly.
             seconds = max(_SHORTEST_SLICE, min((now - self._began) / 4, _BLOCK_SECONDS / 4))
             try:
                 chain.run(density, now + seconds, self.stop)
@@ -147,5 +155,5 @@ def _run_block(parcel: Any, chain: Chain) -> Chain:
             if not chain.remaining or time.perf_counter() > deadline:
                 return chain
 
-    with target.turn:
+    with target.call_lock:
         return with_one_blas_thread(run)

@@ -109,14 +109,15 @@ def sample(
     pairs = zip(find_starts(target, init, streams), streams, strict=True)
     run = Run(target, [Chain(settings, start, random.bit_generator) for start, random in pairs])
     if local:
-        advance.compiled  # noqa: B018 (Ctrl-C could not stop a worker that compiles)
+        # Compile on this thread. If a worker did it, Ctrl-C would have to wait for that worker.
+        advance.compiled  # noqa: B018
 
     def finish_chains(pool: Executor) -> None:
         with progress_bars(run.chains, progress) as show:
             if local:
-                run.here(pool, workers, show)
+                run.finish_locally(pool, workers, show)
             else:
-                run.elsewhere(pool, threads, show)
+                run.finish_remotely(pool, threads, show)
 
     result: SamplingResult | None = None
     messages: list[str] = []
@@ -124,9 +125,9 @@ def sample(
     def sample_and_check(pool: Executor) -> None:
         nonlocal result
         finish_chains(pool)
-        if init is None and (strays := run.restart_strays()):
+        if init is None and (outliers := run.restart_outliers()):
             messages.append(
-                f"From their random starts, chains {strays} were tuned in a region whose mass "
+                f"From their random starts, chains {outliers} were tuned in a region whose mass "
                 "seems negligible, so they were run again from where the best chain ended. "
                 "Pass init= to choose where chains begin; they are then never moved."
             )
@@ -136,7 +137,7 @@ def sample(
         messages.extend(checks.mixing_problems(result, *helpers))
 
     try:
-        # BLAS changes bits with its number of threads, so it is held even for a single chain.
+        # BLAS rounds differently on more threads, so it is held to one even for a single chain.
         with_one_blas_thread(lambda: with_executor(threads, executor, sample_and_check))
     except KeyboardInterrupt:
         result = result or _result(target, run)

@@ -14,7 +14,8 @@ from autodiff.sampling.target import Evaluate, Target
 #: The ranges in which coordinates are drawn, each in turn until one gives a finite density.
 _RANGES = ((-2, 2), (0, 1), (-0.1, 0.1), (-20, 20), (0, 200))
 _ROUNDS = 10
-#: The best of so many points is still well spread, and seldom where the density is absurdly steep.
+#: A chain starts at the best of this many random points. That is few enough to leave the chains
+#: spread out, and enough to avoid most places where the density is absurdly steep.
 _CANDIDATES = 10
 
 
@@ -27,7 +28,7 @@ class Start(NamedTuple):
 
     @property
     def flaw(self) -> str | None:
-        """Why no chain can begin here."""
+        """Why no chain can begin here, or None if one can."""
         if not math.isfinite(self.lp):
             return f"a log density of {self.lp}"
         return None if np.isfinite(self.gradient).all() else "a gradient that is not finite"

@@ -1,4 +1,4 @@
-"""The memory of one chain, as its kernels see it: a record of scalars and a table of vectors.
+"""The memory of one chain, as its kernels see it: a struct of scalars and a table of vectors.
 
 All that a chain knows is here, so it can stop after any leapfrog step and go on in any process.
 """
@@ -28,15 +28,15 @@ STATS = np.dtype(
 
 CHAIN = np.dtype(
     [
-        ("n", "i8"),
+        ("n", "i8"),  # the dimension
         ("max_depth", "i8"),
         ("target_accept", "f8"),
         # Addresses, which are set afresh for each run.
         ("density", "i8"),  # 0 if Python evaluates the density
         ("density_data", "i8"),
-        ("random", "i8"),
+        ("random", "i8"),  # the bit generator's C function for its next 64 bits
         ("random_state", "i8"),
-        ("stop", "i8"),
+        ("stop", "i8"),  # a word that another thread sets to halt the chain
         ("vectors", "i8"),
         ("directions", "i8"),  # `rank` orthonormal rows, which the metric stretches
         ("stretches", "i8"),
@@ -46,26 +46,26 @@ CHAIN = np.dtype(
         # The chain.
         ("iteration", "i8"),
         ("pause", "i8"),  # the iteration at which Python takes over
-        ("stored", "i8"),
+        ("stored", "i8"),  # the draws written to `positions` and `stats` in this run
         ("warmup_steps", "i8"),
         ("divergences", "i8"),
-        ("evaluating", "i8"),
+        ("evaluating", "i8"),  # 1 while a step waits for Python to evaluate the density
         ("rank", "i8"),
         ("step_size", "f8"),
         # The trajectory.
         ("steps", "i8"),
         ("depth", "i8"),
         ("depth_limit", "i8"),
-        ("leaves", "i8"),
-        ("spans", "i8"),
+        ("leaves", "i8"),  # the points so far in the doubling under way
+        ("spans", "i8"),  # the height of the stack that begins at the row SPANS
         ("diverging", "i8"),
-        ("saturated", "i8"),
-        ("direction", "f8"),
+        ("saturated", "i8"),  # 1 if it ended only because it reached `depth_limit`
+        ("direction", "f8"),  # 1 forwards in time, -1 backwards
         ("initial_energy", "f8"),
         ("log_unit", "f8"),  # weights are multiples of exp(log_unit), so they cannot overflow
         ("weight", "f8"),
         ("subtree_weight", "f8"),
-        ("acceptance", "f8"),
+        ("acceptance", "f8"),  # the sum of the steps' acceptance probabilities
         ("worst_error", "f8"),  # the largest rise in energy where the density was finite
         ("candidate_lp", "f8"),
         ("candidate_energy", "f8"),
@@ -75,12 +75,12 @@ CHAIN = np.dtype(
         ("warmup", "i8"),
         ("early_end", "i8"),
         ("metric_end", "i8"),
-        ("tuned_draws", "i8"),
-        ("window_lp", "f8"),  # at the start of the window that the final metric is fitted to
-        ("caution", "f8"),  # the share of the rejections allowed by `target_accept` to aim for
+        ("tuned_draws", "i8"),  # the draws since dual averaging last restarted
+        ("window_lp", "f8"),  # the log density at the start of the final metric's window
+        ("caution", "f8"),  # the rejection rate aimed for is this times ``1 - target_accept``
         ("log_step_centre", "f8"),
         ("log_step_average", "f8"),
-        ("shortfall", "f8"),
+        ("shortfall", "f8"),  # the target less the acceptance rate, summed over `tuned_draws`
         # Where the density writes its value.
         ("lp", "f8"),
     ]
@@ -88,16 +88,17 @@ CHAIN = np.dtype(
 LP_OFFSET = CHAIN.fields["lp"][1]  # type: ignore[index]
 
 # The rows of the table. Momenta and forces are in whitened coordinates, where the mass is one.
-# Rows that are copied together are neighbours.
+# Rows that are copied together are neighbours, so that one copy of 2 n or 3 n numbers moves them.
 (
     MOMENTUM, FORCE, POSITION, GRADIENT,  # the end of the trajectory that moves
     FAR_MOMENTUM, FAR_FORCE, FAR_POSITION,  # the other end
     CANDIDATE, CANDIDATE_GRADIENT,  # the point chosen from the growing subtree
     DRAW, DRAW_GRADIENT,  # the point chosen from the trajectory, and so the chain's position
-    SCALE,
+    SCALE,  # the metric's standard deviation along each axis
     SCRATCH, SECOND_SCRATCH, THIRD_SCRATCH,
-    SPANS,  # a stack, with FIRST, LAST and TOTAL for each run of consecutive points
+    SPANS,  # the start of a stack of spans, which are runs of consecutive points
 ) = range(16)  # fmt: skip
+# The rows of a span: the momenta at its two ends, and the sum of all its momenta.
 FIRST, LAST, TOTAL = range(3)
 SPAN_ROWS = 3
 

@@ -29,17 +29,21 @@ class Target:
         self.problem = problem
         self.dimension = positive_integer("dimension", dimension_of(problem, dimension))
         method = getattr(problem.logdensity_and_gradient, "__func__", None)
-        #: Whether its C function can stand in for it, which an override would rule out.
+        #: Whether chains may call its C function, which would bypass a subclass's own method.
         self.native = isinstance(problem, ADGradient) and method is _WRAPPERS_METHOD
         thread_safe = attribute_of(problem, "thread_safe")
         self._copies = thread_safe is False and hasattr(problem, "copy")
         #: Whether chains may run at once. A problem that promises nothing may have buffers.
         self.concurrent = self.native or self._copies or bool(thread_safe)
-        self.turn: Any = contextlib.nullcontext() if self.concurrent else threading.Lock()
+        #: To be held while the problem is called. It is a real lock only if calls may not overlap.
+        self.call_lock: Any = contextlib.nullcontext() if self.concurrent else threading.Lock()
 
     @classmethod
     def for_a_run(cls, problem: Any, dimension: int | None) -> "Target":
-        """The target of the user's call, which is warned of old data. A worker's copy is not."""
+        """The target for a user's call, with a warning if its data changed after it was recorded.
+
+        The constructor does not warn, since it runs again for each copy sent to another process.
+        """
         target = cls(problem, dimension)
         warn_if_stale(problem)
         return target

@@ -1,11 +1,12 @@
 """One transition of multinomial NUTS (Betancourt 2017, arXiv:1701.02434), a step at a time.
 
-After `begin`, the caller repeats `depart`, evaluates the density at POSITION, and calls `arrive`,
-until that says that DRAW is final.
+After `begin_trajectory`, the caller repeats three things until the last says that DRAW is final:
+`begin_step`, an evaluation of the density at POSITION, and `finish_step`.
 
-The tree is a stack of spans. The lowest is the trajectory so far, and above it are the complete
-subtrees of the doubling under way. Each new point is pushed, and equal neighbours merge as the
-digits of a binary counter carry.
+The tree is built without recursion, on a stack of spans, which are runs of consecutive points. The
+lowest is the trajectory so far, and above it are the complete subtrees of the doubling under way.
+Each new point is pushed as a span of one. Then the top two subtrees are merged for as long as they
+are equally long, just as the digits of a binary counter carry, and each merge checks for a U-turn.
 
 The dynamics run in whitened coordinates z, with ``x = scale * stretch(z)``.
 """
@@ -69,6 +70,7 @@ def _whiten_gradient(chain: Any) -> None:
 
 @helper
 def _kick(chain: Any) -> None:
+    """Take half a leapfrog step in the momentum."""
     momentum, force = row(chain, MOMENTUM), row(chain, FORCE)
     half_step = 0.5 * chain.direction * chain.step_size
     for i in range(chain.n):
@@ -120,7 +122,7 @@ def _merge(chain: Any) -> bool:
 
 
 @helper
-def begin(chain: Any) -> None:
+def begin_trajectory(chain: Any) -> None:
     """Start a trajectory at DRAW, with a fresh momentum."""
     copy(row(chain, DRAW), row(chain, POSITION), 2 * chain.n)
     _whiten_gradient(chain)
@@ -133,8 +135,9 @@ def begin(chain: Any) -> None:
 
 
 @helper
-def depart(chain: Any) -> None:
+def begin_step(chain: Any) -> None:
     """Take a leapfrog step as far as the new POSITION."""
+    # Each doubling picks its direction at random. To reverse, the two ends change places.
     if chain.leaves == 0 and uniform(chain) < 0.5:
         chain.direction = -chain.direction
         swap(row(chain, MOMENTUM), row(chain, FAR_MOMENTUM), 3 * chain.n)
@@ -151,8 +154,8 @@ def depart(chain: Any) -> None:
 
 
 @helper
-def _consider(chain: Any, energy: float) -> None:
-    """Let the moving end become the subtree's candidate, in proportion to its weight."""
+def _sample_candidate(chain: Any, energy: float) -> None:
+    """Make the new point the subtree's candidate, with the probability of its share of weight."""
     gain = chain.initial_energy - energy
     if gain > chain.log_unit + _MAX_LOG_WEIGHT:
         shrink = math.exp(chain.log_unit - gain)
@@ -168,7 +171,7 @@ def _consider(chain: Any, energy: float) -> None:
 
 
 @helper
-def arrive(chain: Any) -> bool:
+def finish_step(chain: Any) -> bool:
     """Finish the step with `lp` and GRADIENT, and tell whether the trajectory is complete."""
     _whiten_gradient(chain)
     _kick(chain)
@@ -180,7 +183,7 @@ def arrive(chain: Any) -> bool:
     if not -math.inf < error <= MAX_ENERGY_ERROR:
         chain.diverging = 1
         return True
-    _consider(chain, energy)
+    _sample_candidate(chain, energy)
 
     chain.leaves += 1
     carry = chain.leaves

@@ -1,7 +1,8 @@
 """What a kernel tunes after each warm-up draw: the step size, and the diagonal of the metric.
 
-The warm-up has three parts. In the early one the chain finds the bulk of the distribution, so its
-window is short and forgets fast. In the second the window grows. The last tunes only the step size.
+The warm-up has three parts. In the early one the chain is still finding the bulk of the
+distribution, so the metric is fitted to a short window of the latest draws. In the second the
+window grows, to the latter half of all draws. The last part tunes only the step size.
 """
 
 import math
@@ -12,6 +13,7 @@ from autodiff.native.memory import floats_at
 from autodiff.sampling.state import DRAW, SCALE, SCRATCH, SECOND_SCRATCH, THIRD_SCRATCH, row
 from autodiff.sampling.vectors import copy, uniform
 
+# The shares of the warm-up after which its first and second parts end.
 EARLY_SHARE = 0.3
 METRIC_SHARE = 0.8
 EARLY_WINDOW = 15
@@ -19,18 +21,20 @@ EARLY_WINDOW = 15
 EARLY_DEPTH = 7
 
 # Dual averaging (Hoffman and Gelman 2014, arXiv:1111.4246, section 3.2).
-_DELAY = 10
-_FORGETTING = 0.75
-_SEARCHING_SHRINKAGE = 0.1
-_SETTLING_SHRINKAGE = 0.2
+_DELAY = 10  # their t0
+_FORGETTING = 0.75  # their kappa
+_SEARCHING_SHRINKAGE = 0.1  # their gamma, while the metric still changes
+_SETTLING_SHRINKAGE = 0.2  # their gamma, in the last part
 # In whitened coordinates leapfrog is unstable beyond this, and would only visit absurd points.
 _MAX_LOG_STEP = math.log(2.0)
 _MIN_LOG_STEP = -200.0
-# Such an energy error shows a region too curved for the usual step, where the chain would later
-# stick. A wall of -inf is left out, since it is hit however small the steps are.
-_BLOW_UP = 150.0
-_CAUTION_PER_BLOW_UP = 0.82
-_MOST_CAUTION = 0.2
+# A larger energy error shows a region too curved for the usual step, where the chain would later
+# stick. Each such draw multiplies `caution` by a factor, down to a floor, so that the chain aims
+# for fewer rejections. A step to a density of -inf does not count: no step size would avoid it.
+_LARGE_ENERGY_ERROR = 150.0
+_CAUTION_FACTOR = 0.82
+_CAUTION_FLOOR = 0.2
+# For `vary_step_size`: a bound on the share of draws with short steps, and their relative size.
 _MOST_SHORT_STEPS = 0.3
 _SHORT_STEP = 1 / 3
 
@@ -44,8 +48,8 @@ def _tune_step_size(chain: Any) -> None:
     shrinkage = _SETTLING_SHRINKAGE if chain.iteration > chain.metric_end else _SEARCHING_SHRINKAGE
     gain = math.sqrt(count) / (shrinkage * (count + _DELAY))
     settled = chain.iteration > chain.early_end and count > _DELAY
-    if settled and chain.worst_error > _BLOW_UP:
-        chain.caution = max(_CAUTION_PER_BLOW_UP * chain.caution, _MOST_CAUTION)
+    if settled and chain.worst_error > _LARGE_ENERGY_ERROR:
+        chain.caution = max(_CAUTION_FACTOR * chain.caution, _CAUTION_FLOOR)
     target = 1 - chain.caution * (1 - chain.target_accept)
     chain.shortfall += target - chain.acceptance / chain.steps
     log_step = chain.log_step_centre - gain * chain.shortfall
@@ -57,7 +61,7 @@ def _tune_step_size(chain: Any) -> None:
 
 
 @helper
-def _scatter(chain: Any, start: int, column: int, squares: Any) -> None:
+def _squared_deviations(chain: Any, start: int, column: int, squares: Any) -> None:
     """Summed squared deviations of the history's positions (column 0) or gradients (column 1)."""
     n = chain.n
     mean = row(chain, THIRD_SCRATCH)
@@ -81,15 +85,17 @@ def _fit_scale(chain: Any) -> None:
         start, slack = max(chain.iteration // 2, chain.early_end - EARLY_WINDOW), 4.0
     start = max(start, 0)
     positions, gradients, scale = row(chain, SCRATCH), row(chain, SECOND_SCRATCH), row(chain, SCALE)
-    _scatter(chain, start, 0, positions)
-    _scatter(chain, start, 1, gradients)
+    _squared_deviations(chain, start, 0, positions)
+    _squared_deviations(chain, start, 1, gradients)
     widest = 0.0
     for i in range(chain.n):
         widest = max(widest, positions[i] / scale[i] ** 2)
     for i in range(chain.n):
         variance = math.sqrt(positions[i] / gradients[i])
-        # Only a density that is flat between walls gives more than Var x. But tiny steps also make
-        # Var x small, so it shrinks a sloping axis only if the others move further.
+        # For a smooth density this estimate is at most Var x. For one that is nearly flat between
+        # walls of -inf it is far too large, so it is capped at `slack` times Var x. But Var x is
+        # also small if the steps were merely tiny. So on an axis whose gradient varies, the cap
+        # is below the present variance only if another axis has moved much further for its scale.
         ceiling = slack * positions[i] / (chain.iteration - start)
         if gradients[i] > 0:
             ceiling = max(ceiling, min(scale[i] ** 2, slack * positions[i] / widest))
@@ -120,9 +126,10 @@ def adapt(chain: Any) -> None:
 
 @helper
 def vary_step_size(chain: Any) -> None:
-    """After the warm-up, give a cautious chain short steps now and then, to leave tight spots.
+    """After the warm-up, shorten the steps of some draws, if it met large energy errors.
 
-    The choice ignores where the chain is, so the draws keep their distribution.
+    Short steps let the chain leave a region of high curvature. The choice is random and ignores
+    where the chain is, so the draws keep their distribution.
     """
     if chain.caution < 1:
         short = uniform(chain) < _MOST_SHORT_STEPS * (1 - chain.caution) ** 2

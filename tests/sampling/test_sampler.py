@@ -203,9 +203,9 @@ def test_a_mode_of_low_density_but_equal_mass_is_kept():
     settings = Settings(100, 500, 0.8, 10, "auto")
     starts = find_starts(target, [[1], [-1]], random_streams(0, 2))
     run = Run(target, [Chain(settings, start, np.random.PCG64(0)) for start in starts])
-    run.here(InlineExecutor(), 1, lambda: None)
+    run.finish_locally(InlineExecutor(), 1, lambda: None)
     assert run.chains[0]["draw_lp"] - run.chains[1]["draw_lp"] > 17
-    assert run.restart_strays() == []
+    assert run.restart_outliers() == []
 
 
 @quiet
