@@ -27,7 +27,7 @@ class Path:
     def __init__(self, recorded: Recorded, arguments: Hashable) -> None:
         self.tape, self.shape, self.arguments = simplify(recorded.tape), recorded.shape, arguments
         self.trusts_args = recorded.recording.trusts_args
-        self.primitive_raised = recorded.recording.primitive_raised
+        self.primitive_raised = recorded.primitive_raised
         self.programs: dict[Kind, Program] = {}
         #: A word for each decision. They only order the search: guards decide what holds.
         self.decisions = b"".join(

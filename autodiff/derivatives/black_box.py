@@ -14,6 +14,7 @@ from autodiff.derivatives.functions import vjp as pull_back
 from autodiff.errors import TraceError
 from autodiff.interception.hook import hooked
 from autodiff.pipeline.inputs import Shape, real_array
+from autodiff.pipeline.runs import PrimitiveRaised
 from autodiff.tape.operands import ZERO
 from autodiff.tracing.lifting import (
     concrete,
@@ -101,7 +102,7 @@ class _RuleCall(_Differentiable):
             ) from None
 
 
-class _Call(_Differentiable):
+class _PrimitiveCall(_Differentiable):
     """One use of a primitive on a tape, with its plain inputs."""
 
     def __init__(
@@ -233,7 +234,7 @@ def record_call(function: Function, rules: Rules, args: tuple, options: dict[str
     recording = recording or current_recording.get()
     if recording is None:
         return function(*map(peek, inputs), **options)
-    call = _Call(function, rules, inputs, options)
+    call = _PrimitiveCall(function, rules, inputs, options)
     parts = [slots_in(recording, tracer).ravel() for tracer in tracers]
     slots = np.concatenate(parts) if parts else np.array([ZERO])
     try:
@@ -241,7 +242,7 @@ def record_call(function: Function, rules: Rules, args: tuple, options: dict[str
     except Exception:
         # The function may catch this, and then its path holds for these very inputs alone.
         recording.decide(slots)
-        recording.primitive_raised = True
+        recording.attach(PrimitiveRaised())
         raise
     start = recording.call(call, slots, value) if len(value) else 0
     return traced(recording, np.arange(start, start + len(value)).reshape(call.shape or ()))

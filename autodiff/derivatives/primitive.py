@@ -24,8 +24,8 @@ class Primitive:
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         # Even on constants, a config must call it at each replay, since its data is live.
-        for_keeps = getattr(current_recording.get(), "is_for_keeps", False)
-        if for_keeps or holds_traced((*args, *options.values())):
+        for_replay = getattr(current_recording.get(), "is_for_replay", False)
+        if for_replay or holds_traced((*args, *options.values())):
             return record_call(self._function, self._rules, args, options)
         return self._function(*args, **options)
 

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.errors import TraceError
-from autodiff.interception.remembered import Place, Remembered, is_live, reference_to
+from autodiff.interception.remembered import Remembered, StoredPlace, is_live, reference_to
 from autodiff.tracing.lifting import has_derivative, lift, peek
 from autodiff.tracing.refusal import refusal, user_frame
 from autodiff.tracing.registry import on_equality_test, on_key, on_subtraction
@@ -36,7 +36,7 @@ class _Guess:
     """A comparison with a remembered object, which was answered as if the two differed."""
 
     reference: Any  # gives that object
-    places: list[Place]
+    places: list[StoredPlace]
     is_data_too: bool
     #: If the true answer was another, the error for a cache that would hit on this line.
     hit: TraceError | None
@@ -96,7 +96,7 @@ class CacheTests:
         if not is_traced and not is_of_input and not self.remembered.places:
             return False  # which spares the evaluation of the tape so far
         hits = is_equal(peek(new), numbers)
-        if not (hits or is_traced or recording.is_for_keeps):
+        if not (hits or is_traced or recording.is_for_replay):
             return False  # the true answer does no harm, and nothing will replay it
         places = self.remembered.places_of(old)
         self._has_met_itself |= is_traced and hits
@@ -210,7 +210,8 @@ def _is_missed(comparison: Any, first: Any, second: Any, more: Any, options: Any
         new = lift(new)
     if not (isinstance(new, Tracer) and is_live(new)):
         return any(isinstance(each, Tracer) and not is_live(each) for each in (first, second))
-    if is_live(old) or isinstance(old, int) or new.recording.observer is None:
+    tests = new.recording.attached(CacheTests)
+    if is_live(old) or isinstance(old, int) or tests is None:
         return False
     if new.dtype.kind != "f":
         return isinstance(old, Tracer)
@@ -228,7 +229,7 @@ def _is_missed(comparison: Any, first: Any, second: Any, more: Any, options: Any
             return False
         return not np.all(answer) if comparison is np.not_equal else bool(np.any(answer))
 
-    return new.recording.observer.caches.is_missed(is_equal, new, old)
+    return tests.is_missed(is_equal, new, old)
 
 
 @on_subtraction.define
@@ -237,10 +238,10 @@ def check_difference(first: Any, second: Any) -> None:
     new, old = (first, second) if isinstance(first, Tracer) else (second, first)
     if type(old) is not np.ndarray or old.shape != new.shape or not old.size:
         return
-    if old.dtype.kind == "f" and (observer := new.recording.observer):
+    if old.dtype.kind == "f" and (tests := new.recording.attached(CacheTests)):
         first_entry = new.recording.input_at(new.slots.item(0))
         if math.isclose(first_entry, old.item(0), rel_tol=1e-7, abs_tol=1e-7):
-            observer.caches.note_difference(new, old)
+            tests.note_difference(new, old)
 
 
 @on_key.define
@@ -249,9 +250,9 @@ def check_key(value: Any) -> None:
 
     The number may have been rounded first, so it need not have a derivative.
     """
-    observer = value.recording.observer
-    if observer and value.size and len(observer.caches.numbers_in_keys):
-        numbers, tolerances = observer.caches.numbers_in_keys.T
+    tests = value.recording.attached(CacheTests)
+    if tests and value.size and len(tests.numbers_in_keys):
+        numbers, tolerances = tests.numbers_in_keys.T
         with np.errstate(all="ignore"):
             if (abs(numbers - np.ravel(value.peek())[0]) <= tolerances).any():
                 value.recording.note(error := _hit_error())

@@ -56,6 +56,10 @@ class Suspect(NamedTuple):
         )
 
 
+class Suspects(dict[Suspect, None]):
+    """Those of one recording, each once, in the order in which they came."""
+
+
 def _package(frame: FrameType) -> str | None:
     """Whose code a frame runs: None for the user's scripts, and otherwise a package's name."""
     module = str(frame.f_globals.get("__name__"))
@@ -112,10 +116,10 @@ def _is_calling(step: Any) -> bool:
 
 def note_caught(error: Any) -> Any:
     """The hook at the start of each ``except``, ``finally`` and ``__exit__``."""
-    observer = getattr(current_recording.get(), "observer", None)
-    if observer is not None:
+    recording = current_recording.get()
+    if recording is not None and (suspects := recording.attached(Suspects)) is not None:
         if found := suspect(error):
-            observer.errors.setdefault(found)
+            suspects.setdefault(found)
     elif (seen := plain_errors.get()) is not None and (found := described(error)):
         seen.append(found)
     return error

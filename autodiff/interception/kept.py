@@ -58,10 +58,13 @@ class _Ended:
     """Takes the place of the recording, for one value."""
 
     __slots__ = ("outcome", "value")
-    age, is_open, observer = 0, False, None
+    age, is_open = 0, False
 
     def __init__(self, value: Any, outcome: Outcome) -> None:
         self.value, self.outcome = value, outcome
+
+    def attached(self, kind: type) -> None:
+        """Nothing is, once a recording has ended."""
 
     def note(self, error: Exception) -> None:
         """There is no run left in which to raise it again."""

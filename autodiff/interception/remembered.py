@@ -17,7 +17,7 @@ _DEEPEST = 4
 _WHOLE = object()
 
 
-class Place(NamedTuple):
+class StoredPlace(NamedTuple):
     """An attribute, a variable or an entry; or without a key, all of a container."""
 
     holder: Any
@@ -65,7 +65,7 @@ class Remembered:
     def __init__(self, f: Any, args: Sequence[Any]) -> None:
         reach = Reach(f, args)
         stores = reach.possible_stores()
-        self.places: list[Place] = []
+        self.places: list[StoredPlace] = []
         #: The ids of what it can also read by a route that passes none of those places.
         self.data: set[int] = set()
         pending = [reach.root]
@@ -74,17 +74,17 @@ class Remembered:
             if id(value) in self.data:
                 continue
             if stores.changes(value):
-                self.places.append(Place(value))
+                self.places.append(StoredPlace(value))
                 continue
             self.data.add(id(value))
             for holder, entries in reach.shelves.get(id(value), {}).values():
                 for key, entry in entries.items():
                     is_filled = is_a(entry, np.ndarray) and stores.changes(entry)
                     if is_filled or stores.assigns(holder, key) or key in stores.unresolved:
-                        self.places.append(Place(holder, key))
+                        self.places.append(StoredPlace(holder, key))
                     elif type(entry) not in _IGNORED:
                         pending.append(entry)
-        self._found: dict[int, tuple[Any, list[Place]]] = {}
+        self._found: dict[int, tuple[Any, list[StoredPlace]]] = {}
         self.keys: list[Any] = []
         for place in self.places:
             for value in place.contents():
@@ -93,7 +93,7 @@ class Remembered:
                 elif _may_be_a_point(value):
                     self._found.setdefault(id(value), (reference_to(value), []))[1].append(place)
 
-    def places_of(self, value: Any) -> list[Place]:
+    def places_of(self, value: Any) -> list[StoredPlace]:
         """Where this very object was kept."""
         reference, places = self._found.get(id(value), (None, []))
         return places if reference and reference() is value else []

@@ -7,13 +7,14 @@ import numpy as np
 
 import autodiff.library  # noqa: F401 (importing it registers the functions)
 from autodiff.errors import TapeLimitError, TraceError
-from autodiff.interception.foreign_errors import Suspect, described, plain_errors
+from autodiff.interception.foreign_errors import Suspect, Suspects, described, plain_errors
 from autodiff.interception.hook import hooked
 from autodiff.passes.splice import splice
 from autodiff.pipeline.contexts import isolated
 from autodiff.pipeline.inputs import Form, Shape, unflatten
-from autodiff.pipeline.runs import Function, MakeArguments, Run
+from autodiff.pipeline.runs import Function, MakeArguments, TracedRun
 from autodiff.tape.constants import ConstantStore
+from autodiff.tape.operands import Operand
 from autodiff.tape.tape import Tape
 from autodiff.tracing.layout import adjacent
 from autodiff.tracing.lifting import peek, recording_of, slots_in
@@ -31,6 +32,7 @@ class Recorded(NamedTuple):
     tape: Tape
     shape: Shape  # of the function's value
     recording: Recording
+    primitive_raised: bool
 
 
 def _agree(first: Any, second: Any, tolerance: float) -> bool:
@@ -39,7 +41,7 @@ def _agree(first: Any, second: Any, tolerance: float) -> bool:
     return np.allclose(first, second, tolerance, 0, equal_nan=True)
 
 
-def _trusted(guessing: Run, truthful: Run) -> Run:
+def _trusted(guessing: TracedRun, truthful: TracedRun) -> TracedRun:
     """Which to use of a run that was told that x is new, and one that was told the truth."""
     if not (truthful.caches.has_told_truth and truthful.recording.decisions) or truthful.error:
         return truthful
@@ -64,7 +66,7 @@ def _plain_run(f: Function, point: Any, args: Sequence[Any]) -> tuple[Any, list[
         return None, [*met, *filter(None, [described(error)])]
 
 
-def _blame(run: Run, value: Any, met: list[Suspect]) -> TraceError | None:
+def _blame(run: TracedRun, value: Any, met: list[Suspect]) -> TraceError | None:
     """The refusal for an error that only tracers meet, if it made a difference to `run`."""
     own = [each for each in run.suspects if not any(map(each.is_like, met))]
     if not own:
@@ -74,7 +76,7 @@ def _blame(run: Run, value: Any, met: list[Suspect]) -> TraceError | None:
         is_as_plain = value is None and last is not None and any(map(last.is_like, met))
         return None if is_as_plain else own[-1].refusal()
     # If numbers fail there too, for a reason of their own, the value is right at this point alone.
-    is_chance = run.recording.is_for_keeps and any(a.site == b.site for a in own for b in met)
+    is_chance = run.recording.is_for_replay and any(a.site == b.site for a in own for b in met)
     return own[0].refusal() if is_chance or not _agree(run.value, value, _ROUNDING) else None
 
 
@@ -90,14 +92,14 @@ def record(
 
     It runs once, unless a guess about a cache or the cause of an error has to be settled.
     """
-    runs: list[Run] = []
+    runs: list[TracedRun] = []
     while not runs or runs[-1].caches.must_repeat:
         if len(runs) == _MOST_RUNS:
             refuse(
                 f"{f!r} keeps comparing x with values that it stores, and is not a cache of x.",
                 "Pass those values in args.",
             )
-        run = Run(f, x, store, runs[-1] if runs else None)
+        run = TracedRun(f, x, store, runs[-1] if runs else None)
         run.make(form, arguments)
         runs.append(run)
     run = _trusted(runs[0], run)
@@ -106,11 +108,12 @@ def record(
         if run.outer is None:
             point = unflatten(np.array(peek(x)), form, scalars=True)
             failure = _blame(run, *_plain_run(f, point, plain_arguments())) or failure
-        elif run.outer.observer is not None:
-            run.outer.observer.errors.update(run.suspects)  # only there are all numbers plain
+        elif (outer_suspects := run.outer.attached(Suspects)) is not None:
+            # Only the outermost function can be run on plain numbers, so that run settles these.
+            outer_suspects.update(run.suspects)
     if failure is None:
         run.outcome.is_complete = True
-        return Recorded(run.tape, run.slots.shape, run.recording)
+        return Recorded(run.tape, run.slots.shape, run.recording, run.primitive_raised)
     if isinstance(failure, (TraceError, TapeLimitError)):
         if run.outer is not None:
             run.outer.note(failure)
@@ -141,7 +144,7 @@ def inline(tape: Tape, x: Any, live: Mapping[int, Any]) -> list[Any]:
     assert outer is not None
     with outer as builder:
         starts = [
-            adjacent(builder, slots_in(outer, value)) if len(value) else 0
+            adjacent(builder, slots_in(outer, value)) if len(value) else Operand(0)
             for value in (x, *live.values())
         ]
         outer.nested = True

@@ -4,14 +4,14 @@ import contextlib
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from autodiff.interception.adoption.allocation import MARKING, use_allocator
-from autodiff.interception.adoption.arrays import release
+from autodiff.interception.adoption.arrays import EntryFrame, forget_adoptions, release
 from autodiff.interception.caches import CacheTests
-from autodiff.interception.foreign_errors import Suspect, suspect
+from autodiff.interception.foreign_errors import Suspects, suspect
 from autodiff.interception.hook import hooked
 from autodiff.interception.kept import Outcome, Survivors
 from autodiff.pipeline.contexts import isolated
@@ -21,6 +21,7 @@ from autodiff.tape.tape import Tape
 from autodiff.tracing.lifting import lift, peek, slots_in
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.refusal import current_recording
+from autodiff.tracing.repeated_values import with_epilogue
 from autodiff.tracing.traced import holds_traced
 from autodiff.tracing.tracers import TracedArray
 
@@ -28,11 +29,8 @@ Function = Callable[..., Any]
 MakeArguments = Callable[[Recording], AbstractContextManager[Sequence[Any]]]
 
 
-class Observer(NamedTuple):
-    """What is noted about the function as it runs."""
-
-    caches: CacheTests
-    errors: dict[Suspect, None]  # in the order in which they came
+class PrimitiveRaised:
+    """Attached to a recording in which one of the user's primitives raised an error."""
 
 
 def _result_slots(recording: Recording, result: Any) -> np.ndarray:
@@ -43,20 +41,21 @@ def _result_slots(recording: Recording, result: Any) -> np.ndarray:
     return slots_in(recording, lift(result))
 
 
-class Run:
+class TracedRun:
     """After `make`, it has a tape, and perhaps an error. `earlier` is the run that it repeats."""
 
     tape: Tape
     caches: CacheTests
 
     def __init__(
-        self, f: Function, x: Any, store: ConstantStore | None, earlier: "Run | None"
+        self, f: Function, x: Any, store: ConstantStore | None, earlier: "TracedRun | None"
     ) -> None:
         self.recording, self.outer = Recording(peek(x), store), current_recording.get()
         self._f, self._size, self._is_first = f, len(x), earlier is None
         self._plain_args: list[Any] = []
         self.caches = CacheTests(f, self._plain_args, earlier.caches if earlier else None)
-        self.suspects: dict[Suspect, None] = {}
+        self.suspects = Suspects()
+        self.primitive_raised = False
         self.outcome = Outcome()
         self._survivors = Survivors(self.recording, self.outcome)
         self.slots = np.empty(0, np.int64)
@@ -71,17 +70,18 @@ class Run:
             self.recording.is_open = False
 
     def _enter(self) -> None:
-        self.recording.observer = Observer(self.caches, self.suspects)
+        self.recording.attach(self.caches)
+        self.recording.attach(self.suspects)
         current_recording.set(self.recording)
         use_allocator(MARKING)
 
     def _call(self, form: Form, arguments: MakeArguments) -> np.ndarray:
         recording = self.recording
-        recording.entry_frame = id(sys._getframe())
+        recording.attach(EntryFrame(id(sys._getframe())))
         point = unflatten(TracedArray(recording, np.arange(self._size)), form)
         with arguments(recording) as args:
             # A config's args are live or immutable, so only a function among them has state.
-            self._plain_args += filter(callable, args) if recording.is_for_keeps else args
+            self._plain_args += filter(callable, args) if recording.is_for_replay else args
             return _result_slots(recording, hooked(self._f)(point, *args)).copy()
 
     def _make(self, form: Form, arguments: MakeArguments) -> None:
@@ -102,15 +102,16 @@ class Run:
         if self.error is None:
             if self.suspects or self.caches.must_repeat or not self._is_first:
                 self.value = recording.last_values(self.slots)
-            self.slots = recording.conclude(self.slots)
+            self.slots = with_epilogue(recording, self.slots)
             self._tidy_up(everywhere=True)
         else:
             self.slots = np.empty(0, np.int64)
             self._tidy_up(everywhere=False)  # the traceback holds traced values, but not for long
+        self.primitive_raised = recording.attached(PrimitiveRaised) is not None
         self.tape = recording.finish(self.slots)
 
     def _tidy_up(self, *, everywhere: bool) -> None:
-        if self.recording.buffers and self.outer is None:
+        if self.outer is None:
             release(self.recording, [self._f])
-        self.recording.retired = []  # the traced values in it are not the function's to keep
+        forget_adoptions(self.recording)
         self._survivors.settle([self._f, *self._plain_args], everywhere=everywhere)

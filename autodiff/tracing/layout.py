@@ -12,19 +12,20 @@ from numba import types
 from autodiff.native.compile import kernel
 from autodiff.native.ir_values import WIDTH
 from autodiff.tape.builder import Builder
-from autodiff.tape.format import BLOCK_SHIFT, COPY
+from autodiff.tape.format import COPY
+from autodiff.tape.operands import Operand, block_of, moved
 from autodiff.tape.operations import Op
 
 Shape = tuple[int, ...]
 
-_IRREGULAR = 1 << 62
-_GAP = 8  # slots that are worth copying along, to save an instruction
+_IRREGULAR = 1 << 62  # in place of a stride, for slots that are not evenly spaced
+_GAP = 8  # copying this many slots that are not needed costs about as much as an instruction
 
 
 class Strided(NamedTuple):
     """An array in a tape's memory. Its stride is zero along any axis of length one."""
 
-    address: int
+    address: Operand
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
@@ -41,7 +42,7 @@ def _packed_strides(shape: Shape, order: Sequence[int] | None) -> Shape:
     return tuple(strides)
 
 
-def packed(address: int, shape: Shape, order: Shape | range | None = None) -> Strided:
+def packed(address: Operand, shape: Shape, order: Shape | range | None = None) -> Strided:
     """An array without gaps, whose axes are stored in `order`, from the slowest."""
     return Strided(address, shape, _packed_strides(shape, order))
 
@@ -60,7 +61,7 @@ def _stride_of(slots: np.ndarray) -> int:
     stride, regular = slots[min(1, len(slots) - 1)] - slots[0], True
     for i in range(2, len(slots)):
         regular &= slots[i] - slots[i - 1] == stride
-    same_block = slots[0] >> BLOCK_SHIFT == slots[len(slots) - 1] >> BLOCK_SHIFT
+    same_block = block_of(slots[0]) == block_of(slots[len(slots) - 1])
     return stride if regular and same_block else _IRREGULAR
 
 
@@ -81,33 +82,33 @@ def _regular(slots: np.ndarray) -> Strided | None:
         return Strided(slots.item(0), slots.shape, tuple([stride * step for step in strides]))
     first = slots.item(0)
     guess = Strided(first, slots.shape, tuple(slots.item(step) - first for step in strides))
-    in_one_block = slots.min() >> BLOCK_SHIFT == slots.max() >> BLOCK_SHIFT
+    in_one_block = block_of(slots.min()) == block_of(slots.max())
     return guess if in_one_block and np.array_equal(slots, slots_of(guess)) else None
 
 
-def _copy_runs(builder: Builder, starts: np.ndarray, lengths: np.ndarray) -> int:
+def _copy_runs(builder: Builder, starts: np.ndarray, lengths: np.ndarray) -> Operand:
     """Copy ranges of slots end to end, and return where they begin."""
     place = first = builder.allocate(int(lengths.sum()))
     for start, length in zip(starts.tolist(), lengths.tolist(), strict=True):
-        view = builder.view(1, length, 0, 1)
-        builder.emit(COPY, place + view, start + view)
-        place += length
+        builder.emit(COPY, builder.vector(place, length), builder.vector(start, length))
+        place = moved(place, length)
     return first
 
 
-def _gather(builder: Builder, flat: np.ndarray) -> int:
+def _gather(builder: Builder, flat: np.ndarray) -> Operand:
     """Copy slots so that they are adjacent, and return where they begin."""
     heads = np.flatnonzero(np.diff(flat, prepend=flat[0]) != 1)
     if len(heads) <= _GAP + len(flat) // 64:
         return _copy_runs(builder, flat[heads], np.diff(heads, append=len(flat)))
-    low, span = int(flat.min()), int(np.ptp(flat)) + 1
+    low, span = Operand(int(flat.min())), int(np.ptp(flat)) + 1
     indices = flat - low
     if span > _GAP * len(flat):
         # Passes treat a gather as reading its whole span, so first bring the slots together.
         distinct = np.unique(flat)
         gaps = np.diff(distinct)
         breaks = np.flatnonzero(gaps > _GAP)
-        if len(breaks) > _GAP:  # as between the rows of a triangle: bridge what is affordable
+        if len(breaks) > _GAP:
+            # With many gaps, as between the rows of a triangle, the narrowest are copied too.
             by_width = breaks[np.argsort(gaps[breaks], kind="stable")]
             breaks = np.sort(by_width[np.cumsum(gaps[by_width]) > 2 * len(flat)])
         starts = distinct[np.append(0, breaks + 1)]
@@ -123,15 +124,15 @@ def _gather(builder: Builder, flat: np.ndarray) -> int:
     return out
 
 
-def vector_operand(builder: Builder, slots: np.ndarray) -> int:
+def vector_operand(builder: Builder, slots: np.ndarray) -> Operand:
     """The operand for a vector of slots, which is not empty."""
     stride = _stride_of(slots)
     if stride == _IRREGULAR:
         return builder.vector(_gather(builder, slots), len(slots))
-    return slots.item(0) + builder.view(1, len(slots), 0, stride)
+    return builder.operand(slots.item(0), 1, len(slots), 0, stride)
 
 
-def adjacent(builder: Builder, slots: np.ndarray) -> int:
+def adjacent(builder: Builder, slots: np.ndarray) -> Operand:
     """The address from which these slots lie side by side, row by row."""
     flat = slots.ravel()
     return flat.item(0) if len(flat) == 1 or _stride_of(flat) == 1 else _gather(builder, flat)
@@ -163,7 +164,7 @@ def _merge(shape: Sequence[int], axes: list[int], strides: Sequence[Shape]) -> l
 
 
 def _loop_groups(shape: Shape, strides: Sequence[Shape]) -> list[list[int]]:
-    """The axes of each loop, from the outermost. Those that all step through alike are merged."""
+    """The axes of each loop, from the outermost. Axes share one if all arrays allow it."""
 
     def length(group: list[int]) -> int:
         return math.prod(shape[axis] for axis in group)
@@ -178,7 +179,7 @@ def _loop_groups(shape: Shape, strides: Sequence[Shape]) -> list[list[int]]:
 
 
 class Loops:
-    """Covers a shape with matrices. It is immutable, and `loops_over` shares it."""
+    """Splits a shape into matrices, one for each instruction. It is immutable, and is shared."""
 
     def __init__(self, shape: Shape, strides: Sequence[Shape]) -> None:
         groups = _loop_groups(shape, strides)
@@ -187,15 +188,16 @@ class Loops:
         #: The axes of more than one element, from the outermost loop.
         self.order = tuple(axis for group in groups for axis in group)
 
-    def operands(self, builder: Builder, array: Strided) -> list[int]:
+    def operands(self, builder: Builder, array: Strided) -> list[Operand]:
         """The array's operand for each of the matrices."""
         each = array.strides_for(self._shape)
         *outer, (rows, down), (columns, across) = [
             (length, each[last[0]] if last else 0) for length, last in self._loops
         ]
-        found = [array.address + (builder.view(rows, columns, down, across) if array.shape else 0)]
+        start = array.address
+        found = [builder.operand(start, rows, columns, down, across) if array.shape else start]
         for length, step in outer:
-            found = [first + k * step for first in found for k in range(length)]
+            found = [moved(first, k * step) for first in found for k in range(length)]
         return found
 
 

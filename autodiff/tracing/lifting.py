@@ -104,7 +104,7 @@ def traced(recording: Recording, slots: Any, dtype: np.dtype = FLOAT) -> Any:
     """The tracer for the result of an operation, which is a scalar if it has no axes."""
     if np.ndim(slots):
         return TracedArray(recording, slots, dtype)
-    return TracedScalar(recording, int(slots), dtype)
+    return TracedScalar(recording, int(slots), dtype)  # type: ignore[arg-type]
 
 
 def dtype_of(*values: Any) -> np.dtype:
@@ -144,7 +144,7 @@ def rearrange(function: Callable[..., Any], *arrays: Any) -> Any:
             return type(slots)(map(wrap, slots))
         if isinstance(slots, np.ndarray):
             return TracedArray(recording, slots, dtype)
-        return TracedScalar(recording, int(slots), dtype)
+        return TracedScalar(recording, int(slots), dtype)  # type: ignore[arg-type]
 
     return wrap(result)
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from autodiff.rules import OPCODE
 from autodiff.tape.builder import Builder
-from autodiff.tape.format import ADDRESS_MASK, INDEX, TRANSPOSED
-from autodiff.tape.operands import ONE, ZERO, flip
+from autodiff.tape.format import INDEX, TRANSPOSED
+from autodiff.tape.operands import ONE, ZERO, Operand, first_slot, flip
 from autodiff.tape.operations import Op
 from autodiff.tracing.layout import (
     Strided,
@@ -40,20 +40,22 @@ def _recording(*operands: Any) -> Recording:
     return recording
 
 
-def _scalars(recording: Recording, value: Any, shape: tuple[int, ...], size: int) -> list:
-    """Each element of a broadcast operand: its slot as an int, or its constant as a float."""
+def _scalars(recording: Recording, value: Any, shape: tuple[int, ...], size: int) -> list[Operand]:
+    """The slot of each element of an operand that is broadcast to `shape`."""
     if type(value) is TracedScalar and value.recording is recording:
         return [value.slot] * size
     if isinstance(value, Tracer):
-        array = slots_in(recording, value)
-    elif isinstance(value, np.ndarray):
-        array = value.astype(FLOAT, copy=False)
-    else:
-        return [float(value)] * size
+        return _elements(slots_in(recording, value), shape)
+    if isinstance(value, np.ndarray):
+        return list(map(recording.number, _elements(value.astype(FLOAT, copy=False), shape)))
+    return [recording.number(float(value))] * size
+
+
+def _elements(array: np.ndarray, shape: tuple[int, ...]) -> list[Any]:
     return (array if array.shape == shape else np.broadcast_to(array, shape)).ravel().tolist()
 
 
-def _vector(recording: Recording, builder: Builder, value: Any) -> int:
+def _vector(recording: Recording, builder: Builder, value: Any) -> Operand:
     """The operand for a scalar or a vector."""
     if type(value) is TracedScalar and value.recording is recording:
         return value.slot
@@ -96,16 +98,17 @@ def laid_out_like(result: Any, model: Any) -> Any:
 def elementwise(opcode: int, operands: Sequence[Any], dtype: np.dtype = FLOAT) -> Any:
     """A rule, on operands that broadcast."""
     recording, shape = _recording(*operands), ()
-    scalars: list[int | float] = []
-    for operand in operands:
-        if isinstance(operand, TracedScalar) and operand.recording is recording:
-            scalars.append(operand.slot)
-        elif isinstance(operand, (float, int)):
-            scalars.append(float(operand))
+    if type(operands[-1]) is not TracedArray:  # the fast path, for scalars alone
+        scalars = []
+        for operand in operands:
+            if isinstance(operand, TracedScalar) and operand.recording is recording:
+                scalars.append(operand.slot)
+            elif isinstance(operand, (float, int)):
+                scalars.append(recording.number(float(operand)))
+            else:
+                break
         else:
-            break
-    else:
-        return TracedScalar(recording, recording.scalar(opcode, *scalars), dtype)
+            return TracedScalar(recording, recording.scalar(opcode, *scalars), dtype)
     for operand in operands:
         other = getattr(operand, "shape", ())
         if other and other != shape:
@@ -173,18 +176,22 @@ def total(array: Tracer, axes: Sequence[int], dtype: np.dtype = FLOAT) -> Any:
     return traced(recording, slots_of(result).reshape(shape), dtype)
 
 
+class _Squares(dict[Operand, Operand]):
+    """For the slot of each Euclidean norm in a recording, the slot of its sum of squares."""
+
+
 def root_of_squares(squares: Any) -> Any:
     """A norm or a standard deviation. Its `square` is `squares` again, and so is smooth at zero."""
     root = rule("sqrt", squares)
     with root.recording:
         pairs = zip(root.slots.ravel().tolist(), squares.slots.ravel().tolist(), strict=True)
-        root.recording.squares.update(pairs)
+        root.recording.attach(_Squares()).update(pairs)
     return root
 
 
 def square(value: Any) -> Any:
     """``value * value``"""
-    known = value.recording.squares
+    known = value.recording.attached(_Squares)
     if known and value.size and value.slots.item(0) in known:
         slots = [known.get(slot) for slot in value.slots.ravel().tolist()]
         if None not in slots:
@@ -192,8 +199,8 @@ def square(value: Any) -> Any:
     return rule("square", value)
 
 
-def _matrix(builder: Builder, array: Strided) -> int:
-    return array.address + builder.view(*array.shape, *array.strides)
+def _matrix(builder: Builder, array: Strided) -> Operand:
+    return builder.operand(array.address, *array.shape, *array.strides)
 
 
 def _emit_matrix(
@@ -267,23 +274,27 @@ def scatter_add(vector: Any, indices: Any, size: int) -> TracedArray:
     return _indexed(vector, indices, size, size, TRANSPOSED)
 
 
+class _CholeskyFactors(set[Operand]):
+    """The operands in a recording that are lower triangular, with a positive diagonal."""
+
+
 def cholesky(a: TracedArray) -> tuple[TracedArray, TracedScalar]:
-    """The lower factor, from the lower triangle of `a`, and whether there is none."""
+    """The lower factor, from the lower triangle of `a`, and whether the factorisation failed."""
     n = len(a)
     flat = _emit_matrix(Op.CHOLESKY, (1, n * n + 1), a)[0]
     with a.recording as builder:
-        a.recording.cholesky_factors.add(builder.matrix(flat.slots.item(0), n, n))
+        a.recording.attach(_CholeskyFactors()).add(builder.matrix(flat.slots.item(0), n, n))
     return flat[:-1].reshape(n, n), flat[-1]
 
 
 def cholesky_side(a: Any) -> str | None:
     """Whether `a` is a Cholesky factor as it was computed, "lower", or its transpose, "upper"."""
-    if isinstance(a, Tracer) and a.recording.cholesky_factors:
+    if isinstance(a, Tracer) and (factors := a.recording.attached(_CholeskyFactors)):
         with a.recording as builder:
             operand = _matrix(builder, locate(a.recording, builder, a))
-            if operand in a.recording.cholesky_factors:
+            if operand in factors:
                 return "lower"
-            if flip(operand) in a.recording.cholesky_factors:
+            if flip(operand) in factors:
                 return "upper"
     return None
 
@@ -295,7 +306,7 @@ def as_traced(recording: Recording, value: Any) -> Any:
 
 def _contiguous(recording: Recording, matrix: Any) -> TracedArray:
     with recording as builder:
-        start = adjacent(builder, slots_in(recording, matrix)) & ADDRESS_MASK
+        start = first_slot(adjacent(builder, slots_in(recording, matrix)))
     return TracedArray(recording, np.arange(start, start + matrix.size).reshape(matrix.shape))
 
 
@@ -308,7 +319,7 @@ def solve_lower(lower: Any, b: Any, *, transposed: bool = False) -> TracedArray:
     """``inv(L) @ b`` or ``inv(L.T) @ b``, for a matrix `b` and the lower triangle of `lower`."""
     recording = _recording(lower, b)
     if isinstance(lower, TracedArray) and cholesky_side(lower) != "lower":
-        # The tangent is written for a whole matrix, so the rest must have none.
+        # The rule for the tangent reads the whole matrix, so the upper triangle is set to zero.
         lower = lower.with_slots(np.where(np.tri(len(lower)), lower.slots, ZERO))
     flags = TRANSPOSED if transposed else 0
     return _emit_matrix(Op.SOLVE_LOWER, b.shape, _contiguous(recording, b), lower, flags=flags)

@@ -1,8 +1,7 @@
 """One run of a function on traced values, and the tape that it writes."""
 
 import threading
-import weakref
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,12 +11,14 @@ from autodiff.tape.builder import Builder
 from autodiff.tape.constants import ConstantStore
 from autodiff.tape.format import COPY, INSTRUCTION_BYTES, pack_instruction
 from autodiff.tape.limits import current_limits
-from autodiff.tape.operands import ZERO, address
+from autodiff.tape.operands import ZERO, Operand, address
 from autodiff.tape.operations import Op
 from autodiff.tape.tape import Callback, Site, Tape
 from autodiff.tracing.evaluator import Evaluator
 from autodiff.tracing.layout import adjacent, vector_operand
 from autodiff.tracing.refusal import ENDED, describe, refuse, user_frame
+
+T = TypeVar("T")
 
 # What counts against the limit on a tape, besides 8 bytes for each slot.
 _SCALAR_BYTES, _ARRAY_BYTES, _DECISION_BYTES = 128, 384, 384
@@ -25,7 +26,7 @@ _CODE_FACTOR = _SCALAR_BYTES // INSTRUCTION_BYTES
 
 
 class _Ages:
-    """Numbers recordings as they begin. Of two that meet, the younger is inside the older."""
+    """Numbers recordings as they begin. A nested recording begins later, so its age is higher."""
 
     def __init__(self) -> None:
         self._lock, self._count = ProcessLock(), 0
@@ -40,46 +41,37 @@ _ages = _Ages()
 
 
 class Recording:
-    """Slots are its currency. Any thread may add to it, since every write takes its lock.
+    """Hands out slots, and writes the instructions that fill them.
 
-    To write with the builder, use ``with recording as builder``.
+    Any thread may add to it, since every write takes its lock. To write with the builder, use
+    ``with recording as builder``. A module that has to remember something for as long as the
+    recording lasts keeps it in a class of its own, and attaches an instance: see `attach`.
     """
 
     def __init__(self, x: np.ndarray, store: ConstantStore | None = None) -> None:
-        """`x` is flat. A recording with a `store` is for keeps, and notes every step's line."""
+        """`x` is flat. With a `store`, the tape is for replay, and notes each step's line."""
         self.age = _ages.next()
         self.is_open = True
+        self.is_for_replay = store is not None
+        #: Whether the tape of an inner derivative has been written into this one.
         self.nested = False
-        #: Whether it has relied on something having no derivative, as its args have none.
+        #: Whether it has relied on a value having no derivative. That may stop being true if the
+        #: args of a later call have derivatives.
         self.trusts_args = False
-        self.primitive_raised = False
+        #: The first refusal, which the function may have caught.
         self.error: Exception | None = None
         #: The values of outer recordings that it has read, in the order of their block.
         self.captures: list[tuple[Recording, np.ndarray]] = []
         self.captured_block = 0
         self.evaluator: Evaluator | None = None
-        #: Operands that are known to be lower triangular, with a positive diagonal.
-        self.cholesky_factors: set[int] = set()
-        #: For the slot of each Euclidean norm, the slot of its sum of squares.
-        self.squares: dict[int, int] = {}
-        #: What takes the slots of the outputs to those that the tape gives, if anything must.
-        self.epilogue: Any = None
+        #: How many guards it has written.
         self.decisions = 0
-        #: Whoever watches the function as it runs keeps its notes here, until it returns.
-        self.observer: Any = None
-        #: The id of the frame that called the function.
-        self.entry_frame = 0
-        #: The slots of the arrays that were made to be filled, each with its former contents.
-        self.buffers: list[tuple[weakref.ref[np.ndarray], np.ndarray | None]] = []
-        #: The iterators over plain arrays that may yet be adopted.
-        self.iterators: list[weakref.ref[Any]] = []
-        self.retired: list[Any] = []  # tuples that an adoption has rebuilt
+        self._attachments: dict[type, Any] = {}
         self._x, self._builder = x, Builder(len(x), store)
         self._lock = threading.RLock()
         self._live: dict[int, np.ndarray] = {}
         self._captured: dict[tuple[int, bytes], int] = {}
         self._evaluated_captures = 0
-        self.is_for_keeps = store is not None
         self._site_numbers: dict[tuple[str, int], int] = {}
         self._limit = self._allowance = current_limits.get().tape_bytes
 
@@ -95,6 +87,16 @@ class Recording:
     def __exit__(self, *error: object) -> None:
         self._lock.release()
 
+    def attach(self, state: T) -> T:
+        """Keep `state` until the recording ends, unless it has one of that class. Gives its one."""
+        return self._attachments.setdefault(type(state), state)
+
+    def attached(self, kind: type[T]) -> T | None:
+        return self._attachments.get(kind)
+
+    def detach(self, kind: type[T]) -> T | None:
+        return self._attachments.pop(kind, None)
+
     def _require_open(self) -> None:
         if not self.is_open:
             refuse(*ENDED)
@@ -106,7 +108,7 @@ class Recording:
         self._allowance -= cost
         if _CODE_FACTOR * len(builder.code) + 8 * builder.size > self._allowance:
             self._exceed()
-        if self.is_for_keeps:
+        if self.is_for_replay:
             builder.site = self._site_number()
 
     def _exceed(self) -> None:
@@ -133,29 +135,30 @@ class Recording:
             if self.is_open and self.error is None:
                 self.error = error
 
-    def reserve(self, count: int) -> int:
+    def reserve(self, count: int) -> Operand:
         """The address of new slots, unless that many would break the limit. Hold the lock."""
         if 8 * (self._builder.size + count) > self._allowance:
             self._exceed()
         return self._builder.allocate(count)
 
-    def scalar(self, op: int, a: int | float, b: int | float = ZERO, c: int | float = ZERO) -> int:
-        """The slot of a rule's result. An operand is a slot if it is an int, else a constant."""
+    def number(self, value: float) -> Operand:
+        """The slot of a constant."""
+        with self._lock:
+            if not self.is_open:
+                refuse(*ENDED)
+            return self._builder.number(value)
+
+    def scalar(self, op: int, a: Operand, b: Operand = ZERO, c: Operand = ZERO) -> Operand:
+        """The slot of a rule's result on single slots."""
         with self._lock:
             builder = self._builder
             self._begin_step(0)
-            if type(a) is not int:
-                a = builder.number(a)
-            if type(b) is not int:
-                b = builder.number(b)
-            if type(c) is not int:
-                c = builder.number(c)
             out = builder.size
             builder.size = out + 1
             builder.code += pack_instruction(op, 0, builder.site, out, a, b, c)
             return out
 
-    def add_live_block(self, data: np.ndarray) -> int:
+    def add_live_block(self, data: np.ndarray) -> Operand:
         """The address of a flat array that each replay supplies anew."""
         with self._lock:
             number = self._builder.add_block(len(data))
@@ -186,7 +189,7 @@ class Recording:
 
     def peek(self, slots: np.ndarray) -> np.ndarray:
         """The numbers in these slots, with no guard. They must not steer the function."""
-        # Looking is not a step: whether anyone looked must not show on the tape.
+        # This does not count as a step, so printing a value leaves the tape as it would be.
         with self._lock:
             self._require_open()
             return self._evaluator().values(slots)
@@ -196,7 +199,7 @@ class Recording:
         with self._lock:
             return self._evaluator().values(slots)
 
-    def input_at(self, slot: int) -> float:
+    def input_at(self, slot: Operand) -> float:
         """The number in `slot` if that is an entry of x, and otherwise NaN."""
         return self._x.item(slot) if slot < len(self._x) else np.nan
 
@@ -219,7 +222,7 @@ class Recording:
             evaluator.accept()
             return numbers
 
-    def call(self, callback: Callback, slots: np.ndarray, result: np.ndarray) -> int:
+    def call(self, callback: Callback, slots: np.ndarray, result: np.ndarray) -> Operand:
         """The address of what `callback` gives for the flat `slots`, which here is `result`."""
         with self as builder:
             inputs = builder.vector(adjacent(builder, slots), len(slots))
@@ -241,20 +244,11 @@ class Recording:
             self.trusts_args |= not varies
             return varies
 
-    def conclude(self, slots: np.ndarray) -> np.ndarray:
-        """The slots that the tape is to give, for those of the function's value."""
-        with self._lock:
-            epilogue, self.epilogue = self.epilogue, None
-            return (
-                epilogue(slots.ravel()).reshape(slots.shape) if epilogue and slots.size else slots
-            )
-
     def finish(self, slots: np.ndarray) -> Tape:
         """End the recording. The tape's output is these slots, flat."""
         with self._lock:
-            self.is_open, self.epilogue, builder = False, None, self._builder
-            # A tracer that the function keeps must not keep all of this alive.
-            self.observer, self.buffers, self.retired = None, [], []
+            self.is_open, builder = False, self._builder
+            self._attachments.clear()  # or a tracer that the function keeps would keep them alive
             output = builder.vector(builder.allocate(slots.size), slots.size)
             if slots.size:
                 source = slots.item() if slots.size == 1 else vector_operand(builder, slots.ravel())

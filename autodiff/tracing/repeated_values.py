@@ -72,8 +72,13 @@ def watch(matrices: Any, values: Any, *vectors: Any, tall: Any = None) -> None:
     source = _Source(doubts, change, rule("add", rule("detach", change), math.nan))
     recording = values.recording
     with recording:
-        recording.epilogue = recording.epilogue or _Epilogue(recording)
-        recording.epilogue.sources.append(source)
+        recording.attach(_Epilogue(recording)).sources.append(source)
+
+
+def with_epilogue(recording: Recording, slots: np.ndarray) -> np.ndarray:
+    """The slots that the tape is to give, for those of the function's value."""
+    epilogue = recording.detach(_Epilogue)
+    return epilogue(slots.ravel()).reshape(slots.shape) if epilogue and slots.size else slots
 
 
 class _Epilogue:

@@ -94,18 +94,17 @@ class _CommonOperators:
 
 
 def _scalar_operator(ufunc: np.ufunc, general: Any, *, swap: bool = False) -> Any:
-    """`general`, with a short way for the floats that scalar loops are made of."""
+    """`general`, with a fast path for two floats, which is where a scalar loop spends its time."""
     opcode, dtype = OPCODE[ufunc.__name__], TRUTH if "dd->?" in ufunc.types else FLOAT
 
     def method(self: TracedScalar, other: Any) -> Any:
-        recording, kind = self.recording, type(other)
-        operand: int | float
+        recording = self.recording
         if self.dtype is not FLOAT or float_errors.raising():
             return general(self, other)
         if isinstance(other, TracedScalar) and other.recording is recording:
             operand = other.slot
-        elif kind in _NUMBERS:
-            operand = float(other)
+        elif type(other) in _NUMBERS:
+            operand = recording.number(float(other))
         else:
             return general(self, other)
         a, b = (operand, self.slot) if swap else (self.slot, operand)

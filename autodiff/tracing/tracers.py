@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from autodiff.tape.operands import Operand
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.refusal import library_call, refuse
 from autodiff.tracing.traced import Traced
@@ -94,7 +95,7 @@ class Tracer(Traced):
         """A tracer of this recording and dtype, for an array of slots or for one."""
         if type(slots) is np.ndarray:
             return TracedArray(self.recording, slots, self.dtype)
-        return TracedScalar(self.recording, int(slots), self.dtype)
+        return TracedScalar(self.recording, int(slots), self.dtype)  # type: ignore[arg-type]
 
     def reshape(self, *shape: Any, **options: Any) -> Any:
         return self.with_slots(self.slots.reshape(*shape, **options))
@@ -130,7 +131,7 @@ class TracedScalar(Tracer):
     __slots__ = ("slot",)
     shape, ndim, size = (), 0, 1
 
-    def __init__(self, recording: Recording, slot: int, dtype: np.dtype = FLOAT) -> None:
+    def __init__(self, recording: Recording, slot: Operand, dtype: np.dtype = FLOAT) -> None:
         self.recording, self.slot, self.dtype = recording, slot, dtype
 
     @property

@@ -23,22 +23,29 @@ from autodiff.tracing.user_code import is_user_file
 
 #: A retired tuple may hold an array that is adopted later, and its reference must still be known.
 _TUPLES_REMEMBERED = 16
-_GLANCE = 8  # items of a list that are worth a look before each loop
+_ITEMS_CHECKED = 8  # before a loop over a list, this many of its first items are looked at
 _RELAY = "autodiff.interception.hook.calls"  # its frames pass the user's arguments on
 
 
-class _Notes:
-    """What the adoptions of one recording pass on to the next."""
+class EntryFrame(int):
+    """The id of the frame that called the function. No search for references goes beyond it."""
+
+
+class _Adoptions:
+    """What the adoptions of one recording pass on to the next, and to `release`."""
 
     def __init__(self) -> None:
-        self.retired: list[tuple[Any, ...]] = []  # tuples that Python holds and never reads again
+        #: The slots of each array that was made to be filled, and its former contents.
+        self.buffers: list[tuple[weakref.ref[np.ndarray], np.ndarray | None]] = []
+        #: The iterators over plain arrays that may yet be adopted.
+        self.iterators: list[weakref.ref[Entries]] = []
+        #: The tuples that Python still holds, but never reads again.
+        self.retired: list[tuple[Any, ...]] = []
         self.places = Places()
 
 
-def _notes(recording: Recording) -> _Notes:
-    if not recording.retired:  # The recording empties this list when it ends.
-        recording.retired.append(_Notes())
-    return recording.retired[0]
+def _adoptions(recording: Recording) -> _Adoptions:
+    return recording.attached(_Adoptions) or recording.attach(_Adoptions())
 
 
 def is_adoptable(array: Any) -> bool:
@@ -67,7 +74,9 @@ def _view_like(view: np.ndarray, owner: np.ndarray, flat: np.ndarray) -> np.ndar
 def offers_adoptable(iterable: Any) -> bool:
     """Whether Python's own iterator would hold an array that the loop might write into."""
     if type(iterable) in (list, tuple):
-        return any(type(item) is np.ndarray and is_adoptable(item) for item in iterable[:_GLANCE])
+        return any(
+            type(item) is np.ndarray and is_adoptable(item) for item in iterable[:_ITEMS_CHECKED]
+        )
     return is_adoptable(iterable) and iterable.ndim > 0
 
 
@@ -77,9 +86,10 @@ class Entries(Holder):
     def __init__(self, sequence: Any) -> None:
         self.sequence, self.position = sequence, -1
         if (recording := current_recording.get()) is not None:
-            while recording.iterators and recording.iterators[-1]() is None:
-                recording.iterators.pop()
-            recording.iterators.append(weakref.ref(self))
+            iterators = _adoptions(recording).iterators
+            while iterators and iterators[-1]() is None:
+                iterators.pop()
+            iterators.append(weakref.ref(self))
 
     def __iter__(self) -> "Entries":
         return self
@@ -99,11 +109,11 @@ def note_spread(arguments: tuple[Any, ...]) -> None:
     """Account for the tuple that Python holds, and never reads again, during ``f(a, *rest)``."""
     recording = current_recording.get()
     if recording is not None and any(map(is_adoptable, arguments)):
-        notes = _notes(recording)
-        notes.retired = [*notes.retired[1 - _TUPLES_REMEMBERED :], arguments]
+        adoptions = _adoptions(recording)
+        adoptions.retired = [*adoptions.retired[1 - _TUPLES_REMEMBERED :], arguments]
 
 
-class _Family:
+class _Views:
     """The views of one block of memory that have been found so far, each with its tracer."""
 
     def __init__(self, recording: Recording, owner: np.ndarray) -> None:
@@ -111,12 +121,13 @@ class _Family:
         numbers = owner.ravel("K")
         self.former = numbers.copy() if np.count_nonzero(numbers.view(np.uint8)) else None
         self.slots = np.full(owner.size, ZERO) if self.former is None else ~np.arange(owner.size)
-        self.views: list[np.ndarray] = [owner]
+        self.arrays: list[np.ndarray] = [owner]
         self.tracers: dict[int, TracedArray] = {}
-        self.control = [object()]  # has one reference, so it shows what counting itself adds
+        # An object with one reference. Its count shows how many the counting itself adds.
+        self.control = [object()]
 
     def tracer_for(self, array: np.ndarray) -> Any:
-        owner = self.views[0]
+        owner = self.arrays[0]
         if (
             owner_of(array) is not owner
             or type(array) is not np.ndarray
@@ -130,23 +141,23 @@ class _Family:
             else:
                 self.tracers[id(array)] = LazyArray(self.recording, slots, self.dtype, self.former)
             if array is not owner:
-                self.views.append(array)
+                self.arrays.append(array)
         return self.tracers[id(array)]
 
-    def spoil(self) -> None:
-        """Retired references are taken on trust. If one is used after all, it must not pass."""
-        owner = self.views[0]
+    def invalidate(self) -> None:
+        """Make the plain arrays NaN and read-only, in case a retired reference is still used."""
+        owner = self.arrays[0]
         if owner.dtype.kind == "f" and owner.flags.writeable:
             owner.fill(np.nan)
-        for view in self.views:
+        for view in self.arrays:
             view.flags.writeable = False
 
     def is_unreferenced(self, known: list[int]) -> bool:
         """Whether nothing refers to the views but this object, each other and the `known` ids."""
         # No variable names a view here, since a debugger's copy of it would be counted.
         (alone,) = map(sys.getrefcount, self.control)
-        counts, from_views = map(sys.getrefcount, self.views), len(self.views) - 1
-        for identity in map(id, self.views):
+        counts, from_views = map(sys.getrefcount, self.arrays), len(self.arrays) - 1
+        for identity in map(id, self.arrays):
             if next(counts) != alone + from_views + known.count(identity):
                 return False
             from_views = 0  # They refer only to the owner, which comes first.
@@ -163,12 +174,13 @@ def _references_from(values: Iterable[Any], seen: set[int]) -> Iterator[int]:
 
 def _holders(recording: Recording, first: Iterable[Any]) -> Iterator[Any]:
     yield from first
+    entry_frame = recording.attached(EntryFrame)
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and id(frame) != recording.entry_frame:
+    while frame is not None and id(frame) != entry_frame:
         if is_user_file(frame.f_code.co_filename) or frame.f_globals.get("__name__") == _RELAY:
             yield frame
         frame = frame.f_back
-    yield from [iterator() for iterator in recording.iterators]
+    yield from [iterator() for iterator in _adoptions(recording).iterators]
 
 
 def _redirect(
@@ -176,16 +188,17 @@ def _redirect(
 ) -> Iterator[None]:
     """Remove references to an array, the likeliest first. Pause whenever there may be none left."""
     yield from redirection.search_nearby(_holders(recording, first), sought)
+    entry_frame = recording.attached(EntryFrame) or 0
     # The youngest generation is quicker to search than the globals are, so it comes before them.
     for generation in GENERATIONS:
-        yield from redirection.search_nearby(kept_by_onlookers(recording.entry_frame, generation))
-        drop_leftovers(recording.entry_frame, generation)
+        yield from redirection.search_nearby(kept_by_onlookers(entry_frame, generation))
+        drop_leftovers(entry_frame, generation)
         yield
         yield from redirection.search(())
     redirection.forget()
     gc.collect()
     # The collection has moved the frames that returned meanwhile to the oldest generation.
-    drop_leftovers(recording.entry_frame, GENERATIONS[-1])
+    drop_leftovers(entry_frame, GENERATIONS[-1])
     yield
 
 
@@ -207,19 +220,19 @@ def adopt(recording: Recording, box: list[Any], *others: Any, on_stack: int = 0)
         raise ValueError("assignment destination is read-only")
     if not is_adoptable(box[0]):
         refuse_write("that was not made in this call, or is of a special kind")
-    family, target = _Family(recording, owner_of(box[0])), id(box[0])
-    recording.buffers.append((weakref.ref(family.slots), family.former))
-    notes = _notes(recording)
-    redirection = Redirection(np.ndarray, family.tracer_for, notes.places)
-    redirection.retire(notes.retired)
-    for _ in _redirect(recording, redirection, (box, *others), id(family.views[0])):
+    views, target = _Views(recording, owner_of(box[0])), id(box[0])
+    adoptions = _adoptions(recording)
+    adoptions.buffers.append((weakref.ref(views.slots), views.former))
+    redirection = Redirection(np.ndarray, views.tracer_for, adoptions.places)
+    redirection.retire(adoptions.retired)
+    for _ in _redirect(recording, redirection, (box, *others), id(views.arrays[0])):
         known = [target] * on_stack
         if redirection.retired:
             known += [*map(id, redirection.retired), *_references_from(redirection.retired, set())]
-        if family.is_unreferenced(known):
+        if views.is_unreferenced(known):
             tuples = [each for each in redirection.retired if isinstance(each, tuple)]
-            notes.retired = tuples[-_TUPLES_REMEMBERED:]
-            family.spoil()
+            adoptions.retired = tuples[-_TUPLES_REMEMBERED:]
+            views.invalidate()
             redirection.look_ahead()
             return
     refuse_write("that something else still refers to")
@@ -240,13 +253,20 @@ def traced_copy(recording: Recording, array: np.ndarray) -> TracedArray:
 
 def keep_track(array: TracedArray) -> TracedArray:
     """Have `release` deal with a new buffer, which was a tracer from the start."""
-    array.recording.buffers.append((weakref.ref(owner_of(array.slots)), None))
+    _adoptions(array.recording).buffers.append((weakref.ref(owner_of(array.slots)), None))
     return array
+
+
+def forget_adoptions(recording: Recording) -> None:
+    """Let go of the traced values that the searches met, so that they do not count as kept."""
+    recording.detach(_Adoptions)
 
 
 def release(recording: Recording, roots: Iterable[Any]) -> None:
     """Make the buffers that outlive `recording` under `roots` plain, with their last values."""
-    alive = {id(slots()): former for slots, former in recording.buffers if slots() is not None}
+    if (adoptions := recording.attached(_Adoptions)) is None:
+        return
+    alive = {id(slots()): former for slots, former in adoptions.buffers if slots() is not None}
     if not alive:
         return
     memory: dict[int, np.ndarray] = {}

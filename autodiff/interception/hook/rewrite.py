@@ -17,7 +17,7 @@ from typing import Any
 from bytecode import Bytecode, Instr
 
 Hooks = Mapping[str, Callable[..., Any]]
-Step = tuple[Any, ...]  # the name of an instruction, and its argument if it has one
+_NewInstruction = tuple[Any, ...]  # the name of an instruction, and its argument if it has one
 
 _VERSION = sys.version_info[:2]
 _SUBSCRIPT = ("BINARY_OP", 26) if _VERSION >= (3, 14) else ("BINARY_SUBSCR",)
@@ -73,7 +73,7 @@ class _Rewriter:
         self.hooks = hooks
         self.null_below = _null_below_callee(code) if _VERSION < (3, 13) else None
 
-    def replace(self, position: int) -> list[Step] | None:
+    def replace(self, position: int) -> list[_NewInstruction] | None:
         """The steps for the instruction at `position`, or None to keep it."""
         instruction = self.instructions[position]
         name = instruction.name
@@ -113,7 +113,7 @@ class _Rewriter:
                 return [(name.replace("_BORROW", ""), argument)]
         return None
 
-    def show(self, hook: str, depths: list[int], *constants: Any) -> list[Step]:
+    def show(self, hook: str, depths: list[int], *constants: Any) -> list[_NewInstruction]:
         """Push what `hook` returns for the stack entries at `depths`, then `constants`."""
         count = len(depths) + len(constants) - 1  # the first argument takes the place of `self`
         return [
@@ -124,11 +124,13 @@ class _Rewriter:
             ("CALL", count),
         ]
 
-    def consult(self, hook: str, operands: int, subject: int, *constants: Any) -> list[Step]:
+    def consult(
+        self, hook: str, operands: int, subject: int, *constants: Any
+    ) -> list[_NewInstruction]:
         """Show `hook` the top `operands` entries, and put its answer at the depth `subject`."""
         return [*self.show(hook, list(range(operands, 0, -1)), *constants), *_put_at(subject)]
 
-    def before_operator(self, position: int, hook: str) -> list[Step]:
+    def before_operator(self, position: int, hook: str) -> list[_NewInstruction]:
         if hook.startswith("i"):
             # In `a[i] += b`, the hook is also shown `a`, which lies under the index.
             following = (each.name for each in self.instructions[position + 1 : position + 5])
@@ -139,7 +141,7 @@ class _Rewriter:
                 return [*self.show(hook, [2, 1, container]), *_put_at(2)]
         return self.consult(hook, 2, 2)
 
-    def load_attribute(self, name: str, *, to_call: bool) -> list[Step]:
+    def load_attribute(self, name: str, *, to_call: bool) -> list[_NewInstruction]:
         """Load the attribute. A method comes bound, so that the call's hook sees its object."""
         steps = self.consult("getattr", 1, 1, name)
         steps.append(("LOAD_ATTR", name if _VERSION == (3, 11) else (False, name)))
@@ -147,14 +149,14 @@ class _Rewriter:
             steps += [("PUSH_NULL",)] if _VERSION >= (3, 13) else [("PUSH_NULL",), ("SWAP", 2)]
         return steps
 
-    def before_spread(self, position: int, callee: int) -> list[Step]:
+    def before_spread(self, position: int, callee: int) -> list[_NewInstruction]:
         no_keywords = int(self.instructions[position - 1].name == "PUSH_NULL")  # from 3.14
         last = self.instructions[position - 1 - no_keywords]
         if "LIST_TO_TUPLE" in last.name + getattr(last.arg, "name", ""):
             return self.show("spread_new", [callee, 1 + no_keywords])
         return self.show("spread", [callee])
 
-    def before_call(self, position: int) -> list[Step]:
+    def before_call(self, position: int) -> list[_NewInstruction]:
         # Up to 3.12 a call is a run of instructions, which nothing may interrupt.
         if self.instructions[position - 1].name in ("KW_NAMES", "PRECALL"):
             return []
@@ -170,7 +172,7 @@ class _Rewriter:
         return [*self.show("call", [callee, *range(count + names, names, -1)]), *_put_at(callee)]
 
 
-def _put_at(depth: int) -> list[Step]:
+def _put_at(depth: int) -> list[_NewInstruction]:
     """Pop the top of the stack into the entry that is then at `depth`."""
     return [("SWAP", depth + 1), ("POP_TOP",)]
 

@@ -25,7 +25,7 @@ _ALIASES = {
 }  # fmt: skip
 
 
-class Closure(NamedTuple):
+class FunctionBody(NamedTuple):
     """A function as it is read: a real one, or one that the code defines."""
 
     code: CodeType
@@ -33,7 +33,7 @@ class Closure(NamedTuple):
     cells: dict[str, Any]
 
 
-class Step(NamedTuple):
+class BytecodeStep(NamedTuple):
     offset: int
     name: str
     argument: Any
@@ -42,35 +42,35 @@ class Step(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def steps_of(code: CodeType) -> tuple[Step, ...]:
+def steps_of(code: CodeType) -> tuple[BytecodeStep, ...]:
     """The instructions of `code`, in a form that is the same for every version of Python."""
-    steps: list[Step] = []
+    steps: list[BytecodeStep] = []
     for each in dis.get_instructions(code):
         name = each.opname.replace("_BORROW", "").replace("_CHECK", "")
         effect = functools.partial(dis.stack_effect, each.opcode, each.arg)
         if name in ("LOAD_FAST_LOAD_FAST", "STORE_FAST_LOAD_FAST", "STORE_FAST_STORE_FAST"):
             halves = zip(name.split("_")[::2], each.argval, strict=True)
-            steps += [Step(each.offset, half + "_FAST", local) for half, local in halves]
+            steps += [BytecodeStep(each.offset, half + "_FAST", local) for half, local in halves]
         elif name == "KW_NAMES":
-            steps.append(Step(each.offset, name, code.co_consts[each.arg or 0]))
+            steps.append(BytecodeStep(each.offset, name, code.co_consts[each.arg or 0]))
         elif name == "LOAD_SPECIAL":  # how ``with`` finds its methods, from 3.14
-            steps.append(Step(each.offset, "LOAD_ATTR", each.argrepr, 1))
+            steps.append(BytecodeStep(each.offset, "LOAD_ATTR", each.argrepr, 1))
         elif name in ("EXTENDED_ARG", "PRECALL"):
-            steps.append(Step(each.offset, "NOP", None))
+            steps.append(BytecodeStep(each.offset, "NOP", None))
         elif name == "BINARY_OP" and each.argrepr.endswith(("[]", "=")):
             name = "BINARY_SUBSCR" if each.argrepr == "[]" else "IN_PLACE"
-            steps.append(Step(each.offset, name, None))
+            steps.append(BytecodeStep(each.offset, name, None))
         else:
             jump = effect(jump=True) if each.opcode in dis.hasjrel else None
             name = _ALIASES.get(name, name)
-            steps.append(Step(each.offset, name, each.argval, effect(jump=False), jump))
+            steps.append(BytecodeStep(each.offset, name, each.argval, effect(jump=False), jump))
     return tuple(steps)
 
 
 class Reading:
     """One call of a function. `calls` reads what it calls in turn, and has the heap."""
 
-    def __init__(self, calls: Any, function: Closure, variables: dict[str, Value]) -> None:
+    def __init__(self, calls: Any, function: FunctionBody, variables: dict[str, Value]) -> None:
         self.calls, self.heap, self.function = calls, calls.heap, function
         self.variables, self.stack = variables, list[Value]()
         self.cells = dict(function.cells)
@@ -119,7 +119,7 @@ class Reading:
         self.stack[:0] = [()] * (max(depth, 1) - len(self.stack))
         return self.stack[-depth]
 
-    def _move(self, step: Step) -> bool:
+    def _move(self, step: BytecodeStep) -> bool:
         """Handle an instruction that moves a value between the stack and a variable."""
         heap, argument, push = self.heap, step.argument, self.stack.append
         match step.name:
@@ -152,7 +152,7 @@ class Reading:
                 return False
         return True
 
-    def _build(self, step: Step) -> bool:
+    def _build(self, step: BytecodeStep) -> bool:
         """Handle an instruction that makes a container or a function, or takes one apart."""
         heap, argument, push = self.heap, step.argument, self.stack.append
         match step.name:
@@ -188,14 +188,14 @@ class Reading:
                 push(heap.items(self._peek(1)))
             case "MAKE_FUNCTION":
                 codes = [each for each in self._pop(1 - step.effect)[-1] if type(each) is CodeType]
-                push(tuple(Closure(code, self.function.globals, self.cells) for code in codes))
+                push(tuple(FunctionBody(code, self.function.globals, self.cells) for code in codes))
             case "SET_FUNCTION_ATTRIBUTE":
                 push(self._pop(2)[1])
             case _:
                 return False
         return True
 
-    def _access(self, step: Step) -> bool:
+    def _access(self, step: BytecodeStep) -> bool:
         """Handle an instruction that reads or writes an attribute or an item."""
         calls, argument, push = self.calls, step.argument, self.stack.append
         if step.name in ("BINARY_SLICE", "STORE_SLICE"):
@@ -232,7 +232,7 @@ class Reading:
                 return False
         return True
 
-    def _call_or_other(self, step: Step) -> None:
+    def _call_or_other(self, step: BytecodeStep) -> None:
         argument, push = step.argument, self.stack.append
         match step.name:
             case "KW_NAMES":

@@ -16,15 +16,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.interception.stores.bytecode import Closure, Reading
+from autodiff.interception.stores.bytecode import FunctionBody, Reading
 from autodiff.interception.stores.objects import (
     INDEX,
+    ArrayView,
     Heap,
     Made,
     Stores,
     Unresolved,
     Value,
-    View,
     exact_keys,
     found,
     holder_of,
@@ -144,7 +144,7 @@ class _Calls:
                 return (_Bound(inherited.__func__, [(owner,)], {}),)
             return found(inherited)
         if name in _SAME_MEMORY and (
-            is_a(owner, (np.ndarray, View)) or package_of(owner) == "pandas"
+            is_a(owner, (np.ndarray, ArrayView)) or package_of(owner) == "pandas"
         ):
             return (owner,)
         holder = owner if type(owner) is Made else holder_of(owner)
@@ -223,11 +223,11 @@ class _Calls:
 
     def _call(self, callee: Any, args: list[Value], named: dict[str, Value]) -> Value:
         kind = type(callee)
-        if kind is Closure:
+        if kind is FunctionBody:
             return self._read(callee, args, named, {})
         if kind is FunctionType and is_user_function(callee):
             cells = zip(callee.__code__.co_freevars, callee.__closure__ or (), strict=True)
-            function = Closure(callee.__code__, callee.__globals__, dict(cells))
+            function = FunctionBody(callee.__code__, callee.__globals__, dict(cells))
             return self._read(function, args, named, defaults_of(callee))
         if kind is _Bound:
             return self._call(callee.function, callee.args + args, callee.named | named)
@@ -257,7 +257,7 @@ class _Calls:
         return self._library(callee.__name__ if is_a(callee, _NAMED) else "", args, named)
 
     def _read(
-        self, function: Closure, args: list[Value], named: dict[str, Value], defaults: dict
+        self, function: FunctionBody, args: list[Value], named: dict[str, Value], defaults: dict
     ) -> Value:
         code = function.code
         foreign = self.is_foreign(function.globals.get("__name__"))
@@ -319,7 +319,7 @@ class _Calls:
         elif name in ("vars", "type"):
             return self.attribute(first, "__dict__" if name == "vars" else "__class__")
         elif name in _RESHAPERS:
-            return tuple(each for each in first if is_a(each, (np.ndarray, View)))
+            return tuple(each for each in first if is_a(each, (np.ndarray, ArrayView)))
         elif name in _COLLECTORS or name == "range":
             return heap.collection((INDEX,) if name == "range" else heap.items(first))
         elif name in ("zip", "enumerate"):
@@ -332,6 +332,6 @@ class _Calls:
         # It may call a function that it is given, as `map` does, on the items of what follows.
         for position, value in enumerate([*args, *named.values()]):
             for each in value:
-                if type(each) in (Closure, _Bound, FunctionType, MethodType):
+                if type(each) in (FunctionBody, _Bound, FunctionType, MethodType):
                     self._call(each, [*map(heap.items, args[position + 1 :])], {})
         return out

@@ -27,7 +27,7 @@ class Made:
         self.entries, self.cls = entries, cls
 
 
-class View(NamedTuple):
+class ArrayView(NamedTuple):
     """Stands for a view of a real array."""
 
     array: np.ndarray
@@ -156,7 +156,9 @@ class Heap:
         """``container[key]``"""
         if type(container) is Unresolved:
             return (container,)
-        if type(container) is View or (is_a(container, np.ndarray) and container.dtype != object):
+        if type(container) is ArrayView or (
+            is_a(container, np.ndarray) and container.dtype != object
+        ):
             return self._view(container, key)
         if keys := exact_keys(key):
             return union(self.entry(container, each) for each in keys)
@@ -179,7 +181,11 @@ class Heap:
                 ndim -= 1
             elif not part or not all(type(each) is slice or each is ... for each in part):
                 return ()
-        return (View(source.array if type(source) is View else source, ndim),) if ndim > 0 else ()
+        return (
+            (ArrayView(source.array if type(source) is ArrayView else source, ndim),)
+            if ndim > 0
+            else ()
+        )
 
     def assign(self, holder: Any, key: Any, value: Value) -> None:
         if type(holder) is Made:
@@ -203,7 +209,7 @@ class Heap:
         for each in value:
             if type(each) is Unresolved:
                 self.stores.unresolved.add(each.name)
-            elif type(each) is View:
+            elif type(each) is ArrayView:
                 self.stores.objects[id(each.array)] = each.array
             elif is_a(each, (np.ndarray, list, dict, deque)) or package_of(each) in _TABLES:
                 self.stores.objects[id(each)] = each
