@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from autodiff.library.numpy_functions.reductions import axes_of
 from autodiff.library.numpy_functions.signatures import (
     Array,
-    Operand,
+    ArrayOrNumber,
     UnsupportedError,
     as_float,
     as_tracer,
@@ -95,7 +95,7 @@ def gradient(f: Array, *varargs: Array, axis: Any = None, edge_order: int = 1) -
 
 
 @numpy_function(np.trapezoid, *if_present("trapz"))
-def trapezoid(y: Array, x: Array = None, dx: Operand = 1.0, axis: int = -1) -> Any:
+def trapezoid(y: Array, x: Array = None, dx: ArrayOrNumber = 1.0, axis: int = -1) -> Any:
     axis = normalize_axis_index(axis, y.ndim)
     if x is not None and x.ndim == 1:
         dx = np.diff(x).reshape(-1, *[1] * (y.ndim - axis - 1))
@@ -106,7 +106,9 @@ def trapezoid(y: Array, x: Array = None, dx: Operand = 1.0, axis: int = -1) -> A
 
 
 @numpy_function(np.unwrap)
-def unwrap(p: Array, discont: Operand = None, axis: int = -1, *, period: Operand = math.tau) -> Any:
+def unwrap(
+    p: Array, discont: ArrayOrNumber = None, axis: int = -1, *, period: ArrayOrNumber = math.tau
+) -> Any:
     if dtype_of(p, period).kind != "f":
         raise UnsupportedError("an integer period=")
     axis, half = normalize_axis_index(axis, p.ndim), period / 2
@@ -120,7 +122,10 @@ def unwrap(p: Array, discont: Operand = None, axis: int = -1, *, period: Operand
 
 @numpy_function(np.arange)
 def arange(
-    start: Operand = None, stop: Operand = None, step: Operand = None, dtype: Any = None
+    start: ArrayOrNumber = None,
+    stop: ArrayOrNumber = None,
+    step: ArrayOrNumber = None,
+    dtype: Any = None,
 ) -> Any:
     """Its length is guarded."""
     start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
@@ -194,9 +199,9 @@ def interp(
     x: Array,
     xp: Array,
     fp: Array,
-    left: Operand = None,
-    right: Operand = None,
-    period: Operand = None,
+    left: ArrayOrNumber = None,
+    right: ArrayOrNumber = None,
+    period: ArrayOrNumber = None,
 ) -> Any:
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ValueError("xp and fp must be one-dimensional, of the same length, and not empty")

@@ -1,4 +1,8 @@
-"""Orthogonal factorisations: eigh, svd and qr."""
+"""Orthogonal factorisations: eigh, svd and qr.
+
+The first two are instructions of the tape, which has their derivatives. Here they get NumPy's
+arguments and signs. QR is written in array operations, so it needs no rule of its own.
+"""
 
 import functools
 from typing import Any
@@ -47,7 +51,9 @@ def _some_complement(basis: Any) -> Any:
     """Orthonormal columns that make the orthonormal `basis` square."""
     rows, columns = basis.shape[-2:]
     # One block reflection takes the first axes to the span of the basis, and so the others to its
-    # complement. Any constant rotation may come first, and this one keeps the solve healthy.
+    # complement. With E for those axes and Y = basis + E, it is I - Y inv(Y' E) Y': put E in to get
+    # -basis, and Y' Y = Y' E + E' Y makes it orthogonal. The basis may be rotated by any constant
+    # first. This rotation makes its top block symmetric and not negative, so Y' E is at least I.
     top = primitives.rule("detach", basis[..., :columns, :])
     left, _, right, _ = for_each(primitives.svd, top)
     y = basis @ (left @ right).mT + np.eye(rows, columns)
@@ -92,6 +98,7 @@ def _completed(u: Any, a: Any, s: Any) -> Any:
 
 
 def _svd_of_symmetric(a: Any, compute_uv: bool) -> Any:
+    """A = V diag(w) V' is also V diag(|w|) (V sign(w))', which is an SVD once it is sorted."""
     values, vectors = eigh(a)
     order = np.argsort(abs(values))[..., ::-1]
     values = np.take_along_axis(values, order, -1)
@@ -136,6 +143,9 @@ def svdvals(x: Array, /) -> Any:
 def _reflector(x: Any) -> tuple[Any, Any, Any]:
     """v and w such that ``x - v (w @ x)`` lies along the first axis, and the sign for that axis.
 
+    This is Householder's reflection I - 2 v v' / (v' v), with v = x + length e1. The length has the
+    sign of x[0], so that nothing cancels. Then v' v = 2 length v[0], and w = v / (length v[0]).
+
     LAPACK skips the reflection where x lies there already. That is a jump, so here it is made all
     the same, and the sign undoes it.
     """
@@ -155,7 +165,11 @@ def _reflect(block: Any, v: Any, w: Any) -> None:
 
 @numpy_function(np.linalg.qr)
 def qr(a: Array, mode: Any = "reduced") -> Any:
-    """By Householder reflections, with LAPACK's signs."""
+    """By Householder reflections, with LAPACK's signs.
+
+    Reflection k clears column k below the diagonal, so R = Hn ... H1 A. Each is its own inverse,
+    so Q = H1 ... Hn, which is applied to the identity from the last to the first.
+    """
     r = matrices(a).copy()
     if mode not in ("reduced", "complete", "r"):
         np.linalg.qr(np.eye(1), mode)  # NumPy's own error

@@ -1,4 +1,9 @@
-"""Determinants, whose derivatives are exact at any rank."""
+"""Determinants, whose derivatives are exact at any rank.
+
+Jacobi's formula, d det(A) = det(A) tr(inv(A) dA), needs an inverse. A determinant is a polynomial,
+though, and is smooth at a singular matrix too. So small matrices are expanded by cofactors, and
+a large one goes through LU factors only as far as it is well conditioned.
+"""
 
 from typing import Any
 
@@ -16,6 +21,7 @@ _HEALTHY, _NOISE = 1e-5, 1e-13
 
 
 def _sign(factors: primitives.LU) -> Any:
+    """P A = L U and L has a unit diagonal, so each swap and each negative pivot flips the sign."""
     swapped = factors.swaps != np.arange(len(factors.swaps))
     flips = np.sum(swapped ^ (factors.pivots < 0))
     return rule("where", factors.singular, 0.0, 1 - 2 * rule("remainder", flips, 2.0))
@@ -35,7 +41,11 @@ def slogdet(a: Array) -> Any:
 
 
 def _first_column_cleared(a: Any) -> Any:
-    """A step of elimination. Its multipliers are constants, so any determinant is kept."""
+    """A step of elimination with a pivot.
+
+    Adding a multiple of one row to another keeps the determinant, whatever the multiple is. So the
+    multipliers need no derivative, and the division in them is never differentiated.
+    """
     column = rule("detach", a[..., :1])
     is_pivot = np.arange(a.shape[-1])[:, None] == np.argmax(abs(column), -2, keepdims=True)
     row = np.sum(a, -2, keepdims=True, where=is_pivot)
@@ -60,7 +70,12 @@ def _by_cofactors(a: Any) -> Any:
 
 
 def _without_division(a: Any) -> Any:
-    """Bird's algorithm: a polynomial in the entries, from a matrix product for each row."""
+    """Bird's division-free algorithm, which is a polynomial in the entries.
+
+    Let m(X) keep what is above the diagonal of X, and have on the diagonal minus the sum of the
+    later diagonal entries. From X = A, n - 1 steps of X = m(X) A leave (-1)**(n - 1) det(A) in
+    the first entry.
+    """
     x, later = a, np.triu(np.ones(a.shape), 1)
     for _ in range(len(a) - 1):
         x = (np.triu(x, 1) - np.diag(later @ np.diag(x))) @ a
@@ -72,8 +87,12 @@ def _from_factors(factors: primitives.LU) -> Any:
 
 
 def _by_blocks(a: Any, factors: primitives.LU) -> Any:
-    """Nearly singular directions are split off, so that only a healthy block is ever inverted."""
-    # What follows holds for any constant rotations, so these need no derivative.
+    """Nearly singular directions are split off, so that only a healthy block is ever inverted.
+
+    For orthogonal U and V, let B = U' A V have the blocks [[P, Q], [R, S]]. Eliminating R gives
+    det(A) = det(U V') det(P) det(S - R inv(P) Q), where det(U V') is 1 or -1. That holds for any
+    U and V, so they need no derivative. The singular vectors put the large values into P.
+    """
     u, s, vh, _ = primitives.svd(rule("detach", a))
     rank = int(np.sum(s > _HEALTHY * s[0]))
     if rank in (0, len(a)):

@@ -7,7 +7,7 @@ import numpy as np
 
 from autodiff.library.numpy_functions.signatures import (
     Array,
-    Operand,
+    ArrayOrNumber,
     UnsupportedError,
     as_float,
     as_tracer,
@@ -23,11 +23,11 @@ from autodiff.tracing.ufuncs import cast, convert, relabel, store
 @numpy_function(np.clip)
 def clip(
     a: Array,
-    a_min: Operand = None,
-    a_max: Operand = None,
+    a_min: ArrayOrNumber = None,
+    a_max: ArrayOrNumber = None,
     *,
-    min: Operand = None,
-    max: Operand = None,
+    min: ArrayOrNumber = None,
+    max: ArrayOrNumber = None,
 ) -> Any:
     if (a_min is not None or a_max is not None) and (min is not None or max is not None):
         raise ValueError("Passing min or max is forbidden when a_min and a_max are provided.")
@@ -49,7 +49,7 @@ register(np.degrees, _scaled, 180 / math.pi)
 
 
 @numpy_function(np.divmod)
-def divmod_(a: Operand, b: Operand, /) -> Any:
+def divmod_(a: ArrayOrNumber, b: ArrayOrNumber, /) -> Any:
     return a // b, a % b
 
 
@@ -144,7 +144,11 @@ def i0(x: Array) -> Any:
 
 @numpy_function(np.nan_to_num)
 def nan_to_num(
-    x: Array, copy: bool = True, nan: Operand = 0.0, posinf: Operand = None, neginf: Operand = None
+    x: Array,
+    copy: bool = True,
+    nan: ArrayOrNumber = 0.0,
+    posinf: ArrayOrNumber = None,
+    neginf: ArrayOrNumber = None,
 ) -> Any:
     if x.dtype.kind != "f":
         return x.copy() if copy else x
@@ -168,7 +172,11 @@ def isneginf(x: Array) -> Any:
 
 @numpy_function(np.isclose)
 def isclose(
-    a: Array, b: Array, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
+    a: Array,
+    b: Array,
+    rtol: ArrayOrNumber = 1e-5,
+    atol: ArrayOrNumber = 1e-8,
+    equal_nan: bool = False,
 ) -> Any:
     a, b = as_tracer(a, b, rtol, atol), as_float(b)
     close = ((abs(rule("subtract", a, b)) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
@@ -177,7 +185,11 @@ def isclose(
 
 @numpy_function(np.allclose)
 def allclose(
-    a: Array, b: Array, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
+    a: Array,
+    b: Array,
+    rtol: ArrayOrNumber = 1e-5,
+    atol: ArrayOrNumber = 1e-8,
+    equal_nan: bool = False,
 ) -> bool:
     return bool(np.all(isclose(a, b, rtol, atol, equal_nan)))
 

@@ -22,7 +22,9 @@ _NEGLIGIBLE = 1e-12
 def _left_inverse(a: Any, scaled_basis: Any) -> Any:
     """The pseudo-inverse of a matrix of full column rank.
 
-    That is so for any constant basis. This one makes the normal equations as good as the identity.
+    The normal equations give pinv(A) = inv(A' A) A'. For any invertible C and B = A C, that equals
+    C inv(B' B) B', so C needs no derivative. With C = V / s from the SVD, B' B is the identity to
+    rounding, and the condition number is not squared.
     """
     b = a @ scaled_basis
     return scaled_basis @ np.linalg.solve(b.T @ b, b.T)
@@ -49,10 +51,11 @@ def _pinv(a: Any, cutoff: Any) -> tuple[Any, int]:
         return _left_inverse(a, v / kept), rank
     if rank == a.shape[0]:
         return _left_inverse(a.T, u / kept).T, rank
-    if s[rank] > _NEGLIGIBLE * kept[-1]:
+    if s[rank] > _NEGLIGIBLE * kept[-1]:  # the cutoff drops real values, so the SVD itself matters
         u, s, vh = svd(a, full_matrices=False)
         return vh[:rank].T / s[:rank] @ u[:, :rank].T, rank
-    # Every matrix of this rank nearby is ``columns @ inv(u.T @ a @ v) @ rows``.
+    # Every matrix of this rank nearby is C inv(M) R, with C = A V, R = U' A and M = U' A V. The
+    # outer factors have full rank, so its pseudo-inverse is pinv(R) M pinv(C).
     columns, rows, scale = a @ v, u.T @ a, np.diag(1 / kept)
     return _left_inverse(rows.T, scale).T @ (rows @ v) @ _left_inverse(columns, scale), rank
 
@@ -73,6 +76,7 @@ def pinv(a: Array, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ..
 
 @numpy_function(np.linalg.lstsq)
 def lstsq(a: Array, b: Array, rcond: Any = None) -> Any:
+    """Of all x that minimise the length of A x - b, the shortest is pinv(A) b."""
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
         raise np.linalg.LinAlgError("Incompatible dimensions")
     a, (rows, columns) = as_float(a), a.shape

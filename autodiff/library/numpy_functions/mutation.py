@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.library.numpy_functions.selection import along_axis, within
-from autodiff.library.numpy_functions.signatures import Array, Given, Operand, numpy_function
+from autodiff.library.numpy_functions.signatures import Array, ArrayOrNumber, Given, numpy_function
 from autodiff.tracing.indexing import stored
 from autodiff.tracing.lifting import dtype_of, slots_in
 from autodiff.tracing.tracers import TRUTH
@@ -20,7 +20,9 @@ def _assign_flat(target: Any, key: Any, values: Any) -> None:
 
 
 @numpy_function(np.copyto)
-def copyto(dst: Given, src: Operand, casting: Any = "same_kind", where: Operand = True) -> None:
+def copyto(
+    dst: Given, src: ArrayOrNumber, casting: Any = "same_kind", where: ArrayOrNumber = True
+) -> None:
     dst = writable(np.copyto, dst, src, where)
     np.copyto(np.zeros((), dst.dtype), np.zeros((), dtype_of(src)), casting)  # NumPy's own errors
     dst[...] = src if where is True else np.where(where, src, dst)

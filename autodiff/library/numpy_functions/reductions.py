@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from autodiff.library.numpy_functions.ranges import is_in_range, running_products
 from autodiff.library.numpy_functions.signatures import (
     Array,
-    Operand,
+    ArrayOrNumber,
     UnsupportedError,
     as_dtype,
     as_tracer,
@@ -107,8 +107,8 @@ def reduce(
     axis: Any = 0,
     *,
     keepdims: bool = False,
-    initial: Operand = None,
-    where: Operand = True,
+    initial: ArrayOrNumber = None,
+    where: ArrayOrNumber = True,
 ) -> Any:
     """``ufunc.reduce``"""
     a = as_tracer(array, initial, where)
@@ -153,8 +153,8 @@ def _reduction(
     axis: Any = None,
     *,
     keepdims: bool = False,
-    initial: Operand = None,
-    where: Operand = True,
+    initial: ArrayOrNumber = None,
+    where: ArrayOrNumber = True,
 ) -> Any:
     return reduce(ufunc, a, axis, keepdims=keepdims, initial=initial, where=where)
 
@@ -173,8 +173,8 @@ def sum_(
     axis: Any = None,
     *,
     keepdims: bool = False,
-    initial: Operand = None,
-    where: Operand = True,
+    initial: ArrayOrNumber = None,
+    where: ArrayOrNumber = True,
 ) -> Any:
     if axis is None and initial is None and where is True and not keepdims:
         return _total(a, tuple(range(a.ndim)))

@@ -10,10 +10,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from autodiff.interception.hook.calls import hooked
 from autodiff.library.numpy_functions.signatures import (
     Array,
+    ArrayOrNumber,
     Arrays,
+    ArraysOrNumbers,
     Given,
-    Operand,
-    Operands,
     as_array,
     as_tracer,
     numpy_function,
@@ -32,7 +32,7 @@ def subscript(array: Any, *key: Any) -> Any:
 
 
 @numpy_function(np.where)
-def where(condition: Operand, x: Operand = None, y: Operand = None, /) -> Any:
+def where(condition: ArrayOrNumber, x: ArrayOrNumber = None, y: ArrayOrNumber = None, /) -> Any:
     if x is None and y is None:
         return nonzero(condition)
     if x is None or y is None:
@@ -109,7 +109,7 @@ def extract(condition: Array, arr: Array) -> Any:
 
 
 @numpy_function(np.choose)
-def choose(a: Array, choices: Operands, *, mode: str = "raise") -> Any:
+def choose(a: Array, choices: ArraysOrNumbers, *, mode: str = "raise") -> Any:
     dtype = dtype_of(*choices)
     choices = [indexing.stored(choice, dtype) for choice in choices]
     a, *choices = np.broadcast_arrays(within(a, len(choices), mode), *choices)
@@ -119,7 +119,7 @@ def choose(a: Array, choices: Operands, *, mode: str = "raise") -> Any:
 
 
 @numpy_function(np.select)
-def select(condlist: Arrays, choicelist: Operands, default: Operand = 0) -> Any:
+def select(condlist: Arrays, choicelist: ArraysOrNumbers, default: ArrayOrNumber = 0) -> Any:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError("the lists of cases and of conditions must be equally long, and not empty")
     if any(condition.dtype != TRUTH for condition in condlist):

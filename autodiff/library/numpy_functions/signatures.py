@@ -1,9 +1,9 @@
 """Registers an implementation so that each of NumPy's arguments is either honoured or refused.
 
 An implementation names the arguments that it honours, the positional ones in NumPy's order. Those
-annotated `Array`, `Arrays` or `Operand` arrive lifted, and at least one of them is traced. Any
-other is a setting, and arrives plain. ``out=`` and ``dtype=`` are seen to here, and what remains
-is refused unless it has its default value.
+annotated `Array`, `Arrays` or `ArrayOrNumber` arrive lifted, and at least one of them is traced.
+Any other is a setting, and arrives plain. ``out=`` and ``dtype=`` are seen to here, and what
+remains is refused unless it has its default value.
 """
 
 import functools
@@ -39,7 +39,7 @@ class UnsupportedError(Exception):
     """Raised with the argument, such as ``"mode='raw'"``, that cannot be followed on a tape."""
 
 
-def _operand(value: Any) -> Any:
+def _array_or_number(value: Any) -> Any:
     if isinstance(value, TracedScalar):  # a Python float would raise where NumPy's does not
         return value.with_slots(value.slot)
     return None if value is None else lifting.lift(value)
@@ -49,7 +49,7 @@ def as_array(value: Any) -> Any:
     """A tracer or an ndarray."""
     if type(value) is TracedArray or value is None:
         return value
-    value = _operand(value)
+    value = _array_or_number(value)
     return value if isinstance(value, Tracer) else np.asarray(value)
 
 
@@ -57,8 +57,10 @@ def _arrays(value: Any) -> Any:
     return list(map(as_array, value)) if isinstance(value, (list, tuple)) else as_array(value)
 
 
-def _operands(value: Any) -> Any:
-    return list(map(_operand, value)) if isinstance(value, (list, tuple)) else as_array(value)
+def _arrays_or_numbers(value: Any) -> Any:
+    return (
+        list(map(_array_or_number, value)) if isinstance(value, (list, tuple)) else as_array(value)
+    )
 
 
 #: A tracer or an ndarray.
@@ -66,9 +68,9 @@ Array = Annotated[Any, as_array]
 #: A list of those, or one array in its place.
 Arrays = Annotated[Any, _arrays]
 #: A tracer, an ndarray or a Python number, which stays weak in NumPy's promotion.
-Operand = Annotated[Any, _operand]
+ArrayOrNumber = Annotated[Any, _array_or_number]
 #: A list of those, or one array in its place.
-Operands = Annotated[Any, _operands]
+ArraysOrNumbers = Annotated[Any, _arrays_or_numbers]
 #: Whatever was given. It may hold tracers.
 Given = Annotated[Any, lambda value: value]
 

@@ -25,7 +25,10 @@ def cholesky(a: Array, /, *, upper: bool = False) -> Any:
 
 
 def _solve_constant(a: np.ndarray, b: Any) -> tuple[Any, Any]:
-    """A plain matrix is factorised once, here, and not at each replay."""
+    """A plain matrix is factorised once, here, and not at each replay.
+
+    With A = P L U, the solution of A X = B comes from L Y = P' B and then U X = Y.
+    """
     from scipy.linalg import lu
 
     rows, lower, upper = lu(a, p_indices=True, check_finite=False)
@@ -96,5 +99,5 @@ def matrix_power(a: Array, n: int) -> Any:
         return matrix_power(inv(a), -n)
     if n == 1:
         return a
-    even = matrix_power(a @ a, n // 2)
+    even = matrix_power(a @ a, n // 2)  # by repeated squaring
     return even @ a if n % 2 else even

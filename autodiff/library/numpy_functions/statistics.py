@@ -9,7 +9,7 @@ from autodiff.library.numpy_functions.ranges import length
 from autodiff.library.numpy_functions.reductions import axes_of, kept, sum_
 from autodiff.library.numpy_functions.signatures import (
     Array,
-    Operand,
+    ArrayOrNumber,
     as_float,
     as_tracer,
     numpy_function,
@@ -29,7 +29,9 @@ def _count(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
 
 
 @numpy_function(np.mean)
-def _mean(a: Array, axis: Any = None, *, keepdims: bool = False, where: Operand = True) -> Any:
+def _mean(
+    a: Array, axis: Any = None, *, keepdims: bool = False, where: ArrayOrNumber = True
+) -> Any:
     if axis is None and where is True and not keepdims and isinstance(a, Tracer):
         return sum_(as_float(a)) / float(a.size)
     total = np.sum(as_float(a), axis, keepdims=keepdims, where=where)
@@ -42,11 +44,11 @@ def _spread(
     a: Array,
     axis: Any = None,
     *,
-    ddof: Operand = 0,
+    ddof: ArrayOrNumber = 0,
     keepdims: bool = False,
-    where: Operand = True,
+    where: ArrayOrNumber = True,
     mean: Array = None,
-    correction: Operand = None,
+    correction: ArrayOrNumber = None,
 ) -> Any:
     if correction is not None and ddof != 0:
         raise ValueError("ddof and correction can't be provided simultaneously.")
@@ -78,7 +80,9 @@ register(np.nanstd, _spread, True, True)
 
 
 @numpy_function(np.nanmean)
-def nanmean(a: Array, axis: Any = None, *, keepdims: bool = False, where: Operand = True) -> Any:
+def nanmean(
+    a: Array, axis: Any = None, *, keepdims: bool = False, where: ArrayOrNumber = True
+) -> Any:
     return _mean(a, axis, keepdims=keepdims, where=~np.isnan(a) & where)
 
 
@@ -93,8 +97,8 @@ def _nan_reduction(
     axis: Any = None,
     *,
     keepdims: bool = False,
-    initial: Operand = None,
-    where: Operand = True,
+    initial: ArrayOrNumber = None,
+    where: ArrayOrNumber = True,
 ) -> Any:
     options = {} if initial is None else {"initial": initial}
     return function(_without_nan(a, neutral), axis, keepdims=keepdims, where=where, **options)

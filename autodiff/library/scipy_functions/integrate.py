@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from autodiff.library.numpy_functions.signatures import Array, Operand, numpy_function
+from autodiff.library.numpy_functions.signatures import Array, ArrayOrNumber, numpy_function
 from autodiff.library.scipy_functions.common import real
 
 
@@ -25,13 +25,13 @@ def _along_last(y: Any, x: Any, axis: int) -> tuple[Any, Any]:
 
 
 @numpy_function(integrate.trapezoid)
-def trapezoid(y: Array, x: Array = None, dx: Operand = 1.0, axis: int = -1) -> Any:
+def trapezoid(y: Array, x: Array = None, dx: ArrayOrNumber = 1.0, axis: int = -1) -> Any:
     return np.trapezoid(y, x, dx, axis)
 
 
 @numpy_function(integrate.cumulative_trapezoid)
 def cumulative_trapezoid(
-    y: Array, x: Array = None, dx: Operand = 1.0, axis: int = -1, initial: Any = None
+    y: Array, x: Array = None, dx: ArrayOrNumber = 1.0, axis: int = -1, initial: Any = None
 ) -> Any:
     if initial is not None and initial != 0:
         raise ValueError("`initial` must be `None` or `0`.")

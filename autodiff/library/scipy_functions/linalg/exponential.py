@@ -1,4 +1,9 @@
-"""The matrix exponential, by scaling and squaring (Higham 2005)."""
+"""The matrix exponential, by scaling and squaring (Higham 2005).
+
+exp(A) = exp(A / 2**s) ** (2**s), and s is chosen to make A / 2**s small. There exp is as good as
+its Pade approximant p(A) / p(-A), where p has degree m and the coefficients
+C(m, k) (2m - k)! / (2m)!. All of that is products and one solve, so it needs no rule of its own.
+"""
 
 import math
 from typing import Any
@@ -42,7 +47,10 @@ def _squarings(a: Any) -> Any:
 
 
 def _balancing(a: Any) -> Any:
-    """Powers of two ``d[j] / d[i]``, by which the rows become about as large as the columns."""
+    """Powers of two ``d[j] / d[i]``, by which the rows become about as large as the columns.
+
+    exp(inv(D) A D) = inv(D) exp(A) D for any diagonal D, so they need no derivative.
+    """
     logarithms, exponents = np.log2(detached(abs(a))), np.zeros(len(a))
     for _ in range(_BALANCING_SWEEPS):
         sizes = np.maximum(logarithms + (exponents - exponents[:, None]), 0.0)
@@ -55,7 +63,9 @@ def _of_large(a: Any) -> Any:
     """For a matrix that must be scaled so far that its modest entries vanish beside the identity.
 
     The diagonal is carried twice: as itself, which has the digits of an entry that has decayed,
-    and less one, which has those of an entry that has hardly moved yet.
+    and less one, which has those of an entry that has hardly moved yet. The approximant less the
+    identity is 2 odd / (even - odd). For a diagonal D and the rest R, a squaring is
+    (D + R)**2 = D**2 + (D R + R D) + R**2, and D**2 - 1 = (D - 1) (D + 1).
     """
     balancing, eye = _balancing(a), np.eye(len(a), dtype=bool)
     a = a * balancing

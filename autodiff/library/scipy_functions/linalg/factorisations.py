@@ -64,6 +64,7 @@ def eigh(
     first, last = (0, len(a) - 1) if subset_by_index is None else map(int, subset_by_index)
     reduced = symmetric(matrices[0], lower)
     if b is not None:
+        # With B = L L' and y = L' v, the problem A v = w B v becomes inv(L) A inv(L') y = w y.
         factor = np.linalg.cholesky(matrices[1] if lower else matrices[1].T)
         reduced = substitute(factor, substitute(factor, reduced, False).T, False)
     if eigvals_only:

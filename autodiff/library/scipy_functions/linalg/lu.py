@@ -41,7 +41,11 @@ def _permuted(rows: Any, swaps: Any, *, backwards: bool = False) -> Any:
 
 
 def _without_pivoting(a: Any) -> Any:
-    """The packed factors, by halves."""
+    """The packed factors, by halves.
+
+    Multiply out [[A, B], [C, D]] = [[L1, 0], [X, L2]] [[U1, Y], [0, U2]]. Then A = L1 U1,
+    Y = inv(L1) B, X = C inv(U1), and L2 U2 = D - X Y.
+    """
     if len(a) == 1:
         return a
     half = len(a) // 2
@@ -84,6 +88,7 @@ def lu_solve(
     if check_finite:
         require_finite(b)
     lower, columns = with_unit_diagonal(packed), b.reshape(len(b), -1)
+    # P A = L U, so inv(A) = inv(U) inv(L) P. For the transpose, the steps come in reverse order.
     if is_transposed(trans):
         solved = substitute(lower, substitute(packed.T, columns, False), True)
         return _permuted(solved, swaps, backwards=True).reshape(b.shape)

@@ -50,7 +50,7 @@ def methods_of(name: str) -> list[str]:
     ]
 
 
-class _Call:
+class _DistributionCall:
     """One call of a method, with its parameters parsed."""
 
     def __init__(self, name: str, method: str, args: tuple, kwargs: dict[str, Any]) -> None:
@@ -185,12 +185,12 @@ def _call(method: str, dist: Any, /, *args: Any, **kwargs: Any) -> Any:
     if name is None or method not in methods_of(name):
         return on_constants(_title(dist, method), getattr(dist, method), *args, **kwargs)
     if method in ("mean", "var", "std"):
-        return _Call(name, method, args, kwargs).run(method)
+        return _DistributionCall(name, method, args, kwargs).run(method)
     keyword = "q" if method in ("ppf", "isf") else "k" if name in DISCRETE else "x"
     if not args and keyword not in kwargs:
         raise TypeError(f"{method}() missing 1 required positional argument: '{keyword}'")
     point = args[0] if args else kwargs.pop(keyword)
-    return _Call(name, method, args[1:], kwargs).run(method, real(point))
+    return _DistributionCall(name, method, args[1:], kwargs).run(method, real(point))
 
 
 def _title(dist: Any, method: str) -> str:
