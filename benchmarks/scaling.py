@@ -50,7 +50,7 @@ def measure(f, x):
         "replay, ms": 1e3 * race({"replay": lambda: config.gradient(x)})["replay"],
         "peak, MB": peak / 1e6,
         "kept, MB": kept / 1e6,
-        "buffers, MB": config._first_program().record.frame_bytes / 1e6,
+        "buffers, MB": config._first_program().struct.frame_bytes / 1e6,
     }
 
 

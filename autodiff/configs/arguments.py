@@ -14,6 +14,7 @@ import numpy as np
 
 from autodiff.native.memory import Words, address_in_memory
 from autodiff.tape.builder import LARGE
+from autodiff.tape.operands import Operand, moved
 from autodiff.tracing.dtypes import fits_doubles, is_narrow
 from autodiff.tracing.lifting import concrete, dtype_of, has_derivative, peek
 from autodiff.tracing.python_floats import TracedFloat
@@ -226,7 +227,7 @@ class Arguments:
     def traced(self, recording: Recording) -> Iterator[tuple[Any, ...]]:
         """The arguments with a tracer for each live leaf, for one run of the function."""
         tracers: dict[int, Tracer] = {}
-        arrays: dict[int, np.ndarray] = {}  # the slots of each, by its first
+        arrays: dict[Operand, np.ndarray] = {}  # the slots of each, by its first
         for group, block in zip(self._groups, self.blocks, strict=True):
             start = recording.add_live_block(block)
             for k in group:
@@ -237,7 +238,7 @@ class Arguments:
                 else:
                     scalar = TracedFloat if type(leaf) is float else TracedScalar
                     tracers[k] = scalar(recording, start, leaf.dtype if is_narrow(leaf) else FLOAT)
-                start += np.size(leaf)
+                start = moved(start, np.size(leaf))
         yield _build(self.form, (tracers[k] for k in sorted(tracers)))
         for start, slots in arrays.items() if len(arrays) > 1 else ():
             if not np.array_equal(slots, np.arange(start, start + len(slots))):

@@ -14,8 +14,9 @@ from autodiff.configs.plans import Plan
 from autodiff.configs.replayer import Replayer
 from autodiff.configs.runner import Answer, Call, Runner
 from autodiff.configs.shipping import Parcel
+from autodiff.kernels.linking import MAY_USE_BLAS
 from autodiff.kernels.replay import publish
-from autodiff.kernels.rows import PAUSED, STOPPED, Worker, lay_out, new_record, replay_rows
+from autodiff.kernels.rows import PAUSED, STOPPED, Worker, lay_out, new_struct, replay_rows
 from autodiff.kernels.stepping import invoke
 from autodiff.kernels.structs import DONE
 from autodiff.native.memory import Words
@@ -23,7 +24,6 @@ from autodiff.parallel.blas import with_one_blas_thread
 from autodiff.parallel.executors import gather, shares_memory, submit, worker_count
 from autodiff.pipeline.derive import Kind, result_sizes
 from autodiff.pipeline.inputs import Form, Shape, real_array, size_of
-from autodiff.tape.costs import MAY_USE_BLAS
 
 # Rough nanoseconds: around a row, and of work that is worth another thread.
 _ROW_COST, _THREAD_COST = 50.0, 2e5
@@ -42,15 +42,16 @@ class _Batch:
         self.shape, (total, inputs) = store.paths[0].shape, points.shape
         if total and not store.scalar:
             self.shape = self._in_full(Kind.VALUE, 0).shape
-        self._first_plan = plan = self._plan()  # kept alive, since the record points to it
-        place, cost, self._needs = (plan.address, plan.cost, plan.needs) if plan else (0, 0.0, 0)
+        self._first_plan = plan = self._plan()  # kept alive, since the struct points to it
+        place, cost = (plan.address, plan.cost) if plan else (0, 0.0)
+        self._uses_blas = bool(plan and plan.needs & MAY_USE_BLAS)
         sizes = plan.result_sizes if plan else result_sizes(kind, math.prod(self.shape), inputs)
         self._results = results = [np.empty((total, size)) for size in sizes]
         self._workers = min(workers, total, 1 + int(total * (_ROW_COST + cost) / _THREAD_COST)) or 1
         self._live = live = arguments.addresses(store.arguments)
-        self._record = new_record(self._workers)
+        self._struct = new_struct(self._workers)
         self.address: int = lay_out.compiled(
-            self._record, place, live.address if live else 0, self._workers, _ROW_COST + cost,
+            self._struct, place, live.address if live else 0, self._workers, _ROW_COST + cost,
             points, *(*results, _UNUSED)[:3],
         )  # fmt: skip
 
@@ -61,7 +62,7 @@ class _Batch:
         return None
 
     def run(self, executor: Executor | None) -> list[np.ndarray]:
-        share_out(self, self._workers, executor, self._needs & MAY_USE_BLAS != 0)
+        share_out(self, self._workers, executor, self._uses_blas)
         # A worker that is winding down must not keep them, or the next call needs fresh pages.
         results, self._results = self._results, []
         return results

@@ -28,9 +28,9 @@ from autodiff.parallel.blas import with_one_blas_thread
 from autodiff.parallel.executors import gather, submit, withdraw
 from autodiff.parallel.pool import RunHandler, global_pool, with_handler
 
-#: Pauses for which a helper waits for a batch, and the caller for a helper's last rows. That is
-#: 0.1 to 0.3 ms, or about twice what waking a thread costs.
-_LINGER = _LAST_ROWS = 8000
+#: Nanoseconds for which a helper waits for a batch, and the caller for a helper's last rows. That
+#: is about twice what waking a thread costs.
+_LINGER = _LAST_ROWS = 200_000
 _BATCH = Worker._fields.index("batch")
 #: Each calling thread's pool and helpers, from its last batch.
 _last = threading.local()
@@ -41,7 +41,7 @@ _ALWAYS_BUSY = Words([1])
 class Rows(Protocol):
     """A batch. Its memory lasts as long as it does."""
 
-    address: int  # of its RowsRecord
+    address: int  # of its RowsStruct
 
     def work(self, worker: Words | None = None) -> None:
         """Do rows until none is left, from the first stretch unless there is a `worker`."""
@@ -91,14 +91,13 @@ def _dismiss(helpers: dict[int, _Helper]) -> list[Future[None]]:
     return [helper.future for helper in helpers.values() if not helper.future.cancel()]
 
 
-class _Crew:
+class _Workers:
     """The helpers of one batch, by the stretch of rows that each begins on."""
 
     def __init__(self, rows: Rows, count: int, executor: Executor | None, holds_blas: bool) -> None:
         self._rows, self._executor, self._holds_blas = rows, executor, holds_blas
-        self._homes = range(
-            executor is None, count
-        )  # without an executor, the first is the caller's
+        # Without an executor, the first stretch is the caller's own.
+        self._homes = range(1 if executor is None else 0, count)
         # A helper must not keep BLAS held, nor a thread of the user's executor, after the batch.
         self._lingers = executor is None and count > 1 and not holds_blas
         self._helpers: dict[int, _Helper] = {}
@@ -108,9 +107,9 @@ class _Crew:
             if self._lingers:
                 self._recall()
             if self._executor is not None:
-                self._hire(self._executor)
+                self._submit(self._executor)
             elif len(self._helpers) < len(self._homes):
-                with_handler(self._hire)
+                with_handler(self._submit)
             self._finish()
         except BaseException:
             self._stop()
@@ -118,14 +117,14 @@ class _Crew:
 
     def _recall(self) -> None:
         """Give the rows to the helpers that are still waiting after this thread's last batch."""
-        pool, waiting = vars(_last).pop("crew", (None, {}))
+        pool, waiting = vars(_last).pop("helpers", (None, {}))
         for home, helper in waiting.items() if pool is global_pool() else ():
             if home in self._homes and helper.takes(self._rows):
                 self._helpers[home] = helper
             else:
                 helper.dismiss()
 
-    def _hire(self, executor: Executor) -> None:
+    def _submit(self, executor: Executor) -> None:
         backlog: array.array = _ALWAYS_BUSY
         if self._lingers:
             assert isinstance(executor, RunHandler)
@@ -151,7 +150,7 @@ class _Crew:
         elif self._helpers:
             gather(_dismiss(self._helpers))
         if self._lingers:
-            _last.crew = global_pool(), self._helpers
+            _last.helpers = global_pool(), self._helpers
 
     def _stop(self) -> None:
         self._rows.stop()
@@ -165,4 +164,4 @@ def share_out(rows: Rows, count: int, executor: Executor | None, uses_blas: bool
     Without an executor, it waits for no helper to begin.
     """
     holds_blas = uses_blas and count > 1
-    with_one_blas_thread(_Crew(rows, count, executor, holds_blas).run, holds_blas)
+    with_one_blas_thread(_Workers(rows, count, executor, holds_blas).run, holds_blas)

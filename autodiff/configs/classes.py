@@ -44,7 +44,7 @@ class Config(Replayer):
     def _adopt(self, store: PathStore, preallocate: bool) -> None:
         super()._adopt(store, preallocate)
         if store.paths and self._runner.workspace:
-            self._runner.workspace.reserve(self._first_program().record.frame_bytes)
+            self._runner.workspace.reserve(self._first_program().struct.frame_bytes)
 
     def _first_program(self) -> Program:
         assert self._store.point is not None

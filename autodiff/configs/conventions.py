@@ -6,12 +6,13 @@ import numpy as np
 
 from autodiff.kernels.inspection import KeptRun
 from autodiff.passes.kinks import Kinks
-from autodiff.passes.linearize import differentiable_operands, linearize
+from autodiff.passes.linearize import linearize
 from autodiff.passes.prune import drop_dead_code
 from autodiff.passes.transpose import transpose
 from autodiff.pipeline.derive import along_direction
 from autodiff.rules import OPCODE
-from autodiff.tape.format import Instruction, fields
+from autodiff.tape.format import Instruction, instructions
+from autodiff.tape.opcodes import ACTIVE
 from autodiff.tape.operations import Op
 from autodiff.tape.tape import Site, Tape
 
@@ -19,10 +20,6 @@ from autodiff.tape.tape import Site, Tape
 _NUDGE = 1e-12
 #: These have no derivative although they do not jump.
 _CONTINUOUS = (OPCODE["detach"], Op.LU, Op.GUARD)
-
-
-def _steps(code: np.ndarray) -> Iterable[Instruction]:
-    return (Instruction(*step) for step in fields(code).tolist())
 
 
 def _sites(tape: Tape, steps: Iterable[Instruction]) -> list[Site]:
@@ -34,15 +31,15 @@ def sites_at_kinks(tape: Tape, x: np.ndarray, live: list[np.ndarray]) -> list[Si
     tape = Kinks(tape).counted()
     nudge = _NUDGE * np.random.default_rng(0).uniform(1, 2, len(x)) * np.where(x, abs(x), 1)
     here, *nearby = (KeptRun(tape, x + sign * nudge, live) for sign in (0, 1, -1))
-    flat = {
-        op for op in np.unique(fields(tape.code)["op"]).tolist() if not differentiable_operands(op)
-    }.difference(_CONTINUOUS)
+    flat = set(np.flatnonzero(ACTIVE == 0).tolist()).difference(_CONTINUOUS)
 
     def jumps(step: Instruction) -> bool:
         result = here.matrix(step.out)
         return any(not np.array_equal(result, run.matrix(step.out), True) for run in nearby)
 
-    return _sites(tape, (step for step in _steps(tape.code) if step.op in flat and jumps(step)))
+    return _sites(
+        tape, (step for step in instructions(tape.code) if step.op in flat and jumps(step))
+    )
 
 
 def sites_of_lost_slopes(tape: Tape, x: np.ndarray, live: list[np.ndarray]) -> list[Site]:
@@ -55,5 +52,5 @@ def sites_of_lost_slopes(tape: Tape, x: np.ndarray, live: list[np.ndarray]) -> l
         a, b = run.matrix(step.a), run.matrix(step.b)
         return bool((((a == 0) & ~np.isfinite(b)) | ((b == 0) & ~np.isfinite(a))).any())
 
-    sweep = _steps(run.tape.code[len(linear.value_code) :])
+    sweep = instructions(run.tape.code[len(linear.value_code) :])
     return _sites(run.tape, (step for step in sweep if step.op == Op.AXPY and loses(step)))

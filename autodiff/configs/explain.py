@@ -10,8 +10,9 @@ from autodiff.kernels.inspection import KeptRun
 from autodiff.kernels.program import Program
 from autodiff.pipeline.derive import Kind, product_tape
 from autodiff.rules import OPCODE, RULES
-from autodiff.tape.format import FIRST_STRUCTURAL, VIEW_SHIFT, Instruction, fields
-from autodiff.tape.operands import WORK, block_of
+from autodiff.tape.format import Instruction, fields, instruction
+from autodiff.tape.opcodes import is_rule
+from autodiff.tape.operands import WORK, block_of, is_scalar
 from autodiff.tape.operations import Op
 from autodiff.tape.tape import Tape
 from autodiff.tracing.refusal import describe
@@ -19,13 +20,13 @@ from autodiff.tracing.refusal import describe
 _MOST_LINES = 10
 
 
-class _Inquest(KeptRun):
+class _SourceSearch(KeptRun):
     """A run in which a bad number is followed back to its source."""
 
     def _suspects(self, step: Instruction, slot: int) -> list[np.ndarray]:
         """The addresses that this instruction read to make `slot`."""
         out, *inputs = map(self.tape.addresses, (step.out, step.a, step.b, step.c))
-        if step.op > Op.AXPY:
+        if not (is_rule(step.op) or step.op == Op.AXPY):
             return inputs[:1] if step.op == Op.GATHER else inputs
         out, *inputs = np.broadcast_arrays(out, *inputs)
         a, b, c = (addresses[out == slot] for addresses in inputs)
@@ -47,8 +48,8 @@ class _Inquest(KeptRun):
         while slot >= self.tape.length(self.tape.inputs):
             outs = code["out"][: culprit if culprit >= 0 else None]
             earlier, culprit = None, len(outs)
-            for index in np.flatnonzero((outs == slot) | (outs >> VIEW_SHIFT != 0))[::-1].tolist():
-                step = Instruction(*code[index].item())
+            for index in np.flatnonzero((outs == slot) | ~is_scalar(outs))[::-1].tolist():
+                step = instruction(self.tape.code, index)
                 if (self.tape.addresses(step.out) == slot).any():
                     found = [
                         one[~np.isfinite(self.numbers(one))]
@@ -72,12 +73,12 @@ def _first_trouble(tape: Tape, kind: Kind, x: np.ndarray, live: list[np.ndarray]
         weights = np.random.default_rng(order).uniform(1, 2, tape.length(tape.outputs[-1]))
         if order:
             tape = product_tape(tape, Kind.VJP)
-        if found := _Inquest(tape, x, live, weights).source():
+        if found := _SourceSearch(tape, x, live, weights).source():
             index, number = found
             if index < 0:
                 return f"At this x the {what} is not finite, because x itself holds {number}."
-            step = Instruction(*fields(tape.code)[index].item())
-            name = f", in {RULES[step.op].name}" if step.op < FIRST_STRUCTURAL and not order else ""
+            step = instruction(tape.code, index)
+            name = f", in {RULES[step.op].name}" if is_rule(step.op) and not order else ""
             where = describe(tape.sites[step.site])
             return f"At this x the {what} first stops being finite ({number}{name}) at\n  {where}"
     return "At this x the value and its derivatives are finite."
@@ -101,7 +102,7 @@ def _at_point(runner: Runner, kind: Kind, x: np.ndarray) -> list[str]:
 
 def explain(title: str, runner: Runner, program: Program, kind: Kind, x: np.ndarray | None) -> str:
     trouble = [] if x is None else _at_point(runner, kind, x)
-    store, record, sweeps = runner.store, program.record, program.sweeps
+    store, struct, sweeps = runner.store, program.struct, program.sweeps
     forward = sweeps and not sweeps.transposed
     branches = collections.Counter(
         site for path in store.paths for site in set(path.branch_sites())
@@ -113,8 +114,8 @@ def explain(title: str, runner: Runner, program: Program, kind: Kind, x: np.ndar
         title,
         f"mode: {'forward' if forward else 'reverse'}",
         f"chunk: {sweeps.chunk if sweeps and forward else None}",
-        f"tape: {recorded} instructions, {record.total_count} with derivatives, {tier}",
-        f"buffers: {record.frame_bytes} bytes, {ownership}",
+        f"tape: {recorded} instructions, {struct.total_count} with derivatives, {tier}",
+        f"buffers: {struct.frame_bytes} bytes, {ownership}",
         f"paths: {len(store.paths)} of at most {store.limits.paths}",
         f"lines that branch: {len(branches)}",
         *(f"  {describe(site)}" for site, _ in branches.most_common(_MOST_LINES)),

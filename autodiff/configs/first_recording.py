@@ -33,16 +33,16 @@ def same_tapes(first: Tape, second: Tape) -> bool:
 
 
 def _disagreement(store: Any, x: np.ndarray, recorded: Recorded) -> str | None:
-    program = Program(recorded.tape, None, store.arguments.blocks)
-    frame, record = new_frame(program.record.frame_bytes), program.record
-    value = np.empty(record.value_size)
-    if run_in_steps(program, frame, x, [value]) is not None:
+    program = Program(recorded.tape, store.arguments.blocks)
+    frame, struct = new_frame(program.struct.frame_bytes), program.struct
+    value = np.empty(struct.value_size)
+    if run_in_steps(program, frame, x, [value]) is None:
         return "it takes another branch when it is replayed"
     with np.errstate(all="ignore"):
         point = unflatten(x.copy(), store.form, scalars=True)
         plain = np.asarray(store.f(point, *store.arguments.plain()), dtype=float)
         if plain.shape == recorded.shape:
-            work = frame[record.work_offset // 8 :][: record.size]
+            work = frame[struct.work_offset // 8 :][: struct.size]
             for largest in (0, None):
                 if largest is None:
                     largest = np.abs(work).max(where=np.isfinite(work), initial=0)

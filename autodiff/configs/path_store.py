@@ -217,7 +217,7 @@ class PathStore:
             if kind not in path.programs:
                 derived = derive(path.tape, kind, self.options, self.limits.tape_bytes, simplify)
                 defaults = self.arguments.blocks if path.arguments == self.arguments.form else ()
-                program = Program(*derived, defaults)
+                program = Program(derived, defaults)
                 program.prepare_for_plans(first_budget(program))
                 path.programs[kind] = program
             return path.programs[kind]

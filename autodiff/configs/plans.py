@@ -9,10 +9,8 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from autodiff.kernels.program import Program
+from autodiff.kernels.program import Program, ProgramTable
 from autodiff.kernels.stepping import RELEASE_COST
-from autodiff.kernels.structs import PlanRecord
-from autodiff.native.memory import address_in_memory
 from autodiff.pipeline.derive import Kind, result_sizes, simplify
 from autodiff.pipeline.record import Recorded
 from autodiff.tape.format import fields
@@ -47,23 +45,18 @@ class Path:
         return [self.tape.sites[site] for site in sites.tolist()]
 
 
-class Plan:
+class Plan(ProgramTable):
     """The programs of one kind, for paths whose values have one shape. It is immutable."""
 
     def __init__(self, paths: Sequence[Path], kind: Kind, latest: Path) -> None:
         self.paths = sorted(paths, key=lambda path: path.decisions)
-        self.programs = [path.programs[kind] for path in self.paths]
+        super().__init__(
+            [path.programs[kind] for path in self.paths],
+            shared=[0, *(a.agreement(b) for a, b in itertools.pairwise(self.paths))],
+            latest=self.paths.index(latest) if latest in self.paths else 0,
+        )
         self.shape = self.paths[0].shape
-        self.cost = max(program.cost for program in self.programs)
         self.releases_gil = max(program.hot_cost for program in self.programs) > RELEASE_COST
-        inputs = self.programs[0].record.input_count
+        inputs = self.programs[0].struct.input_count
         self.result_sizes = result_sizes(kind, math.prod(self.shape), inputs)
         self.needs = functools.reduce(operator.or_, (program.needs for program in self.programs))
-        self.frame_bytes = max(program.record.frame_bytes for program in self.programs)
-        start = self.paths.index(latest) if latest in self.paths else 0
-        shared = [0, *(a.agreement(b) for a, b in itertools.pairwise(self.paths))]
-        addresses = [program.address for program in self.programs]
-        self._words = np.array(
-            [*PlanRecord(len(paths), self.frame_bytes, start), *addresses, *shared]
-        )
-        self.address = address_in_memory(self._words)

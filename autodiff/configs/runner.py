@@ -13,6 +13,7 @@ from autodiff.configs.plans import Path, Plan
 from autodiff.configs.workspace import Workspace, busy
 from autodiff.errors import TraceError
 from autodiff.kernels import shortcuts, structs
+from autodiff.kernels.linking import NEEDS_PYTHON
 from autodiff.kernels.replay import replay
 from autodiff.kernels.stepping import new_frame, run_in_steps
 from autodiff.native.memory import Words
@@ -20,7 +21,6 @@ from autodiff.pipeline.derive import Kind, result_sizes
 from autodiff.pipeline.inputs import Shape
 from autodiff.pipeline.nesting import nested_results
 from autodiff.specialise import specialise_if_first
-from autodiff.tape.costs import PYTHON
 from autodiff.tape.operands import FIXED_BLOCKS
 from autodiff.tracing.lifting import concrete, peek
 from autodiff.tracing.refusal import refuse
@@ -128,7 +128,7 @@ class Runner:
                     if found := attempt(plan):
                         return found
                 except Exception as error:
-                    if not plan.needs & PYTHON:
+                    if not plan.needs & NEEDS_PYTHON:
                         raise
                     raised = error  # by a primitive: only a new recording tells if f catches that
             if path := store.add_path(call.x, call.arguments, seen):
@@ -138,7 +138,7 @@ class Runner:
         program = store.program(path, call.kind)
         if found := attempt(Plan([path], call.kind, path)):
             return found
-        if program.needs & PYTHON:
+        if program.needs & NEEDS_PYTHON:
             raise TraceError("A primitive gave two results for one input, and f branches on it.")
         raise AssertionError("autodiff recorded a path that fails its own guards: a bug")
 
@@ -148,7 +148,7 @@ class Runner:
         place = self.workspace.held_address if self.workspace else 0
         while True:
             status, results = self._replay(plan, call, place)
-            if status % structs.STATUSES == structs.TAKE_STEPS:
+            if status == structs.TAKE_STEPS:
                 found = self.step_through(plan, call, results)
                 status = structs.DONE if found else structs.UNKNOWN_PATH
             if status == structs.DONE:
@@ -160,15 +160,8 @@ class Runner:
     def step_through(self, plan: Plan, call: Call, results: Sequence[Any]) -> Path | None:
         """Run the path that holds from Python, and return it."""
         frame = self.workspace.frame if self.workspace else new_frame(plan.frame_bytes)
-        refuted: list[tuple[Path, int]] = []
-        for path, program in zip(plan.paths, plan.programs, strict=True):
-            if not any(path.agreement(other) > decision for other, decision in refuted):
-                live = call.arguments.blocks
-                failed = run_in_steps(program, frame, call.x, results, live, call.direction)
-                if failed is None:
-                    return path
-                refuted = [(path, int(np.searchsorted(program.tape.guards(), failed)))]
-        return None
+        index = run_in_steps(plan, frame, call.x, results, call.arguments.blocks, call.direction)
+        return None if index is None else plan.paths[index]
 
     def path_at(self, x: np.ndarray, arguments: Arguments) -> Path:
         """The path that holds at `x`, which is recorded if need be. It uses no workspace."""

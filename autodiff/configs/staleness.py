@@ -100,10 +100,10 @@ def _recorded(store: PathStore) -> PathStore | None:
 def _replayed(store: PathStore, tape: Tape, x: np.ndarray | None = None) -> np.ndarray | None:
     """What `tape` gives, by default at the recording point. None if it takes another branch."""
     assert store.point is not None
-    program, value = Program(tape, None, store.arguments.blocks), np.empty(store.paths[0].shape)
-    frame, point = new_frame(program.record.frame_bytes), store.point if x is None else x
+    program, value = Program(tape, store.arguments.blocks), np.empty(store.paths[0].shape)
+    frame, point = new_frame(program.struct.frame_bytes), store.point if x is None else x
     with contextlib.suppress(Exception):  # from a primitive
-        if run_in_steps(program, frame, point, [value.reshape(-1)]) is None:
+        if run_in_steps(program, frame, point, [value.reshape(-1)]) is not None:
             return value
     return None
 

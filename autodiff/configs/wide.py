@@ -11,23 +11,20 @@ import numpy as np
 from autodiff.configs.replayer import Replayer
 from autodiff.configs.runner import Answer, Call, new_results
 from autodiff.configs.shipping import Parcel
+from autodiff.kernels.linking import MAY_USE_BLAS
 from autodiff.kernels.program import Program
 from autodiff.kernels.stepping import new_frame, run_in_steps
 from autodiff.parallel.blas import with_one_blas_thread
 from autodiff.parallel.executors import gather, on_threads, shares_memory, submit, worker_count
 from autodiff.pipeline.derive import Kind
-from autodiff.tape.costs import MAY_USE_BLAS
 from autodiff.tracing.tracers import Tracer
 
 
 def _sweep(program: Program, call: Call, matrix: np.ndarray, firsts: Iterator[int]) -> None:
     """Compute the values, and then the chunks that begin at `firsts`."""
-    results = [*[None] * program.record.order, matrix]
-    frame = new_frame(program.record.frame_bytes)
-    if (
-        run_in_steps(program, frame, call.x, results, call.arguments.blocks, firsts=firsts)
-        is not None
-    ):
+    results = [*[None] * program.struct.order, matrix]
+    frame = new_frame(program.struct.frame_bytes)
+    if run_in_steps(program, frame, call.x, results, call.arguments.blocks, firsts=firsts) is None:
         raise RuntimeError(
             "A primitive gave two results for one input, and a branch depends on it."
         )
@@ -35,10 +32,10 @@ def _sweep(program: Program, call: Call, matrix: np.ndarray, firsts: Iterator[in
 
 def _lines(program: Program, matrix: np.ndarray) -> np.ndarray:
     """A view of the flat matrix with a row for each direction."""
-    record = program.record
+    struct = program.struct
     if program.sweeps and program.sweeps.transposed:
-        return matrix.reshape(record.seed_count, record.slope_count)
-    return matrix.reshape(record.slope_count, record.seed_count).T
+        return matrix.reshape(struct.seed_count, struct.slope_count)
+    return matrix.reshape(struct.slope_count, struct.seed_count).T
 
 
 def _on_a_worker(
@@ -47,9 +44,9 @@ def _on_a_worker(
     config = parcel.open()
     call = Call(kind, x, config._runner.arguments(args))
     program = config._store.program(config._runner.path_at(x, call.arguments), kind)
-    matrix = np.empty(program.record.seed_count * program.record.slope_count)
+    matrix = np.empty(program.struct.seed_count * program.struct.slope_count)
     with_one_blas_thread(
-        lambda: _sweep(program, call, matrix, iter(share[:: program.record.chunk]))
+        lambda: _sweep(program, call, matrix, iter(share[:: program.struct.chunk]))
     )
     return _lines(program, matrix)[share.start : share.stop]
 
@@ -63,7 +60,7 @@ def run_shared(
         return runner.run(call)
     path = runner.path_at(call.x, call.arguments)
     program = config._store.program(path, call.kind)
-    directions, chunk = program.record.seed_count, program.record.chunk
+    directions, chunk = program.struct.seed_count, program.struct.chunk
     if directions <= chunk or (workers == 1 and executor is None):
         return runner.run(call)
     results = new_results(call.kind, path.shape, len(call.x))

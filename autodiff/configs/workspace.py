@@ -7,7 +7,7 @@ import numpy as np
 from autodiff.errors import ConcurrentUseError
 from autodiff.kernels.replay import exchange
 from autodiff.kernels.stepping import invoke, new_frame
-from autodiff.kernels.structs import WorkspaceRecord
+from autodiff.kernels.structs import WorkspaceStruct
 from autodiff.native.memory import address_in_memory
 from autodiff.parallel.interrupts import with_clean_up
 from autodiff.parallel.waiting import Result
@@ -24,7 +24,7 @@ class Workspace:
     """Kernels claim it at `address`, atomically. Whoever holds it in Python uses `held_address`."""
 
     def __init__(self, frame_bytes: int = 0) -> None:
-        self._records = np.zeros((2, len(WorkspaceRecord._fields)), np.int64)
+        self._records = np.zeros((2, len(WorkspaceStruct._fields)), np.int64)
         self.address, self.held_address = (address_in_memory(record) for record in self._records)
         self.frame, self.frame_bytes = np.empty(0), 0
         self.reserve(frame_bytes)

@@ -48,10 +48,10 @@ def _run(recorded: Recorded, kind: Kind, x: Any, direction: Any = None) -> list:
     if reverse and (results := gradient_at_once(tape, known, start, len(x))):
         return results
     options, limit = Options("reverse" if reverse else "auto"), current_limits.get().tape_bytes
-    program = Program(*derive(tape, kind, options, limit, as_it_is))
+    program = Program(derive(tape, kind, options, limit, as_it_is))
     results = new_results(kind, shape, len(x))
-    frame = new_frame(program.record.frame_bytes)
-    if run_in_steps(program, frame, known, results, direction=direction, start=start) is not None:
+    frame = new_frame(program.struct.frame_bytes)
+    if run_in_steps(program, frame, known, results, direction=direction, start=start) is None:
         raise AssertionError("autodiff recorded a guard that fails at once: a bug")
     return results
 

@@ -1,14 +1,8 @@
 """The order that sorts each row."""
 
-from numba import types
-
 from autodiff.kernels.linalg.solves import swap_rows
-from autodiff.kernels.matrix import (
-    Matrix,
-    at,
-    matrix_at,
-)
-from autodiff.native.compile import c_kernel, helper
+from autodiff.kernels.matrix import Matrix, at, operation_kernel
+from autodiff.native.compile import helper
 from autodiff.native.memory import get, put
 
 
@@ -46,11 +40,8 @@ def _argsort(order: Matrix, keys: Matrix) -> None:
         _sift(order, keys, 0, end)
 
 
-@c_kernel(types.int64(types.int64, types.int64))
-def argsort(result: int, operand: int) -> int:
-    """The arguments are the addresses of matrices."""
-    out, a = matrix_at(result), matrix_at(operand)
+@operation_kernel
+def argsort(lapack: int, flags: int, out: Matrix, a: Matrix, b: Matrix, c: Matrix) -> None:
     for i in range(a.rows):
         keys = Matrix(at(a, i, 0), 1, a.columns, 0, a.across)
         _argsort(Matrix(at(out, i, 0), a.columns, 1, out.across, 0), keys)
-    return 0

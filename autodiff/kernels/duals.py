@@ -15,22 +15,23 @@ from autodiff.kernels.matrix import (
     address_of,
     at,
     matrix_of,
+    run_kernel,
     transposed,
     viewed,
 )
 from autodiff.kernels.structs import library_at, program_at
 from autodiff.native.compile import c_kernel, helper
 from autodiff.native.ir_values import WIDTH
-from autodiff.native.memory import bytes_at, call, get, integers_at, put
+from autodiff.native.memory import bytes_at, get, integers_at, put
 from autodiff.native.simd import add_product, fma, load, load_half, splat, store, store_half
 from autodiff.tape.format import (
     INSTRUCTION_BYTES,
-    OFFSET_MASK,
     ON_THE_LEFT,
     TRANSPOSED,
-    VIEW_SHIFT,
     instruction_at,
 )
+from autodiff.tape.opcodes import IN_PLACE, IN_PYTHON
+from autodiff.tape.operands import are_scalars, offset_of
 from autodiff.tape.operations import Op
 
 
@@ -163,30 +164,28 @@ def _multiply(library: Any, duals: Duals, flags: int, out: Matrix, b: Matrix, a:
     together = a.columns if a.across == 1 and out.across == 1 else 1
     for j in range(0, a.columns, together):
         target, source = _as_columns(duals, out, j, together), _as_columns(duals, a, j, together)
-        call(library.multiply, library.lapack, flags, target, b, source)
+        run_kernel(library, Op.MATMUL.value, flags | ON_THE_LEFT, target, source, b, b)
 
 
 @helper
-def _matrix_step(program: Any, frame: int, step: Any, out: Matrix, a: Matrix, b: Matrix) -> None:
+def _through_kernel(program: Any, frame: int, step: Any, out: Matrix, a: Matrix, b: Matrix) -> None:
+    """Send the partials through the operation's ordinary kernel."""
     duals, library = _duals(program, frame), library_at(program.library)
     if not _any_flag(duals, a):
         return
     _make_dense(duals, a)
     _make_dense(duals, out)
-    op, flags = step.op + 0, step.flags + 0
-    if op == Op.CHOLESKY_TANGENT:
-        for k in range(program.chunk):
-            call(
-                library.cholesky_tangent, flags, _one_lane(duals, out, k), _one_lane(duals, a, k), b
-            )
-    elif op != Op.MATMUL:
-        factors = matrix_of(frame, program.views, step.c).address
-        target, source = _as_columns(duals, out, 0, a.columns), _as_columns(duals, a, 0, a.columns)
-        call(library.solve, library.lapack, op, flags, factors, target, source, b)
-    elif flags & ON_THE_LEFT:
+    op, flags, c = step.op + 0, step.flags + 0, matrix_of(frame, program.views, step.c)
+    if op == Op.MATMUL and flags & ON_THE_LEFT:
         _multiply(library, duals, flags, out, b, a)
-    else:
+    elif op == Op.MATMUL:
         _multiply(library, duals, flags, transposed(out), transposed(b), transposed(a))
+    elif IN_PLACE[op]:
+        target, source = _as_columns(duals, out, 0, a.columns), _as_columns(duals, a, 0, a.columns)
+        run_kernel(library, op, flags, target, source, b, c)
+    else:
+        for k in range(program.chunk):
+            run_kernel(library, op, flags, _one_lane(duals, out, k), _one_lane(duals, a, k), b, c)
 
 
 @c_kernel(types.int64(*[types.int64] * 4))
@@ -196,8 +195,8 @@ def push(program_address: int, frame: int, start: int, stop: int) -> int:
     code, views, duals = program.code, program.views, _duals(program, frame)
     for index in range(start, stop):
         step = instruction_at(code + index * INSTRUCTION_BYTES)
-        target, source = step.out & OFFSET_MASK, step.a & OFFSET_MASK
-        if step.op == Op.AXPY and (step.out | step.a | step.b) >> VIEW_SHIFT == 0:
+        target, source = offset_of(step.out), offset_of(step.a)
+        if step.op == Op.AXPY and are_scalars(step.out, step.a, step.b):
             _add_scaled(duals, target, source, get(address_of(frame, step.b)))
             continue
         out, a = viewed(views, step.out, target, 1), viewed(views, step.a, source, 1)
@@ -208,10 +207,10 @@ def push(program_address: int, frame: int, start: int, stop: int) -> int:
             _gather(duals, out, a, b, turned)
         elif step.op == Op.CUMSUM:
             _cumsum(duals, out, a, turned, program.tangent_size)
-        elif step.op == Op.CALL_LINEAR:
+        elif IN_PYTHON[step.op]:
             return index
         else:
-            _matrix_step(program, frame, step, out, a, b)
+            _through_kernel(program, frame, step, out, a, b)
     return stop
 
 

@@ -5,8 +5,7 @@ import numpy as np
 from autodiff.kernels.matrix import DOUBLE
 from autodiff.kernels.program import Program
 from autodiff.kernels.stepping import new_frame, run_in_steps
-from autodiff.tape.format import OFFSET_MASK
-from autodiff.tape.operands import DIRECTION, FIXED_BLOCKS, WORK, block_of
+from autodiff.tape.operands import DIRECTION, FIXED_BLOCKS, WORK, Operand, block_of, offset_of
 from autodiff.tape.tape import Tape
 
 
@@ -16,18 +15,18 @@ class KeptRun:
     def __init__(
         self, tape: Tape, x: np.ndarray, live: list[np.ndarray], direction: np.ndarray | None = None
     ) -> None:
-        program = Program(tape, None, live)
-        frame = new_frame(program.record.frame_bytes)
+        program = Program(tape, live)
+        frame = new_frame(program.struct.frame_bytes)
         run_in_steps(program, frame, x, [], direction=direction)
         self.tape, self._blocks = tape, list(tape.blocks)
         self._blocks[FIXED_BLOCKS : FIXED_BLOCKS + len(live)] = live
         self._blocks[DIRECTION] = 0 if direction is None else direction
-        self._blocks[WORK] = frame[program.record.work_offset // DOUBLE :]
+        self._blocks[WORK] = frame[program.struct.work_offset // DOUBLE :]
 
     def numbers(self, addresses: np.ndarray) -> np.ndarray:
         """The numbers at some addresses, which are all in one block."""
-        return np.asarray(self._blocks[block_of(addresses.item(0))])[addresses & OFFSET_MASK]
+        return np.asarray(self._blocks[block_of(addresses.item(0))])[offset_of(addresses)]
 
-    def matrix(self, operand: int) -> np.ndarray:
+    def matrix(self, operand: Operand) -> np.ndarray:
         """The numbers of an operand."""
         return self.numbers(self.tape.addresses(operand))

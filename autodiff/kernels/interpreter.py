@@ -12,28 +12,22 @@ from autodiff.kernels.matrix import (
     at,
     matrix_of,
     read,
+    run_kernel,
     transposed,
     write,
 )
 from autodiff.kernels.structs import library_at, program_at
 from autodiff.native.compile import c_kernel, helper
 from autodiff.native.ir_values import WIDTH, Writer
-from autodiff.native.memory import call, call_void, get, integers_at, operation, put, scratch
+from autodiff.native.memory import call_void, get, integers_at, operation, put, scratch
 from autodiff.native.simd import add_lanes, add_product, any_nan, blend, fma, like_last, splat
 from autodiff.rules import RULES
 from autodiff.rules.templates import MAX_OPERANDS
-from autodiff.tape.format import (
-    FIRST_STRUCTURAL,
-    INSTRUCTION_BYTES,
-    ON_THE_LEFT,
-    TRANSPOSED,
-    VIEW_SHIFT,
-    instruction_at,
-)
+from autodiff.tape.format import INSTRUCTION_BYTES, TRANSPOSED, instruction_at
+from autodiff.tape.opcodes import IN_PYTHON, is_inline_rule, is_rule
+from autodiff.tape.operands import are_scalars
 from autodiff.tape.operations import Op
 
-_FIRST_SPECIAL = sum(rule.value is not None for rule in RULES)
-assert all(rule.value is None for rule in RULES[_FIRST_SPECIAL:]), "SciPy's rules come last"
 _ufunc_arguments = scratch(DOUBLE * (2 * (MAX_OPERANDS + 1) + 1))
 
 
@@ -124,16 +118,6 @@ def _gather(out: Matrix, a: Matrix, indices: Matrix, scatter: bool) -> None:
 
 
 @helper
-def _cumsum(out: Matrix, a: Matrix, backwards: bool) -> None:
-    for i in range(a.rows):
-        total = -0.0
-        for k in range(a.columns):
-            j = a.columns - 1 - k if backwards else k
-            total += get(at(a, i, j))
-            put(at(out, i, j), get(at(out, i, j)) + total)
-
-
-@helper
 def _same(a: Matrix, b: Matrix) -> bool:
     for i in range(a.rows):
         for j in range(a.columns):
@@ -144,32 +128,6 @@ def _same(a: Matrix, b: Matrix) -> bool:
     return True
 
 
-@helper
-def _structural(library: Any, step: Any, out: Matrix, a: Matrix, b: Matrix, c: Matrix) -> None:
-    op, flags, turned = step.op + 0, step.flags + 0, step.flags & TRANSPOSED != 0
-    if op == Op.AXPY:
-        _axpy(out, a, b)
-    elif op == Op.GATHER:
-        _gather(out, a, b, turned)
-    elif op == Op.CUMSUM:
-        _cumsum(out, a, turned)
-    elif op == Op.MATMUL:
-        left, right = (b, a) if flags & ON_THE_LEFT else (a, b)
-        call(library.multiply, library.lapack, flags, out, left, right)
-    elif op == Op.SOLVE_LOWER or op == Op.SOLVE:
-        call(library.solve, library.lapack, op, flags, c.address, out, a, b)
-    elif op == Op.CHOLESKY_TANGENT:
-        call(library.cholesky_tangent, flags, out, a, b)
-    elif op == Op.CHOLESKY:
-        call(library.cholesky, library.lapack, out, a)
-    elif op == Op.LU or op == Op.LOGDET:
-        call(library.lu, library.lapack, op, c.address, out, a)
-    elif op == Op.ARGSORT:
-        call(library.argsort, out, a)
-    else:
-        call(library.spectrum, library.lapack, op, flags, out, a)
-
-
 @c_kernel(types.int64(*[types.int64] * 4))
 def evaluate(program_address: int, frame: int, start: int, stop: int) -> int:
     """Run the instructions from `start`. Returns `stop`, or the guard or call that came first."""
@@ -178,9 +136,7 @@ def evaluate(program_address: int, frame: int, start: int, stop: int) -> int:
     for index in range(start, stop):
         step = instruction_at(code + index * INSTRUCTION_BYTES)
         op = step.op + 0
-        if (step.out | step.a | step.b) >> VIEW_SHIFT == 0 and (
-            op < _FIRST_SPECIAL or op == Op.AXPY
-        ):
+        if are_scalars(step.out, step.a, step.b) and (is_inline_rule(op) or op == Op.AXPY):
             target = address_of(frame, step.out)
             x, y = get(address_of(frame, step.a)), get(address_of(frame, step.b))
             if op == Op.AXPY:
@@ -190,17 +146,22 @@ def evaluate(program_address: int, frame: int, start: int, stop: int) -> int:
             continue
         out, a = matrix_of(frame, views, step.out), matrix_of(frame, views, step.a)
         b, c = matrix_of(frame, views, step.b), matrix_of(frame, views, step.c)
-        if op <= Op.AXPY and max(out.columns, a.columns, b.columns) == 1:
+        if (is_rule(op) or op == Op.AXPY) and max(out.columns, a.columns, b.columns) == 1:
+            # Loops are vectorised along rows, so a column is taken as a row.
             out, a, b, c = transposed(out), transposed(a), transposed(b), transposed(c)
-        if op < _FIRST_SPECIAL:
+        if is_inline_rule(op):
             _elementwise(op, out, a, b, c)
-        elif op < FIRST_STRUCTURAL:
+        elif is_rule(op):
             _special(integers_at(library.special + 3 * DOUBLE * op), out, (a, b, c))
+        elif op == Op.AXPY:
+            _axpy(out, a, b)
+        elif op == Op.GATHER:
+            _gather(out, a, b, step.flags & TRANSPOSED != 0)
         elif op == Op.GUARD:
             if not _same(a, b):
                 return index
-        elif op == Op.CALL or op == Op.CALL_LINEAR:
+        elif IN_PYTHON[op]:
             return index
         else:
-            _structural(library, step, out, a, b, c)
+            run_kernel(library, op, step.flags + 0, out, a, b, c)
     return stop

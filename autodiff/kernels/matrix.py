@@ -1,13 +1,16 @@
 """An operand as kernels see it, and vector access to its rows."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from autodiff.native.compile import helper
+from numba import types
+
+from autodiff.native.compile import Kernel, c_kernel, helper
 from autodiff.native.ir_values import WIDTH
-from autodiff.native.memory import get, integers_at, put
+from autodiff.native.memory import call, get, integers_at, put
 from autodiff.native.simd import lane, load, load_first, load_spaced, splat, store, store_half
-from autodiff.tape.format import OFFSET_MASK, VIEW_SHIFT
-from autodiff.tape.operands import block_of
+from autodiff.tape.operands import Operand, block_of, offset_of, view_number
 
 #: Bytes in a double.
 DOUBLE = 8
@@ -24,19 +27,19 @@ class Matrix(NamedTuple):
 
 
 @helper
-def address_of(frame: int, operand: int) -> int:
-    return integers_at(frame)[block_of(operand)] + DOUBLE * (operand & OFFSET_MASK)
+def address_of(frame: int, operand: Operand) -> int:
+    return integers_at(frame)[block_of(operand)] + DOUBLE * offset_of(operand)
 
 
 @helper
-def viewed(views: int, operand: int, address: int, step: int) -> Matrix:
+def viewed(views: int, operand: Operand, address: int, step: int) -> Matrix:
     """The operand's view from `address`, with `step` bytes from each slot to the next."""
-    view = integers_at(views + 4 * DOUBLE * (operand >> VIEW_SHIFT))
+    view = integers_at(views + 4 * DOUBLE * view_number(operand))
     return Matrix(address, view[0], view[1], step * view[2], step * view[3])
 
 
 @helper
-def matrix_of(frame: int, views: int, operand: int) -> Matrix:
+def matrix_of(frame: int, views: int, operand: Operand) -> Matrix:
     return viewed(views, operand, address_of(frame, operand), DOUBLE)
 
 
@@ -95,7 +98,35 @@ def any_nan_in(address: int, count: int) -> bool:
 
 
 @helper
-def matrix_at(address: int) -> Matrix:
+def _matrix_at(address: int) -> Matrix:
     """A `Matrix` that was an argument of `call`, which passes a tuple by its address."""
     words = integers_at(address)
     return Matrix(words[0], words[1], words[2], words[3], words[4])
+
+
+def operation_kernel(
+    function: Callable[[int, int, Matrix, Matrix, Matrix, Matrix], None],
+) -> Kernel:
+    """Make the kernel of a structural operation, from ``function(lapack, flags, out, a, b, c)``.
+
+    `lapack` is the address of `foreign.lapack_routines`, if the operation's entry asks for them.
+    The matrices may have any strides, and a kernel that is linear adds to `out`.
+    """
+    body = helper(function)
+
+    def entry(lapack: int, flags: int, out: int, a: int, b: int, c: int) -> int:
+        body(lapack, flags, _matrix_at(out), _matrix_at(a), _matrix_at(b), _matrix_at(c))
+        return 0
+
+    # The disk cache knows a kernel by its name.
+    functools.update_wrapper(entry, function, ("__module__", "__name__", "__qualname__"))
+    del entry.__wrapped__  # type: ignore[attr-defined]
+    return c_kernel(types.int64(*[types.int64] * 6))(entry)
+
+
+@helper
+def run_kernel(
+    library: Any, op: int, flags: int, out: Matrix, a: Matrix, b: Matrix, c: Matrix
+) -> None:
+    """Call the `operation_kernel` of an opcode."""
+    call(integers_at(library.kernels)[op], library.lapack, flags, out, a, b, c)

@@ -1,39 +1,67 @@
 """A gradient from a fresh tape in one kernel call, since Python's share of a small one is most.
 
-It chains the very passes that `derivatives.programs` does, and leaves anything unusual to that.
+It chains the very passes that `pipeline.derive` does, and hands the outcome to the usual replay. A
+tape that needs Python for any of that is left to the general route.
 """
 
 import numpy as np
 from numba import types
 
-from autodiff.kernels.matrix import DOUBLE, fill
-from autodiff.kernels.program import STEP_COST, block_addresses, library_for
-from autodiff.kernels.structs import ProgramRecord, library_at, program_at
-from autodiff.native.compile import kernel
-from autodiff.native.memory import call, scratch
+from autodiff.kernels import linking
+from autodiff.kernels.matrix import DOUBLE
+from autodiff.kernels.program import STEP_COST, block_addresses
+from autodiff.kernels.replay import replay
+from autodiff.kernels.structs import (
+    DONE,
+    NOT_BEGUN,
+    ProgramStruct,
+    Progress,
+    Request,
+    TableStruct,
+    program_at,
+    progress_at,
+    request_at,
+    table_at,
+)
+from autodiff.native.compile import helper, kernel
+from autodiff.native.memory import ALIGNMENT, call, integers_at, scratch
 from autodiff.passes import linearize, transpose
-from autodiff.tape import costs
-from autodiff.tape.format import CODE, OFFSET_MASK, TO_TANGENT, VIEWS
-from autodiff.tape.operands import ONE, WORK
+from autodiff.tape import costs, verify
+from autodiff.tape.format import CODE, VIEWS
+from autodiff.tape.operands import ONE, WORK, Operand, offset_of, tangent_of
 from autodiff.tape.tape import Tape
 
-_linearize, _survey = linearize.linearize_code.as_helper(), costs.survey_code.as_helper()
+_linearize = linearize.linearize_code.as_helper()
 _transpose, _embed = transpose.transpose_code.as_helper(), transpose.embed_code.as_helper()
-_new_program = scratch(DOUBLE * len(ProgramRecord._fields))
+_first_unsound, _total_costs = verify.first_unsound.as_helper(), costs.total_costs.as_helper()
+_needs_of = linking.needs_of.as_helper()
+
+# Where each struct is on the stack, in words. The table is followed by its one program's address.
+_PROGRAM, _REQUEST, _PROGRESS, _TABLE, _WORDS = np.cumsum(
+    [0, *(len(struct._fields) for struct in (ProgramStruct, Request, Progress, TableStruct))]
+).tolist()
+_new_structs = scratch(DOUBLE * (_WORDS + 1))
 _WORD, _KNOWN = types.int64, types.Array(types.float64, 1, "C", readonly=True)
 _DONE, _UNUSUAL = 0, -1
 
 
+@helper
+def _link(place: int, code: np.ndarray, views: np.ndarray, blocks: np.ndarray, size: int) -> None:
+    """Fill in blank structs at `place`, for one program with no linear part and `size` slots."""
+    for word in range(_WORDS):
+        integers_at(place)[word] = 0
+    program, table = program_at(place + DOUBLE * _PROGRAM), table_at(place + DOUBLE * _TABLE)
+    program.code, program.views = code.ctypes.data, views.ctypes.data
+    program.value_count = program.total_count = len(code)
+    program.blocks, program.block_count = blocks.ctypes.data, len(blocks)
+    program.size, program.detour_guard = size, -1
+    program.work_offset = (DOUBLE * len(blocks) + ALIGNMENT - 1) & -ALIGNMENT
+    table.length, table.frame_bytes = 1, program.work_offset + DOUBLE * size + ALIGNMENT
+    integers_at(place)[_WORDS] = place + DOUBLE * _PROGRAM
+
+
 @kernel(
-    _WORD(
-        CODE,
-        VIEWS,
-        types.int64[:, ::1],
-        *[_WORD] * 5,
-        _KNOWN,
-        types.float64[::1],
-        types.float64[::1],
-    ),
+    _WORD(CODE, VIEWS, types.int64[:, ::1], *[_WORD] * 6, _KNOWN, *[types.float64[::1]] * 2),
     nogil=True,
     allocates=True,
 )
@@ -41,8 +69,9 @@ def _gradient(
     code: np.ndarray,
     views: np.ndarray,
     blocks: np.ndarray,
-    inputs: int,
-    output: int,
+    inputs: Operand,
+    output: Operand,
+    replay: int,
     library: int,
     provided: int,
     start: int,
@@ -51,40 +80,45 @@ def _gradient(
     gradient: np.ndarray,
 ) -> int:
     """`blocks` has a row of addresses and one of lengths. Returns a status, or what it needs."""
-    table, lengths = blocks[0], blocks[1]
+    lengths = blocks[1]
     linear, left, count, size, tangents = _linearize(code, views, lengths[WORK], inputs)
     if len(left):
         return _UNUSUAL
     split = len(linear) - count
-    whole = _embed(_transpose(linear, split), split, size - TO_TANGENT, output + TO_TANGENT, ONE)
+    whole = _embed(_transpose(linear, split), split, size, tangent_of(output), ONE)
     recorded, lengths[WORK] = lengths[WORK], size + tangents
-    broken, needs, cost, _, _, _ = _survey(whole, views, lengths)
+    is_sound = _first_unsound(whole, views, lengths) < 0
     lengths[WORK] = recorded
-    if broken >= 0 or cost > STEP_COST or needs & costs.PYTHON:
+    if not is_sound:
+        return _UNUSUAL
+    needs = _needs_of(whole, views)
+    if needs & linking.NEEDS_PYTHON or _total_costs(whole, views)[0] > STEP_COST:
         return _UNUSUAL
     if needs & ~provided:
         return needs
-    work, place = np.empty(size + tangents), _new_program()
-    table[WORK], program = work.ctypes.data, program_at(place)
-    fill(table[WORK], len(work), -0.0)
-    for i in range(len(known)):
-        work[i] = known[i]
-    program.library, program.code, program.views = library, whole.ctypes.data, views.ctypes.data
-    reached = call(library_at(library).evaluate, place, table.ctypes.data, start, len(whole))
-    value[0] = work[output & OFFSET_MASK]
-    for i in range(len(gradient)):
-        gradient[i] = work[size + i] + 0.0
-    return _DONE if reached == len(whole) else _UNUSUAL
+
+    place = _new_structs()
+    _link(place, whole, views, blocks[0], size + tangents)
+    program, request = program_at(place + DOUBLE * _PROGRAM), request_at(place + DOUBLE * _REQUEST)
+    program.library, program.value_at, program.value_size = library, offset_of(output), 1
+    program.product_at, program.product_size = size, len(gradient)
+    request.x, request.value = known.ctypes.data, value.ctypes.data
+    request.first, request.progress = gradient.ctypes.data, place + DOUBLE * _PROGRESS
+    progress = progress_at(request.progress)
+    progress.known, progress.start, progress.step = len(known), start, NOT_BEGUN
+    status = call(replay, place + DOUBLE * _TABLE, place + DOUBLE * _REQUEST)
+    # The replay knows `whole` only by its address, so Numba must be shown that it is still in use.
+    return _DONE if status == DONE and len(whole) == progress.step else _UNUSUAL
 
 
 def gradient_at_once(tape: Tape, known: np.ndarray, start: int, inputs: int) -> list | None:
     """The flat value and gradient, or None. `known` and `start` are as for `run_in_steps`."""
-    blocks = np.array([block_addresses(tape.blocks), costs.block_lengths(tape)])
+    blocks = np.array([block_addresses(tape.blocks), tape.block_lengths()])
     results, needs = [np.empty(1), np.empty(inputs)], 0
     while True:
-        ends, library = (tape.inputs, tape.outputs[0]), library_for(needs)[1]
         needs = _gradient(
-            tape.code, tape.views, blocks, *ends, library, needs, start, known, *results
-        )
+            tape.code, tape.views, blocks, tape.inputs, tape.outputs[0],
+            replay.address, linking.library_for(needs)[1], needs, start, known, *results,
+        )  # fmt: skip
         if needs <= _DONE:
             return results if needs == _DONE else None

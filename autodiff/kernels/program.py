@@ -2,30 +2,25 @@
 
 import functools
 import math
-import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.kernels import argsort, duals, foreign, interpreter
-from autodiff.kernels.linalg import factors, matmul, small_cholesky, solves
+from autodiff.kernels.linking import NEEDS_DUALS, NEEDS_PYTHON, library_for, needs_of
 from autodiff.kernels.matrix import DOUBLE
-from autodiff.kernels.structs import CALLS_PYTHON, LONG, QUICK, Library, ProgramRecord
-from autodiff.native.compile import Kernel
-from autodiff.native.memory import ALIGNMENT, address_in_memory
-from autodiff.tape import costs as needs
-from autodiff.tape.costs import Survey, survey
-from autodiff.tape.format import OFFSET_MASK, fields
-from autodiff.tape.operands import FIXED_BLOCKS, ZERO
+from autodiff.kernels.structs import CALLS_PYTHON, LONG, SHORT, ProgramStruct, TableStruct
+from autodiff.native.memory import ALIGNMENT, Words, address_in_memory
+from autodiff.tape.costs import Costs, cost_of_each, estimate
+from autodiff.tape.format import fields
+from autodiff.tape.operands import FIXED_BLOCKS, ZERO, offset_of
 from autodiff.tape.operations import Op
 from autodiff.tape.tape import Tape
+from autodiff.tape.verify import verify
 
 #: Nanoseconds that a kernel may run before Python gets a chance to see Ctrl-C.
 STEP_COST = 1e8
 _SAVED_WHEN_HOT = 0.88  # by machine code, of the time for elementwise operations and sums
-_pack_record = struct.Struct(f"={len(ProgramRecord._fields)}q").pack
-_DUALS = 1 << 16  # a need, beside those of a survey
 
 
 class Sweeps(NamedTuple):
@@ -40,35 +35,10 @@ def lane_width(chunk: int) -> int:
     return -(-chunk // 4) * 4
 
 
-def sweep_cost(findings: Survey, chunk: int) -> float:
+def sweep_cost(costs: Costs, chunk: int) -> float:
     """Rough nanoseconds for one sweep."""
     width = lane_width(chunk)
-    return findings.linear_steps * (1.5 + 0.15 * width) + findings.linear_products * 0.06 * width
-
-
-@functools.cache
-def library_for(wanted: int) -> tuple[np.ndarray, int]:
-    """Only what is wanted gets compiled, or imported from SciPy."""
-
-    def address(kernel: Kernel, need: int) -> int:
-        return kernel.address if wanted & need else 0
-
-    library = Library(
-        interpreter.evaluate.address,
-        seed=address(duals.seed, _DUALS),
-        push=address(duals.push, _DUALS),
-        harvest=address(duals.harvest, _DUALS),
-        multiply=address(matmul.multiply, needs.PRODUCTS),
-        solve=address(solves.solve, needs.SOLVES),
-        cholesky_tangent=address(small_cholesky.cholesky_tangent, needs.CHOLESKY_TANGENTS),
-        cholesky=address(factors.cholesky, needs.CHOLESKY),
-        lu=address(factors.lu, needs.LU),
-        spectrum=address(factors.spectrum, needs.SPECTRUM),
-        argsort=address(argsort.argsort, needs.SORTING),
-        special=address_in_memory(foreign.special_loops()) if wanted & needs.SPECIAL else 0,
-        lapack=address_in_memory(foreign.lapack_routines()) if wanted & needs.LAPACK else 0,
-    )
-    return (words := np.array(library)), address_in_memory(words)
+    return costs.linear_steps * (1.5 + 0.15 * width) + costs.linear_products * 0.06 * width
 
 
 def block_addresses(blocks: Sequence[np.ndarray | int]) -> list[int]:
@@ -97,7 +67,7 @@ def _frame_fields(tape: Tape, width: int) -> dict[str, int]:
 def _result_fields(tape: Tape) -> dict[str, int]:
     places = {}
     for name, output in zip(("value", "product", "second_product"), tape.outputs, strict=False):
-        places[f"{name}_at"], places[f"{name}_size"] = output & OFFSET_MASK, tape.length(output)
+        places[f"{name}_at"], places[f"{name}_size"] = offset_of(output), tape.length(output)
     return places
 
 
@@ -108,39 +78,54 @@ def _sweep_fields(tape: Tape, sweeps: Sweeps) -> dict[str, int]:
         "chunk": chunk,
         "width": lane_width(chunk),
         "tangent_size": tape.tangent_size,
-        "seeds": tape.seeds & OFFSET_MASK,
+        "seeds": offset_of(tape.seeds),
         "seed_count": seeds,
         "seed_stride": slopes if sweeps.transposed else 1,
-        "slopes": tape.slopes & OFFSET_MASK,
+        "slopes": offset_of(tape.slopes),
         "slope_count": slopes,
         "slope_stride": 1 if sweeps.transposed else seeds,
         "order": len(tape.outputs),
     }
 
 
-class Program:
-    """Immutable and shared, apart from the record's last three fields."""
+def _pauses(tape: Tape, width: int) -> np.ndarray:
+    """The instructions at which each `STEP_COST` of work is over, and then the end."""
+    each = cost_of_each(tape)
+    each[len(tape.value_code) :] *= width
+    return np.append(1 + np.flatnonzero(np.diff(np.cumsum(each) // STEP_COST)), len(each))
 
-    def __init__(
-        self, tape: Tape, sweeps: Sweeps | None = None, live: Sequence[np.ndarray] = ()
-    ) -> None:
+
+class Derived(NamedTuple):
+    """What the passes give: all that a `Program` is made from."""
+
+    tape: Tape
+    sweeps: Sweeps | None = None
+    #: If there is one, the tape's last guard fails at a kink. This then gives the last result.
+    detour: Callable[[], "Derived"] | None = None
+
+
+class Program:
+    """Immutable and shared, apart from the last three fields of its struct in memory."""
+
+    def __init__(self, source: Tape | Derived, live: Sequence[np.ndarray] = ()) -> None:
         """`live` has the arrays for the live blocks, which a replay uses unless it has others."""
-        self.tape, self.sweeps, findings = tape, sweeps, survey(tape)
-        self._live = live
-        self.cost, self.needs = findings.value_cost, findings.needs
-        library, library_address = library_for(self.needs | (_DUALS if sweeps else 0))
+        tape, sweeps, detour = Derived(source) if isinstance(source, Tape) else source
+        verify(tape)
+        self.tape, self.sweeps, self._detour, self._live = tape, sweeps, detour, live
+        self.needs, costs = needs_of(tape.code, tape.views), estimate(tape)
+        library, library_address = library_for(self.needs | (NEEDS_DUALS if sweeps else 0))
         blocks = [*tape.blocks[:FIXED_BLOCKS], *live, *tape.blocks[FIXED_BLOCKS + len(live) :]]
         self.blocks = np.array(block_addresses(blocks))
         self._kept: list[object] = [library, blocks]
 
-        dual = _sweep_fields(tape, sweeps) if sweeps else {}
+        dual, self.cost = _sweep_fields(tape, sweeps) if sweeps else {}, costs.values
         if dual:
             count = math.ceil(dual["seed_count"] / dual["chunk"])
-            self.cost += count * sweep_cost(findings, dual["chunk"])
+            self.cost += count * sweep_cost(costs, dual["chunk"])
         #: What it will cost once it is hot, which decides whether a call releases the GIL.
-        self.hot_cost = self.cost - _SAVED_WHEN_HOT * findings.fusable_cost
-        patience = LONG if self.cost > 2 * STEP_COST else QUICK
-        self.record = ProgramRecord(
+        self.hot_cost = self.cost - _SAVED_WHEN_HOT * costs.fusable
+        duration, width = LONG if self.cost > 2 * STEP_COST else SHORT, dual.get("width", 0)
+        self.struct = ProgramStruct(
             library=library_address,
             code=address_in_memory(tape.code),
             views=address_in_memory(tape.views),
@@ -150,33 +135,53 @@ class Program:
             block_count=len(blocks),
             live_count=[*map(type, tape.blocks[FIXED_BLOCKS:])].count(int),
             input_count=0 if tape.inputs == ZERO else tape.length(tape.inputs),
-            patience=CALLS_PYTHON if self.needs & needs.PYTHON else patience,
-            detour_guard=int(tape.guards()[-1]) if tape.detour else -1,
-            **_frame_fields(tape, dual.get("width", 0)),
+            duration=CALLS_PYTHON if self.needs & NEEDS_PYTHON else duration,
+            pauses=self._hold(_pauses(tape, width)) if self.cost > STEP_COST else 0,
+            detour_guard=int(tape.guards()[-1]) if detour else -1,
+            **_frame_fields(tape, width),
             **_result_fields(tape),
             **dual,
         )
-        self.words = np.frombuffer(bytearray(_pack_record(*self.record)), np.int64)
-        self.address = address_in_memory(self.words)
+        self.words = Words(self.struct)
+        self.address = self.words.address
 
     @functools.cached_property
     def detour(self) -> "Program":
         """Made when it is first needed. Threads that race here make equal ones."""
-        assert self.tape.detour is not None
-        return Program(*self.tape.detour(), self._live)
+        assert self._detour is not None
+        return Program(self._detour(), self._live)
 
     def prepare_for_plans(self, budget: int) -> None:
-        """Finish the record, before the program is shared. It is hot after `budget` runs."""
+        """Finish the struct, before the program is shared. It is hot after `budget` runs."""
         is_guard = fields(self.tape.code)["op"] == Op.GUARD
         if is_guard.any():
-            self.keep(before := np.cumsum(is_guard, dtype=np.int32) - is_guard)
-            self.record = self.record._replace(guards_before=address_in_memory(before))
-        self.words[:] = self.record._replace(budget=budget)
+            before = np.cumsum(is_guard, dtype=np.int32) - is_guard
+            self.struct = self.struct._replace(guards_before=self._hold(before))
+        self.words[:] = Words(self.struct._replace(budget=budget))
 
     @property
     def is_specialised(self) -> bool:
-        return bool(ProgramRecord._make(self.words).machine)
+        return bool(ProgramStruct._make(self.words).machine)
 
     def keep(self, memory: object) -> None:
-        """Keep alive something that the record points to."""
+        """Keep alive something that the struct points to."""
         self._kept.append(memory)
+
+    def _hold(self, array: np.ndarray) -> int:
+        self.keep(array)
+        return address_in_memory(array)
+
+
+class ProgramTable:
+    """The programs among which a replay searches. `TableStruct` explains the arguments."""
+
+    def __init__(
+        self, programs: Sequence[Program], shared: Sequence[int] = (0,), latest: int = 0
+    ) -> None:
+        self.programs, self.cost = programs, max([program.cost for program in programs])
+        self.frame_bytes = max([program.struct.frame_bytes for program in programs])
+        addresses = [program.address for program in programs]
+        self._words = Words(
+            [*TableStruct(len(programs), self.frame_bytes, latest), *addresses, *shared]
+        )
+        self.address = self._words.address

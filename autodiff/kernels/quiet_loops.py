@@ -18,7 +18,7 @@ from autodiff.native.memory import (
     atomic_load,
     c_function,
     call_void,
-    record_viewer,
+    struct_viewer,
 )
 
 
@@ -29,7 +29,7 @@ class _Loop(NamedTuple):
     interrupt: int  # the class KeyboardInterrupt
 
 
-_loop_at = record_viewer(dtype_of(_Loop))
+_loop_at = struct_viewer(dtype_of(_Loop))
 _loops: list[Words] = []  # kept for as long as kernels may run
 _SEARCHED_WORDS = 24  # of a thread's state, which is longer than that in every Python
 

@@ -1,4 +1,7 @@
-"""A whole call in machine code: find the path that holds at x, run it, and hand over results."""
+"""A whole call in machine code: find the path that holds at x, run it, and hand over results.
+
+Every call comes here. A caller that has a `Progress` can be paused, and goes on by calling again.
+"""
 
 from typing import Any
 
@@ -6,21 +9,27 @@ from numba import types
 
 from autodiff.kernels.matrix import DOUBLE, fill
 from autodiff.kernels.structs import (
+    AT_A_CALL,
+    AT_A_KINK,
+    AT_A_PAUSE,
     BUSY,
     DONE,
     FRAME_TOO_SMALL,
     HOT,
     NO_MEMORY,
+    NOT_BEGUN,
     STATUSES,
     TAKE_STEPS,
     UNKNOWN_PATH,
-    PlanRecord,
-    ProgramRecord,
+    ProgramStruct,
+    Progress,
+    TableStruct,
     field_offset,
     library_at,
-    plan_at,
     program_at,
+    progress_at,
     request_at,
+    table_at,
     workspace_at,
 )
 from autodiff.native.compile import c_kernel, helper
@@ -36,14 +45,18 @@ from autodiff.native.memory import (
     ints_at,
     put,
     release,
+    scratch,
 )
-from autodiff.tape.operands import DIRECTION, FIXED_BLOCKS, WORK
+from autodiff.tape.format import INSTRUCTION_BYTES, instruction_at
+from autodiff.tape.operands import DIRECTION, FIXED_BLOCKS, MAX_SLOTS, WORK
+from autodiff.tape.operations import Op
 
 _BUDGET, _MACHINE, _MACHINE_PUSH = (
-    field_offset(ProgramRecord, name) for name in ("budget", "machine", "machine_push")
+    field_offset(ProgramStruct, name) for name in ("budget", "machine", "machine_push")
 )
-_LATEST, _PLAN_BYTES = field_offset(PlanRecord, "latest"), DOUBLE * len(PlanRecord._fields)
-_SUCCESS, _SAW_NAN = -1, -2  # how one run ends, unless it ends at a guard
+_LATEST, _TABLE_BYTES = field_offset(TableStruct, "latest"), DOUBLE * len(TableStruct._fields)
+_SAW_NAN, _GUARD_FAILED = -1, -2  # how one run can end, besides with a status
+_new_progress = scratch(DOUBLE * len(Progress._fields))
 
 
 @helper
@@ -58,93 +71,151 @@ def _hand_over(work: int, start: int, count: int, result: int, zero: float) -> b
 
 
 @helper
-def _run(address: int, frame: int, request: Any, specialised: bool) -> int:
-    program, table = program_at(address), integers_at(frame)
-    library, work = library_at(program.library), frame + program.work_offset
+def _begin(program: Any, frame: int, request: Any, progress: Any, specialised: bool) -> None:
+    """Lay out the frame: the address of each block, and then x in a blank work block."""
+    blocks, work = integers_at(frame), frame + program.work_offset
     for block in range(program.block_count):
-        table[block] = integers_at(program.blocks)[block]
+        blocks[block] = integers_at(program.blocks)[block]
     for k in range(program.live_count if request.live else 0):
-        table[FIXED_BLOCKS + k] = integers_at(request.live)[k]
-    table[WORK], table[DIRECTION] = work, request.direction
-    _hand_over(request.x, 0, program.input_count, work, -0.0)
-    evaluate = atomic_load(address + _MACHINE) if specialised else 0
-    if not evaluate:
-        evaluate = library.evaluate
-        fill(work + DOUBLE * program.input_count, program.size - program.input_count, -0.0)
-    reached = call(evaluate, address, frame, 0, program.value_count)
-    if reached < program.value_count:
-        return reached
+        blocks[FIXED_BLOCKS + k] = integers_at(request.live)[k]
+    blocks[WORK], blocks[DIRECTION] = work, request.direction
+    known = max(progress.known, program.input_count)
+    _hand_over(request.x, 0, known, work, -0.0)
+    if not specialised:  # Machine code blanks only the slots that need it, by itself.
+        fill(work + DOUBLE * known, program.size - known, -0.0)
+    progress.step, progress.sweep = progress.start, 0
+
+
+@helper
+def _advance(kernel: int, address: int, frame: int, progress: Any, end: int, pauses: int) -> int:
+    """Run instructions up to `end` and return DONE, or stop sooner and say why."""
+    stop = end
+    if pauses:
+        k = 0
+        while integers_at(pauses)[k] <= min(progress.step, end - 1):
+            k += 1
+        stop = min(integers_at(pauses)[k], end)
+    progress.step = call(kernel, address, frame, progress.step, stop)
+    if progress.step == stop:
+        return DONE if stop == end else AT_A_PAUSE
+    step = instruction_at(program_at(address).code + progress.step * INSTRUCTION_BYTES)
+    return _GUARD_FAILED if step.op == Op.GUARD else AT_A_CALL
+
+
+@helper
+def _run(address: int, frame: int, request: Any, progress: Any, specialised: bool) -> int:
+    """Run one program, from where `progress` says."""
+    program = program_at(address)
+    library, work = library_at(program.library), frame + program.work_offset
+    pauses, status = program.pauses if request.progress else 0, DONE
+    if progress.step == NOT_BEGUN:
+        _begin(program, frame, request, progress, specialised)
+    if progress.step < program.value_count or specialised:
+        evaluate = atomic_load(address + _MACHINE) if specialised else library.evaluate
+        status = _advance(evaluate, address, frame, progress, program.value_count, pauses)
+        if status == _GUARD_FAILED and progress.step == program.detour_guard:
+            status = AT_A_KINK  # the value and the gradient are ready all the same
+        elif status != DONE:
+            return status
 
     _hand_over(work, program.value_at, program.value_size, request.value, -0.0)
     nan = _hand_over(work, program.product_at, program.product_size, request.first, 0.0)
     nan |= _hand_over(
         work, program.second_product_at, program.second_product_size, request.second, 0.0
     )
-    if program.chunk:
+    matrix = request.first if program.order == 1 else request.second
+    directions = min(program.seed_count, progress.sweep_stop) if matrix else 0
+    while status == DONE and progress.sweep < directions:
         push = (atomic_load(address + _MACHINE_PUSH) if specialised else 0) or library.push
-        matrix = request.first if program.order == 1 else request.second
-        for first in range(0, program.seed_count, program.chunk):
-            call(library.seed, address, frame, first)
-            call(push, address, frame, program.value_count, program.total_count)
-            nan |= call(library.harvest, address, frame, first, matrix) != 0
-    return _SAW_NAN if nan else _SUCCESS
+        if progress.step == program.value_count:
+            call(library.seed, address, frame, progress.sweep)
+        status = _advance(push, address, frame, progress, program.total_count, pauses)
+        if status == DONE:
+            nan |= call(library.harvest, address, frame, progress.sweep, matrix) != 0
+            progress.step, progress.sweep = program.value_count, progress.sweep + program.chunk
+            status = AT_A_PAUSE if pauses else DONE
+    return _SAW_NAN if nan and specialised and status == DONE else status
 
 
 @helper
-def search(plan_address: int, frame: int, request: Any) -> int:
-    """Run the path that holds, in this frame, and return a status."""
-    plan = plan_at(plan_address)
-    programs = integers_at(plan_address + _PLAN_BYTES)
-    shared = integers_at(plan_address + _PLAN_BYTES + DOUBLE * plan.length)
-    latest = atomic_load(plan_address + _LATEST)
-    index, walking, agreed = latest, False, 0
-    while index < plan.length:
-        address = programs[index]
-        if program_at(address).patience > request.patience:
-            return TAKE_STEPS + STATUSES * index
-        # Specialised code may skip the test for zero times infinity, so a NaN is not its last word.
-        specialised = atomic_load(address + _MACHINE) != 0
-        outcome = _run(address, frame, request, True) if specialised else _SAW_NAN
-        if outcome == _SAW_NAN:
-            budget = atomic_load(address + _BUDGET)
-            if budget == 1:
-                return HOT + STATUSES * index
-            if budget:
-                atomic_replace(address + _BUDGET, budget, budget - 1)
-            outcome = _run(address, frame, request, False)
-        if outcome < 0:
-            if index != latest:
-                atomic_store(plan_address + _LATEST, index)
-            return DONE
-        if outcome == program_at(address).detour_guard:
-            return TAKE_STEPS + STATUSES * index
-        if index == latest != 0 and not walking:
-            index, walking = 0, True
-            continue
-        # The next to try agrees with this path up to the guard that failed, and differs there.
-        agreed, walking = ints_at(program_at(address).guards_before)[outcome], True
+def _run_in_either_tier(address: int, frame: int, request: Any, progress: Any) -> int:
+    """Run one program whole, and count the run towards compiling it if it was interpreted."""
+    if atomic_load(address + _MACHINE):
+        # Machine code may skip the test for zero times infinity, so a NaN needs the interpreter.
+        status = _run(address, frame, request, progress, True)
+        if status != _SAW_NAN:
+            return status
+        progress.step = NOT_BEGUN
+    budget = atomic_load(address + _BUDGET)
+    if budget == 1:
+        return HOT + STATUSES * progress.program
+    if budget:
+        atomic_replace(address + _BUDGET, budget, budget - 1)
+    return _run(address, frame, request, progress, False)
+
+
+@helper
+def _next_program(table_address: int, progress: Any) -> int:
+    """Which program to try after a guard has failed; or the table's length, if none can hold."""
+    length, index = table_at(table_address).length, progress.program
+    if length == 1:
+        return length
+    if index and not progress.is_walking:
+        return 0
+    # The next to try agrees with this path up to the guard that failed, and differs there.
+    programs = integers_at(table_address + _TABLE_BYTES)
+    shared = integers_at(table_address + _TABLE_BYTES + DOUBLE * length)
+    agreed = ints_at(program_at(programs[index]).guards_before)[progress.step]
+    index += 1
+    while index < length and shared[index] > agreed:
         index += 1
-        while index < plan.length and shared[index] > agreed:
-            index += 1
-        if index < plan.length and shared[index] < agreed:
-            break
+    return index if index < length and shared[index] == agreed else length
+
+
+@helper
+def search(table_address: int, frame: int, request: Any) -> int:
+    """Run the path that holds, in this frame, and return a status.
+
+    The program that held last time is tried first. After that the table is gone through in order.
+    """
+    progress = progress_at(request.progress or _new_progress())
+    if not request.progress:
+        progress.is_walking = progress.known = progress.start = 0
+        progress.step, progress.sweep_stop = NOT_BEGUN, MAX_SLOTS
+    latest = atomic_load(table_address + _LATEST)
+    if progress.step == NOT_BEGUN:
+        progress.program = latest
+    while progress.program < table_at(table_address).length:
+        address = integers_at(table_address + _TABLE_BYTES)[progress.program]
+        if program_at(address).duration > request.longest:
+            return TAKE_STEPS
+        if request.progress:
+            status = _run(address, frame, request, progress, False)
+        else:
+            status = _run_in_either_tier(address, frame, request, progress)
+        if status == DONE and progress.program != latest:
+            atomic_store(table_address + _LATEST, progress.program)
+        if status != _GUARD_FAILED:
+            return TAKE_STEPS if status == AT_A_KINK and not request.progress else status
+        progress.program = _next_program(table_address, progress)
+        progress.is_walking, progress.step = 1, NOT_BEGUN
     return UNKNOWN_PATH
 
 
 @c_kernel(types.int64(types.int64, types.int64))
-def replay(plan_address: int, request_address: int) -> int:
-    """Serve a `Request` from a plan, and return a status."""
-    request, size = request_at(request_address), plan_at(plan_address).frame_bytes
+def replay(table_address: int, request_address: int) -> int:
+    """Serve a `Request` from a table of programs, and return a status."""
+    request, size = request_at(request_address), table_at(table_address).frame_bytes
     if not request.workspace:
         memory = allocate(size)
-        status = search(plan_address, aligned(memory), request) if memory else NO_MEMORY
+        status = search(table_address, aligned(memory), request) if memory else NO_MEMORY
         release(memory)
         return status
     if not atomic_replace(request.workspace, 0, 1):
         return BUSY
     workspace = workspace_at(request.workspace)
     enough = workspace.frame_bytes >= size
-    status = search(plan_address, workspace.frame, request) if enough else FRAME_TOO_SMALL
+    status = search(table_address, workspace.frame, request) if enough else FRAME_TOO_SMALL
     atomic_store(request.workspace, 0)
     return status
 

@@ -15,14 +15,15 @@ from autodiff.kernels.shortcuts import new_request
 from autodiff.kernels.structs import (
     DONE,
     NO_MEMORY,
-    QUICK,
     REQUEST_FIELDS,
+    SHORT,
     UNKNOWN_PATH,
     dtype_of,
     field_offset,
-    plan_at,
     request_at,
+    table_at,
 )
+from autodiff.native.clock import nanoseconds
 from autodiff.native.compile import c_kernel, helper, kernel
 from autodiff.native.memory import (
     aligned,
@@ -34,12 +35,12 @@ from autodiff.native.memory import (
     call,
     integers_at,
     pause,
-    record_viewer,
     release,
+    struct_viewer,
 )
 
 
-class RowsRecord(NamedTuple):
+class RowsStruct(NamedTuple):
     """What the workers share. Two `Request`s follow: that of row 0, and its change per row.
 
     After them come zeroed cache lines: one for each stretch, which counts its claimed rows.
@@ -62,7 +63,7 @@ class Worker(NamedTuple):
     row: int = 0  # the rest of its claim
     stop: int = 0
     claimed: int = 0  # rows, which count as finished when it runs out of others
-    batch: int = 0  # a helper's: the address of a RowsRecord, or one of the two states below
+    batch: int = 0  # a helper's: the address of a RowsStruct, or one of the two states below
     dismissed: int = 0  # whether it should wait for no other batch
 
 
@@ -70,18 +71,18 @@ class Worker(NamedTuple):
 WAITING, GONE = -1, -2
 #: A status besides those of a replay: the turn is over, but rows remain.
 PAUSED = -1
-STOPPED = field_offset(RowsRecord, "stopped")
+STOPPED = field_offset(RowsStruct, "stopped")
 BATCH, DISMISSED = field_offset(Worker, "batch"), field_offset(Worker, "dismissed")
-_FINISHED, _START = field_offset(RowsRecord, "finished"), DOUBLE * len(RowsRecord._fields)
+_FINISHED, _START = field_offset(RowsStruct, "finished"), DOUBLE * len(RowsStruct._fields)
 _STEP = _START + DOUBLE * REQUEST_FIELDS
 _SPACING = 128  # bytes between counters, since processors fetch cache lines in pairs
 _COUNTERS = _STEP + DOUBLE * REQUEST_FIELDS + _SPACING
 # Rough nanoseconds: in one claim of rows, and between two looks for Ctrl-C.
 _CLAIM_COST, _TURN_COST = 1e4, 3e7
-_rows_at, _worker_at = record_viewer(dtype_of(RowsRecord)), record_viewer(dtype_of(Worker))
+_rows_at, _worker_at = struct_viewer(dtype_of(RowsStruct)), struct_viewer(dtype_of(Worker))
 
 
-def new_record(stretches: int) -> np.ndarray:
+def new_struct(stretches: int) -> np.ndarray:
     """Zeroed memory for `lay_out`."""
     return np.zeros(_COUNTERS + _SPACING * (stretches + 1), np.uint8)
 
@@ -102,12 +103,12 @@ def lay_out(
     first: np.ndarray,
     second: np.ndarray,
 ) -> int:
-    """Fill in a `new_record` and return its address. Results that are not wanted are empty."""
+    """Fill in a `new_struct` and return its address. Results that are not wanted are empty."""
     shared: Any = np.int64(record.ctypes.data)
     rows, start, step = _rows_at(shared), request_at(shared + _START), request_at(shared + _STEP)
     rows.plan, rows.total, rows.stretches = plan, len(x), stretches
     rows.grain, rows.turn = 1 + int(_CLAIM_COST / row_cost), 1 + int(_TURN_COST / row_cost)
-    start.live, start.patience = live, QUICK
+    start.live, start.longest = live, SHORT
     start.x, step.x = x.ctypes.data, DOUBLE * x.shape[1]
     start.value, step.value = value.ctypes.data, DOUBLE * value.shape[1]
     start.first, step.first = first.ctypes.data, DOUBLE * first.shape[1]
@@ -156,15 +157,15 @@ def _take_turn(shared: int, plan: int, worker: Any, frame: int) -> int:
 @c_kernel(types.int64(*[types.int64] * 3))
 def replay_rows(shared: int, plan: int, worker: int) -> int:
     """Do rows in a frame of this worker's own, until none is left or one needs Python."""
-    memory = allocate(plan_at(plan).frame_bytes if plan else 1)
+    memory = allocate(table_at(plan).frame_bytes if plan else 1)
     status = _take_turn(shared, plan, _worker_at(worker), aligned(memory)) if memory else NO_MEMORY
     release(memory)
     return status
 
 
 @c_kernel(types.int64(*[types.int64] * 4))
-def assist(do_rows: int, worker: int, backlog: int, pauses: int) -> int:
-    """Help with one batch after another, until one needs Python or none comes within `pauses`.
+def assist(do_rows: int, worker: int, backlog: int, wait: int) -> int:
+    """Help with one batch after another, until one needs Python or none comes within `wait` ns.
 
     `do_rows` is `replay_rows`. The word at `backlog` tells whether the pool has other work.
     """
@@ -174,7 +175,8 @@ def assist(do_rows: int, worker: int, backlog: int, pauses: int) -> int:
         if status != DONE or atomic_load(backlog):
             return status
         atomic_store(worker + BATCH, WAITING)
-        for _ in range(pauses):
+        deadline = nanoseconds() + wait
+        while nanoseconds() < deadline:
             leaves = atomic_load(backlog) or atomic_load(worker + DISMISSED)
             if leaves or atomic_load(worker + BATCH) != WAITING:
                 break
@@ -184,10 +186,11 @@ def assist(do_rows: int, worker: int, backlog: int, pauses: int) -> int:
 
 
 @c_kernel(types.int64(types.int64, types.int64))
-def finishes_within(shared: int, pauses: int) -> int:
-    """Whether every row is done, after a short wait for the other workers' last claims."""
-    for _ in range(pauses):
-        if atomic_load(shared + _FINISHED) == _rows_at(shared).total:
-            return 1
+def finishes_within(shared: int, wait: int) -> int:
+    """Whether every row is done, after up to `wait` nanoseconds for the others' last claims."""
+    deadline = nanoseconds() + wait
+    while atomic_load(shared + _FINISHED) != _rows_at(shared).total:
+        if nanoseconds() >= deadline:
+            return 0
         pause()
-    return 0
+    return 1

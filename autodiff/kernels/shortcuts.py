@@ -11,9 +11,9 @@ import numpy as np
 from numba import types
 
 from autodiff.kernels.matrix import DOUBLE
-from autodiff.kernels.structs import DONE, QUICK, REQUEST_FIELDS, dtype_of, request_at
+from autodiff.kernels.structs import DONE, REQUEST_FIELDS, SHORT, dtype_of, request_at
 from autodiff.native.compile import Kernel, helper, kernel
-from autodiff.native.memory import call, get, record_viewer, scratch
+from autodiff.native.memory import call, get, scratch, struct_viewer
 
 #: Room for a request, and for one double after it.
 new_request = scratch(DOUBLE * (REQUEST_FIELDS + 1))
@@ -28,7 +28,7 @@ class Shortcut(NamedTuple):
     input_count: int
 
 
-_shortcut_at = record_viewer(dtype_of(Shortcut))
+_shortcut_at = struct_viewer(dtype_of(Shortcut))
 
 
 @helper
@@ -38,7 +38,8 @@ def _shortcut(address: int, x: np.ndarray, direction: Any, first: Any, second: A
     request, value = request_at(place), place + DOUBLE * REQUEST_FIELDS
     request.x, request.live, request.direction = x.ctypes.data, 0, direction
     request.value, request.first, request.second = value, first, second
-    request.workspace, request.patience = shortcut.workspace, QUICK
+    request.workspace, request.longest = shortcut.workspace, SHORT
+    request.progress = 0
     if len(x) != shortcut.input_count or call(shortcut.replay, shortcut.plan, place) != DONE:
         return math.nan
     return get(value)
@@ -74,7 +75,8 @@ def _any_call(
     request = request_at(place)
     request.x, request.live, request.direction = x.ctypes.data, live, direction.ctypes.data
     request.value, request.first = value.ctypes.data, first.ctypes.data
-    request.second, request.workspace, request.patience = second.ctypes.data, workspace, QUICK
+    request.second, request.workspace, request.longest = second.ctypes.data, workspace, SHORT
+    request.progress = 0
     return call(replay, plan, place)
 
 

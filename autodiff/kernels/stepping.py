@@ -1,30 +1,41 @@
-"""Replays a program from Python, a stretch at a time.
+"""Drives a replay from Python, which gets control back between its steps.
 
-Between stretches it runs the user's primitives, and Python can see Ctrl-C. A tape that is used
-only once goes this way too, since it needs nothing built for it.
+That is when the user's primitives run, and when Python can see Ctrl-C. The steps themselves, and
+the search for the path that holds, are those of `autodiff.kernels.replay`.
 """
 
 import ctypes
 import functools
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from autodiff.kernels import duals, interpreter
 from autodiff.kernels.matrix import DOUBLE
-from autodiff.kernels.program import STEP_COST, Program
+from autodiff.kernels.program import Program, ProgramTable
+from autodiff.kernels.replay import replay
+from autodiff.kernels.structs import (
+    AT_A_CALL,
+    AT_A_KINK,
+    CALLS_PYTHON,
+    DONE,
+    UNKNOWN_PATH,
+    Progress,
+    Request,
+    WorkspaceStruct,
+)
 from autodiff.native.compile import Kernel
-from autodiff.native.memory import address_in_memory, aligned_doubles, doubles_at
-from autodiff.tape.costs import costs
-from autodiff.tape.format import OFFSET_MASK, TRANSPOSED, Instruction, fields
-from autodiff.tape.operands import DIRECTION, FIXED_BLOCKS, WORK, block_of
+from autodiff.native.memory import Words, address_in_memory, aligned_doubles, doubles_at
+from autodiff.tape.format import TRANSPOSED, Instruction, instruction
+from autodiff.tape.operands import TANGENT, Operand, block_of, offset_of
 from autodiff.tape.operations import Op
 from autodiff.tape.tape import Callback, Tape
 
 #: Nanoseconds of work from which it pays to release the GIL.
 RELEASE_COST = 8000.0
+_PROGRAM, _STEP, _SWEEP, _SWEEP_STOP = map(
+    Progress._fields.index, ("program", "step", "sweep", "sweep_stop")
+)
 
 
 @functools.cache
@@ -43,21 +54,8 @@ def new_frame(size: int) -> np.ndarray:
     return aligned_doubles(size // DOUBLE)
 
 
-def _stretches(program: Program, start: int, stop: int, scale: float = 1.0) -> list[int]:
-    """Where to pause, from `start` to `stop`."""
-    if program.cost <= STEP_COST:
-        return [start, stop]
-    spent = np.cumsum(costs(program.tape)[start:stop]) * scale // STEP_COST
-    return [start, *(start + 1 + np.flatnonzero(np.diff(spent))).tolist(), stop]
-
-
-def _step_at(program: Program, index: int) -> tuple[Instruction, Any]:
-    step = Instruction(*fields(program.tape.code)[index].item())
-    return step, program.tape.sites[step.site].callback
-
-
-def _doubles(program: Program, table: np.ndarray, operand: int) -> np.ndarray:
-    start = table.item(block_of(operand)) + DOUBLE * (operand & OFFSET_MASK)
+def _doubles(program: Program, frame: np.ndarray, operand: Operand) -> np.ndarray:
+    start = frame.view(np.int64).item(block_of(operand)) + DOUBLE * offset_of(operand)
     return doubles_at(start, program.tape.length(operand))
 
 
@@ -65,64 +63,54 @@ def _derivative(callback: Callback, step: Instruction, point: np.ndarray, rows: 
     return callback.apply_derivative(point.copy(), np.array(rows), bool(step.flags & TRANSPOSED))
 
 
-def run_values(program: Program, table: np.ndarray, start: int = 0) -> int | None:
-    """Run the value instructions on the blocks in `table`. Returns a guard that failed, if any."""
-    frame, pauses = address_in_memory(table), _stretches(program, start, program.record.value_count)
-    for index, stop in itertools.pairwise(pauses):
-        while stop > (
-            index := invoke(interpreter.evaluate, program.cost, program.address, frame, index, stop)
-        ):
-            step, callback = _step_at(program, index)
-            if step.op == Op.GUARD:
-                return index
-            out, a, b = (_doubles(program, table, one) for one in (step.out, step.a, step.b))
-            if step.op == Op.CALL:
-                out[:] = callback.evaluate(a.copy())
-            else:
-                out += _derivative(callback, step, b, [a])[0]
-            index += 1
-    return None
-
-
-def run_constant_code(tape: Tape) -> None:
-    """Evaluate a tape that has no inputs, and writes to a block of its own."""
-    program = Program(tape)
-    run_values(program, program.blocks)
-
-
-def _call_on_duals(program: Program, frame: np.ndarray, index: int) -> None:
-    record, (step, callback) = program.record, _step_at(program, index)
-    partials = frame[record.tangent_offset // DOUBLE : record.flag_offset // DOUBLE]
-    partials, flags = partials.reshape(-1, record.width), frame.view(np.bool_)[record.flag_offset :]
+def _call_on_duals(
+    program: Program, frame: np.ndarray, step: Instruction, callback: Callback
+) -> None:
+    struct = program.struct
+    partials = frame[struct.tangent_offset // DOUBLE : struct.flag_offset // DOUBLE]
+    partials, flags = partials.reshape(-1, struct.width), frame.view(np.bool_)[struct.flag_offset :]
     source, target = (
-        slice(start := operand & OFFSET_MASK, start + program.tape.length(operand))
+        slice(start := offset_of(operand), start + program.tape.length(operand))
         for operand in (step.a, step.out)
     )
     if flags[source].any():
         rows = np.where(flags[source], partials[source].T, 0.0)
-        change = _derivative(callback, step, _doubles(program, frame.view(np.int64), step.b), rows)
+        change = _derivative(callback, step, _doubles(program, frame, step.b), rows)
         partials[target] = np.where(flags[target], partials[target].T, 0.0).T + change.T
         flags[target] = True
 
 
-def _run_sweeps(
-    program: Program, frame: np.ndarray, matrix: np.ndarray, firsts: Iterable[int]
-) -> None:
-    """Fill in `matrix` for the chunks that begin at `firsts`. The values are already in `frame`."""
-    record, cost, place = program.record, program.cost, (program.address, address_in_memory(frame))
-    pauses = _stretches(program, record.value_count, record.total_count, record.width)
-    result = address_in_memory(matrix)
-    for first in firsts:
-        invoke(duals.seed, 0, *place, first)
-        for index, stop in itertools.pairwise(pauses):
-            while (index := invoke(duals.push, cost, *place, index, stop)) < stop:
-                _call_on_duals(program, frame, index)
-                index += 1
-        invoke(duals.harvest, 0, *place, first, result)
+def _call(program: Program, frame: np.ndarray, index: int) -> None:
+    """Run an instruction that calls one of the user's primitives, or its rule."""
+    step = instruction(program.tape.code, index)
+    callback = program.tape.sites[step.site].callback
+    assert callback is not None
+    if block_of(step.out) == TANGENT:
+        return _call_on_duals(program, frame, step, callback)
+    out, a, b = (_doubles(program, frame, one) for one in (step.out, step.a, step.b))
+    if step.op == Op.CALL:
+        out[:] = callback.evaluate(a.copy())
+    else:
+        out += _derivative(callback, step, b, [a])[0]
+
+
+def _resume(table: ProgramTable, frame: np.ndarray, request: Words, progress: Words) -> int:
+    """Go on until the replay is DONE, is AT_A_KINK, or finds only an UNKNOWN_PATH."""
+    while True:
+        status = invoke(replay, table.cost, table.address, request.address)
+        if status in (DONE, AT_A_KINK, UNKNOWN_PATH):
+            return status
+        if status == AT_A_CALL:
+            _call(table.programs[progress[_PROGRAM]], frame, progress[_STEP])
+            progress[_STEP] += 1
+
+
+def _address(array: np.ndarray | None) -> int:
+    return 0 if array is None else address_in_memory(array)
 
 
 def run_in_steps(
-    program: Program,
+    table: ProgramTable | Program,
     frame: np.ndarray,
     known: np.ndarray,
     results: Sequence[np.ndarray | None],
@@ -131,35 +119,52 @@ def run_in_steps(
     start: int = 0,
     firsts: Iterable[int] | None = None,
 ) -> int | None:
-    """One whole replay into the flat `results`. Returns a guard that failed, if any.
+    """One whole replay into the flat `results`. Returns the place of the program that held, if any.
 
     `known` is the start of the work block: x, and all that the code before `start` computes.
     With `firsts`, it runs only the sweeps that begin at those directions.
     """
-    record = program.record
-    table = frame[: record.block_count].view(np.int64)
-    work = frame[record.work_offset // DOUBLE : record.tangent_offset // DOUBLE]
-    table[:] = program.blocks
-    table[WORK] = address_in_memory(frame) + record.work_offset
-    if direction is not None:
-        table[DIRECTION] = address_in_memory(direction)
-    for k, block in enumerate(live):
-        table[FIXED_BLOCKS + k] = address_in_memory(block)
-    work.fill(-0.0)
-    work[: len(known)] = known
-    failed = run_values(program, table, start)
-    if failed is not None and failed != record.detour_guard:
-        return failed
-    for order, (output, result) in enumerate(zip(program.tape.outputs, results, strict=False)):
-        if result is not None:
-            start = output & OFFSET_MASK
-            # Adding -0.0 changes nothing, and adding 0.0 keeps a derivative from being -0.0.
-            np.add(work[start : start + len(result)], 0.0 if order else -0.0, result)
-    if failed is not None:
-        detour, x = program.detour, known[: record.input_count]
-        frame, last = new_frame(detour.record.frame_bytes), [None, None, *results[2:]]
-        return run_in_steps(detour, frame, x, last, live, direction, firsts=firsts)
-    if record.chunk and (matrix := results[record.order]) is not None:
-        every = range(0, record.seed_count, record.chunk)
-        _run_sweeps(program, frame, matrix, every if firsts is None else firsts)
-    return None
+    table = ProgramTable([table]) if isinstance(table, Program) else table
+    known, blocks = np.ascontiguousarray(known), Words(map(address_in_memory, live))
+    workspace = Words(WorkspaceStruct(0, address_in_memory(frame), frame.nbytes))
+    progress = Words(Progress(known=len(known), start=start))
+    value, first, second = map(_address, (*results, None, None, None)[:3])
+    request = Words(
+        Request(
+            address_in_memory(known), blocks.address if live else 0, _address(direction),
+            value, first, second, workspace.address, CALLS_PYTHON, progress.address,
+        )
+    )  # fmt: skip
+    if firsts is not None:
+        progress[_SWEEP_STOP] = 0
+    status = _resume(table, frame, request, progress)
+    if status == UNKNOWN_PATH:
+        return None
+    program = table.programs[progress[_PROGRAM]]
+    if status == AT_A_KINK:
+        detour, x = program.detour, known[: program.struct.input_count]
+        frame, last = new_frame(detour.struct.frame_bytes), [None, None, *results[2:]]
+        run_in_steps(detour, frame, x, last, live, direction, firsts=firsts)
+    else:
+        for first in firsts or ():
+            progress[_SWEEP], progress[_SWEEP_STOP] = first, first + 1
+            _resume(table, frame, request, progress)
+    return progress[_PROGRAM]
+
+
+def run_on_blocks(program: Program) -> bool:
+    """Run a program that has no inputs and no results, on the memory that its `blocks` point to.
+
+    Tells whether its guards held.
+    """
+    table, frame = ProgramTable([program]), program.blocks
+    # A frame begins with the blocks' addresses, and a replay that has begun reads no more of it.
+    workspace = Words(WorkspaceStruct(0, address_in_memory(frame), program.struct.frame_bytes))
+    progress = Words(Progress(program=0, step=0))
+    request = Words(Request(0, 0, 0, 0, 0, 0, workspace.address, CALLS_PYTHON, progress.address))
+    return _resume(table, frame, request, progress) == DONE
+
+
+def run_constant_code(tape: Tape) -> None:
+    """Evaluate a tape that has no inputs, and writes to a block of its own."""
+    run_on_blocks(Program(tape))

@@ -1,19 +1,19 @@
-"""The records that Python fills in and kernels read. Every field is a 64-bit integer."""
+"""The structs that Python fills in and kernels read. Every field is a 64-bit integer."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.native.memory import record_viewer
+from autodiff.native.memory import struct_viewer
 
 
-def dtype_of(record: Any) -> np.dtype:
-    return np.dtype([(name, np.int64) for name in record._fields], align=True)
+def dtype_of(struct: Any) -> np.dtype:
+    return np.dtype([(name, np.int64) for name in struct._fields], align=True)
 
 
-def field_offset(record: Any, name: str) -> int:
+def field_offset(struct: Any, name: str) -> int:
     """The place of a field, in bytes."""
-    return 8 * record._fields.index(name)
+    return 8 * struct._fields.index(name)
 
 
 class Library(NamedTuple):
@@ -23,18 +23,12 @@ class Library(NamedTuple):
     seed: int
     push: int
     harvest: int
-    multiply: int
-    solve: int
-    cholesky_tangent: int
-    cholesky: int
-    lu: int
-    spectrum: int
-    argsort: int
+    kernels: int  # a table with the `operation_kernel` of each opcode
     special: int  # by opcode, the loop and the data of SciPy's ufunc
     lapack: int
 
 
-class ProgramRecord(NamedTuple):
+class ProgramStruct(NamedTuple):
     """A tape as kernels see it. Only the last three fields ever change, and atomically."""
 
     library: int
@@ -71,16 +65,19 @@ class ProgramRecord(NamedTuple):
     slope_count: int = 0
     slope_stride: int = 0
     order: int = 0  # which result that matrix is
-    patience: int = 0  # what a caller must have, to run this in one piece
-    detour_guard: int = -1  # the instruction whose failure means a detour, and not another path
+    duration: int = 0  # SHORT, LONG or CALLS_PYTHON
+    pauses: int = 0  # for a LONG program, a rising list of instructions that ends with total_count
+    detour_guard: int = -1  # the instruction whose failure means a kink, and not another path
     guards_before: int = 0  # the address of a 32-bit count for each instruction
-    budget: int = 0  # interpreted runs to go; hot at 1, until Python takes it to 0, which is never
+    # Each interpreted run takes one off the budget. At 1 the program is hot, and the thread that
+    # takes it from there to 0 compiles it. With a budget of 0 it is not counted any more.
+    budget: int = 0
     machine: int = 0  # specialised code for the value instructions, or 0
     machine_push: int = 0  # and for the linear program
 
 
-class PlanRecord(NamedTuple):
-    """The programs for all known paths. Two lists of `length` integers follow this record.
+class TableStruct(NamedTuple):
+    """The programs for all known paths. Two lists of `length` integers follow this struct.
 
     The first has their addresses, in the order of a walk through the tree of decisions. The second
     tells how many decisions each shares with the one before.
@@ -91,7 +88,7 @@ class PlanRecord(NamedTuple):
     latest: int  # the program that last succeeded; a hint, which changes atomically
 
 
-class WorkspaceRecord(NamedTuple):
+class WorkspaceStruct(NamedTuple):
     owner: int  # 0 while it is free
     frame: int
     frame_bytes: int
@@ -107,20 +104,41 @@ class Request(NamedTuple):
     first: int  # derivative
     second: int
     workspace: int  # or 0, for a frame on the heap
-    patience: int
+    longest: int  # the greatest `duration` of a program that the caller is willing to run
+    progress: int  # for a caller that goes on after each pause, its `Progress`; or else 0
 
 
 REQUEST_FIELDS = len(Request._fields)
+NOT_BEGUN = -1
 
-# Levels of patience. A caller without enough takes the program in steps, from Python.
-QUICK, LONG, CALLS_PYTHON = 0, 1, 2
 
-# How a replay ends. The last two are added to a multiple of STATUSES, which tells the program.
-DONE, UNKNOWN_PATH, BUSY, NO_MEMORY, FRAME_TOO_SMALL, HOT, TAKE_STEPS = range(7)
-STATUSES = 8
+class Progress(NamedTuple):
+    """How far a replay has come. It goes on from here when it is called again."""
 
-library_at = record_viewer(dtype_of(Library))
-program_at = record_viewer(dtype_of(ProgramRecord))
-plan_at = record_viewer(dtype_of(PlanRecord))
-workspace_at = record_viewer(dtype_of(WorkspaceRecord))
-request_at = record_viewer(dtype_of(Request))
+    program: int = 0  # the place in the table of the one that is being tried
+    is_walking: int = 0  # whether the search has left the latest program, to go through the table
+    step: int = NOT_BEGUN  # that program's next instruction
+    sweep: int = 0  # the first direction of the present sweep
+    sweep_stop: int = 1 << 62  # sweeps begin only at directions before this
+    # The caller may have run the code before `start` already. Then `x` is this many work slots.
+    known: int = 0
+    start: int = 0
+
+
+# How long a program runs. A LONG one would keep Python from seeing Ctrl-C.
+SHORT, LONG, CALLS_PYTHON = 0, 1, 2
+
+# How a replay ends. HOT is added to a multiple of STATUSES, which tells the program.
+DONE, UNKNOWN_PATH, BUSY, NO_MEMORY, FRAME_TOO_SMALL, HOT = range(6)
+#: For a caller with no `Progress`: the call has to be made again with one.
+TAKE_STEPS = 6
+#: For a caller with one: it has stopped for Ctrl-C, for a primitive, or for a detour.
+AT_A_PAUSE, AT_A_CALL, AT_A_KINK = 7, 8, 9
+STATUSES = 16
+
+progress_at = struct_viewer(dtype_of(Progress))
+library_at = struct_viewer(dtype_of(Library))
+program_at = struct_viewer(dtype_of(ProgramStruct))
+table_at = struct_viewer(dtype_of(TableStruct))
+workspace_at = struct_viewer(dtype_of(WorkspaceStruct))
+request_at = struct_viewer(dtype_of(Request))

@@ -24,7 +24,7 @@ from autodiff.native.memory import (
     atomic_load,
     call,
     doubles_at,
-    record_viewer,
+    struct_viewer,
 )
 from autodiff.pipeline.derive import Kind
 from autodiff.pipeline.inputs import size_of
@@ -44,7 +44,7 @@ class _Data(NamedTuple):
     readers: int  # threads that may be using a plan, so that an old one must be kept
 
 
-_data_at = record_viewer(dtype_of(_Data))
+_data_at = struct_viewer(dtype_of(_Data))
 _PLAN, _READERS = field_offset(_Data, "plan"), field_offset(_Data, "readers")
 
 
@@ -54,8 +54,8 @@ def _logp(n: int, x: int, gradient: int, value: int, address: int) -> int:
     data, place = _data_at(address), new_request()
     request, status = request_at(place), UNKNOWN_PATH
     request.x, request.value, request.first = x, value, gradient
-    request.live = request.direction = request.second = 0
-    request.workspace, request.patience = data.workspace, LONG
+    request.live = request.direction = request.second = request.progress = 0
+    request.workspace, request.longest = data.workspace, LONG
     shared = not data.workspace
     if shared:
         atomic_add(address + _READERS, 1)

@@ -98,7 +98,7 @@ def _viewer(kind: Any, target: ir.Type) -> Any:
     return operation(kind, types.int64)(lambda builder, address: builder.inttoptr(address, target))
 
 
-def record_viewer(dtype: np.dtype) -> Any:
+def struct_viewer(dtype: np.dtype) -> Any:
     """An intrinsic that sees an address as one struct of `dtype`, with its named fields."""
     return _viewer(
         numba.from_dtype(dtype), ir.ArrayType(ir.IntType(8), dtype.itemsize).as_pointer()

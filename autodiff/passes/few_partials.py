@@ -12,35 +12,32 @@ import numpy as np
 
 from autodiff.passes.linear_writer import LinearWriter
 from autodiff.tape.format import (
-    ADDRESS_MASK,
-    OFFSET_MASK,
     ON_THE_LEFT,
     TRANSPOSED,
-    VIEW_SHIFT,
     Instruction,
-    fields,
+    instructions,
     operands,
 )
-from autodiff.tape.operands import ONE, ZERO, flip
+from autodiff.tape.operands import ONE, ZERO, Operand, first_slot, flip, is_scalar, moved, offset_of
 from autodiff.tape.operations import Op
 from autodiff.tape.tape import Tape
 
 _MOST_TERMS = 12
 _LONGEST_PROGRAM = 200_000  # this pass is Python, and a longer one is mostly scalars anyway
 
-Terms = dict[int, int]  # the operand of the weights, by the operand of the tangent
+Terms = dict[Operand, Operand]  # the operand of the weights, by the operand of the tangent
 
 
 class _Held(NamedTuple):
     """A tangent array that has not been written yet."""
 
-    operand: int
+    operand: Operand
     terms: Terms
     #: Or else the gather, or the product with a matrix, that gives it.
     step: Instruction | None = None
 
 
-class _Sparsifier:
+class _Thinner:
     def __init__(self, tape: Tape) -> None:
         self._writer = LinearWriter(tape)
         self._values = self._writer.values
@@ -49,31 +46,29 @@ class _Sparsifier:
         self._written = np.zeros(tape.tangent_size, bool)
         self._written[self._span(tape.seeds)] = True
 
-    def _span(self, operand: int) -> slice:
+    def _span(self, operand: Operand) -> slice:
         rows, columns, down, across = self._values.view_of(operand)
         down, across = down * (rows - 1), across * (columns - 1)
-        low = (operand & OFFSET_MASK) + min(down, 0) + min(across, 0)
+        low = offset_of(operand) + min(down, 0) + min(across, 0)
         return slice(low, low + abs(down) + abs(across) + 1)
 
-    def _held_under(self, operand: int) -> list[_Held]:
-        if (own := self._held.get(operand & OFFSET_MASK)) and own.operand == operand:
+    def _held_under(self, operand: Operand) -> list[_Held]:
+        if (own := self._held.get(offset_of(operand))) and own.operand == operand:
             return [own]
         holders = self._holder[self._span(operand)]
         firsts = holders.tolist() if len(holders) == 1 else np.unique(holders).tolist()
         return [self._held[first] for first in firsts if first >= 0]
 
-    def _hold(self, operand: int, step: Instruction | None = None) -> _Held | None:
+    def _hold(self, operand: Operand, step: Instruction | None = None) -> _Held | None:
         """Hold back a gapless array of which nothing has been written."""
         span, (rows, columns) = self._span(operand), self._writer.shape(operand)
-        gapless = (
-            span.stop - span.start == rows * columns > 1 and span.start == operand & OFFSET_MASK
-        )
+        gapless = span.stop - span.start == rows * columns > 1 and span.start == offset_of(operand)
         if not gapless or self._written[span].any() or self._held_under(operand):
             return None
         self._holder[span] = span.start
         return self._held.setdefault(span.start, _Held(operand, {}, step))
 
-    def write_out(self, operand: int) -> None:
+    def write_out(self, operand: Operand) -> None:
         """Make real dual numbers of whatever is held under `operand`."""
         for held in self._held_under(operand):
             span = self._span(held.operand)
@@ -92,7 +87,7 @@ class _Sparsifier:
         self._written[self._span(step.out)] = True
         self._writer.emit(step.op, step.out, step.a, step.b, step.c, step.flags)
 
-    def _terms_of(self, operand: int) -> Terms:
+    def _terms_of(self, operand: Operand) -> Terms:
         """The terms of a held array, or of a slice of a held vector; else the operand itself."""
         under = self._held_under(operand)
         if len(under) == 1 and under[0].step is None:
@@ -102,7 +97,7 @@ class _Sparsifier:
             inside, outside = self._span(operand), self._span(whole)
             is_vector = self._writer.shape(whole)[0] == 1
             if is_vector and outside.start <= inside.start and inside.stop <= outside.stop:
-                start = (operand & OFFSET_MASK) - outside.start
+                start = offset_of(operand) - outside.start
                 sliced = [
                     [self._sliced(part, start, operand) for part in term] for term in terms.items()
                 ]
@@ -116,36 +111,40 @@ class _Sparsifier:
             self.write_out(operand)
         return {operand: ONE}
 
-    def _sliced(self, vector: int, start: int, like: int) -> int:
+    def _sliced(self, vector: Operand, start: int, like: Operand) -> Operand:
         """The part of a vector, or of a broadcast scalar, that the view of `like` takes."""
         rows, columns, down, across = self._values.view_of(like)
         stride = self._values.view_of(vector)[3]
-        view = self._values.view(rows, columns, stride * down, stride * across) if stride else 0
-        return (vector & ADDRESS_MASK) + start * stride + view
+        first = moved(vector, start * stride)
+        if not stride:
+            return first_slot(first)
+        return self._values.operand(first, rows, columns, stride * down, stride * across)
 
-    def _product(self, a: int, b: int) -> int:
+    def _product(self, a: Operand, b: Operand) -> Operand:
         if ONE in (a, b):
             return b if a == ONE else a
         out = self._writer.new_value(*map(max, self._writer.shape(a), self._writer.shape(b)))
         self._values.emit(Op.AXPY, out, a, b)
         return out
 
-    def _stretched(self, operand: int, shape: tuple[int, ...]) -> int:
+    def _stretched(self, operand: Operand, shape: tuple[int, ...]) -> Operand:
         """An operand with its broadcast spelt out, so that it tells how many terms there are."""
         _, _, down, across = self._values.view_of(operand)
-        return (operand & ADDRESS_MASK) + self._values.view(*shape, down, across)  # type: ignore[call-arg]
+        return self._values.operand(operand, shape[0], shape[1], down, across)
 
-    def _add_term(self, held: _Held, source: int, weights: int) -> None:
+    def _add_term(self, held: _Held, source: Operand, weights: Operand) -> None:
         known = held.terms.get(source)
         held.terms[source] = (
             weights if known is None else self._writer.compute("add", known, weights)
         )
 
-    def _add_up(self, step: Instruction, source: int, weights: int, shape: tuple[int, ...]) -> None:
+    def _add_up(
+        self, step: Instruction, source: Operand, weights: Operand, shape: tuple[int, ...]
+    ) -> None:
         """``out += sum(weights * source)``, for a scalar `out`."""
-        out, weights = step.out & ADDRESS_MASK, self._stretched(weights, shape)
-        held = self._held.get(source & OFFSET_MASK)
-        if source >> VIEW_SHIFT == 0:
+        out, weights = first_slot(step.out), self._stretched(weights, shape)
+        held = self._held.get(offset_of(source))
+        if is_scalar(source):
             self._values.emit(Op.AXPY, total := self._writer.new_value(1, 1), weights, ONE)
             weights = total
         elif (
@@ -167,7 +166,7 @@ class _Sparsifier:
     def _axpy(self, step: Instruction) -> None:
         shape = tuple(map(max, *(self._writer.shape(one) for one in (step.out, step.a, step.b))))
         terms = {s: self._product(w, step.b) for s, w in self._terms_of(step.a).items()}
-        own = self._held.get(step.out & OFFSET_MASK)
+        own = self._held.get(offset_of(step.out))
         held = own if own and own.operand == step.out and own.step is None else None
         if shape == self._writer.shape(step.out) and (held := held or self._hold(step.out)):
             for source, weights in terms.items():
@@ -187,12 +186,12 @@ class _Sparsifier:
         if held is None:
             return self._emit(step)
         for source, weights in terms.items():
-            if weights >> VIEW_SHIFT:
+            if not is_scalar(weights):
                 self._values.emit(
                     Op.GATHER, picked := self._writer.new_value(1, count), weights, step.b
                 )
                 weights = picked
-            if source >> VIEW_SHIFT:
+            if not is_scalar(source):
                 self.write_out(source)
                 inner = step._replace(out=self._writer.new_tangent(1, count), a=source)
                 if self._span(inner.out).stop > len(self._holder):
@@ -205,12 +204,9 @@ class _Sparsifier:
 
     def take(self, step: Instruction) -> None:
         self._values.site = step.site
-        scalars = step.out >> VIEW_SHIFT == step.a >> VIEW_SHIFT == 0
-        if (
-            scalars
-            and self._holder[step.out & OFFSET_MASK] == self._holder[step.a & OFFSET_MASK] == -1
-        ):
-            self._written[step.out & OFFSET_MASK] = True
+        scalars = is_scalar(step.out) and is_scalar(step.a)
+        if scalars and self._holder[offset_of(step.out)] == self._holder[offset_of(step.a)] == -1:
+            self._written[offset_of(step.out)] = True
             self._writer.emit(step.op, step.out, step.a, step.b, step.c, step.flags)
         elif step.op == Op.AXPY:
             self._axpy(step)
@@ -222,17 +218,17 @@ class _Sparsifier:
             if not (step.op == Op.MATMUL and of_a_vector and self._hold(step.out, step)):
                 self._emit(step)
 
-    def finish(self, slopes: int) -> Tape:
+    def finish(self, slopes: Operand) -> Tape:
         self.write_out(slopes)
         return self._writer.finish(self._writer.take_linear_code())
 
 
 def carry_few_partials(tape: Tape) -> Tape:
     """A linearised tape with the same derivative, and less for dual numbers to do."""
-    has_arrays = (operands(tape.linear_code) >> VIEW_SHIFT).any()
+    has_arrays = not is_scalar(operands(tape.linear_code)).all()
     if not has_arrays or tape.linear_count > _LONGEST_PROGRAM or not tape.length(tape.slopes):
         return tape
-    sparsifier = _Sparsifier(tape)
-    for step in fields(tape.linear_code).tolist():
-        sparsifier.take(Instruction(*step))
-    return sparsifier.finish(tape.slopes)
+    thinner = _Thinner(tape)
+    for step in instructions(tape.linear_code):
+        thinner.take(step)
+    return thinner.finish(tape.slopes)

@@ -20,8 +20,8 @@ from autodiff.passes.linearize import carries_derivative
 from autodiff.rules import OPCODE, RULES
 from autodiff.rules.rule import Symbol, op
 from autodiff.tape.builder import Builder
-from autodiff.tape.format import COPY, Instruction, fields, operands
-from autodiff.tape.operands import ONE, WORK, ZERO, block_of
+from autodiff.tape.format import COPY, Instruction, fields, instruction, operands
+from autodiff.tape.operands import ONE, WORK, ZERO, Operand, block_of, moved
 from autodiff.tape.operations import Op
 from autodiff.tape.tape import Tape
 
@@ -34,15 +34,15 @@ _DISTANCE = 1e-6
 class _Formulas:
     """Writes formulas in the rules, on operands that broadcast to the shape of `like`."""
 
-    def __init__(self, builder: Builder, like: int) -> None:
+    def __init__(self, builder: Builder, like: Operand) -> None:
         self._builder, self._shape = builder, builder.view_of(like)[:2]
-        self._written: dict[Symbol, int] = {}
+        self._written: dict[Symbol, Operand] = {}
 
-    def symbol(self, operand: int) -> Symbol:
+    def symbol(self, operand: Operand) -> Symbol:
         self._written[symbol := Symbol("")] = operand
         return symbol
 
-    def write(self, formula: Symbol | float) -> int:
+    def write(self, formula: Symbol | float) -> Operand:
         """The operand that holds its result."""
         builder = self._builder
         if not isinstance(formula, Symbol):
@@ -69,12 +69,9 @@ def _is_met(step: Instruction, arguments: list[Symbol]) -> Symbol:
 def _shifted(code: np.ndarray, distance: int) -> np.ndarray:
     """The same code, on work slots that lie further on."""
     code = code.copy()
-    operands(code)[block_of(operands(code)) == WORK] += distance
+    everything = operands(code)
+    everything[:] = np.where(block_of(everything) == WORK, moved(everything, distance), everything)
     return code
-
-
-def _step_at(code: np.ndarray, index: int) -> Instruction:
-    return Instruction(*fields(code)[index].item())
 
 
 class Kinks:
@@ -94,10 +91,10 @@ class Kinks:
     def __bool__(self) -> bool:
         return bool(self._indices)
 
-    def _tests(self, builder: Builder) -> Iterator[int]:
+    def _tests(self, builder: Builder) -> Iterator[Operand]:
         """Write, for each of them, which of its entries are at the kink."""
         for index in self._indices:
-            step = _step_at(self._code, index)
+            step = instruction(self._code, index)
             builder.site, formulas = step.site, _Formulas(builder, step.out)
             met = _is_met(step, formulas.arguments(step))
             # A reduction such as max compares the middle entry with itself, which is no kink.
@@ -107,7 +104,7 @@ class Kinks:
                 met = met * formulas.symbol(mask)
             yield formulas.write(met)
 
-    def _count(self, builder: Builder) -> int:
+    def _count(self, builder: Builder) -> Operand:
         count = builder.allocate(1)
         builder.emit(COPY, count, ZERO)
         for met in self._tests(builder):
@@ -133,7 +130,7 @@ class Kinks:
         builder = Builder.after(self._tape)
         builder.extend(self._code)
         formulas = _Formulas(builder, output := self._tape.outputs[0])
-        above, below = (formulas.symbol(output + self._one_side(builder, s)) for s in (1, -1))
+        above, below = (formulas.symbol(moved(output, self._one_side(builder, s))) for s in (1, -1))
         mean = formulas.write(op.graft(formulas.symbol(output), 0.5 * above + 0.5 * below))
         return builder.revise(self._tape, builder.take_code())._replace(outputs=(mean,))
 
@@ -146,7 +143,7 @@ class Kinks:
         x, step = map(formulas.symbol, (inputs, builder.vector(builder.constant(weights), count)))
         point = formulas.write(x + step * op.detach(op.where(x, abs(x), 1)))
         distance = builder.allocate(self._tape.size)
-        builder.emit(COPY, inputs + distance, point)
+        builder.emit(COPY, moved(inputs, distance), point)
         builder.extend(_shifted(self._code, distance))
         return distance
 
@@ -154,11 +151,13 @@ class Kinks:
         """Write the function with its kinks smoothed. Returns the distance to that copy's slots."""
         nearby = _shifted(self._code, self._run_nearby(builder, sign))
         distance = builder.allocate(self._tape.size)
-        builder.emit(COPY, self._tape.inputs + distance, self._tape.inputs)
+        builder.emit(COPY, moved(self._tape.inputs, distance), self._tape.inputs)
         code, done = _shifted(self._code, distance), 0
         for index in self._indices:
             builder.extend(code[done:index])
-            _write_smoothed(builder, *(_step_at(one, index) for one in (code, self._code, nearby)))
+            _write_smoothed(
+                builder, *(instruction(one, index) for one in (code, self._code, nearby))
+            )
             done = index + 1
         builder.extend(code[done:])
         return distance
@@ -177,6 +176,6 @@ def _write_smoothed(
         pairs = zip(inputs, there, strict=False)
         model = Symbol(name, tuple(op.graft(op.where(met, far, one), one) for one, far in pairs))
     else:
-        moved = met * op.not_equal(there[-1], here[-1])
-        model = Symbol(name, tuple(inputs)) + op.times(op.where(moved, math.nan, 0), there[-1])
+        leaves = met * op.not_equal(there[-1], here[-1])
+        model = Symbol(name, tuple(inputs)) + op.times(op.where(leaves, math.nan, 0), there[-1])
     builder.emit(OPCODE["graft"], step.out, original.out, formulas.write(model))

@@ -5,21 +5,15 @@ import numpy as np
 from autodiff.rules import OPCODE
 from autodiff.tape.builder import Builder
 from autodiff.tape.footprint import view_overlaps_itself
-from autodiff.tape.format import (
-    ADDRESS_MASK,
-    COLUMNS,
-    ON_THE_LEFT,
-    STRONG,
-    TO_TANGENT,
-    pack_instruction,
-)
-from autodiff.tape.operands import ONE, ZERO
+from autodiff.tape.format import COLUMNS, COPY, ON_THE_LEFT, STRONG, Instruction, pack_instruction
+from autodiff.tape.opcodes import IS_PRODUCT, opcode_named
+from autodiff.tape.operands import ONE, TANGENT, ZERO, Operand, address, moved, tangent_of
 from autodiff.tape.operations import Op
 from autodiff.tape.tape import Tape
 
 
 class LinearWriter:
-    """Operands are matrices here, and each method that computes gives the operand of its result."""
+    """A `TangentWriter`, which describes the methods. `values` is the builder of the value code."""
 
     def __init__(self, tape: Tape) -> None:
         self.values = Builder.after(tape)
@@ -27,60 +21,99 @@ class LinearWriter:
         self._tangent_size = tape.tangent_size
         self._linear = bytearray()
 
-    def shape(self, operand: int) -> tuple[int, int]:
+    def shape(self, operand: Operand) -> tuple[int, int]:
         return self.values.view_of(operand)[:2]
 
-    def part(self, whole: int, offset: int, rows: int, columns: int) -> int:
-        """The matrix that is stored row by row from `offset` in a contiguous operand."""
-        return self.values.matrix(whole + offset, rows, columns)
+    def part(self, whole: Operand, offset: int, rows: int, columns: int) -> Operand:
+        return self.values.matrix(moved(whole, offset), rows, columns)
 
-    def diagonal(self, square: int) -> int:
+    def diagonal(self, square: Operand) -> Operand:
         n, _, row_stride, column_stride = self.values.view_of(square)
-        return (square & ADDRESS_MASK) + self.values.view(1, n, 0, row_stride + column_stride)
+        return self.values.operand(square, 1, n, 0, row_stride + column_stride)
 
-    def constant(self, matrix: np.ndarray) -> int:
+    def constant(self, matrix: np.ndarray) -> Operand:
         return self.values.matrix(self.values.constant(matrix.ravel()), *matrix.shape)
 
-    def new_value(self, rows: int, columns: int) -> int:
+    def new_value(self, rows: int, columns: int) -> Operand:
         return self.values.matrix(self.values.allocate(rows * columns), rows, columns)
 
-    def compute(self, rule: str, *operands: int) -> int:
-        """An elementwise rule on values."""
-        out = self.new_value(*map(max, zip(*map(self.shape, operands), strict=True)))
-        self.values.emit(OPCODE[rule], out, *operands)
+    def compute(self, rule: str, *values: Operand) -> Operand:
+        out = self.new_value(*map(max, zip(*map(self.shape, values), strict=True)))
+        self.values.emit(OPCODE[rule], out, *values)
         return out
 
-    def new_tangent(self, rows: int, columns: int) -> int:
-        start, self._tangent_size = self._tangent_size, self._tangent_size + rows * columns
-        return self.values.matrix(start + TO_TANGENT, rows, columns)
+    def evaluate(
+        self, name: str, shape: tuple[int, int], *values: Operand, flags: int = 0
+    ) -> Operand:
+        a, b, c = (*values, ZERO, ZERO)[:3]
+        self.values.emit(opcode_named(name), out := self.new_value(*shape), a, b, c, flags)
+        return out
 
-    def emit(self, op: int, out: int, a: int, b: int = ZERO, c: int = ZERO, flags: int = 0) -> None:
-        """Transposing makes `a` the output, and only a sum can write twice to one slot."""
+    def joined(self, *rows: Operand) -> Operand:
+        sizes = [self.shape(part)[1] for part in rows]
+        whole = self.new_value(1, sum(sizes))
+        for k, part in enumerate(rows):
+            self.values.emit(COPY, self.part(whole, sum(sizes[:k]), 1, sizes[k]), part)
+        return whole
+
+    def new_tangent(self, rows: int, columns: int) -> Operand:
+        start, self._tangent_size = self._tangent_size, self._tangent_size + rows * columns
+        return self.values.matrix(address(TANGENT, start), rows, columns)
+
+    def emit(
+        self,
+        op: int,
+        out: Operand,
+        a: Operand,
+        b: Operand = ZERO,
+        c: Operand = ZERO,
+        flags: int = 0,
+    ) -> None:
+        """Append a linear step."""
+        # Transposing makes `a` the output, and only AXPY can write twice to one slot.
         if op != Op.AXPY and view_overlaps_itself(*self.values.view_of(a)):
             a = self.scaled(a)
         self._linear += pack_instruction(op, flags, self.values.site, out, a, b, c)
 
-    def add(self, out: int, tangent: int, weight: int = ONE) -> int:
-        """``out += weight * tangent``"""
+    def add(self, out: Operand, tangent: Operand, weight: Operand = ONE) -> Operand:
         self.emit(Op.AXPY, out, tangent, weight)
         return out
 
-    def scaled(self, tangent: int, weight: int = ONE) -> int:
+    def scaled(self, tangent: Operand, weight: Operand = ONE) -> Operand:
         return self.add(self.new_tangent(*self.shape(tangent)), tangent, weight)
 
-    def left(self, matrix: int, tangent: int, out: int | None = None) -> int:
-        """``out += matrix @ tangent``"""
+    def left(self, matrix: Operand, tangent: Operand, out: Operand | None = None) -> Operand:
         if out is None:
             out = self.new_tangent(self.shape(matrix)[0], self.shape(tangent)[1])
         self.emit(Op.MATMUL, out, tangent, matrix, flags=STRONG | ON_THE_LEFT)
         return out
 
-    def right(self, tangent: int, matrix: int, out: int | None = None) -> int:
-        """``out += tangent @ matrix``"""
+    def right(self, tangent: Operand, matrix: Operand, out: Operand | None = None) -> Operand:
         if out is None:
             out = self.new_tangent(self.shape(tangent)[0], self.shape(matrix)[1])
         self.emit(Op.MATMUL, out, tangent, matrix, flags=STRONG)
         return out
+
+    def apply(
+        self,
+        name: str,
+        out: Operand,
+        tangent: Operand,
+        b: Operand = ZERO,
+        c: Operand = ZERO,
+        flags: int = 0,
+    ) -> None:
+        self.emit(opcode_named(name), out, tangent, b, c, flags)
+
+    def repeat(self, step: Instruction, tangent: Operand, b: Operand, flags: int) -> None:
+        flags = flags | STRONG if IS_PRODUCT[step.op] else flags
+        self.emit(step.op, tangent_of(step.out), tangent, b, step.c, flags)
+
+    def differentiate_callback(self, transposed: bool, size: int) -> None:
+        site = self.values.sites[self.values.site]
+        assert site.callback is not None
+        callback = site.callback.differentiated(transposed, size)
+        self.values.site = self.values.add_site(site._replace(callback=callback))
 
     def take_linear_code(self) -> np.ndarray:
         """The linear instructions written since this was last called."""

@@ -25,42 +25,30 @@ from autodiff.tape.footprint import any_marked, mark, overlaps_itself, size_of
 from autodiff.tape.format import (
     ACTIVE_A,
     ACTIVE_B,
-    ADDRESS_MASK,
     CODE,
     COLUMNS,
-    FIRST_STRUCTURAL,
     ON_THE_LEFT,
     STRONG,
-    TO_TANGENT,
-    VIEW_SHIFT,
     VIEWS,
-    Instruction,
     copy_row,
-    fields,
+    instruction,
     row,
-    write,
+    write_row,
 )
-from autodiff.tape.operands import WORK, ZERO, rule_constant
-from autodiff.tape.operations import Op
-from autodiff.tape.tangents import differentiate
+from autodiff.tape.opcodes import ACTIVE, IS_OWN_TANGENT, IS_PRODUCT, is_rule
+from autodiff.tape.operands import (
+    TANGENT,
+    WORK,
+    ZERO,
+    Operand,
+    address,
+    are_scalars,
+    placed_at,
+    rule_constant,
+    tangent_of,
+)
+from autodiff.tape.operations import OPERATION_OF, Op
 from autodiff.tape.tape import Tape
-
-_LAST_SIMPLE = Op.CUMSUM.value  # up to here, an operation is its own tangent
-
-
-def differentiable_operands(op: int) -> int:
-    """The operands that its result has a derivative in."""
-    if op < FIRST_STRUCTURAL:
-        bits = 0
-        for k in range(MAX_OPERANDS):
-            bits |= (PARTIALS[op, k] != NO_PARTIAL) << k
-        return bits
-    if op == Op.GUARD or op == Op.LU or op == Op.ARGSORT:
-        return 0
-    return ACTIVE_A | ACTIVE_B if op <= Op.CALL_LINEAR and op != Op.GATHER else ACTIVE_A
-
-
-_differentiable = helper(differentiable_operands)
 
 
 @helper
@@ -68,7 +56,7 @@ def _active(step: Any, views: np.ndarray, varies: np.ndarray) -> int:
     """The operands through which an instruction depends on the slots that vary."""
     active = 0
     for k, operand in enumerate((step.a, step.b, step.c)):
-        if _differentiable(step.op) >> k & 1 and any_marked(varies, WORK, views, operand):
+        if ACTIVE[step.op] >> k & 1 and any_marked(varies, WORK, views, operand):
             active |= 1 << k
     return active
 
@@ -76,21 +64,23 @@ def _active(step: Any, views: np.ndarray, varies: np.ndarray) -> int:
 @helper
 def _is_left_to_python(step: Any, active: int, views: np.ndarray) -> bool:
     """Whether its tangent takes more than one instruction for each active operand."""
-    if step.op <= Op.AXPY or step.op > _LAST_SIMPLE:
-        return step.op > _LAST_SIMPLE
+    if is_rule(step.op) or step.op == Op.AXPY:
+        return False
+    if not IS_OWN_TANGENT[step.op]:
+        return True
     in_a = active & ACTIVE_A != 0 and overlaps_itself(views, step.a)
     return in_a or (active & ACTIVE_B != 0 and overlaps_itself(views, step.b))
 
 
 @helper
 def _has_second_factor(op: int, k: int) -> bool:
-    return op < FIRST_STRUCTURAL and SECOND_FACTORS[op, k] != NO_PARTIAL
+    return is_rule(op) and SECOND_FACTORS[op, k] != NO_PARTIAL
 
 
 @helper
 def _count_partials(op: int, active: int) -> int:
     count = 0
-    if op < FIRST_STRUCTURAL:
+    if is_rule(op):
         for s in range(STARTS[op], STARTS[op + 1]):
             count += STEPS[s, 1] & active != 0
     return count
@@ -119,8 +109,8 @@ def _write_partials(
             a, b = _resolve(known, STEPS[s, 2]), _resolve(known, STEPS[s, 3])
             c = _resolve(known, STEPS[s, 4])
             # What depends on scalars alone is computed once, not once per element.
-            out = size + (step.out & ~ADDRESS_MASK if (a | b | c) >> VIEW_SHIFT else 0)
-            write(row(new, at), op, 0, step.site, out, a, b, c)
+            out = address(WORK, size) if are_scalars(a, b, c) else placed_at(step.out, size)
+            write_row(row(new, at), op, 0, step.site, out, a, b, c)
             known[FIRST_STEP + s - STARTS[step.op]] = out
             at, size = at + 1, size + size_of(views, out)
     return size
@@ -129,21 +119,22 @@ def _write_partials(
 @helper
 def _write_tangent(step: Any, k: int, known: np.ndarray, target: Any) -> None:
     """The linear instruction that carries the tangent of operand `k` to the result."""
-    if step.op < FIRST_STRUCTURAL:
+    c = ZERO if is_rule(step.op) else step.c
+    if is_rule(step.op):
         op, flags, a, b = Op.AXPY.value, 0, known[k], _resolve(known, PARTIALS[step.op, k])
     elif k == 0:
         op, flags, a, b = step.op, step.flags, step.a, step.b
     else:
         op, flags, a, b = step.op, step.flags ^ ON_THE_LEFT, step.b, step.a
-    flags = flags | STRONG if op == Op.MATMUL else flags & ~ON_THE_LEFT
-    write(target, op, flags, step.site, step.out + TO_TANGENT, a + TO_TANGENT, b, ZERO)
+    flags = flags | STRONG if IS_PRODUCT[op] else flags & ~ON_THE_LEFT
+    write_row(target, op, flags, step.site, tangent_of(step.out), tangent_of(a), b, c)
 
 
 @helper
 def _write_second_factor(step: Any, factor: int, between: int, first: Any, second: Any) -> None:
     """Make the linear instruction `first` stop at the tangent slot `between`, and go on from it."""
-    first.out = (step.out & ~ADDRESS_MASK) + TO_TANGENT + between
-    write(second, Op.AXPY.value, 0, step.site, step.out + TO_TANGENT, first.out, factor, ZERO)
+    first.out = placed_at(step.out, address(TANGENT, between))
+    write_row(second, Op.AXPY.value, 0, step.site, tangent_of(step.out), first.out, factor, ZERO)
 
 
 @kernel(
@@ -151,10 +142,11 @@ def _write_second_factor(step: Any, factor: int, between: int, first: Any, secon
     allocates=True,
 )
 def linearize_code(
-    code: np.ndarray, views: np.ndarray, size: int, inputs: int
+    code: np.ndarray, views: np.ndarray, size: int, inputs: Operand
 ) -> tuple[np.ndarray, np.ndarray, int, int, int]:
-    """The new code, what is left to `differentiate`, the linear count, and both blocks' sizes.
+    """The new code, what is left to Python, the linear count, and both blocks' sizes.
 
+    The tangents of rules and of simple operations are written here, since a tape may have millions.
     What is left comes as rows of: instruction, active operands, place in the linear program.
     """
     varies, activity = np.zeros(size, np.uint8), np.empty(len(code), np.uint8)
@@ -183,7 +175,7 @@ def linearize_code(
             left[left_row, 0], left[left_row, 1], left[left_row, 2] = i, active, place
             left_row += 1
         elif active:
-            if step.op < FIRST_STRUCTURAL:
+            if is_rule(step.op):
                 size = _write_partials(step, active, views, known, new, partial_row, size)
                 partial_row += _count_partials(step.op, active)
             for k in range(MAX_OPERANDS):
@@ -200,7 +192,7 @@ def linearize_code(
 
 @kernel(types.boolean[::1](CODE, VIEWS, *[types.int64] * 3), allocates=True)
 def carries_derivative(
-    code: np.ndarray, views: np.ndarray, size: int, inputs: int, output: int
+    code: np.ndarray, views: np.ndarray, size: int, inputs: Operand, output: Operand
 ) -> np.ndarray:
     """For each instruction, whether the derivative of `output` in `inputs` passes through it."""
     varies, wanted = np.zeros(size, np.uint8), np.zeros(size, np.uint8)
@@ -215,7 +207,7 @@ def carries_derivative(
         step = row(code, i)
         carries[i] &= any_marked(wanted, WORK, views, step.out)
         for k, operand in enumerate((step.a, step.b, step.c)):
-            if carries[i] and _differentiable(step.op) >> k & 1:
+            if carries[i] and ACTIVE[step.op] >> k & 1:
                 mark(wanted, WORK, views, operand)
     return carries
 
@@ -235,7 +227,7 @@ def linearize(tape: Tape) -> Tape:
     )
     linear = Tape(
         code, tape.views, tape.blocks, tape.sites, size, tape.inputs, tape.outputs, tape.nested,
-        tangents, tape.inputs + TO_TANGENT, tape.outputs[-1] + TO_TANGENT, count,
+        tangents, tangent_of(tape.inputs), tangent_of(tape.outputs[-1]), count,
     )  # fmt: skip
     return _add_structural(linear, left) if len(left) else linear
 
@@ -244,7 +236,10 @@ def _add_structural(tape: Tape, left: np.ndarray) -> Tape:
     writer = LinearWriter(tape)
     pieces, done = [], 0
     for index, active, place in left.tolist():
-        differentiate(writer, Instruction(*fields(tape.code)[index].item()), active)
+        step = instruction(tape.code, index)
+        writer.values.site, tangent = step.site, OPERATION_OF[step.op].tangent
+        assert tangent is not None
+        tangent(writer, step, active)
         pieces += [tape.linear_code[done:place], writer.take_linear_code()]
         done = place
     return writer.finish(np.concatenate([*pieces, tape.linear_code[done:]]))

@@ -5,8 +5,8 @@ from numba import types
 
 from autodiff.native.compile import kernel
 from autodiff.tape.footprint import any_marked, mark, size_of, span_of
-from autodiff.tape.format import CODE, OFFSET_MASK, VIEWS, operands, row
-from autodiff.tape.operands import TANGENT, WORK, block_of
+from autodiff.tape.format import CODE, VIEWS, operands, row
+from autodiff.tape.operands import TANGENT, WORK, address, block_of, offset_of, placed_at
 from autodiff.tape.tape import Tape
 
 _OPERANDS = types.int64[::1]
@@ -55,7 +55,7 @@ def _close_gaps(everything: np.ndarray, views: np.ndarray, block: int, size: int
         used += depth > 0
     for i, operand in enumerate(everything):
         if block_of(operand) == block:
-            everything[i] += places[operand & OFFSET_MASK] - (operand & OFFSET_MASK)
+            everything[i] = placed_at(operand, address(block, places[offset_of(operand)]))
     return used
 
 

@@ -13,18 +13,27 @@ from numba import types
 from autodiff.native.compile import helper, kernel
 from autodiff.tape.footprint import mark, size_of, span_of, view_of
 from autodiff.tape.format import (
-    ADDRESS_MASK,
     CODE,
     COLUMNS,
     COPY,
-    FIRST_STRUCTURAL,
-    OFFSET_MASK,
-    VIEW_SHIFT,
     VIEWS,
     row,
-    write,
+    write_row,
 )
-from autodiff.tape.operands import MAX_BLOCKS, ONE, WORK, ZERO, address, block_of
+from autodiff.tape.opcodes import IN_PYTHON, is_rule
+from autodiff.tape.operands import (
+    MAX_BLOCKS,
+    ONE,
+    WORK,
+    ZERO,
+    Operand,
+    address,
+    block_of,
+    first_slot,
+    offset_of,
+    placed_at,
+    view_number,
+)
 from autodiff.tape.operations import Op
 from autodiff.tape.tape import Tape
 
@@ -33,26 +42,28 @@ _UNKNOWN = -1
 
 
 @helper
-def _read_through(sources: np.ndarray, views: np.ndarray, operand: int, may_shrink: bool) -> int:
+def _read_through(
+    sources: np.ndarray, views: np.ndarray, operand: Operand, may_shrink: bool
+) -> int:
     """The operand for the originals of these slots, if they have one. It may become a scalar."""
-    if block_of(operand) != WORK or sources[operand & OFFSET_MASK] == _UNKNOWN:
+    if block_of(operand) != WORK or sources[offset_of(operand)] == _UNKNOWN:
         return operand
     rows, columns, row_stride, column_stride = view_of(views, operand)
-    first, alike, same = sources[operand & OFFSET_MASK], True, may_shrink
+    first, alike, same = sources[offset_of(operand)], True, may_shrink
     for i in range(rows):
         for j in range(columns):
             distance = i * row_stride + j * column_stride
-            source = sources[(operand & OFFSET_MASK) + distance]
+            source = sources[offset_of(operand) + distance]
             alike &= source == first + distance
             same &= source == first
     if same:
         return first
-    return (operand & ~ADDRESS_MASK) + first if alike else operand
+    return placed_at(operand, first) if alike else operand
 
 
 @helper
 def _read_operands_through(sources: np.ndarray, views: np.ndarray, step: Any) -> None:
-    elementwise, axpy = step.op < FIRST_STRUCTURAL, step.op == Op.AXPY
+    elementwise, axpy = is_rule(step.op), step.op == Op.AXPY
     # An operand of AXPY may become a scalar if another one still tells how many terms there are.
     spare = axpy and (_covers(views, step.out, step.a) or _covers(views, step.b, step.a))
     step.a = _read_through(sources, views, step.a, elementwise or spare)
@@ -67,14 +78,14 @@ def _note_copy(sources: np.ndarray, views: np.ndarray, step: Any) -> None:
     _, _, down, across = view_of(views, step.a)
     for i in range(rows):
         for j in range(columns):
-            slot = (step.out & OFFSET_MASK) + i * row_stride + j * column_stride
-            sources[slot] = (step.a & ADDRESS_MASK) + i * down + j * across
+            slot = offset_of(step.out) + i * row_stride + j * column_stride
+            sources[slot] = first_slot(step.a) + i * down + j * across
 
 
 @helper
 def _is_sole_writer(writes: np.ndarray, views: np.ndarray, step: Any) -> bool:
     """Whether it alone fills a gapless range of work slots, with no call of Python."""
-    if block_of(step.out) != WORK or step.op == Op.CALL or step.op == Op.CALL_LINEAR:
+    if block_of(step.out) != WORK or IN_PYTHON[step.op]:
         return False
     low, high = span_of(views, step.out)
     alone = high - low == size_of(views, step.out)
@@ -84,9 +95,9 @@ def _is_sole_writer(writes: np.ndarray, views: np.ndarray, step: Any) -> bool:
 
 
 @helper
-def _covers(views: np.ndarray, out: int, operand: int) -> bool:
+def _covers(views: np.ndarray, out: Operand, operand: Operand) -> bool:
     rows, columns, _, _ = view_of(views, out)
-    return views[operand >> VIEW_SHIFT, 0] <= rows and views[operand >> VIEW_SHIFT, 1] <= columns
+    return views[view_number(operand), 0] <= rows and views[view_number(operand), 1] <= columns
 
 
 @helper
@@ -101,8 +112,8 @@ def _twin_of(code: np.ndarray, index: int, table: np.ndarray) -> int:
             table[place] = index
         other = row(code, table[place])
         if (
-            (other.op, other.flags, other.out >> VIEW_SHIFT)
-            == (step.op, step.flags, step.out >> VIEW_SHIFT)
+            (other.op, other.flags, view_number(other.out))
+            == (step.op, step.flags, view_number(step.out))
             and (other.a, other.b, other.c) == (step.a, step.b, step.c)
         ):  # fmt: skip
             return table[place]
@@ -162,13 +173,15 @@ def _share(
         )
         foldable = constant[a] and constant[b] and constant[c] and length <= _LARGEST_FOLDED
         if original == _UNKNOWN and foldable and moved < len(setup):
-            original = step.out + folded + slots - span_of(views, step.out)[0]
-            write(
+            original = placed_at(
+                step.out, folded + slots + offset_of(step.out) - span_of(views, step.out)[0]
+            )
+            write_row(
                 row(setup, moved), step.op, step.flags, step.site, original, step.a, step.b, step.c
             )
             moved, slots = moved + 1, slots + length
         if original != _UNKNOWN:
-            write(step, COPY, 0, step.site, step.out, original, ZERO, ZERO)
+            write_row(step, COPY, 0, step.site, step.out, original, ZERO, ZERO)
             _note_copy(sources, views, step)
     return moved, slots
 

@@ -5,12 +5,22 @@ from collections.abc import Mapping
 import numpy as np
 
 from autodiff.tape.builder import LARGE, Builder
-from autodiff.tape.format import COPY, OFFSET_MASK, VIEW_SHIFT, fields, operands
-from autodiff.tape.operands import RULE_CONSTANTS, WORK, address, block_of
+from autodiff.tape.format import COPY, fields, operands
+from autodiff.tape.operands import (
+    RULE_CONSTANTS,
+    WORK,
+    Operand,
+    address,
+    block_of,
+    moved,
+    offset_of,
+    view_number,
+    with_view,
+)
 from autodiff.tape.tape import Tape
 
 
-def splice(builder: Builder, tape: Tape, x: int, live: Mapping[int, int]) -> list[int]:
+def splice(builder: Builder, tape: Tape, x: Operand, live: Mapping[int, int]) -> list[Operand]:
     """Append `tape`, and return the address of each of its outputs.
 
     `x` is the operand that it starts from, and `live` has the address of each block that it needs.
@@ -27,13 +37,13 @@ def splice(builder: Builder, tape: Tape, x: int, live: Mapping[int, int]) -> lis
     if count := tape.length(tape.inputs):
         builder.emit(COPY, builder.vector(start, count), x)
 
-    views = np.array([builder.view(*view) for view in tape.views.tolist()])
+    views = np.array([builder.view_number(*view) for view in tape.views.tolist()])
     sites = [
         builder.add_site(site) if site != tape.sites[0] else builder.site for site in tape.sites
     ]
     code = tape.code.copy()
     old = operands(tape.code)
-    operands(code)[:] = views[old >> VIEW_SHIFT] + bases[block_of(old)] + (old & OFFSET_MASK)
+    operands(code)[:] = with_view(bases[block_of(old)] + offset_of(old), views[view_number(old)])
     fields(code)["site"] = np.array(sites)[fields(code)["site"]]
     builder.extend(code)
-    return [start + (output & OFFSET_MASK) for output in tape.outputs]
+    return [moved(start, offset_of(output)) for output in tape.outputs]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from autodiff.errors import TapeLimitError
-from autodiff.kernels.program import Sweeps, lane_width, sweep_cost
+from autodiff.kernels.program import Derived, Sweeps, lane_width, sweep_cost
 from autodiff.kernels.stepping import run_constant_code
 from autodiff.parallel.options import positive_integer
 from autodiff.passes.few_partials import carry_few_partials
@@ -15,9 +15,8 @@ from autodiff.passes.linearize import linearize
 from autodiff.passes.prune import drop_dead_code, drop_unused_slots
 from autodiff.passes.share import share_work
 from autodiff.passes.transpose import apply_linear, transpose
-from autodiff.tape.costs import survey
-from autodiff.tape.format import ADDRESS_MASK
-from autodiff.tape.operands import DIRECTION, ONE, address
+from autodiff.tape.costs import estimate
+from autodiff.tape.operands import DIRECTION, ONE, address, placed_at
 from autodiff.tape.tape import Tape
 
 MODES = ("auto", "forward", "reverse")
@@ -54,11 +53,6 @@ class Options(NamedTuple):
         return cls("forward", positive_integer("chunk", chunk))
 
 
-class Derived(NamedTuple):
-    tape: Tape
-    sweeps: Sweeps | None = None
-
-
 def result_sizes(kind: Kind, outputs: int, inputs: int) -> tuple[int, ...]:
     """The length of each flat result."""
     match kind:
@@ -87,7 +81,7 @@ def along_direction(linear: Tape) -> Tape:
     """A tape with one more output: the linear program times the vector that a call supplies."""
     blocks = list(linear.blocks)
     blocks[DIRECTION] = linear.length(linear.seeds)
-    direction = (linear.seeds & ~ADDRESS_MASK) + address(DIRECTION, 0)
+    direction = placed_at(linear.seeds, address(DIRECTION, 0))
     return apply_linear(linear._replace(blocks=tuple(blocks)), direction)
 
 
@@ -117,14 +111,14 @@ def _prefers_reverse(linear: Tape) -> bool:
     inputs, outputs = linear.length(linear.seeds), linear.length(linear.slopes)
     if outputs >= inputs:
         return False
-    findings = survey(linear)
+    costs = estimate(linear)
 
     def sweeping(directions: int) -> float:
         chunk = min(max(directions, 1), _WIDEST_CHUNK)
-        return sweep_cost(findings, chunk) * math.ceil(directions / chunk) + _SEED_COST * directions
+        return sweep_cost(costs, chunk) * math.ceil(directions / chunk) + _SEED_COST * directions
 
-    one_pass = 0.2 * findings.linear_steps + 0.06 * findings.linear_products
-    shared = _CALL_COST + 0.3 * findings.value_cost
+    one_pass = 0.2 * costs.linear_steps + 0.06 * costs.linear_products
+    shared = _CALL_COST + 0.3 * costs.values
     backwards = one_pass if outputs == 1 else sweeping(outputs)
     return (shared + backwards) * _CLEARLY < shared + sweeping(inputs)
 
@@ -158,14 +152,14 @@ def _second_order(
         return Derived(tidy(product_tape(tidy(gradient), Kind.JVP)))
 
     def detour() -> Derived:
-        longer, sweeps = differentiate(gradient_tape(linearize(tidy(kinks.both_sides()))))
+        longer, sweeps, _ = differentiate(gradient_tape(linearize(tidy(kinks.both_sides()))))
         return Derived(longer, sweeps and usual.sweeps)  # workers share out the usual chunks
 
     gradient, kinks = gradient_tape(linearize(tape)), Kinks(tape)
     if not kinks:
         return differentiate(gradient)
     usual = differentiate(kinks.guarded(gradient))
-    return Derived(usual.tape._replace(detour=detour), usual.sweeps)
+    return usual._replace(detour=detour)
 
 
 def derive(

@@ -102,8 +102,8 @@ LP_OFFSET = CHAIN.fields["lp"][1]  # type: ignore[index]
 FIRST, LAST, TOTAL = range(3)
 SPAN_ROWS = 3
 
-chain_at = memory.record_viewer(CHAIN)
-stats_at = memory.record_viewer(STATS)
+chain_at = memory.struct_viewer(CHAIN)
+stats_at = memory.struct_viewer(STATS)
 
 
 def row_count(max_depth: int) -> int:

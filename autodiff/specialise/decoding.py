@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.rules import RULES
-from autodiff.tape.format import FIRST_STRUCTURAL, OFFSET_MASK, TRANSPOSED, VIEW_SHIFT, fields
-from autodiff.tape.operands import block_of
-from autodiff.tape.operations import LAST_LINEAR, Op
+from autodiff.tape.format import TRANSPOSED, fields
+from autodiff.tape.opcodes import ENTRIES, IS_LINEAR, is_inline_rule
+from autodiff.tape.operands import block_of, is_scalar, offset_of, view_number
+from autodiff.tape.operations import Op
 from autodiff.tape.tape import Tape
 
 
@@ -60,7 +60,7 @@ class Step(NamedTuple):
 
     @property
     def accumulates(self) -> bool:
-        return FIRST_STRUCTURAL <= self.op <= LAST_LINEAR
+        return bool(IS_LINEAR[self.op])
 
     @property
     def scatters(self) -> bool:
@@ -76,8 +76,12 @@ class Step(NamedTuple):
         return self.op == Op.AXPY and not self.out.across
 
 
-_ARITY = {opcode: rule.arity for opcode, rule in enumerate(RULES) if rule.value is not None}
-_ARITY |= {Op.AXPY.value: 2, Op.GATHER.value: 2, Op.GUARD.value: 2}
+#: The opcodes that become machine code, with their arities. For others it calls the interpreter.
+_ARITY = {
+    opcode: entry.arity
+    for opcode, entry in enumerate(ENTRIES)
+    if is_inline_rule(opcode) or opcode in (Op.AXPY, Op.GATHER, Op.GUARD)
+}
 
 
 def decode(tape: Tape, start: int, stop: int) -> list[Step]:
@@ -86,8 +90,8 @@ def decode(tape: Tape, start: int, stop: int) -> list[Step]:
 
     def access(operand: int) -> Access:
         if operand not in known:
-            place = block_of(operand), operand & OFFSET_MASK
-            known[operand] = Access(*place, *views[operand >> VIEW_SHIFT])
+            place = block_of(operand), offset_of(operand)
+            known[operand] = Access(*place, *views[view_number(operand)])
         return known[operand]
 
     for index, (op, flags, _, *operands) in enumerate(
@@ -97,7 +101,7 @@ def decode(tape: Tape, start: int, stop: int) -> list[Step]:
         parts, form, shape = [access(operand) for operand in used], Form.CALL, (1, 1)
         if op not in _ARITY:
             pass
-        elif max(used) >> VIEW_SHIFT == 0:
+        elif all(map(is_scalar, used)):
             form = Form.CALL if op == Op.GATHER else Form.SCALAR
         elif op == Op.GATHER:
             shape = 1, parts[2].columns

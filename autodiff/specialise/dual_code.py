@@ -8,7 +8,7 @@ from autodiff.kernels.program import Program
 from autodiff.native.ir_values import DOUBLE, Value, Writer, select
 from autodiff.specialise.arithmetic import careful_until, multiply_add, scalar_from_memory
 from autodiff.specialise.decoding import Form, Step, decode
-from autodiff.specialise.module import Chain, Part
+from autodiff.specialise.module import Part, Parts
 from autodiff.specialise.schedule import split_runs
 
 _BYTE = ir.IntType(8)
@@ -18,17 +18,17 @@ _NONE, _STORED, _FLAGGED = range(3)
 
 class DualCode:
     def __init__(self, program: Program, module: ir.Module, careful: bool) -> None:
-        self._tape, self._record, self._chain = program.tape, program.record, Chain(module)
-        record = program.record
-        steps = decode(program.tape, record.value_count, record.total_count)
+        self._tape, self._struct, self._parts = program.tape, program.struct, Parts(module)
+        struct = program.struct
+        steps = decode(program.tape, struct.value_count, struct.total_count)
         self._units, self._careful_until = (
             split_runs(steps),
             careful_until(program.tape, steps, careful),
         )
-        self._state = np.full(record.tangent_size, _NONE, np.uint8)
-        self._state[record.seeds : record.seeds + record.seed_count] = _FLAGGED
-        self._last_use = np.zeros(record.tangent_size, np.int32)
-        self._needs_flag = np.zeros(record.tangent_size, bool)
+        self._state = np.full(struct.tangent_size, _NONE, np.uint8)
+        self._state[struct.seeds : struct.seeds + struct.seed_count] = _FLAGGED
+        self._last_use = np.zeros(struct.tangent_size, np.int32)
+        self._needs_flag = np.zeros(struct.tangent_size, bool)
         for number, unit in enumerate(self._units):
             for step in unit:
                 for access in (step.out, step.inputs[0]):
@@ -37,24 +37,24 @@ class DualCode:
                     else:
                         access.within(self._last_use)[...] = number
                         access.within(self._needs_flag)[...] = True
-        slopes = slice(record.slopes, record.slopes + record.slope_count)
+        slopes = slice(struct.slopes, struct.slopes + struct.slope_count)
         self._last_use[slopes], self._needs_flag[slopes] = len(self._units), True
 
     def write(self) -> str:
         """Write it all, and return the name of its function."""
         for number, unit in enumerate(self._units):
             if unit[0].form is Form.SCALAR:
-                self._write_scalars(self._chain.part_for(len(unit)), unit, number)
+                self._write_scalars(self._parts.part_for(len(unit)), unit, number)
                 continue
-            self._chain.part_for(1).interpret(push.address, unit[0].index, unit[-1].index + 1)
+            self._parts.part_for(1).interpret(push.address, unit[0].index, unit[-1].index + 1)
             for step in unit:
                 step.out.within(self._state)[...] = _FLAGGED
-        return self._chain.finish()
+        return self._parts.finish()
 
     def _write_scalars(self, part: Part, unit: list[Step], number: int) -> None:
-        writer, width = Writer(part.builder), self._record.width
-        partials = part.within_frame(self._record.tangent_offset, DOUBLE)
-        flags = part.within_frame(self._record.flag_offset, _BYTE)
+        writer, width = Writer(part.builder), self._struct.width
+        partials = part.within_frame(self._struct.tangent_offset, DOUBLE)
+        flags = part.within_frame(self._struct.flag_offset, _BYTE)
         registers: dict[int, Value] = {}
 
         def read(slot: int) -> Value:

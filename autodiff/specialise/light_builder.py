@@ -29,13 +29,13 @@ def _typed(value: ir.Value) -> str:
 
 
 def _arithmetic(instruction: str) -> Any:
-    def write(self: "Builder", a: ir.Value, b: ir.Value) -> _Line:
+    def write(self: "LightBuilder", a: ir.Value, b: ir.Value) -> _Line:
         return self._define(a.type, f"{instruction} {_typed(a)}, {b.get_reference()}")
 
     return write
 
 
-class Builder(ir.IRBuilder):
+class LightBuilder(ir.IRBuilder):
     """It only ever appends to a block, and a function has one at most."""
 
     def __init__(self, block: ir.Block) -> None:

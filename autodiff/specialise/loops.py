@@ -11,7 +11,7 @@ from autodiff.specialise.decoding import Access, Step
 from autodiff.specialise.module import Part
 from autodiff.specialise.schedule import visits_once
 from autodiff.specialise.slots import Slots
-from autodiff.tape.format import FIRST_STRUCTURAL
+from autodiff.tape.opcodes import is_rule
 from autodiff.tape.operands import WORK
 from autodiff.tape.operations import Op
 
@@ -167,7 +167,7 @@ class _Turn:
             careful = step.index < loop._careful_until
             if step.op == Op.GATHER:
                 self._write_gather(step)
-            elif step.op < FIRST_STRUCTURAL:
+            elif is_rule(step.op):
                 self._registers[step.out] = RULES[step.op].value(*map(self._read, step.inputs))  # type: ignore[misc]
             elif step.is_sum:
                 before, (a, b) = next(carried), map(self._read, step.inputs)

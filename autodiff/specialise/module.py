@@ -10,7 +10,7 @@ from llvmlite import ir
 from autodiff.native import internals
 from autodiff.native.ir_values import DOUBLE, Value, Writer, shaped
 from autodiff.native.memory import I64, c_call
-from autodiff.specialise.light_builder import Builder
+from autodiff.specialise.light_builder import LightBuilder
 
 #: Like `evaluate` and `push`: the program, the frame, the first instruction and the end.
 _SIGNATURE = ir.FunctionType(I64, [I64] * 4)
@@ -18,14 +18,14 @@ _LONGEST_PART = 400
 
 
 class Part:
-    """One function of a chain. It returns the end, or else a guard that failed."""
+    """One of the functions that a program is cut into. It returns the end, or a failed guard."""
 
     def __init__(self, module: ir.Module) -> None:
         self.function = ir.Function(module, _SIGNATURE, module.get_unique_name("part"))
         self.function.attributes.add("nounwind")
         self.program, self.frame, _, self.end = self.function.args
         self._entry = ir.IRBuilder(self.function.append_basic_block())
-        self.builder = Builder(self.function.append_basic_block())
+        self.builder = LightBuilder(self.function.append_basic_block())
         self._first_block = self.builder.block
         self._bases: dict[int, ir.Value] = {}
         self.length = 0
@@ -95,7 +95,7 @@ class Part:
         self.builder.ret(self.end)
 
 
-class Chain:
+class Parts:
     """Code that runs in order, cut into functions that LLVM compiles quickly."""
 
     def __init__(self, module: ir.Module) -> None:

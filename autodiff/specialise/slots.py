@@ -6,8 +6,7 @@ from autodiff.native.ir_values import Value, Writer
 from autodiff.specialise.arithmetic import scalar_from_memory
 from autodiff.specialise.decoding import Access, Step
 from autodiff.specialise.module import Part
-from autodiff.tape.format import OFFSET_MASK
-from autodiff.tape.operands import WORK
+from autodiff.tape.operands import WORK, offset_of
 from autodiff.tape.tape import Tape
 
 _FILL_GAP = 32
@@ -21,7 +20,7 @@ class Slots:
         self._written, self._needs_fill = np.zeros((2, tape.size), bool)
         self._written[: tape.length(tape.inputs)] = True
         self._last_use = np.zeros(tape.size, np.int32)
-        self.kept = [Access(WORK, o & OFFSET_MASK, 1, tape.length(o), 0, 1) for o in tape.outputs]
+        self.kept = [Access(WORK, offset_of(o), 1, tape.length(o), 0, 1) for o in tape.outputs]
         self.kept += [access for step in later for access in step.inputs if access.block == WORK]
         uses = [[one for step in unit for one in (step.out, *step.inputs)] for unit in units]
         for number, accesses in enumerate([*uses, self.kept]):

@@ -9,12 +9,13 @@ from llvmlite import ir
 from autodiff.kernels.program import Program
 from autodiff.kernels.replay import exchange, publish
 from autodiff.kernels.stepping import invoke
-from autodiff.kernels.structs import QUICK, ProgramRecord, field_offset
+from autodiff.kernels.structs import SHORT, ProgramStruct, field_offset
 from autodiff.native.internals import away_from_ctrl_c
 from autodiff.specialise.dual_code import DualCode
 from autodiff.specialise.module import MachineCode
 from autodiff.specialise.value_code import ValueCode
-from autodiff.tape.format import VIEW_SHIFT, operands
+from autodiff.tape.format import operands
+from autodiff.tape.operands import is_scalar
 
 # Rough nanoseconds to compile: anything at all, a scalar instruction, and one on vectors.
 _FIXED, _SCALAR, _VECTOR = 1e7, 4e4, 1e6
@@ -22,36 +23,36 @@ _FIXED, _SCALAR, _VECTOR = 1e7, 4e4, 1e6
 LONGEST_COMPILE = 6e9
 #: The share of the time to compile that a program is first interpreted for. It is small, since a
 #: config that has been called that often is usually called far more.
-_PATIENCE = 0.15
+_INTERPRETED_SHARE = 0.15
 _WIDEST_DUALS = 16
 
 
 def _count_scalars(code: np.ndarray) -> int:
-    return int(np.count_nonzero(operands(code).max(axis=1, initial=0) >> VIEW_SHIFT == 0))
+    return int(np.count_nonzero(is_scalar(operands(code)).all(axis=1)))
 
 
 def _scalar_duals(program: Program) -> int:
     """How many dual instructions compiling would speed up."""
     count = _count_scalars(program.tape.linear_code)
-    return count if program.record.width <= _WIDEST_DUALS else 0
+    return count if program.struct.width <= _WIDEST_DUALS else 0
 
 
 def first_budget(program: Program) -> int:
-    """How many runs to interpret before compiling; 0 for all of them."""
+    """How many runs to interpret before compiling, or 0 if it is never to be compiled."""
     code = program.tape.value_code
     scalars = _count_scalars(code)
-    duals = _scalar_duals(program) * max(program.record.width // 8, 1)
+    duals = _scalar_duals(program) * max(program.struct.width // 8, 1)
     cost = _FIXED + _SCALAR * (scalars + duals) + _VECTOR * (len(code) - scalars)
-    if cost > LONGEST_COMPILE or program.record.patience != QUICK:
+    if cost > LONGEST_COMPILE or program.struct.duration != SHORT:
         return 0
-    return 2 + math.ceil(_PATIENCE * cost / (program.cost + 100))
+    return 2 + math.ceil(_INTERPRETED_SHARE * cost / (program.cost + 100))
 
 
 def specialise_if_first(program: Program) -> None:
     """Of all the threads that find a program hot, one compiles it. If that fails, nobody does."""
 
     def attempt() -> None:
-        if invoke(exchange, 0, program.address + field_offset(ProgramRecord, "budget"), 1, 0):
+        if invoke(exchange, 0, program.address + field_offset(ProgramStruct, "budget"), 1, 0):
             try:
                 specialise(program)
             except Exception:  # The interpreter gives the same bits, so only speed is lost.
@@ -76,4 +77,4 @@ def specialise(program: Program) -> None:
     if not careful:
         words["budget"] = first_budget(program)
     for field, word in words.items():
-        invoke(publish, 0, program.address + field_offset(ProgramRecord, field), word)
+        invoke(publish, 0, program.address + field_offset(ProgramStruct, field), word)

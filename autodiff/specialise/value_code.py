@@ -12,7 +12,7 @@ from autodiff.rules.table import DIVISION
 from autodiff.specialise.arithmetic import careful_until, multiply_add
 from autodiff.specialise.decoding import Access, Form, Step, decode
 from autodiff.specialise.loops import Loop
-from autodiff.specialise.module import Chain, Part
+from autodiff.specialise.module import Part, Parts
 from autodiff.specialise.schedule import schedule
 from autodiff.specialise.slots import Slots
 from autodiff.tape.operands import WORK
@@ -26,7 +26,7 @@ class ValueCode:
     def __init__(self, tape: Tape, module: ir.Module, careful: bool) -> None:
         count = len(tape.code) - tape.linear_count
         steps, later = decode(tape, 0, count), decode(tape, count, len(tape.code))
-        self._chain = Chain(module)
+        self._parts = Parts(module)
         self._units = schedule(steps, tape.size)
         self._slots = Slots(tape, self._units, later)
         self._careful_until = careful_until(tape, steps + later, careful)
@@ -39,7 +39,7 @@ class ValueCode:
         """Write it all, and return the name of its function."""
         for number, unit in enumerate(self._units):
             self._slots.unit = number
-            part = self._chain.part_for(len(unit) * (4 if unit[0].form is Form.LOOP else 1))
+            part = self._parts.part_for(len(unit) * (4 if unit[0].form is Form.LOOP else 1))
             if unit[0].form is Form.LOOP:
                 Loop(self._slots, part, unit, self._careful_until).write()
             elif unit[0].form is Form.SCALAR:
@@ -48,7 +48,7 @@ class ValueCode:
                 self._write_calls(part, unit)
         for access in self._slots.kept:
             self._slots.need_in_memory(access)
-        return self._chain.finish(self._write_fills)
+        return self._parts.finish(self._write_fills)
 
     def _write_fills(self, part: Part) -> None:
         writer, work = Writer(part.builder), part.base(WORK)
@@ -77,7 +77,7 @@ class ValueCode:
             return rule.value(*operands)
         if opcode not in self._shared_rules:
             signature = ir.FunctionType(DOUBLE, [DOUBLE] * rule.arity)
-            function = ir.Function(self._chain.module, signature, f"rule_{rule.name}")
+            function = ir.Function(self._parts.module, signature, f"rule_{rule.name}")
             function.linkage, builder = "internal", ir.IRBuilder(function.append_basic_block())
             builder.ret(rule.value(*map(Writer(builder).wrap, function.args)).ir)
             self._shared_rules[opcode] = function

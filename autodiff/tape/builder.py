@@ -7,7 +7,7 @@ import numpy as np
 from autodiff.errors import TapeLimitError
 from autodiff.rules.templates import CONSTANTS
 from autodiff.tape.constants import ConstantStore
-from autodiff.tape.format import ADDRESS_MASK, COLUMNS, VIEW_SHIFT, pack_instruction, pack_view
+from autodiff.tape.format import COLUMNS, pack_instruction, pack_view
 from autodiff.tape.operands import (
     FIXED_BLOCKS,
     LITERALS,
@@ -18,6 +18,8 @@ from autodiff.tape.operands import (
     ZERO,
     Operand,
     address,
+    view_number,
+    with_view,
 )
 from autodiff.tape.tape import Site, Tape
 
@@ -25,7 +27,6 @@ View = tuple[int, int, int, int]  # rows, columns, and the stride of each
 
 _SCALAR: View = (1, 1, 0, 0)
 _SCALAR_VIEWS = pack_view(*_SCALAR) * 2
-_FIRST_LITERAL = address(LITERALS, 0)
 _FIXED: list[np.ndarray | int] = [0] * FIXED_BLOCKS
 _FIXED[RULE_CONSTANTS] = CONSTANTS
 _NO_SITE = Site()
@@ -46,8 +47,8 @@ class Builder:
         self.size = size
         self.site = 0  # of the instructions to come
         self._store = store
-        self._view_bits: dict[View, int] = {_SCALAR: 0}
-        self._literal_addresses: dict[bytes, int] = {}
+        self._view_numbers: dict[View, int] = {_SCALAR: 0}
+        self._literal_addresses: dict[bytes, Operand] = {}
         self._block_numbers: dict[int, int] = {}
 
     @classmethod
@@ -56,70 +57,80 @@ class Builder:
         builder = cls(tape.size)
         builder.views = bytearray(tape.views.tobytes())
         builder.literals = bytearray(np.asarray(tape.blocks[LITERALS]).tobytes())
-        builder._view_bits.update(
-            (tuple(view), number << VIEW_SHIFT)
-            for number, view in enumerate(tape.views[2:].tolist(), start=2)
+        builder._view_numbers.update(
+            (tuple(view), number) for number, view in enumerate(tape.views[2:].tolist(), start=2)
         )
         builder.blocks, builder.sites = list(tape.blocks), list(tape.sites)
         return builder
 
-    def emit(self, op: int, out: int, a: int, b: int = ZERO, c: int = ZERO, flags: int = 0) -> None:
+    def emit(
+        self,
+        op: int,
+        out: Operand,
+        a: Operand,
+        b: Operand = ZERO,
+        c: Operand = ZERO,
+        flags: int = 0,
+    ) -> None:
         self.code += pack_instruction(op, flags, self.site, out, a, b, c)
 
     def extend(self, code: np.ndarray) -> None:
         self.code += code.tobytes()
 
-    def allocate(self, count: int) -> int:
+    def allocate(self, count: int) -> Operand:
         """The address of `count` new work slots."""
         start = self.size
         self.size = start + count
         if self.size >= MAX_SLOTS:
             raise TapeLimitError(f"a tape can hold {MAX_SLOTS - 1} numbers at most")
-        return start
+        return Operand(start)  # the work block's addresses are its offsets
 
-    def view(self, rows: int, columns: int, row_stride: int, column_stride: int) -> int:
-        """The bits that, added to an address, make an operand with this view."""
+    def view_number(self, rows: int, columns: int, row_stride: int, column_stride: int) -> int:
+        """Its place in the table of views, to which it is added if it is new."""
         view = rows, columns, row_stride if rows > 1 else 0, column_stride if columns > 1 else 0
-        bits = self._view_bits.get(view)
-        if bits is None:
+        number = self._view_numbers.get(view)
+        if number is None:
             number = len(self.views) // len(_SCALAR_VIEWS) * 2
             if number >= MAX_VIEWS:
                 raise TapeLimitError(f"a tape can hold {MAX_VIEWS // 2} array shapes at most")
             flipped = columns, rows, view[3], view[2]
             self.views += pack_view(*view) + pack_view(*flipped)
-            self._view_bits[flipped] = (number + 1) << VIEW_SHIFT
-            self._view_bits[view] = bits = number << VIEW_SHIFT
-        return bits
+            self._view_numbers[flipped] = number + 1
+            self._view_numbers[view] = number
+        return number
+
+    def view(self, rows: int, columns: int, row_stride: int, column_stride: int) -> int:
+        return with_view(0, self.view_number(rows, columns, row_stride, column_stride))
 
     def operand(
-        self, start: Operand, rows: int, columns: int, row_stride: int, column_stride: int
+        self, start: int, rows: int, columns: int, row_stride: int, column_stride: int
     ) -> Operand:
-        """The operand of this shape and these strides, from where `start` begins."""
-        return (start & ADDRESS_MASK) + self.view(rows, columns, row_stride, column_stride)  # type: ignore[return-value]
+        """The operand of this shape and these strides, that begins where `start` does."""
+        return with_view(start, self.view_number(rows, columns, row_stride, column_stride))
 
-    def view_of(self, operand: int) -> View:
-        return struct.unpack_from("=4q", self.views, (operand >> VIEW_SHIFT) * 32)
+    def view_of(self, operand: Operand) -> View:
+        return struct.unpack_from("=4q", self.views, view_number(operand) * 32)
 
-    def vector(self, start: int, count: int) -> int:
-        """The operand for `count` adjacent slots from where the operand `start` begins."""
-        return (start & ADDRESS_MASK) + self.view(1, count, 0, 1)
+    def vector(self, start: int, count: int) -> Operand:
+        """The operand for `count` adjacent slots from `start`."""
+        return with_view(start, self.view_number(1, count, 0, 1))
 
-    def matrix(self, start: int, rows: int, columns: int) -> int:
+    def matrix(self, start: int, rows: int, columns: int) -> Operand:
         """The same, for a matrix stored row by row."""
-        return (start & ADDRESS_MASK) + self.view(rows, columns, columns, 1)
+        return with_view(start, self.view_number(rows, columns, columns, 1))
 
-    def number(self, value: float) -> int:
+    def number(self, value: float) -> Operand:
         """The address of a constant."""
         return self._literal(_pack_number(value))
 
-    def constant(self, flat: np.ndarray) -> int:
+    def constant(self, flat: np.ndarray) -> Operand:
         """The address of a copy of a contiguous vector of doubles."""
         if len(flat) < LARGE or len(self.blocks) >= MAX_BLOCKS - 1:
             return self._literal(flat.tobytes())
         self._store = self._store or ConstantStore()
         return self.shared(self._store.intern(flat))
 
-    def shared(self, data: np.ndarray) -> int:
+    def shared(self, data: np.ndarray) -> Operand:
         """The address of a vector that nobody writes to."""
         if id(data) not in self._block_numbers:
             self._block_numbers[id(data)] = self.add_block(data)
@@ -140,7 +151,7 @@ class Builder:
         code, self.code = self.code, bytearray()
         return np.frombuffer(code, np.int64).reshape(-1, COLUMNS)
 
-    def finish(self, inputs: int, output: int, nested: bool = False) -> Tape:
+    def finish(self, inputs: Operand, output: Operand, nested: bool = False) -> Tape:
         """The tape. It takes over the builder's memory, so nothing can be added afterwards."""
         return Tape(self.take_code(), *self._tables(), self.size, inputs, (output,), nested)
 
@@ -154,9 +165,9 @@ class Builder:
         views = np.frombuffer(self.views, np.int64).reshape(-1, 4)
         return views, tuple(self.blocks), tuple(self.sites)
 
-    def _literal(self, data: bytes) -> int:
+    def _literal(self, data: bytes) -> Operand:
         start = self._literal_addresses.get(data)
         if start is None:
-            start = self._literal_addresses[data] = _FIRST_LITERAL + len(self.literals) // 8
+            start = self._literal_addresses[data] = address(LITERALS, len(self.literals) // 8)
             self.literals += data
         return start

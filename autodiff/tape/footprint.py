@@ -2,32 +2,35 @@
 
 import numpy as np
 
-from autodiff.native.compile import helper
-from autodiff.tape.format import OFFSET_MASK, VIEW_SHIFT
-from autodiff.tape.operands import block_of
+from autodiff.native.compile import everywhere, helper
+from autodiff.tape.operands import Operand, block_of, offset_of, view_number
 
 
 @helper
-def view_of(views: np.ndarray, operand: int) -> tuple[int, int, int, int]:
+def view_of(views: np.ndarray, operand: Operand) -> tuple[int, int, int, int]:
     """Rows, columns, and the stride of each."""
-    view = operand >> VIEW_SHIFT
+    view = view_number(operand)
     return views[view, 0], views[view, 1], views[view, 2], views[view, 3]
 
 
 @helper
-def size_of(views: np.ndarray, operand: int) -> int:
-    return views[operand >> VIEW_SHIFT, 0] * views[operand >> VIEW_SHIFT, 1]
+def size_of(views: np.ndarray, operand: Operand) -> int:
+    return views[view_number(operand), 0] * views[view_number(operand), 1]
 
 
 @helper
-def span_of(views: np.ndarray, operand: int) -> tuple[int, int]:
+def span_of(views: np.ndarray, operand: Operand) -> tuple[int, int]:
     """The least offset that it covers, and one more than the greatest."""
     rows, columns, row_stride, column_stride = view_of(views, operand)
-    down, across, offset = (rows - 1) * row_stride, (columns - 1) * column_stride, operand
-    offset &= OFFSET_MASK
+    down, across, offset = (
+        (rows - 1) * row_stride,
+        (columns - 1) * column_stride,
+        offset_of(operand),
+    )
     return offset + min(down, 0) + min(across, 0), offset + max(down, 0) + max(across, 0) + 1
 
 
+@everywhere
 def view_overlaps_itself(rows: int, columns: int, row_stride: int, column_stride: int) -> bool:
     """Whether two entries of a view may be one slot. That is safe to read, but not to write."""
     down, across = abs(row_stride), abs(column_stride)
@@ -36,33 +39,30 @@ def view_overlaps_itself(rows: int, columns: int, row_stride: int, column_stride
     return not (0 < across * (columns - 1) < down or 0 < down * (rows - 1) < across)
 
 
-_view_overlaps_itself = helper(view_overlaps_itself)
+@helper
+def overlaps_itself(views: np.ndarray, operand: Operand) -> bool:
+    return view_overlaps_itself(*view_of(views, operand))
 
 
 @helper
-def overlaps_itself(views: np.ndarray, operand: int) -> bool:
-    return _view_overlaps_itself(*view_of(views, operand))
-
-
-@helper
-def any_marked(marks: np.ndarray, block: int, views: np.ndarray, operand: int) -> bool:
+def any_marked(marks: np.ndarray, block: int, views: np.ndarray, operand: Operand) -> bool:
     """Whether it covers a marked slot of `block`."""
     if block_of(operand) != block:
         return False
     rows, columns, row_stride, column_stride = view_of(views, operand)
     for i in range(rows):
         for j in range(columns):
-            if marks[(operand & OFFSET_MASK) + i * row_stride + j * column_stride]:
+            if marks[offset_of(operand) + i * row_stride + j * column_stride]:
                 return True
     return False
 
 
 @helper
-def mark(marks: np.ndarray, block: int, views: np.ndarray, operand: int) -> None:
+def mark(marks: np.ndarray, block: int, views: np.ndarray, operand: Operand) -> None:
     """Count, up to two, each slot of `block` that it covers."""
     if block_of(operand) == block:
         rows, columns, row_stride, column_stride = view_of(views, operand)
         for i in range(rows):
             for j in range(columns):
-                slot = (operand & OFFSET_MASK) + i * row_stride + j * column_stride
+                slot = offset_of(operand) + i * row_stride + j * column_stride
                 marks[slot] = 2 if marks[slot] else 1

@@ -1,34 +1,32 @@
-"""How instructions and their operands are encoded.
+"""How instructions are encoded.
 
-Memory is doubles in numbered *blocks*. An *operand* is one integer that packs a view, a block and
-an offset. A *view* is a row of the tape's table: rows, columns, and the stride of each. View 0 is
-a scalar, so a scalar operand is also the *address* of a *slot*. Views ``2k`` and ``2k + 1`` are
-each other's transpose.
+An instruction is ``out = op(a, b, c)`` for a rule, whose operands broadcast as in NumPy, and for
+most structural operations. One that is linear in `a` adds to its result: ``out += op(a, b, c)``.
+Work slots start at -0.0, which adds to anything without changing it.
 
-An instruction is ``out = op(a, b, c)`` for a rule, whose operands broadcast as in NumPy, or
-``out += op(a; b, c)`` for a linear operation. Work slots start at -0.0, which adds to anything
-without changing it. **A slot is never written again once it has been read.** So every tape can be
-differentiated, a derivative's own tape included.
+**A slot is never written again once it has been read.** So every tape can be differentiated, a
+derivative's own tape included.
 """
 
 import struct
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
 
 from autodiff.native.compile import helper
-from autodiff.native.memory import record_viewer
+from autodiff.native.memory import struct_viewer
 from autodiff.rules import OPCODE
+from autodiff.tape.operands import Operand
 
 BLOCK_SHIFT, VIEW_SHIFT = 32, 44
 OFFSET_MASK, ADDRESS_MASK = (1 << BLOCK_SHIFT) - 1, (1 << VIEW_SHIFT) - 1
 
-#: A rule's opcode is its place in `autodiff.rules.RULES`. The others follow.
 COPY, INDEX = OPCODE["positive"], OPCODE["index"]
-FIRST_STRUCTURAL = 1000
 
-
+#: From this order on, matrices go to BLAS and LAPACK.
+LARGE_ORDER = 128
 LARGEST_CHOLESKY_TANGENT = 80  # since its scratch space is on the stack
 
 # An instruction's flags.
@@ -45,11 +43,11 @@ TO_TANGENT = 1 << BLOCK_SHIFT
 class Instruction(NamedTuple):
     op: int
     flags: int
-    site: int
-    out: int
-    a: int
-    b: int
-    c: int
+    site: int  # its place in the tape's table of the user's lines
+    out: Operand
+    a: Operand
+    b: Operand
+    c: Operand
 
 
 #: In Python, code is an array of this many integers a row. `fields` names them.
@@ -58,15 +56,23 @@ _FORMATS = "hhiqqqq"
 INSTRUCTION = np.dtype(list(zip(Instruction._fields, _FORMATS, strict=True)), align=True)
 pack_instruction = struct.Struct("=" + _FORMATS).pack
 pack_view = struct.Struct("=4q").pack
-instruction_at = record_viewer(INSTRUCTION)
+instruction_at = struct_viewer(INSTRUCTION)
 INSTRUCTION_BYTES = INSTRUCTION.itemsize
 
 CODE = VIEWS = types.int64[:, ::1]
 
 
 def fields(code: np.ndarray) -> np.ndarray:
-    """The same memory as records with named fields."""
+    """The same memory as a structured array with named fields."""
     return code.reshape(-1).view(INSTRUCTION)
+
+
+def instruction(code: np.ndarray, index: int) -> Instruction:
+    return Instruction(*fields(code)[index].item())
+
+
+def instructions(code: np.ndarray) -> Iterator[Instruction]:
+    return map(Instruction._make, fields(code).tolist())
 
 
 def operands(code: np.ndarray) -> np.ndarray:
@@ -81,7 +87,9 @@ def row(code: np.ndarray, index: int) -> Any:
 
 
 @helper
-def write(target: Any, op: int, flags: int, site: int, out: int, a: int, b: int, c: int) -> None:
+def write_row(
+    target: Any, op: int, flags: int, site: int, out: int, a: int, b: int, c: int
+) -> None:
     target.op, target.flags, target.site = op, flags, site
     target.out, target.a, target.b, target.c = out, a, b, c
 

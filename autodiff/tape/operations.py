@@ -1,33 +1,155 @@
-"""The operations that are not elementwise rules."""
+"""The table of structural operations. The verifier, the passes and the kernels all read it.
+
+``docs/architecture.md`` has the recipe for adding one.
+"""
 
 import enum
+import functools
+from typing import Any
 
-from autodiff.tape.format import FIRST_STRUCTURAL
+from autodiff.native.ir_values import select
+from autodiff.rules import RULES
+from autodiff.tape import tangents
+from autodiff.tape.format import ACTIVE_A, ACTIVE_B, LARGE_ORDER, LARGEST_CHOLESKY_TANGENT
+from autodiff.tape.operation import INTERPRETER, PYTHON, Extent, Operation, Transpose
 
-
-class Op(enum.IntEnum):
-    """The operations that are not elementwise rules."""
-
-    # Linear in `a`, and added to `out`.
-    AXPY = FIRST_STRUCTURAL  # a * b, all three broadcast; where `out` is, this is a sum
-    MATMUL = enum.auto()  # a @ b
-    GATHER = enum.auto()  # a[b], where b holds the bits of integers
-    CUMSUM = enum.auto()  # along each row
-    SOLVE_LOWER = (
-        enum.auto()
-    )  # inv(b) @ a; `a` and `out` are contiguous, and nothing else writes out
-    SOLVE = enum.auto()  # the same for a general b, whose LU is c
-    CHOLESKY_TANGENT = enum.auto()  # of the factor b, for the change a; nothing else writes out
-    CALL_LINEAR = enum.auto()  # the site's linear map in Python, at the point b
-    # Assigned to `out`.
-    GUARD = enum.auto()  # stops the replay unless a has the bits of b
-    CALL = enum.auto()  # the site's function in Python
-    CHOLESKY = enum.auto()  # the factor, and then whether it failed
-    LU = enum.auto()  # the factors by columns, the row swaps, and then whether it is singular
-    LOGDET = enum.auto()  # log |det a|, from its LU in c
-    EIGH = enum.auto()  # eigenvalues, eigenvectors by columns, and then whether it failed
-    SVD = enum.auto()  # for a tall a: s, U and V.T by columns, and then whether it failed
-    ARGSORT = enum.auto()  # of each row, stable, with NaN last
+# Rough nanoseconds for a term: of a matrix product, of a plain loop, of a loop that cannot be
+# vectorised, and of an iteration in LAPACK.
+FUSED, MOVE, SERIAL, ITERATIVE = 0.06, 0.3, 3 * 0.3, 20 * 0.3
+_BOTH = ACTIVE_A | ACTIVE_B
 
 
-LAST_LINEAR = Op.CALL_LINEAR.value
+def _broadcast(*extents: Extent) -> Extent:
+    def larger(a: Any, b: Any) -> Any:
+        return select(a > b, a, b)
+
+    return Extent(*(functools.reduce(larger, lengths) for lengths in zip(*extents, strict=True)))
+
+
+def _all_broadcast(*extents: Extent) -> Any:
+    out, a, b, c = (extent.broadcasts_to(_broadcast(*extents[:3])) for extent in extents)
+    return out & a & b & c
+
+
+def _is_system(out: Extent, a: Extent, b: Extent) -> Any:
+    return out.is_(*a) & b.is_(a.rows, a.rows)
+
+
+def _is_lu_of(factors: Extent, matrix: Extent) -> Any:
+    return matrix.is_square & factors.is_(1, matrix.size + matrix.rows + 1)
+
+
+def _is_large(matrix: Extent) -> Any:
+    return (matrix.rows >= LARGE_ORDER) & (matrix.columns >= LARGE_ORDER)
+
+
+def _always(out: Extent, *operands: Extent) -> Any:
+    return out.rows >= 0
+
+
+def _size_of_a(out: Extent, a: Extent, b: Extent, c: Extent) -> Any:
+    return a.size
+
+
+def _cubic(out: Extent, a: Extent, b: Extent, c: Extent) -> Any:
+    return a.size * a.columns
+
+
+# fmt: off
+OPERATIONS = (
+    # out += a * b. All three broadcast, so where `out` is the smaller, this is a sum.
+    Operation("axpy", 2, _all_broadcast,
+              terms=lambda out, a, b, c: _broadcast(out, a, b).size, cost=MOVE,
+              kernel=INTERPRETER,
+              active=_BOTH, tangent=tangents.itself, transpose=Transpose.NOTHING),
+    # out += a @ b, or b @ a with the flag ON_THE_LEFT.
+    Operation("matmul", 2, lambda out, a, b, c: out.is_(a.rows, b.columns) & (a.columns == b.rows),
+              terms=lambda out, a, b, c: out.size * b.rows, cost=FUSED, is_product=True,
+              kernel="linalg.matmul:matmul", lapack=lambda out, a, b, c: _is_large(b),
+              active=_BOTH, tangent=tangents.itself, transpose=Transpose.FLIP_B),
+    # out += a[b], where `b` holds the bits of integers. Its transpose scatters.
+    Operation("gather", 2, lambda out, a, b, c: out.is_(*b) & (a.rows == 1) & (b.rows == 1),
+              terms=lambda out, a, b, c: b.size, cost=SERIAL,
+              kernel=INTERPRETER,
+              active=ACTIVE_A, tangent=tangents.itself, transpose=Transpose.FLAG),
+    # out += the running sums of each row. Its transpose sums from the right.
+    Operation("cumsum", 1, lambda out, a, b, c: out.is_(*a),
+              terms=_size_of_a, cost=SERIAL,
+              kernel="cumsum:cumsum",
+              active=ACTIVE_A, tangent=tangents.itself, transpose=Transpose.FLAG),
+    # out += inv(b) @ a, for a lower triangular `b`.
+    Operation("solve_lower", 2, lambda out, a, b, c: _is_system(out, a, b),
+              terms=lambda out, a, b, c: b.size * a.columns, cost=FUSED, is_product=True,
+              kernel="linalg.solves:solve_lower", lapack=lambda out, a, b, c: _is_large(b),
+              active=_BOTH, tangent=tangents.solve, transpose=Transpose.FLAG, in_place=True),
+    # out += inv(b) @ a, where `c` is the LU of `b`.
+    Operation("solve", 3, lambda out, a, b, c: _is_system(out, a, b) & _is_lu_of(c, b),
+              terms=lambda out, a, b, c: b.size * a.columns, cost=FUSED, is_product=True,
+              kernel="linalg.solves:solve", lapack=lambda out, a, b, c: _is_large(b),
+              active=_BOTH, tangent=tangents.solve, transpose=Transpose.FLAG, in_place=True),
+    # out += the change of the Cholesky factor `b`, when its matrix changes by `a`.
+    Operation("cholesky_tangent", 2,
+              lambda out, a, b, c: _is_system(out, a, b) & a.is_square
+              & (a.rows <= LARGEST_CHOLESKY_TANGENT),
+              terms=_cubic, cost=FUSED, is_product=True,
+              kernel="linalg.small_cholesky:cholesky_tangent",
+              active=_BOTH, tangent=tangents.cholesky_tangent, transpose=Transpose.FLAG),
+    # out += the derivative of the site's Python function at the point `b`, times `a`.
+    Operation("call_linear", 2, _always,
+              terms=lambda out, a, b, c: out.size, cost=0.0,
+              kernel=PYTHON,
+              active=_BOTH, tangent=tangents.call_linear, transpose=Transpose.FLAG),
+    # out = the site's Python function of `a`.
+    Operation("call", 1, _always,
+              terms=lambda out, a, b, c: out.size, cost=0.0,
+              kernel=PYTHON,
+              active=ACTIVE_A, tangent=tangents.call),
+    # Stops the replay unless `a` has the bits of `b`. It has no result.
+    Operation("guard", 2, lambda out, a, b, c: a.is_(*b),
+              terms=_size_of_a, cost=SERIAL,
+              kernel=INTERPRETER),
+
+    # The result of a factorisation is one row. Its last entry tells whether it failed.
+    # out = the lower factor of `a`, by rows.
+    Operation("cholesky", 1, lambda out, a, b, c: a.is_square & out.is_(1, a.size + 1),
+              terms=_cubic, cost=FUSED,
+              kernel="linalg.factors:cholesky", lapack=lambda out, a, b, c: _is_large(a),
+              active=ACTIVE_A, tangent=tangents.cholesky),
+    # out = both factors of `a` by columns, and the row swaps. "solve" and "logdet" have the
+    # derivatives, so it needs none.
+    Operation("lu", 1, lambda out, a, b, c: _is_lu_of(out, a),
+              terms=_cubic, cost=FUSED,
+              kernel="linalg.factors:lu", lapack=lambda out, a, b, c: _is_large(a)),
+    # out = log(abs(det(a))), where `c` is the LU of `a`.
+    Operation("logdet", 3, lambda out, a, b, c: out.is_(1, 1) & _is_lu_of(c, a),
+              terms=lambda out, a, b, c: a.rows, cost=ITERATIVE,
+              kernel="linalg.factors:logdet",
+              active=ACTIVE_A, tangent=tangents.logdet),
+    # out = the eigenvalues of the symmetric `a`, and its eigenvectors by columns.
+    Operation("eigh", 1, lambda out, a, b, c: a.is_square & out.is_(1, a.rows + a.size + 1),
+              terms=_cubic, cost=ITERATIVE,
+              kernel="linalg.factors:eigh", lapack=_always,
+              active=ACTIVE_A, tangent=tangents.eigh),
+    # out = the singular values of `a`, which is not wide, and then U and V.T by columns.
+    Operation("svd", 1,
+              lambda out, a, b, c: (a.rows >= a.columns)
+              & out.is_(1, a.columns + a.size + a.columns * a.columns + 1),
+              terms=_cubic, cost=ITERATIVE,
+              kernel="linalg.factors:svd", lapack=_always,
+              active=ACTIVE_A, tangent=tangents.svd),
+
+    # out = the order that sorts each row. It is stable, and puts NaN last.
+    Operation("argsort", 1, lambda out, a, b, c: out.is_(*a),
+              terms=_size_of_a, cost=ITERATIVE,
+              kernel="argsort:argsort"),
+)
+# fmt: on
+
+
+def _opcodes() -> Any:
+    return enum.IntEnum("Op", [entry.name.upper() for entry in OPERATIONS], start=len(RULES))
+
+
+#: The opcode of each operation, as in ``Op.MATMUL``. The opcodes before them are the rules'.
+Op = _opcodes()
+OPERATION_OF: dict[int, Operation] = dict(zip(Op, OPERATIONS, strict=True))

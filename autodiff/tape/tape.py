@@ -1,14 +1,24 @@
 """The immutable record of one path through a function."""
 
 import hashlib
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from autodiff.tape.format import ADDRESS_MASK, OFFSET_MASK, VIEW_SHIFT, fields
-from autodiff.tape.operands import ZERO, block_of
+from autodiff.tape.format import fields
+from autodiff.tape.operands import (
+    TANGENT,
+    WORK,
+    ZERO,
+    Operand,
+    block_of,
+    first_slot,
+    offset_of,
+    view_number,
+)
 from autodiff.tape.operations import Op
+from autodiff.tape.printing import Printer
 
 
 class Callback(Protocol):
@@ -45,18 +55,16 @@ class Tape(NamedTuple):
     blocks: tuple[np.ndarray | int, ...]
     sites: Sequence[Site]
     size: int  # of the work block
-    inputs: int  # the operand for x, at the start of the work block
+    inputs: Operand  # the operand for x, at the start of the work block
     #: Flat operands in the work block: the value, and then any derivative of it.
-    outputs: tuple[int, ...]
+    outputs: tuple[Operand, ...]
     #: Whether it uses a derivative as an ordinary value, and so might hide a NaN in one.
     nested: bool = False
     # A linearised tape ends with a linear program, from `seeds` to `slopes` in the tangent block.
     tangent_size: int = 0
-    seeds: int = ZERO
-    slopes: int = ZERO
+    seeds: Operand = ZERO
+    slopes: Operand = ZERO
     linear_count: int = 0
-    #: If its last guard fails, this makes the tape (and sweeps) that gives its last result instead.
-    detour: Callable[[], tuple["Tape", Any]] | None = None
 
     @property
     def value_code(self) -> np.ndarray:
@@ -66,15 +74,32 @@ class Tape(NamedTuple):
     def linear_code(self) -> np.ndarray:
         return self.code[len(self.code) - self.linear_count :]
 
-    def length(self, operand: int) -> int:
+    def __str__(self) -> str:
+        printer = Printer(self.views, self.blocks, self.sites)
+        lines = [f"input {printer.operand(self.inputs)}", *printer.lines(self.value_code)]
+        lines.append("output " + ", ".join(map(printer.operand, self.outputs)))
+        if self.tangent_size:
+            lines += [f"seed {printer.operand(self.seeds)}", *printer.lines(self.linear_code)]
+            lines.append(f"slope {printer.operand(self.slopes)}")
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return f"<Tape of {len(self.code)} instructions: print it to see them>"
+
+    def block_lengths(self) -> list[int]:
+        lengths = [block if isinstance(block, int) else len(block) for block in self.blocks]
+        lengths[WORK], lengths[TANGENT] = self.size, self.tangent_size
+        return lengths
+
+    def length(self, operand: Operand) -> int:
         """How many elements an operand has."""
-        view = operand >> VIEW_SHIFT
+        view = view_number(operand)
         return self.views.item(view, 0) * self.views.item(view, 1) if view else 1
 
-    def addresses(self, operand: int) -> np.ndarray:
+    def addresses(self, operand: Operand) -> np.ndarray:
         """The address of each element of an operand, as a matrix."""
-        rows, columns, down, across = self.views[operand >> VIEW_SHIFT]
-        first = operand & ADDRESS_MASK
+        rows, columns, down, across = self.views[view_number(operand)]
+        first = first_slot(operand)
         return first + down * np.arange(rows)[:, None] + across * np.arange(columns)
 
     def calls(self) -> list[str]:
@@ -89,7 +114,7 @@ class Tape(NamedTuple):
         """What each guard expects. These tell one path from another."""
         expected = []
         for operand in fields(self.code)["b"][self.guards()].tolist():
-            data, start = self.blocks[block_of(operand)], operand & OFFSET_MASK
+            data, start = self.blocks[block_of(operand)], offset_of(operand)
             assert isinstance(data, np.ndarray)
             expected.append(data[start : start + self.length(operand)].tobytes())
         return expected

@@ -1,6 +1,7 @@
-"""Checks the order of a tape's writes, on which its derivative and every pass rely.
+"""Checks a tape before any kernel runs it, since kernels check nothing themselves.
 
-A slot is blank, then assigned once or added to any number of times, and then only read.
+Each instruction must be known, its operands' shapes must agree, and they must lie inside their
+blocks. A slot must be blank, then assigned once or added to many times, and then only read.
 """
 
 from typing import Any
@@ -10,16 +11,28 @@ from numba import types
 
 from autodiff.native.compile import helper, kernel
 from autodiff.tape.footprint import overlaps_itself, size_of, span_of, view_of
-from autodiff.tape.format import CODE, FIRST_STRUCTURAL, OFFSET_MASK, VIEWS, row
-from autodiff.tape.operands import block_of
-from autodiff.tape.operations import LAST_LINEAR, Op
+from autodiff.tape.format import CODE, VIEWS, instruction, row
+from autodiff.tape.opcodes import IN_PLACE, IS_LINEAR, OPCODE_COUNT, extents_of, formula_switch
+from autodiff.tape.operands import (
+    MAX_SLOTS,
+    TANGENT,
+    WORK,
+    Operand,
+    block_of,
+    offset_of,
+    view_number,
+)
+from autodiff.tape.operations import Op
+from autodiff.tape.printing import Printer
+from autodiff.tape.tape import Tape
 
 # What has happened to a slot, as bits. Nothing may write to one that is closed.
 _WRITTEN, _CLOSED = 1, 2
+_shapes_agree = formula_switch(lambda entry: entry.shapes)
 
 
 @helper
-def _note(history: np.ndarray, first: int, views: np.ndarray, operand: int, event: int) -> int:
+def _note(history: np.ndarray, first: int, views: np.ndarray, operand: Operand, event: int) -> int:
     """Add `event` to the operand's slots, and return all that had happened to them before.
 
     `history` begins at the slot `first`, and the operand may reach beyond either end of it.
@@ -29,7 +42,7 @@ def _note(history: np.ndarray, first: int, views: np.ndarray, operand: int, even
         rows, columns, down, across = columns, rows, across, down
     before, count = np.uint8(0), columns if across else min(columns, 1)
     for i in range(rows if down else min(rows, 1)):
-        start = (operand & OFFSET_MASK) - first + i * down
+        start = offset_of(operand) - first + i * down
         if across == 1:  # with unsigned indices and no test inside, this loop is vectorised
             for slot in range(max(start, 0), min(start + count, len(history))):
                 before = np.uint8(before | history[np.uint64(slot)])
@@ -46,31 +59,63 @@ def _note(history: np.ndarray, first: int, views: np.ndarray, operand: int, even
 def _may_write(history: np.ndarray, first: int, views: np.ndarray, step: Any) -> bool:
     if step.op != Op.AXPY and overlaps_itself(views, step.out):
         return False
-    if step.op == Op.SOLVE_LOWER or step.op == Op.SOLVE:
+    if IN_PLACE[step.op]:
         return _note(history, first, views, step.out, _CLOSED) == 0
-    if FIRST_STRUCTURAL <= step.op <= LAST_LINEAR:
+    if IS_LINEAR[step.op]:
         return _note(history, first, views, step.out, _WRITTEN) & _CLOSED == 0
     return _note(history, first, views, step.out, _WRITTEN) == 0
 
 
-@kernel(types.int64(CODE, VIEWS, types.int64), allocates=True)
-def _first_bad_write(code: np.ndarray, views: np.ndarray, block: int) -> int:
-    """The first instruction that writes to `block` out of turn or twice to one slot; or -1."""
-    # Only slots that this code writes matter, and it may be the short end of a long tape.
-    first, end = OFFSET_MASK, 0
+@helper
+def _is_well_formed(step: Any, views: np.ndarray, lengths: np.ndarray) -> bool:
+    if not 0 <= step.op < OPCODE_COUNT:
+        return False
+    for operand in (step.out, step.a, step.b, step.c):
+        if view_number(operand) >= len(views) or block_of(operand) >= len(lengths):
+            return False
+        low, high = span_of(views, operand)
+        if low < 0 or high > lengths[block_of(operand)]:
+            return False
+    return _shapes_agree(step.op, extents_of(views, step)) != 0
+
+
+@helper
+def _written_span(code: np.ndarray, views: np.ndarray, block: int) -> tuple[int, int]:
+    """Only slots that this code writes need a history: it may be the end of a long tape."""
+    first, end = MAX_SLOTS, 0
     for i in range(len(code)):
         if block_of(row(code, i).out) == block and size_of(views, row(code, i).out):
             low, high = span_of(views, row(code, i).out)
             first, end = min(first, low), max(end, high)
-    history = np.zeros(max(end - first, 0), np.uint8)
-    for i in range(len(code) if len(history) else 0):
-        step = row(code, i)
-        for operand in (step.a, step.b, step.c):
-            if block_of(operand) == block:
-                _note(history, first, views, operand, _CLOSED)
-        if block_of(step.out) == block and not _may_write(history, first, views, step):
+    return first, max(first, end)
+
+
+@kernel(types.int64(CODE, VIEWS, types.int64[::1]), allocates=True)
+def first_unsound(code: np.ndarray, views: np.ndarray, lengths: np.ndarray) -> int:
+    """The place of an instruction that breaks a rule, or -1. `lengths` are those of the blocks."""
+    for i in range(len(code)):
+        if not _is_well_formed(row(code, i), views, lengths):
             return i
+    for block in (WORK, TANGENT):
+        first, end = _written_span(code, views, block)
+        history = np.zeros(end - first, np.uint8)
+        for i in range(len(code) if len(history) else 0):
+            step = row(code, i)
+            for operand in (step.a, step.b, step.c):
+                if block_of(operand) == block:
+                    _note(history, first, views, operand, _CLOSED)
+            if block_of(step.out) == block and not _may_write(history, first, views, step):
+                return i
     return -1
 
 
-first_bad_write = _first_bad_write.as_helper()
+def verify(tape: Tape) -> None:
+    """Raise AssertionError unless the tape is sound. No program is made of one that is not."""
+    index = first_unsound(tape.code, tape.views, np.array(tape.block_lengths()))
+    if index >= 0:
+        step = instruction(tape.code, index)
+        try:
+            text = Printer(tape.views, tape.blocks, tape.sites).instruction(step)
+        except IndexError:  # its opcode, a view or a block does not exist
+            text = repr(step)
+        raise AssertionError(f"autodiff wrote an unsound instruction, a bug: {index}: {text}")

@@ -9,17 +9,17 @@ import numpy as np
 
 from autodiff.kernels.interpreter import evaluate
 from autodiff.kernels.program import Program, block_addresses
-from autodiff.kernels.stepping import invoke, run_values
-from autodiff.kernels.structs import ProgramRecord
-from autodiff.native.memory import address_in_memory
+from autodiff.kernels.stepping import invoke, run_on_blocks
+from autodiff.kernels.structs import ProgramStruct
+from autodiff.native.memory import Words, address_in_memory
 from autodiff.passes.linearize import spread_dependence
-from autodiff.rules.table import TABLE
 from autodiff.tape.builder import Builder
-from autodiff.tape.format import COLUMNS, INSTRUCTION_BYTES, OFFSET_MASK, fields
-from autodiff.tape.operands import LITERALS, WORK, ZERO, block_of
+from autodiff.tape.format import COLUMNS, INSTRUCTION_BYTES, fields
+from autodiff.tape.opcodes import is_inline_rule
+from autodiff.tape.operands import LITERALS, WORK, ZERO, block_of, offset_of
 from autodiff.tape.tape import Tape
 
-_CODE, _VIEWS = map(ProgramRecord._fields.index, ("code", "views"))
+_CODE, _VIEWS = map(ProgramStruct._fields.index, ("code", "views"))
 _FEW = 256
 
 
@@ -32,7 +32,7 @@ def _grown(array: np.ndarray, size: int, filler: float) -> np.ndarray:
     return larger
 
 
-class _Mirror:
+class _ArrayCopy:
     """A NumPy copy of a growing bytearray, which could not grow if NumPy viewed it."""
 
     def __init__(self, source: bytearray, dtype: type) -> None:
@@ -56,10 +56,10 @@ class Evaluator:
         self.done = 0  # instructions that have been run
         self._builder, self._live = builder, live
         self._views, self._literals = (
-            _Mirror(builder.views, np.int64),
-            _Mirror(builder.literals, float),
+            _ArrayCopy(builder.views, np.int64),
+            _ArrayCopy(builder.literals, float),
         )
-        self._words: np.ndarray | None = None  # the record of the last program
+        self._words: Words | None = None  # the struct of the last program
         self._blocks: list[np.ndarray | int] = []
         self._varies, self._examined = np.ones(len(x), np.uint8), 0
 
@@ -81,18 +81,18 @@ class Evaluator:
 
     def _run(self, code: np.ndarray, views: np.ndarray) -> None:
         builder = self._builder
-        is_plain = len(code) < _FEW and max(fields(code)["op"].tolist()) < len(TABLE)
+        is_plain = len(code) < _FEW and all(map(is_inline_rule, fields(code)["op"].tolist()))
         if is_plain and self._words is not None:
             # A loop that branches at every turn comes here. Its code needs nothing linked anew.
             self._blocks[WORK] = self.work
             table = np.array(block_addresses(self._blocks))
             self._words[_CODE], self._words[_VIEWS] = map(address_in_memory, (code, views))
-            invoke(evaluate, 0, *map(address_in_memory, (self._words, table)), 0, len(code))
+            invoke(evaluate, 0, self._words.address, address_in_memory(table), 0, len(code))
             return
         tape = Tape(code, views, tuple(self._blocks), builder.sites, builder.size, ZERO, ())
         program = Program(tape)
         program.blocks[WORK], self._words = address_in_memory(self.work), program.words
-        if run_values(program, program.blocks) is not None:
+        if not run_on_blocks(program):
             raise AssertionError("autodiff recorded a guard that fails at once: a bug")
 
     def accept(self, start: int = 0, result: np.ndarray | None = None) -> None:
@@ -108,11 +108,11 @@ class Evaluator:
         if slots.size == 1:
             slot = slots.item()
             data = np.asarray(self._blocks[block_of(slot)])
-            return np.array(data[slot & OFFSET_MASK], ndmin=slots.ndim)
+            return np.array(data[offset_of(slot)], ndmin=slots.ndim)
         numbers, blocks = np.empty(slots.shape), block_of(slots)
         for block in np.flatnonzero(np.bincount(blocks.ravel())).tolist():
             inside = blocks == block
-            numbers[inside] = np.asarray(self._blocks[block])[slots[inside] & OFFSET_MASK]
+            numbers[inside] = np.asarray(self._blocks[block])[offset_of(slots[inside])]
         return numbers
 
     def varies(self, slots: np.ndarray) -> bool:

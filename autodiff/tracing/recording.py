@@ -156,7 +156,7 @@ class Recording:
             out = builder.size
             builder.size = out + 1
             builder.code += pack_instruction(op, 0, builder.site, out, a, b, c)
-            return out
+            return out  # type: ignore[return-value]
 
     def add_live_block(self, data: np.ndarray) -> Operand:
         """The address of a flat array that each replay supplies anew."""

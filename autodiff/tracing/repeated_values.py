@@ -15,15 +15,9 @@ from autodiff.passes.linearize import spread_dependence
 from autodiff.rules import OPCODE
 from autodiff.rules.templates import NO_PARTIAL, PARTIALS
 from autodiff.tape.builder import Builder
-from autodiff.tape.format import (
-    COLUMNS,
-    FIRST_STRUCTURAL,
-    OFFSET_MASK,
-    ON_THE_LEFT,
-    Instruction,
-    fields,
-)
-from autodiff.tape.operands import ONE, WORK, ZERO, block_of
+from autodiff.tape.format import COLUMNS, ON_THE_LEFT, Instruction, fields
+from autodiff.tape.opcodes import IN_PLACE, is_rule
+from autodiff.tape.operands import ONE, WORK, ZERO, Operand, block_of, moved, offset_of
 from autodiff.tape.operations import Op
 from autodiff.tracing.layout import vector_operand
 from autodiff.tracing.primitives import rule, total
@@ -67,8 +61,8 @@ def watch(matrices: Any, values: Any, *vectors: Any, tall: Any = None) -> None:
         undefined = repeats | vanishes if columns is tall else repeats
         doubts.append((columns, rule("where", undefined, _FIRST_ORDER, others)[..., None, :]))
     weights = np.random.default_rng(0).uniform(1, 2, matrices.shape)  # so that nothing cancels
-    moved = rule("multiply", rule("subtract", matrices, rule("detach", matrices)), weights)
-    change = total(rule("where", concerned[..., None], moved, 0.0), range(moved.ndim))
+    offsets = rule("multiply", rule("subtract", matrices, rule("detach", matrices)), weights)
+    change = total(rule("where", concerned[..., None], offsets, 0.0), range(offsets.ndim))
     source = _Source(doubts, change, rule("add", rule("detach", change), math.nan))
     recording = values.recording
     with recording:
@@ -118,17 +112,19 @@ class _Epilogue:
             views = np.frombuffer(builder.views.copy(), np.int64).reshape(-1, 4)
             spread_dependence(code, views, reached)
             steps = fields(code)[fields(code)["op"] != Op.GUARD]
-            for step in steps[reached[steps["out"] & OFFSET_MASK] != 0].tolist():
+            for step in steps[reached[offset_of(steps["out"])] != 0].tolist():
                 _pass_doubt(builder, Instruction(*step), shift)
         return np.where(block_of(slots) == WORK, slots + shift, ZERO)
 
 
 def _pass_doubt(builder: Builder, step: Instruction, shift: int) -> None:
     """Add, to the doubt of each entry that `step` writes, those that it has a slope in."""
-    out = step.out + shift
-    a, b, c = (one + shift if block_of(one) == WORK else ZERO for one in (step.a, step.b, step.c))
+    out = moved(step.out, shift)
+    a, b, c = (
+        moved(one, shift) if block_of(one) == WORK else ZERO for one in (step.a, step.b, step.c)
+    )
 
-    def add(doubt: int, rows: int | None = None, columns: int = 1) -> None:
+    def add(doubt: Operand, rows: int | None = None, columns: int = 1) -> None:
         """With a shape, the doubt is first summed down to it."""
         if doubt == ZERO:
             return
@@ -146,7 +142,7 @@ def _pass_doubt(builder: Builder, step: Instruction, shift: int) -> None:
             chosen = builder.matrix(builder.allocate(rows * columns), rows, columns)
             builder.emit(OPCODE["equal"], chosen, operand, step.out)
             builder.emit(Op.AXPY, out, doubt, chosen)
-    elif step.op < FIRST_STRUCTURAL:
+    elif is_rule(step.op):
         for doubt, partial in zip((a, b, c), PARTIALS[step.op], strict=True):
             add(ZERO if partial == NO_PARTIAL else doubt)
     elif step.op == Op.AXPY:
@@ -160,5 +156,5 @@ def _pass_doubt(builder: Builder, step: Instruction, shift: int) -> None:
         add(left, rows, 1)
         add(right, 1, columns)
     else:
-        add(a, 1, columns if step.op in (Op.SOLVE, Op.SOLVE_LOWER) else 1)
+        add(a, 1, columns if IN_PLACE[step.op] else 1)
         add(b, 1, 1)

@@ -255,7 +255,7 @@ def test_a_design_matrix_is_held_once():
     tapes = [program.tape for path in config._store.paths for program in path.programs.values()]
     copies = {id(block) for tape in tapes for block in tape.blocks if np.size(block) >= data.size}
     assert len(tapes) == 2 and len(copies) == 1
-    assert config._first_program().record.frame_bytes < data.nbytes
+    assert config._first_program().struct.frame_bytes < data.nbytes
 
 
 def test_hidden_state_is_refused_unless_unchecked():

@@ -69,7 +69,7 @@ def test_dual_numbers_that_would_not_fit_take_a_smaller_chunk():
     x = np.linspace(0, 1, 2000)
     with ad.limits(tape_bytes=10**6):
         config = ad.GradientConfig(lambda x: np.sum(np.cumsum(x) ** 2), x, chunk=2000)
-    assert config.chunk < 50 and config._first_program().record.frame_bytes < 1.2e6
+    assert config.chunk < 50 and config._first_program().struct.frame_bytes < 1.2e6
     np.testing.assert_allclose(config.gradient(x), 2 * np.cumsum(np.cumsum(x)[::-1])[::-1])
 
 
@@ -110,5 +110,5 @@ def test_a_new_branch_at_every_point_leaves_nothing():
 def test_buffers_that_are_mapped_afresh_in_each_call():
     x = np.linspace(0, 1, 1_500_000)
     config = ad.GradientConfig(lambda x: np.sum(np.exp(x) * x), x, check=False)
-    assert config._first_program().record.frame_bytes > 32 << 20
+    assert config._first_program().struct.frame_bytes > 32 << 20
     np.testing.assert_allclose(config.gradient(x), np.exp(x) * (x + 1), rtol=1e-14)

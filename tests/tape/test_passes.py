@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from random_programs import assert_near, programs
 
-from autodiff.kernels.program import Program, Sweeps
+from autodiff.kernels.program import Derived, Program, Sweeps
 from autodiff.kernels.stepping import new_frame, run_constant_code, run_in_steps
 from autodiff.passes.few_partials import carry_few_partials
 from autodiff.passes.linearize import linearize
@@ -16,8 +16,9 @@ from autodiff.passes.share import share_work
 from autodiff.pipeline.derive import gradient_tape, simplify
 from autodiff.pipeline.record import record
 from autodiff.rules import OPCODE
-from autodiff.tape.costs import survey
-from autodiff.tape.format import OFFSET_MASK, VIEW_SHIFT, fields
+from autodiff.tape.costs import estimate
+from autodiff.tape.format import fields
+from autodiff.tape.operands import first_slot, view_number
 from autodiff.tape.operations import Op
 
 EXACT_PASSES = {
@@ -34,11 +35,11 @@ def tape_of(f, x):
 
 def results_of(tape, x):
     """The value and the gradient, from a frame whose surroundings must stay untouched."""
-    program = Program(tape, Sweeps(7) if tape.tangent_size else None)
-    memory = new_frame(program.record.frame_bytes + 16 * PAD)
+    program = Program(Derived(tape, Sweeps(7) if tape.tangent_size else None))
+    memory = new_frame(program.struct.frame_bytes + 16 * PAD)
     memory[:] = CANARY
     results = [np.empty(1), np.empty(len(x))]
-    assert run_in_steps(program, memory[PAD:-PAD], x, results) is None
+    assert run_in_steps(program, memory[PAD:-PAD], x, results) == 0
     assert (memory[:PAD] == CANARY).all() and (memory[-PAD:] == CANARY).all()
     return np.concatenate(results)
 
@@ -86,10 +87,10 @@ def test_a_guard_is_never_dead():
 def test_data_rows_do_not_reach_the_dual_numbers():
     data, rows = np.ones((5000, 6)), np.arange(5000) % 6
     linear = linearize(tape_of(lambda x: np.sum(np.exp(data @ x + x[rows] * x[0])), np.zeros(6)))
-    findings = survey(drop_dead_code(carry_few_partials(linear)))
+    costs = estimate(drop_dead_code(carry_few_partials(linear)))
     assert (
-        findings.linear_products == 0
-        and findings.linear_steps < 50 < 5000 < survey(linear).linear_steps
+        costs.linear_products == 0
+        and costs.linear_steps < 50 < 5000 < estimate(linear).linear_steps
     )
 
 
@@ -110,11 +111,11 @@ def rewritten(change):
 
 
 def repeat_the_products_output(code, views):
-    views[code["out"][0] >> VIEW_SHIFT, 2:] = 0
+    views[view_number(code["out"][0]), 2:] = 0
 
 
 def write_what_was_read(code, views):
-    code["out"][2] = code["out"][0] & OFFSET_MASK
+    code["out"][2] = first_slot(code["out"][0])
 
 
 def assign_twice(code, views):

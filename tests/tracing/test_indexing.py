@@ -90,7 +90,7 @@ def test_any_key(names, dots, action, mode):
         assert_near(config.jacobian(x) @ v, slope(f, x, v), 1e-7)
 
 
-def test_new_rows_of_a_minibatch_need_no_new_recording():
+def test_new_rows_of_a_minibatch_need_no_new_structing():
     data = point(60, 0).reshape(20, 3)
 
     def f(x, rows):

@@ -1,12 +1,10 @@
 """Factorisations. Small ones run in loops here, and the others in LAPACK.
 
-Each family is a kernel, so that a first run compiles only what it needs. Their last two arguments
-are the addresses of matrices, and a result's last entry tells whether it failed.
+Each is a kernel of its own, so that a first run compiles only what it needs. `operations.py` says
+how each result is laid out.
 """
 
 import math
-
-from numba import types
 
 from autodiff.kernels.foreign import DGESDD, DGETRF, DPOTRF, DSYEVD, THREAD_HOLDS
 from autodiff.kernels.linalg.fortran import arguments, integer, letter
@@ -20,18 +18,16 @@ from autodiff.kernels.matrix import (
     at,
     copy,
     fill,
-    matrix_at,
+    operation_kernel,
     read,
     transposed,
     write,
 )
-from autodiff.native.compile import c_kernel, helper
+from autodiff.native.compile import helper
 from autodiff.native.ir_values import WIDTH
 from autodiff.native.memory import allocate, call_void, get, integers_at, ints_at, put, release
 from autodiff.native.simd import fma, splat
-from autodiff.tape.costs import LARGE_ORDER
-from autodiff.tape.format import TRANSPOSED
-from autodiff.tape.operations import Op
+from autodiff.tape.format import LARGE_ORDER, TRANSPOSED
 
 #: No BLAS shares out the work on a matrix with so few entries.
 _NEVER_THREADED = 64
@@ -158,38 +154,56 @@ def _svd(lapack: int, out: int, a: Matrix, wide: bool) -> bool:
     return ints_at(info)[0] != 0
 
 
-@c_kernel(types.int64(*[types.int64] * 3))
-def cholesky(lapack: int, result: int, operand: int) -> int:
-    out = matrix_at(result)
-    put(at(out, 0, out.columns - 1), _cholesky(lapack, out.address, matrix_at(operand)))
-    return 0
-
-
-@c_kernel(types.int64(*[types.int64] * 5))
-def lu(lapack: int, op: int, factors: int, result: int, operand: int) -> int:
-    """LU, or else LOGDET from the `factors` that it gave."""
-    out, a = matrix_at(result), matrix_at(operand)
-    if op == Op.LOGDET:
-        put(out.address, _logdet(_by_columns(factors, a.rows, a.rows)))
-    else:
-        put(at(out, 0, out.columns - 1), _lu(lapack, out.address, a))
-    return 0
-
-
-@c_kernel(types.int64(*[types.int64] * 5))
-def spectrum(lapack: int, op: int, flags: int, result: int, operand: int) -> int:
-    """EIGH or SVD. The flag TRANSPOSED changes only the signs of the vectors."""
-    out, a, turned = matrix_at(result), matrix_at(operand), flags & TRANSPOSED != 0
-    # Below the large order, the bits must not depend on how many threads BLAS has.
-    holds = 1 if a.columns < LARGE_ORDER and a.rows * a.columns > _NEVER_THREADED else 0
-    add_holds(integers_at(lapack)[THREAD_HOLDS], holds)
-    if not all_finite(a):  # on which LAPACK may never return
-        fill(out.address, out.columns, math.nan)
-        failed = True
-    elif op == Op.EIGH:
-        failed = _eigh(lapack, out.address, a, turned)
-    else:
-        failed = _svd(lapack, out.address, a, turned)
-    add_holds(integers_at(lapack)[THREAD_HOLDS], -holds)
+@helper
+def _report(out: Matrix, failed: bool) -> None:
     put(at(out, 0, out.columns - 1), failed)
-    return 0
+
+
+@helper
+def _hold_one_thread(lapack: int, a: Matrix, change: int) -> None:
+    """Below the large order, the bits must not depend on how many threads BLAS has."""
+    if a.columns < LARGE_ORDER and a.rows * a.columns > _NEVER_THREADED:
+        add_holds(integers_at(lapack)[THREAD_HOLDS], change)
+
+
+@helper
+def _gives_up(out: Matrix, a: Matrix) -> bool:
+    """Fail with NaN if `a` is not finite, since LAPACK's iterations might then never end."""
+    if all_finite(a):
+        return False
+    fill(out.address, out.columns, math.nan)
+    _report(out, True)
+    return True
+
+
+@operation_kernel
+def cholesky(lapack: int, flags: int, out: Matrix, a: Matrix, b: Matrix, c: Matrix) -> None:
+    _report(out, _cholesky(lapack, out.address, a))
+
+
+@operation_kernel
+def lu(lapack: int, flags: int, out: Matrix, a: Matrix, b: Matrix, c: Matrix) -> None:
+    _report(out, _lu(lapack, out.address, a))
+
+
+@operation_kernel
+def logdet(lapack: int, flags: int, out: Matrix, a: Matrix, b: Matrix, c: Matrix) -> None:
+    put(out.address, _logdet(_by_columns(c.address, a.rows, a.rows)))
+
+
+@operation_kernel
+def eigh(lapack: int, flags: int, out: Matrix, a: Matrix, b: Matrix, c: Matrix) -> None:
+    """The flag TRANSPOSED reads the upper triangle, which changes only the vectors' signs."""
+    if not _gives_up(out, a):
+        _hold_one_thread(lapack, a, 1)
+        _report(out, _eigh(lapack, out.address, a, flags & TRANSPOSED != 0))
+        _hold_one_thread(lapack, a, -1)
+
+
+@operation_kernel
+def svd(lapack: int, flags: int, out: Matrix, a: Matrix, b: Matrix, c: Matrix) -> None:
+    """The flag TRANSPOSED factorises ``a.T``, which changes only the vectors' signs."""
+    if not _gives_up(out, a):
+        _hold_one_thread(lapack, a, 1)
+        _report(out, _svd(lapack, out.address, a, flags & TRANSPOSED != 0))
+        _hold_one_thread(lapack, a, -1)

@@ -19,7 +19,7 @@ from autodiff.native.memory import (
     call_int,
     call_void,
     pause,
-    record_viewer,
+    struct_viewer,
 )
 from autodiff.parallel.blas import Switch, share_lapack_count
 
@@ -33,7 +33,7 @@ class _Holds(NamedTuple):
     set_threads: int = 0
 
 
-_holds_at = record_viewer(dtype_of(_Holds))
+_holds_at = struct_viewer(dtype_of(_Holds))
 _record = np.array(_Holds(), np.int64)
 _ADDRESS, _UNCHANGED = address_in_memory(_record), -1
 

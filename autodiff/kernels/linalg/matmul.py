@@ -5,12 +5,10 @@ Products with a vector never go to BLAS, whose bits depend on its number of thre
 
 from typing import Any
 
-from numba import types
-
 from autodiff.kernels.foreign import DGEMM
 from autodiff.kernels.linalg.fortran import arguments, by_columns, double, integer, letter
-from autodiff.kernels.matrix import DOUBLE, Matrix, at, matrix_at, read, transposed, write
-from autodiff.native.compile import c_kernel, helper
+from autodiff.kernels.matrix import DOUBLE, Matrix, at, operation_kernel, read, transposed, write
+from autodiff.native.compile import helper
 from autodiff.native.ir_values import WIDTH
 from autodiff.native.memory import call_void, get, integers_at, put, scratch
 from autodiff.native.simd import (
@@ -26,8 +24,7 @@ from autodiff.native.simd import (
     store,
     store_half,
 )
-from autodiff.tape.costs import LARGE_ORDER
-from autodiff.tape.format import STRONG
+from autodiff.tape.format import LARGE_ORDER, ON_THE_LEFT, STRONG
 
 TILE_ROWS = 4
 _DEPTH = 256  # terms of a sum that are taken together, so that their factors stay in cache
@@ -189,8 +186,7 @@ def _multiply(lapack: int, strong: bool, out: Matrix, a: Matrix, b: Matrix) -> N
             _by_tiles(out, left, right, strong)
 
 
-@c_kernel(types.int64(*[types.int64] * 5))
-def multiply(lapack: int, flags: int, out: int, a: int, b: int) -> int:
-    """``out += a @ b``, for the `Matrix` at each of these addresses."""
-    _multiply(lapack, flags & STRONG != 0, matrix_at(out), matrix_at(a), matrix_at(b))
-    return 0
+@operation_kernel
+def matmul(lapack: int, flags: int, out: Matrix, a: Matrix, b: Matrix, c: Matrix) -> None:
+    left, right = (b, a) if flags & ON_THE_LEFT else (a, b)
+    _multiply(lapack, flags & STRONG != 0, out, left, right)

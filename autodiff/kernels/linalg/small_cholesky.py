@@ -5,11 +5,18 @@ The derivative follows the factorisation itself, in a sixth of the work of two s
 
 import math
 
-from numba import types
-
 from autodiff.kernels.linalg.matmul import add_combination
-from autodiff.kernels.matrix import DOUBLE, Matrix, at, fill, matrix_at, read, transposed, write
-from autodiff.native.compile import c_kernel, helper
+from autodiff.kernels.matrix import (
+    DOUBLE,
+    Matrix,
+    at,
+    fill,
+    operation_kernel,
+    read,
+    transposed,
+    write,
+)
+from autodiff.native.compile import helper
 from autodiff.native.ir_values import WIDTH
 from autodiff.native.memory import get, put, scratch
 from autodiff.native.simd import splat
@@ -76,7 +83,12 @@ def _over(number: float, divisor: float) -> float:
 
 @helper
 def _forwards(change: Matrix, factor: Matrix) -> None:
-    """Turn dA into dL, where ``dL L.T + L dL.T = dA``."""
+    """Turn dA into dL, where ``dL L.T + L dL.T = dA``.
+
+    In column j of that equation, the earlier columns of dL are known and are subtracted. What is
+    left is ``2 L[j, j] dL[j, j]`` on the diagonal, and
+    ``dL[i, j] L[j, j] + L[i, j] dL[j, j]`` below.
+    """
     n = change.rows
     lower = _padded(_square(), factor)
     for j in range(n):
@@ -100,7 +112,10 @@ def _divide_strongly(target: int, count: int, divisor: float) -> None:
 
 @helper
 def _backwards(change: Matrix, factor: Matrix) -> None:
-    """The transpose: turn W into the lower G for which ``(G + G.T) L`` has W's lower triangle."""
+    """The transpose: turn W into the lower G for which ``(G + G.T) L`` has W's lower triangle.
+
+    Column j of that equation has only the later columns of G beside its own, so they go last first.
+    """
     n = change.rows
     for j in range(n - 1, -1, -1):
         weights, pivot = _part_of_row(transposed(factor), j, j + 1, n), get(at(factor, j, j))
@@ -117,16 +132,14 @@ def _backwards(change: Matrix, factor: Matrix) -> None:
         put(at(change, j, j), get(at(change, j, j)) / 2)
 
 
-@c_kernel(types.int64(*[types.int64] * 4))
-def cholesky_tangent(flags: int, result: int, operand: int, factor: int) -> int:
-    """Add to the lower triangle of a result. The last three are the addresses of matrices."""
-    out, n = matrix_at(result), matrix_at(result).rows
-    change = _padded(_square(), matrix_at(operand))
+@operation_kernel
+def cholesky_tangent(lapack: int, flags: int, out: Matrix, a: Matrix, b: Matrix, c: Matrix) -> None:
+    """It reads and adds to lower triangles only."""
+    n, change = out.rows, _padded(_square(), a)
     if flags & TRANSPOSED:
-        _backwards(change, matrix_at(factor))
+        _backwards(change, b)
     else:
-        _forwards(change, matrix_at(factor))
+        _forwards(change, b)
     for i in range(n):
         for j in range(i + 1):
             put(at(out, i, j), get(at(out, i, j)) + get(at(change, i, j)))
-    return 0

@@ -1,7 +1,5 @@
 """Linear systems, by substitution in a triangular matrix or in the two of an LU."""
 
-from numba import types
-
 from autodiff.kernels.foreign import DTRSM
 from autodiff.kernels.linalg.fortran import arguments, by_columns, double, integer, letter
 from autodiff.kernels.linalg.matmul import TILE_ROWS, tile
@@ -11,18 +9,16 @@ from autodiff.kernels.matrix import (
     any_nan_in,
     at,
     copy,
-    matrix_at,
+    operation_kernel,
     read,
     transposed,
     write,
 )
-from autodiff.native.compile import c_kernel, helper
+from autodiff.native.compile import helper
 from autodiff.native.ir_values import WIDTH
 from autodiff.native.memory import call_void, get, integers_at, put
 from autodiff.native.simd import add_product, fma, splat
-from autodiff.tape.costs import LARGE_ORDER
-from autodiff.tape.format import STRONG, TRANSPOSED
-from autodiff.tape.operations import Op
+from autodiff.tape.format import LARGE_ORDER, STRONG, TRANSPOSED
 
 
 @helper
@@ -79,7 +75,7 @@ def _substitute(
     large = lapack and min(x.rows, 4 * x.columns) >= LARGE_ORDER
     if large and not careful and _by_blas(lapack, triangle, lower, unit, x):
         return
-    if not lower:  # with its rows and columns reversed, it is
+    if not lower:  # an upper triangle is a lower one, with its rows and columns reversed
         n = x.rows
         triangle = Matrix(at(triangle, n - 1, n - 1), n, n, -triangle.down, -triangle.across)
         x = Matrix(at(x, n - 1, 0), n, x.columns, -x.down, x.across)
@@ -104,16 +100,18 @@ def _permute(swaps: int, x: Matrix, backwards: bool) -> None:
         swap_rows(x, i, min(max(int(get(swaps + DOUBLE * i)), 0), x.rows - 1))
 
 
-@c_kernel(types.int64(*[types.int64] * 7))
-def solve(lapack: int, op: int, flags: int, lu: int, out: int, right_side: int, system: int) -> int:
-    """Write the solution to `out`. The last three are the addresses of matrices."""
-    x, n, turned = matrix_at(out), matrix_at(out).rows, flags & TRANSPOSED != 0
-    x = Matrix(x.address, n, x.columns, DOUBLE * x.columns, DOUBLE)
-    general = op == Op.SOLVE
-    matrix = Matrix(lu, n, n, DOUBLE, DOUBLE * n) if general else matrix_at(system)
-    matrix, swaps = transposed(matrix) if turned else matrix, lu + DOUBLE * n * n
+@helper
+def _solve(lapack: int, flags: int, out: Matrix, a: Matrix, matrix: Matrix, swaps: int) -> None:
+    """Write the solution to `out`. With the address of row `swaps`, `matrix` is an LU.
+
+    A NaN in the solution may be zero times infinity. If the flag STRONG says that this is zero, the
+    system is solved again, carefully.
+    """
+    n, general, turned = out.rows, swaps != 0, flags & TRANSPOSED != 0
+    x = Matrix(out.address, n, out.columns, DOUBLE * out.columns, DOUBLE)
+    matrix = transposed(matrix) if turned else matrix
     for careful in (False, True):
-        copy(x, matrix_at(right_side))
+        copy(x, a)
         if general and not turned:
             _permute(swaps, x, turned)
         for lower in (True, False):
@@ -123,4 +121,14 @@ def solve(lapack: int, op: int, flags: int, lu: int, out: int, right_side: int, 
             _permute(swaps, x, turned)
         if not (flags & STRONG and any_nan_in(x.address, n * x.columns)):
             break
-    return 0
+
+
+@operation_kernel
+def solve_lower(lapack: int, flags: int, out: Matrix, a: Matrix, b: Matrix, c: Matrix) -> None:
+    _solve(lapack, flags, out, a, b, 0)
+
+
+@operation_kernel
+def solve(lapack: int, flags: int, out: Matrix, a: Matrix, b: Matrix, c: Matrix) -> None:
+    factors = Matrix(c.address, b.rows, b.rows, DOUBLE, DOUBLE * b.rows)
+    _solve(lapack, flags, out, a, factors, c.address + DOUBLE * b.rows * b.rows)

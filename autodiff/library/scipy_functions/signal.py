@@ -41,14 +41,21 @@ def convolve(in1: Array, in2: Array, mode: Any = "full", method: str = "auto") -
         return result + detached(np.sum(0.0 * in1) + np.sum(0.0 * in2))
 
 
+def _transformable(*arrays: Any) -> list[Any]:
+    """In doubles, unless one has a single entry: SciPy then only multiplies, in their own dtype."""
+    return [a if any(one.size == 1 for one in arrays) else real(a) for a in arrays]
+
+
 @numpy_function(signal.fftconvolve)
 def fftconvolve(in1: Array, in2: Array, mode: str = "full") -> Any:
-    return convolve(real(in1), real(in2), mode, "fft")
+    in1, in2 = _transformable(in1, in2)
+    return convolve(in1, in2, mode, "fft")
 
 
 @numpy_function(signal.oaconvolve)
 def oaconvolve(in1: Array, in2: Array, mode: str = "full") -> Any:
-    return convolve(real(in1), real(in2), mode, "direct")
+    in1, in2 = _transformable(in1, in2)
+    return convolve(in1, in2, mode, "direct")
 
 
 @numpy_function(signal.correlate)

@@ -1,0 +1,70 @@
+"""Finds which kernels a tape needs, and gives their addresses. Only those are compiled."""
+
+import functools
+import pkgutil
+
+import numpy as np
+from numba import types
+
+from autodiff.kernels import duals, foreign, interpreter
+from autodiff.kernels.structs import Library
+from autodiff.native.compile import Kernel, kernel
+from autodiff.native.memory import address_in_memory
+from autodiff.tape.format import CODE, VIEWS, row
+from autodiff.tape.opcodes import ENTRIES, extents_of, formula_switch, is_inline_rule, is_rule
+from autodiff.tape.operation import INTERPRETER, PYTHON
+from autodiff.tape.operations import OPERATION_OF
+
+# What a tape can need besides the interpreter, as bits. Each operation's kernel has a further one.
+NEEDS_SPECIAL, NEEDS_LAPACK, NEEDS_PYTHON, NEEDS_DUALS = 1, 2, 4, 8
+MAY_USE_BLAS = NEEDS_LAPACK | NEEDS_PYTHON
+_KERNEL_BITS = {
+    opcode: 2 * NEEDS_DUALS << number
+    for number, (opcode, entry) in enumerate(OPERATION_OF.items())
+    if entry.kernel not in (INTERPRETER, PYTHON)
+}
+
+
+def _need(opcode: int) -> int:
+    if is_rule(opcode):
+        return 0 if is_inline_rule(opcode) else NEEDS_SPECIAL
+    return NEEDS_PYTHON if ENTRIES[opcode].kernel == PYTHON else _KERNEL_BITS.get(opcode, 0)
+
+
+_NEEDS = np.array([_need(opcode) for opcode in range(len(ENTRIES))], np.int64)
+_calls_lapack = formula_switch(lambda entry: entry.lapack)
+
+
+@kernel(types.int64(CODE, VIEWS))
+def needs_of(code: np.ndarray, views: np.ndarray) -> int:
+    needs = 0
+    for i in range(len(code)):
+        step = row(code, i)
+        needs |= _NEEDS[step.op]
+        if not is_rule(step.op) and _calls_lapack(step.op, extents_of(views, step)):
+            needs |= NEEDS_LAPACK
+    return needs
+
+
+@functools.cache
+def library_for(needs: int) -> tuple[object, int]:
+    """The memory of a `Library` that meets these needs, and its address."""
+
+    def for_duals(needed: Kernel) -> int:
+        return needed.address if needs & NEEDS_DUALS else 0
+
+    kernels = np.zeros(len(ENTRIES), np.int64)
+    for opcode, bit in _KERNEL_BITS.items():
+        if needs & bit:
+            name = f"autodiff.kernels.{ENTRIES[opcode].kernel}"
+            kernels[opcode] = pkgutil.resolve_name(name).address
+    library = Library(
+        interpreter.evaluate.address,
+        seed=for_duals(duals.seed),
+        push=for_duals(duals.push),
+        harvest=for_duals(duals.harvest),
+        kernels=address_in_memory(kernels),
+        special=address_in_memory(foreign.special_loops()) if needs & NEEDS_SPECIAL else 0,
+        lapack=address_in_memory(foreign.lapack_routines()) if needs & NEEDS_LAPACK else 0,
+    )
+    return (words := np.array(library), kernels), address_in_memory(words)
