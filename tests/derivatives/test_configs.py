@@ -173,7 +173,7 @@ def test_live_arguments_in_containers():
     )
     weights[:], calls = 9, f.calls
     assert config.gradient(np.ones(3)).tolist() == [1, 1, 0]
-    new = Pair(2.0, np.array([2, -1])), {"w": [np.float32([3, 4])], "c": 5.0}
+    new = Pair(2.0, np.array([2, -1])), {"w": [np.array([3.0, 4])], "c": 5.0}
     assert config.gradient(np.ones(3), *new).tolist() == [5, 0, 14]
     assert f.calls == calls
 

@@ -38,7 +38,7 @@ def pool(monkeypatch):
 
 
 def helpers():
-    return list(getattr(batch_workers._last, "crew", (None, {}))[1].values())
+    return list(getattr(batch_workers._last, "helpers", (None, {}))[1].values())
 
 
 def waiting_helper(config):

@@ -1,7 +1,5 @@
 """Each pass keeps a tape's results, and does the job that it is for."""
 
-import contextlib
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -13,13 +11,10 @@ from autodiff.passes.few_partials import carry_few_partials
 from autodiff.passes.linearize import linearize
 from autodiff.passes.prune import drop_dead_code, drop_unused_slots
 from autodiff.passes.share import share_work
+from autodiff.passes.transpose import transpose
+from autodiff.pipeline.debugging import tape_of
 from autodiff.pipeline.derive import gradient_tape, simplify
-from autodiff.pipeline.record import record
-from autodiff.rules import OPCODE
 from autodiff.tape.costs import estimate
-from autodiff.tape.format import fields
-from autodiff.tape.operands import first_slot, view_number
-from autodiff.tape.operations import Op
 
 EXACT_PASSES = {
     "drop_dead_code": drop_dead_code,
@@ -27,10 +22,6 @@ EXACT_PASSES = {
     "share_work": lambda tape: share_work(tape, run_constant_code),
 }
 PAD, CANARY = 64, 12345.0
-
-
-def tape_of(f, x):
-    return record(f, x, x.shape, lambda recording: contextlib.nullcontext(())).tape
 
 
 def results_of(tape, x):
@@ -44,8 +35,9 @@ def results_of(tape, x):
     return np.concatenate(results)
 
 
-def count(tape, op):
-    return np.count_nonzero(fields(tape.code)["op"] == op)
+def listing(tape):
+    """The printed tape, without the lines of this file."""
+    return [line.partition("#")[0].strip() for line in str(tape).splitlines()]
 
 
 @pytest.mark.parametrize("name", EXACT_PASSES)
@@ -73,15 +65,44 @@ def test_repeats_constants_and_dead_code_are_dropped():
         constant = np.zeros_like(x) + x[:0].sum()
         return np.sum(np.exp(x) * np.exp(x) * np.sin(constant))
 
-    tape = tape_of(f, np.ones(9))
-    simpler = simplify(tape)
-    assert [count(tape, OPCODE[name]) for name in ("exp", "cos", "sin")] == [2, 1, 1]
-    assert [count(simpler, OPCODE[name]) for name in ("exp", "cos", "sin")] == [1, 0, 0]
-    assert simpler.size < tape.size
+    assert listing(simplify(tape_of(f, np.ones(9)))) == [
+        "input w0[9]",
+        "w9[9] = exp(w0[9])",
+        "w18[9] = multiply(w9[9], w9[9])",
+        "w27[9] = multiply(w18[9], data5:9[9])",
+        "w36 += w27[9] * 1",
+        "w37 = w36",
+        "output w37",
+    ]
 
 
 def test_a_guard_is_never_dead():
-    assert count(simplify(tape_of(lambda x: x[0] if x[1] > 0 else 0.0, np.ones(2))), Op.GUARD) == 1
+    tape = simplify(tape_of(lambda x: x[0] if x[1] > 0 else 0.0, np.ones(2)))
+    assert listing(tape)[1:3] == ["w2 = greater(w1, 0)", "guard w2 == 1"]
+
+
+def test_a_repeated_operand_is_copied_before_a_product_so_that_it_can_be_transposed():
+    linear = linearize(tape_of(lambda x: np.ones((2, 3)) @ np.repeat(x, 3), np.ones(1)))
+    assert listing(transpose(linear))[-5:] == [
+        "seed t3[2]",
+        "t1[2] += t3[2] * 1",
+        "t5[3x1] += c0[3x2 by 1,3] @ t1[2x1]",
+        "t0[3x1 by 0,0] += t5[3x1] * 1",
+        "slope t0",
+    ]
+
+
+def test_a_printed_tape_names_each_line_once():
+    def f(x):
+        y = np.sin(x) + x
+        return np.cumsum(y)
+
+    comments = [line.partition("# ")[2] for line in str(tape_of(f, np.ones(5))).splitlines()]
+    first = f.__code__.co_firstlineno
+    assert [comment for comment in comments if comment] == [
+        f"test_passes.py:{first + 1} y = np.sin(x) + x",
+        f"test_passes.py:{first + 2} return np.cumsum(y)",
+    ]
 
 
 def test_data_rows_do_not_reach_the_dual_numbers():
@@ -92,38 +113,3 @@ def test_data_rows_do_not_reach_the_dual_numbers():
         costs.linear_products == 0
         and costs.linear_steps < 50 < 5000 < estimate(linear).linear_steps
     )
-
-
-@pytest.mark.parametrize("field", ["out", "a", "b"])
-def test_an_operand_beyond_its_block_never_reaches_a_kernel(field):
-    tape = tape_of(lambda x: np.sum(x * np.arange(9.0)), np.ones(9))
-    fields(tape.code)[field][0] += 1000
-    with pytest.raises(AssertionError, match="unsound"):
-        Program(tape)
-
-
-def rewritten(change):
-    """A tape of a product and a sine, after `change` has been at its instructions and views."""
-    tape = tape_of(lambda x: np.sum(np.sin(np.ones((9, 9)) @ x)), np.ones(9))
-    tape = tape._replace(code=tape.code.copy(), views=tape.views.copy())
-    change(fields(tape.code), tape.views)
-    return tape
-
-
-def repeat_the_products_output(code, views):
-    views[view_number(code["out"][0]), 2:] = 0
-
-
-def write_what_was_read(code, views):
-    code["out"][2] = first_slot(code["out"][0])
-
-
-def assign_twice(code, views):
-    code[2] = code[1]
-
-
-@pytest.mark.parametrize("change", [repeat_the_products_output, write_what_was_read, assign_twice])
-def test_a_write_out_of_turn_never_reaches_a_kernel(change):
-    Program(rewritten(lambda code, views: None))
-    with pytest.raises(AssertionError, match="unsound"):
-        Program(rewritten(change))

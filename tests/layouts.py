@@ -1,0 +1,70 @@
+"""A function for each structural operation, whose operands can be laid out in any way."""
+
+import numpy as np
+import scipy.linalg
+from random_programs import LAYOUTS
+from scipy import special
+
+import autodiff as ad
+from autodiff.tracing import primitives
+
+
+@ad.primitive(vjp=lambda w, result, a: (w * np.cos(a),))
+def sine(a):
+    return np.sin(a)
+
+
+def indices(count, limit):
+    return np.random.default_rng(0).integers(limit, size=count)
+
+
+def ramp(*shape):
+    return np.cos(np.arange(np.prod(shape)) ** 2).reshape(shape)
+
+
+def dominant(a):
+    """A matrix with distinct, positive eigenvalues."""
+    return a / len(a) / 4 + np.diag(np.arange(1.0, len(a) + 1))
+
+
+#: For each operation, the shapes of its operands in terms of three lengths, and the operation.
+OPERATIONS = {
+    "elementwise": ("mn mn", lambda a, b: np.sin(a) * b / (2 + a * a)),
+    "special": ("mn", special.erf),
+    "sum": ("mn", np.sum),
+    "sum of rows": ("mn", lambda a: a.sum(0)),
+    "sum of columns": ("mn", lambda a: a.sum(1)),
+    "cumsum": ("n", np.cumsum),
+    "cumsum of rows": ("mn", lambda a: np.cumsum(a, 0)),
+    "cumsum of columns": ("mn", lambda a: np.cumsum(a, 1)),
+    "gather": ("n", lambda a: primitives.gather(a, indices(11, len(a)))),
+    "scatter": ("n", lambda a: primitives.scatter_add(a, indices(len(a), 6), 6)),
+    "product": ("mk kn", np.matmul),
+    "matrix times vector": ("mk k", np.matmul),
+    "vector times matrix": ("k kn", np.matmul),
+    "constant times matrix": ("kn", lambda a: ramp(3, len(a)) @ a),
+    "constant times vector": ("k", lambda a: ramp(9, len(a)) @ a),
+    "vector times constant": ("k", lambda a: a @ ramp(len(a), 9)),
+    "gram": ("mk", lambda a: a @ a.T),
+    "solve": ("nn nk", lambda a, b: np.linalg.solve(dominant(a), b)),
+    "triangular solve": ("nn nk", lambda a, b: scipy.linalg.solve_triangular(dominant(a), b)),
+    "cholesky": ("nn", lambda a: np.linalg.cholesky(dominant(a))),
+    "slogdet": ("nn", lambda a: np.linalg.slogdet(dominant(a))[1]),
+    "largest eigenvalue": ("nn", lambda a: primitives.eigh(a + a.T + 9)[0][-1]),
+    "largest singular value": ("mn", lambda a: np.linalg.svd(a, compute_uv=False)[0]),
+    "sort": ("mn", lambda a: np.sort(a + ramp(*a.shape))),
+    "primitive": ("mn", sine),
+}
+
+
+def function_of(name, layouts, lengths):
+    """From a vector to the flat result of that operation."""
+    signature, operation = OPERATIONS[name]
+    shapes = [tuple(lengths["mkn".index(axis)] for axis in one) for one in signature.split()]
+
+    def f(x):
+        random = np.random.default_rng(0)
+        pairs = zip(layouts, shapes, strict=False)
+        return np.ravel(operation(*(LAYOUTS[layout](x, shape, random) for layout, shape in pairs)))
+
+    return f

@@ -1,0 +1,90 @@
+"""No unsound tape reaches a kernel."""
+
+import numpy as np
+import pytest
+from layouts import OPERATIONS, function_of
+
+from autodiff.kernels.program import Program
+from autodiff.passes.linearize import linearize
+from autodiff.pipeline.debugging import tape_of
+from autodiff.tape.format import fields
+from autodiff.tape.opcodes import OPCODE_COUNT
+from autodiff.tape.operands import first_slot, view_number, with_view
+from autodiff.tape.operation import PYTHON
+from autodiff.tape.operations import OPERATION_OF
+
+
+@pytest.fixture(scope="module")
+def tapes():
+    """For each structural operation, a linearised tape that has it."""
+    found = {}
+    for name in OPERATIONS:
+        tape = linearize(
+            tape_of(function_of(name, ["rows"] * 2, (5, 9, 7)), np.linspace(-1, 1, 23))
+        )
+        found |= dict.fromkeys(fields(tape.code)["op"].tolist(), tape)
+    return found
+
+
+def test_the_operations_in_every_layout_cover_the_table(tapes):
+    missing = [entry.name for opcode, entry in OPERATION_OF.items() if opcode not in tapes]
+    assert not missing, "add a function that records it to OPERATIONS in tests/layouts.py"
+
+
+@pytest.mark.parametrize(
+    "opcode",
+    [opcode for opcode, entry in OPERATION_OF.items() if entry.kernel != PYTHON],
+    ids=lambda opcode: opcode.name,
+)
+def test_an_operand_of_another_shape_is_refused(tapes, opcode):
+    tape = tapes[opcode]
+    code = tape.code.copy()
+    index = np.flatnonzero(fields(code)["op"] == opcode)[0]
+    odd = np.vstack([tape.views, [[2, 11, 0, 0], [11, 2, 0, 0]]])
+    fields(code)["a"][index] = with_view(fields(code)["a"][index], len(tape.views))
+    Program(tape)
+    with pytest.raises(AssertionError, match=f"unsound instruction, a bug: {index}: "):
+        Program(tape._replace(code=code, views=odd))
+
+
+@pytest.mark.parametrize("opcode", [-1, OPCODE_COUNT])
+def test_an_unknown_operation_is_refused(opcode):
+    tape = tape_of(np.sin, np.ones(9))
+    fields(tape.code)["op"][0] = opcode
+    with pytest.raises(AssertionError, match="unsound"):
+        Program(tape)
+
+
+@pytest.mark.parametrize("field", ["out", "a", "b"])
+def test_an_operand_beyond_its_block_never_reaches_a_kernel(field):
+    tape = tape_of(lambda x: np.sum(x * np.arange(9.0)), np.ones(9))
+    fields(tape.code)[field][0] += 1000
+    with pytest.raises(AssertionError, match="unsound"):
+        Program(tape)
+
+
+def rewritten(change):
+    """A tape of a product and a sine, after `change` has been at its instructions and views."""
+    tape = tape_of(lambda x: np.sum(np.sin(np.ones((9, 9)) @ x)), np.ones(9))
+    tape = tape._replace(code=tape.code.copy(), views=tape.views.copy())
+    change(fields(tape.code), tape.views)
+    return tape
+
+
+def repeat_the_products_output(code, views):
+    views[view_number(code["out"][0]), 2:] = 0
+
+
+def write_what_was_read(code, views):
+    code["out"][2] = first_slot(code["out"][0])
+
+
+def assign_twice(code, views):
+    code[2] = code[1]
+
+
+@pytest.mark.parametrize("change", [repeat_the_products_output, write_what_was_read, assign_twice])
+def test_a_write_out_of_turn_never_reaches_a_kernel(change):
+    Program(rewritten(lambda code, views: None))
+    with pytest.raises(AssertionError, match="unsound"):
+        Program(rewritten(change))
