@@ -37,6 +37,18 @@ def test_snippets(page, tmp_path):
     assert run.returncode == 0, run.stderr
 
 
+def test_the_architecture_page_shows_the_real_tapes_and_files(tmp_path):
+    page = ROOT / "docs" / "architecture.md"
+    (script := tmp_path / "stages.py").write_text(snippets(page))
+    stages = runpy.run_path(str(script))["stages"]
+    section = page.read_text().partition("## One gradient")[2].partition("## Adding")[0]
+    listings = re.findall(r"^```text\n(.*?)\n```$", section, re.M | re.S)
+    for listing, tape in zip(listings, stages, strict=True):
+        assert re.sub(r" +#.*", "", str(tape)).endswith(listing)
+    for name in re.findall(r"`(\w+/[\w/.]*)`", page.read_text().partition("### A new kind")[0]):
+        assert (ROOT / "autodiff" / name).exists() or (ROOT / name).exists(), name
+
+
 def docstring_examples():
     """From the source, since doctest's own search skips an object that names another module."""
     for path in sorted((ROOT / "autodiff").rglob("*.py")):

@@ -99,9 +99,6 @@ class Builder:
             self._view_numbers[view] = number
         return number
 
-    def view(self, rows: int, columns: int, row_stride: int, column_stride: int) -> int:
-        return with_view(0, self.view_number(rows, columns, row_stride, column_stride))
-
     def operand(
         self, start: int, rows: int, columns: int, row_stride: int, column_stride: int
     ) -> Operand:

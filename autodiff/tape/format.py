@@ -20,9 +20,6 @@ from autodiff.native.memory import struct_viewer
 from autodiff.rules import OPCODE
 from autodiff.tape.operands import Operand
 
-BLOCK_SHIFT, VIEW_SHIFT = 32, 44
-OFFSET_MASK, ADDRESS_MASK = (1 << BLOCK_SHIFT) - 1, (1 << VIEW_SHIFT) - 1
-
 COPY, INDEX = OPCODE["positive"], OPCODE["index"]
 
 #: From this order on, matrices go to BLAS and LAPACK.
@@ -36,8 +33,6 @@ ON_THE_LEFT = 4  # MATMUL is b @ a
 
 # The operands of an instruction that have a tangent, as bits.
 ACTIVE_A, ACTIVE_B = 1, 2
-#: Added to a work operand, this gives the operand of its tangent.
-TO_TANGENT = 1 << BLOCK_SHIFT
 
 
 class Instruction(NamedTuple):

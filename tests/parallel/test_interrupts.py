@@ -26,7 +26,8 @@ POINTS = np.random.default_rng(0).normal(size=(6000, 3))
 TARGETS = (
     "autodiff.parallel", "autodiff.native", "autodiff.specialise", "autodiff.sampling.running",
     "autodiff.logdensity.sharded", "concurrent", "threading", "llvmlite", "numba", "contextlib",
-    *(f"autodiff.configs.{name}" for name in ("batch", "batch_workers", "runner", "wide", "workspace")),
+    "autodiff.configs.batch", "autodiff.configs.runner", "autodiff.configs.wide",
+    "autodiff.configs.workspace", "autodiff.kernels.stepping",
 )  # fmt: skip
 
 

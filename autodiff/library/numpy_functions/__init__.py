@@ -3,7 +3,6 @@
 from autodiff.library.numpy_functions import (  # noqa: F401
     calculus,
     counting,
-    creation,
     decompositions,
     determinants,
     einsum,
@@ -27,4 +26,3 @@ from autodiff.library.numpy_functions import (  # noqa: F401
 from autodiff.tracing.registry import register_late
 
 register_late("numpy.polynomial", f"{__name__}.series")
-register_late("numpy.random", f"{__name__}.shuffles")

@@ -124,6 +124,6 @@ def home(entry):
 
 def computes(entry):
     """Whether an entry stands for a function of numbers. Python and pandas have their own tests."""
-    return not home(entry).endswith(".creation") and home(entry).startswith(
+    return home(entry).startswith(
         ("autodiff.library.numpy_functions", "autodiff.library.scipy_functions")
     )
