@@ -4,7 +4,7 @@ After a plain call, ``if np.array_equal(x, self.last_x): return self.last_value`
 derivative of zero. So when x is compared with an object in a place that the function stores to,
 the answer is that they differ. That answer is a guess, and stands only if the run then puts a
 traced value in place of that very object. Otherwise the function is recorded again, and is told
-the truth.
+the truth. A wrong guess may also keep a loop from ending, so a run that goes on asking is stopped.
 """
 
 import dataclasses
@@ -20,7 +20,7 @@ import numpy as np
 from autodiff.errors import TraceError
 from autodiff.interception.remembered import Remembered, StoredPlace, is_live, reference_to
 from autodiff.tracing.lifting import has_derivative, lift, peek
-from autodiff.tracing.refusal import refusal, user_frame
+from autodiff.tracing.refusal import current_recording, refusal, refuse, user_frame
 from autodiff.tracing.registry import on_equality_test, on_key, on_subtraction
 from autodiff.tracing.traced import Traced, holds_traced
 from autodiff.tracing.tracers import Tracer
@@ -28,7 +28,13 @@ from autodiff.tracing.user_code import is_a
 
 _DECIMAL = re.compile(r"-?\d+\.(?P<digits>\d*)(?:e(?P<exponent>[-+]?\d+))?")
 _FEWEST_DIGITS = 4
+#: How often a run may repeat a comparison that was guessed wrong, and how much more for each input.
+_MOST_REPEATS, _REPEATS_PER_INPUT = 10_000, 10
 _ELEMENTWISE = (np.equal, np.not_equal, np.isclose)
+_ENDLESS = (
+    "A loop waits for a traced value to equal one that the function kept from an earlier call.",
+    "Pass that value in args, or end the loop with < or >.",
+)
 
 
 @dataclasses.dataclass
@@ -37,11 +43,11 @@ class _Guess:
 
     reference: Any  # gives that object
     places: list[StoredPlace]
-    is_data_too: bool
+    is_data_too: bool  # the function can also read it by a route that it does not store to
     #: If the true answer was another, the error for a cache that would hit on this line.
     hit: TraceError | None
-    is_of_input: bool
-    is_replaced: bool = False
+    is_of_input: bool  # the equal value was x itself, and not something computed from it
+    is_replaced: bool = False  # the run has stored a traced value in its place
     is_extended: bool = False  # it is in a list, to which the run has added a traced value
 
     def examine(self) -> None:
@@ -60,7 +66,11 @@ class _Guess:
 class CacheTests:
     """The comparisons with remembered objects in one run. `earlier` is the run that it repeats."""
 
-    def __init__(self, f: Any, args: Sequence[Any], earlier: "CacheTests | None" = None) -> None:
+    def __init__(
+        self, f: Any, args: Sequence[Any], inputs: int, earlier: "CacheTests | None" = None
+    ) -> None:
+        self._most_repeats = _MOST_REPEATS + _REPEATS_PER_INPUT * inputs
+        self._repeats: dict[tuple[Any, ...], int] = {}
         self._f, self._args, self._is_first = f, args, earlier is None
         self._guesses: dict[int, _Guess] = {}
         #: The guesses of earlier runs that did not stand, and those of them that came up again.
@@ -69,8 +79,9 @@ class CacheTests:
             self._withdrawn = earlier._withdrawn | earlier._unconfirmed()
         self._answered: dict[int, _Guess] = {}
         self._has_met_itself = False  # whether it compared x with an equal x that it had kept
-        self._close_call: tuple[TraceError, int] | None = None
-        self._is_unsure = False
+        #: The refusal for a subtraction of nearly equal points, and the decisions made before it.
+        self._near_miss: tuple[TraceError, int] | None = None
+        self._may_have_met_a_part = False
 
     @functools.cached_property
     def remembered(self) -> Remembered:
@@ -92,17 +103,26 @@ class CacheTests:
         is_of_input = recording.is_input(new.slots)
         numbers = _numbers_of(old)
         if numbers is None:
-            return is_traced
+            return is_traced and _blind_guess()
         if not is_traced and not is_of_input and not self.remembered.places:
-            return False  # which spares the evaluation of the tape so far
+            return False  # nothing is remembered, so the tape need not be evaluated
         hits = is_equal(peek(new), numbers)
+        is_missed = self._guess(new, old, numbers, hits=hits, is_of_input=is_of_input)
+        self.watch_for_a_loop(numbers.item(0), is_wrong=hits and is_missed)
+        return is_missed
+
+    def _guess(
+        self, new: Tracer, old: Any, numbers: np.ndarray, *, hits: bool, is_of_input: bool
+    ) -> bool:
+        """`is_missed`, where `old` has these `numbers`, and `hits` is the true answer."""
+        recording, is_traced = new.recording, is_a(old, Traced)
         if not (hits or is_traced or recording.is_for_replay):
             return False  # the true answer does no harm, and nothing will replay it
         places = self.remembered.places_of(old)
         self._has_met_itself |= is_traced and hits
         if not places:
             is_suspect = self._is_first and not is_traced and self._may_be_part(old, numbers, hits)
-            self._is_unsure |= is_suspect
+            self._may_have_met_a_part |= is_suspect
             return is_traced or is_suspect
         if not is_traced and not is_of_input and not has_derivative(new):
             return False
@@ -112,6 +132,19 @@ class CacheTests:
             guess.hit = guess.hit or _hit_error()
             guess.is_of_input &= is_of_input or is_traced
         return True
+
+    def watch_for_a_loop(self, number: float | None, *, is_wrong: bool) -> None:
+        """Count a comparison with a kept number, from the first wrong guess at that place on.
+
+        A loop that has stepped past the value that it waits for would otherwise go on for ever.
+        """
+        if is_wrong or self._repeats:
+            frame = user_frame()
+            key = frame.f_code, frame.f_lasti, number
+            if is_wrong or key in self._repeats:
+                self._repeats[key] = self._repeats.get(key, 0) + 1
+                if self._repeats[key] > self._most_repeats:
+                    refuse(*_ENDLESS)
 
     def _may_be_part(self, old: Any, numbers: np.ndarray, hits: bool) -> bool:
         """Whether `old` may be a part or a copy of a kept point, or one that was just replaced.
@@ -124,9 +157,10 @@ class CacheTests:
         return remembered.has_number(numbers.item(0)) or (hits and remembered.is_overwritten())
 
     def note_difference(self, new: Tracer, old: np.ndarray) -> None:
-        is_kept = self._close_call is None and self.remembered.places_of(old)
+        """Note ``x - last`` near zero. If a decision follows, that may be a cache's test."""
+        is_kept = self._near_miss is None and self.remembered.places_of(old)
         if is_kept and np.allclose(peek(new), old, 1e-7, 1e-7):
-            self._close_call = _hit_error(), new.recording.decisions
+            self._near_miss = _hit_error(), new.recording.decisions
 
     def conclude(self, decisions: int) -> TraceError | None:
         """Examine the guesses as the run ends, after so many decisions. Gives any refusal."""
@@ -138,8 +172,8 @@ class CacheTests:
             is_traced = is_a(guess.reference(), Traced)
             if guess.hit and is_traced and not (guess.is_replaced or guess.is_extended):
                 return guess.hit  # the true answer would be a use of a value that has ended
-        if self._close_call and decisions > self._close_call[1]:
-            return self._close_call[0]
+        if self._near_miss and decisions > self._near_miss[1]:
+            return self._near_miss[0]
         return None
 
     def _unconfirmed(self) -> dict[int, _Guess]:
@@ -152,7 +186,7 @@ class CacheTests:
     @property
     def must_repeat(self) -> bool:
         """Whether the run was given an answer that has not been borne out."""
-        return self._is_unsure or bool(self._unconfirmed())
+        return self._may_have_met_a_part or bool(self._guesses and self._unconfirmed())
 
     @property
     def has_told_truth(self) -> bool:
@@ -203,22 +237,31 @@ def miss(comparison: Any, operands: Sequence[Any], options: dict[str, Any]) -> A
     return np.full(np.broadcast_shapes(*shapes), comparison is np.not_equal)[()]
 
 
+def _blind_guess() -> bool:
+    """Answer that two values differ, where the true answer is not known."""
+    recording = current_recording.get()
+    if recording is not None and (tests := recording.attached(CacheTests)):
+        tests.watch_for_a_loop(None, is_wrong=True)
+    return True
+
+
 def _is_missed(comparison: Any, first: Any, second: Any, more: Any, options: Any) -> bool:
     is_first_new = is_live(first) or (type(first) in (list, tuple) and any(map(is_live, first)))
     new, old = (first, second) if is_first_new else (second, first)
     if type(new) in (list, tuple) and new and all(map(is_live, new)):
         new = lift(new)
     if not (isinstance(new, Tracer) and is_live(new)):
-        return any(isinstance(each, Tracer) and not is_live(each) for each in (first, second))
+        has_ended = any(isinstance(each, Tracer) and not is_live(each) for each in (first, second))
+        return has_ended and _blind_guess()
     tests = new.recording.attached(CacheTests)
     if is_live(old) or isinstance(old, int) or tests is None:
         return False
     if new.dtype.kind != "f":
-        return isinstance(old, Tracer)
+        return isinstance(old, Tracer) and _blind_guess()
     if type(old) is float and any(old is each for each in user_frame().f_code.co_consts):
         return False
     if type(old) in (list, tuple) and any(is_a(each, Traced) and not is_live(each) for each in old):
-        return True
+        return _blind_guess()
 
     def is_equal(new: Any, old: np.ndarray) -> bool:
         """Whether the true answer is that the two are equal, at least in one entry."""

@@ -29,6 +29,7 @@ _UNRELATED = (
 _NAMES_A_TRACER = re.compile(r"\bTraced[A-Z]|\bLazyArray\b|autodiff\.tracing")
 #: What Python says of NumPy's scalars too, when a function tries whether it has a sequence.
 _USUAL = re.compile(r"has no len\(\)|is not iterable|unhashable type|is not callable")
+#: Our modules that only pass a call on. An error that ends in one came from compiled code.
 _RELAYS = (
     "autodiff.interception.hook",
     "autodiff.library.python.built_ins",
@@ -76,8 +77,8 @@ def described(error: BaseException) -> Suspect | None:
         return None
     frame, line = [step for step in users if _package(step[0]) == _package(users[0][0])][-1]
     lines = [each.strip() for each in str(error).splitlines() if each.strip()]
-    telling = next(filter(_NAMES_A_TRACER.search, lines), lines[0] if lines else "")
-    return Suspect(Site(frame.f_code.co_filename, line), f"{type(error).__name__}: {telling[:200]}")
+    summary = next(filter(_NAMES_A_TRACER.search, lines), lines[0] if lines else "")
+    return Suspect(Site(frame.f_code.co_filename, line), f"{type(error).__name__}: {summary[:200]}")
 
 
 def suspect(error: BaseException) -> Suspect | None:

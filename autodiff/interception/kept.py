@@ -45,11 +45,13 @@ _ARRAY_PROTOCOLS = ("__array_ufunc__", "__array_function__")
 #: How many objects are searched for the values, and how many of the last entries of each.
 _NEARBY, _LATEST = 2000, 64
 
-_is_helping: contextvars.ContextVar[bool] = contextvars.ContextVar("helping", default=False)
+_works_for_a_recording: contextvars.ContextVar[bool] = contextvars.ContextVar(
+    "works for a recording", default=False
+)
 
 
 class Outcome:
-    """Whether a run was completed. If not, a cache may hold its point beside an older result."""
+    """Whether the run that left some values was completed."""
 
     is_complete = False
 
@@ -64,10 +66,10 @@ class _Ended:
         self.value, self.outcome = value, outcome
 
     def attached(self, kind: type) -> None:
-        """Nothing is, once a recording has ended."""
+        """A recording that has ended has no attachments."""
 
     def note(self, error: Exception) -> None:
-        """There is no run left in which to raise it again."""
+        """Do nothing, since no run is left that could raise the error again."""
 
     def __enter__(self) -> NoReturn:
         refuse(*ENDED)
@@ -85,17 +87,17 @@ def for_a_recording(function: Callable[..., Any]) -> Callable[..., Any]:
         return function
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        token = _is_helping.set(True)
+        token = _works_for_a_recording.set(True)
         try:
             return function(*args, **kwargs)
         finally:
-            _is_helping.reset(token)
+            _works_for_a_recording.reset(token)
 
     return call
 
 
 def _is_plain_code() -> bool:
-    return current_recording.get() is None and not _is_helping.get()
+    return current_recording.get() is None and not _works_for_a_recording.get()
 
 
 def _origin(value: Any) -> Any:
@@ -108,6 +110,8 @@ def _numbers(value: Any, *, to_compare: bool = False) -> Any:
         return type(value)(_numbers(each, to_compare=to_compare) for each in value)
     if not is_a(value, Traced) or type(ended := _origin(value)) is not _Ended:
         return value
+    # After a failed run a cache may hold this point beside an older result. NaN equals nothing,
+    # so that cache misses.
     return ended.value * math.nan if to_compare and not ended.outcome.is_complete else ended.value
 
 

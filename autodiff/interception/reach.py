@@ -40,7 +40,7 @@ _LIBRARY_DEPTH, _LIBRARY_FUNCTIONS = 4, 300
 _LONG = 256
 
 
-class Shelf(NamedTuple):
+class EntryGroup(NamedTuple):
     """Some entries of one holder: a container, a cell, or what holds an object's attributes."""
 
     holder: Any
@@ -53,9 +53,9 @@ class Reach:
     def __init__(self, f: Any, args: Sequence[Any] = ()) -> None:
         self.f, self.args = f, args
         self.root = [f, *args]
-        #: By id, each object that was looked into, and its shelves under labels.
+        #: By id, each object that was looked into, and its groups of entries, each under a label.
         self.objects: dict[int, Any] = {}
-        self.shelves: dict[int, dict[Any, Shelf]] = {}
+        self.groups: dict[int, dict[Any, EntryGroup]] = {}
         #: The ids of the objects that belong to other packages.
         self.foreign: set[int] = set()
         #: The attributes that the code of those packages assigns.
@@ -65,7 +65,7 @@ class Reach:
         self._library_functions = 0
         self._mentioned: set[str] = set()
         self._reflects = False
-        self._unmentioned: defaultdict[str, list[tuple[Shelf, Any, int]]] = defaultdict(list)
+        self._unmentioned: defaultdict[str, list[tuple[EntryGroup, Any, int]]] = defaultdict(list)
         self._pending: deque[tuple[Any, int]] = deque([(self.root, 0)])
         while self._pending:
             value, depth = self._pending.popleft()
@@ -104,21 +104,21 @@ class Reach:
         if is_long and self.stores.changes(value):
             entries = {}  # a long log is not worth the search
         self.objects[id(value)] = value
-        self.shelves[id(value)] = shelves = {}
+        self.groups[id(value)] = groups = {}
         for label, holder, more, by_name in [("items", value, entries, False), *self._parts(value)]:
             if more:
-                shelves[label] = shelf = Shelf(holder, {})
+                groups[label] = group = EntryGroup(holder, {})
                 for key, entry in more.items():
                     if not by_name or self._may_read(key, entry, depth):
-                        self._put(shelf, key, entry, depth)
+                        self._put(group, key, entry, depth)
                     else:
-                        self._unmentioned[key].append((shelf, entry, depth))
+                        self._unmentioned[key].append((group, entry, depth))
 
     def _may_read(self, name: str, value: Any, depth: int) -> bool:
         return name in self._mentioned or (self._reflects and not depth and not callable(value))
 
-    def _put(self, shelf: Shelf, key: Any, value: Any, depth: int) -> None:
-        shelf.entries[key] = value = behind_proxy(value)
+    def _put(self, group: EntryGroup, key: Any, value: Any, depth: int) -> None:
+        group.entries[key] = value = behind_proxy(value)
         if type(value) not in LEAVES:
             self._pending.append((value, depth))
 
@@ -128,14 +128,14 @@ class Reach:
         if reflects and not self._reflects:
             self._reflects, new = True, frozenset(self._unmentioned)
         for name in sorted(new & self._unmentioned.keys(), key=str):
-            for shelf, value, depth in self._unmentioned.pop(name):
+            for group, value, depth in self._unmentioned.pop(name):
                 if self._may_read(name, value, depth):
-                    self._put(shelf, name, value, depth)
+                    self._put(group, name, value, depth)
                 else:
-                    self._unmentioned[name].append((shelf, value, depth))
+                    self._unmentioned[name].append((group, value, depth))
 
     def _parts(self, value: Any) -> Iterator[tuple[Any, Any, dict[Any, Any], bool]]:
-        """For each shelf: a label, the holder, the entries, and whether they are read by name."""
+        """For each group: a label, the holder, the entries, and whether they are read by name."""
         if not _is_users(value):
             yield "parts", value, dict(enumerate(_library_parts(value))), False
         elif type(value) is FunctionType:
@@ -153,7 +153,9 @@ class Reach:
         if is_own:
             self.functions.append(function)
             variables = {name: namespace.get(name) for name in sorted(names.globals)}
-            data = {name: value for name, value in variables.items() if not self._is_tool(value)}
+            data = {
+                name: value for name, value in variables.items() if not self._is_foreign_code(value)
+            }
             yield "globals", namespace, data, False
         elif code.co_name not in CONSTRUCTORS:
             self.assigned_by_libraries |= names.assigned
@@ -163,7 +165,7 @@ class Reach:
         yield "defaults", function, defaults_of(function), False
         yield "attributes", vars(function), dict(vars(function)), True
 
-    def _is_tool(self, value: Any) -> bool:
+    def _is_foreign_code(self, value: Any) -> bool:
         """Whether a global is another package's code, which holds none of the user's data."""
         return is_a(value, (ModuleType, FunctionType, type)) and self._is_foreign(_module_of(value))
 

@@ -60,7 +60,7 @@ def reference_to(value: Any) -> Any:
 
 
 class Remembered:
-    """A survey of the state of ``f(x, *args)``, made while it is being recorded."""
+    """The state that ``f(x, *args)`` keeps between calls, found while it is being recorded."""
 
     def __init__(self, f: Any, args: Sequence[Any]) -> None:
         reach = Reach(f, args)
@@ -77,7 +77,7 @@ class Remembered:
                 self.places.append(StoredPlace(value))
                 continue
             self.data.add(id(value))
-            for holder, entries in reach.shelves.get(id(value), {}).values():
+            for holder, entries in reach.groups.get(id(value), {}).values():
                 for key, entry in entries.items():
                     is_filled = is_a(entry, np.ndarray) and stores.changes(entry)
                     if is_filled or stores.assigns(holder, key) or key in stores.unresolved:

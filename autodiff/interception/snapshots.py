@@ -44,7 +44,7 @@ class Snapshot:
         self._position_of(reach.root)
         for position, value in enumerate(self._values):  # which grows on the way
             node = self.baseline[position]
-            for label, (_, entries) in self._shelves(value).items():
+            for label, (_, entries) in self._groups(value).items():
                 for key, entry in entries.items():
                     if type(entry) not in LEAVES:
                         node.parts[label, _plain(key)] = self._position_of(entry)
@@ -55,8 +55,8 @@ class Snapshot:
             else:
                 node.checksum = b"".join(map(_checksum, _arrays_of(value)))
 
-    def _shelves(self, value: Any) -> dict[Any, Any]:
-        return self._reach.shelves.get(id(value), {})
+    def _groups(self, value: Any) -> dict[Any, Any]:
+        return self._reach.groups.get(id(value), {})
 
     def _position_of(self, value: Any) -> int:
         if id(value) not in self._positions:
@@ -71,11 +71,11 @@ class Snapshot:
     def changes_since(self, baseline: Baseline) -> set[Place]:
         """The places whose data differs, other than those that the function stores to."""
         # Reading the function's code is the slow part, and mostly nothing differs at all.
-        if not any(self._differences(baseline, excuse=False)):
+        if not any(self._differences(baseline, skip_stores=False)):
             return set()
-        return set(self._differences(baseline, excuse=True))
+        return set(self._differences(baseline, skip_stores=True))
 
-    def _differences(self, baseline: Baseline, *, excuse: bool) -> Iterator[Place]:
+    def _differences(self, baseline: Baseline, *, skip_stores: bool) -> Iterator[Place]:
         pending: list[tuple[int, int, Place]] = [(1, 1, (0, None))]
         seen = set()
         while pending:
@@ -84,19 +84,19 @@ class Snapshot:
             if (then, now) in seen or not (old.is_known and new.is_known):
                 continue
             seen.add((then, now))
-            if excuse and self._reach.stores.changes(value):
+            if skip_stores and self._reach.stores.changes(value):
                 continue
             if old.checksum != new.checksum:
                 yield place
             for part in old.parts.keys() | new.parts.keys():
                 label, key = part
-                holder = self._shelves(value).get(label, [value])[0]
+                holder = self._groups(value).get(label, [value])[0]
                 pair = old.parts.get(part, 0), new.parts.get(part, 0)
                 if id(value) in self._reach.foreign and (
                     not all(pair) or key in self._reach.assigned_by_libraries
                 ):
                     continue  # libraries fill caches of their own, whoever calls them
-                if not (excuse and self._reach.stores.assigns(holder, key)):
+                if not (skip_stores and self._reach.stores.assigns(holder, key)):
                     # Entries that come and go are changes of the container, and not of one key.
                     inner = (id(holder), key if all(pair) or label != "items" else None)
                     pending.append((*pair, inner if now else place))

@@ -8,28 +8,30 @@ T = TypeVar("T")
 _UNSET = object()
 
 
-def isolated(set_up: Callable[[], object], function: Callable[[], T]) -> T:
+def isolated(set_up: Callable[[], object], function: Callable[..., T], *args: Any) -> T:
     """Call both in a copy of this context. Pass on the variables that only `function` sets.
 
     After an interrupt nothing is passed on, since a ``with`` block may have been left half done.
     """
     context = contextvars.copy_context()
     context.run(set_up)
-    private = set(_changed(context))
-
-    def pass_on() -> None:
-        for variable, value in _changed(context).items():
-            if variable not in private:
-                variable.set(value)
-
+    # Only the variables are noted. A second copy would refer to their values, and the references
+    # to a recording are counted.
+    private = _changed(context)
     try:
-        result = context.run(function)
+        result = context.run(function, *args)
     except Exception:
-        pass_on()
+        _pass_on(context, private)
         raise
-    pass_on()
+    _pass_on(context, private)
     return result
 
 
-def _changed(context: contextvars.Context) -> dict[contextvars.ContextVar[Any], Any]:
-    return {key: value for key, value in context.items() if key.get(_UNSET) is not value}
+def _changed(context: contextvars.Context) -> list[contextvars.ContextVar[Any]]:
+    return [variable for variable, value in context.items() if variable.get(_UNSET) is not value]
+
+
+def _pass_on(context: contextvars.Context, private: list[contextvars.ContextVar[Any]]) -> None:
+    for variable, value in context.items():
+        if variable not in private and variable.get(_UNSET) is not value:
+            variable.set(value)

@@ -24,7 +24,7 @@ from autodiff.tracing.refusal import refuse
 from autodiff.tracing.tracers import TracedArray, Tracer
 
 _MOST_RUNS = 4
-#: Shares of a value. A cache that tests with `np.allclose` may give that of a point nearby.
+#: Relative tolerances. A cache that tests with `np.allclose` may give that of a point nearby.
 _ROUNDING, _CACHE_TOLERANCE = 1e-9, 1e-4
 
 
@@ -42,7 +42,7 @@ def _agree(first: Any, second: Any, tolerance: float) -> bool:
 
 
 def _trusted(guessing: TracedRun, truthful: TracedRun) -> TracedRun:
-    """Which to use of a run that was told that x is new, and one that was told the truth."""
+    """Choose between a run in which each cache was made to miss, and one told the truth."""
     if not (truthful.caches.has_told_truth and truthful.recording.decisions) or truthful.error:
         return truthful
     if guessing.error is None and not _agree(guessing.value, truthful.value, _CACHE_TOLERANCE):
@@ -66,7 +66,7 @@ def _plain_run(f: Function, point: Any, args: Sequence[Any]) -> tuple[Any, list[
         return None, [*met, *filter(None, [described(error)])]
 
 
-def _blame(run: TracedRun, value: Any, met: list[Suspect]) -> TraceError | None:
+def _refusal_for_suspects(run: TracedRun, value: Any, met: list[Suspect]) -> TraceError | None:
     """The refusal for an error that only tracers meet, if it made a difference to `run`."""
     own = [each for each in run.suspects if not any(map(each.is_like, met))]
     if not own:
@@ -75,7 +75,8 @@ def _blame(run: TracedRun, value: Any, met: list[Suspect]) -> TraceError | None:
         last = described(run.error)
         is_as_plain = value is None and last is not None and any(map(last.is_like, met))
         return None if is_as_plain else own[-1].refusal()
-    # If numbers fail there too, for a reason of their own, the value is right at this point alone.
+    # Plain numbers may fail on that line too, with another error. The two runs then agree only by
+    # chance, and a replay at another point would be wrong.
     is_chance = run.recording.is_for_replay and any(a.site == b.site for a in own for b in met)
     return own[0].refusal() if is_chance or not _agree(run.value, value, _ROUNDING) else None
 
@@ -102,12 +103,15 @@ def record(
         run = TracedRun(f, x, store, runs[-1] if runs else None)
         run.make(form, arguments)
         runs.append(run)
-    run = _trusted(runs[0], run)
+    if len(runs) > 1:
+        run = _trusted(runs[0], run)
     failure = run.error
     if run.suspects and not isinstance(failure, (TraceError, TapeLimitError)):
         if run.outer is None:
             point = unflatten(np.array(peek(x)), form, scalars=True)
-            failure = _blame(run, *_plain_run(f, point, plain_arguments())) or failure
+            failure = (
+                _refusal_for_suspects(run, *_plain_run(f, point, plain_arguments())) or failure
+            )
         elif (outer_suspects := run.outer.attached(Suspects)) is not None:
             # Only the outermost function can be run on plain numbers, so that run settles these.
             outer_suspects.update(run.suspects)

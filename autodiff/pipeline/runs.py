@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.interception.adoption.allocation import MARKING, use_allocator
-from autodiff.interception.adoption.arrays import EntryFrame, forget_adoptions, release
+from autodiff.interception.adoption.arrays import EntryFrame, end_adoptions
 from autodiff.interception.caches import CacheTests
 from autodiff.interception.foreign_errors import Suspects, suspect
 from autodiff.interception.hook import hooked
@@ -27,6 +27,7 @@ from autodiff.tracing.tracers import TracedArray
 
 Function = Callable[..., Any]
 MakeArguments = Callable[[Recording], AbstractContextManager[Sequence[Any]]]
+_NO_SLOTS = np.empty(0, np.int64)
 
 
 class PrimitiveRaised:
@@ -53,19 +54,19 @@ class TracedRun:
         self.recording, self.outer = Recording(peek(x), store), current_recording.get()
         self._f, self._size, self._is_first = f, len(x), earlier is None
         self._plain_args: list[Any] = []
-        self.caches = CacheTests(f, self._plain_args, earlier.caches if earlier else None)
+        self.caches = CacheTests(f, self._plain_args, len(x), earlier.caches if earlier else None)
         self.suspects = Suspects()
         self.primitive_raised = False
         self.outcome = Outcome()
         self._survivors = Survivors(self.recording, self.outcome)
-        self.slots = np.empty(0, np.int64)
+        self.slots = _NO_SLOTS
         self.error: Exception | None = None
-        #: The function's value, if a verdict on the run needs it.
+        #: The function's value, if it has to be compared with that of another run.
         self.value: np.ndarray | None = None
 
     def make(self, form: Form, arguments: MakeArguments) -> None:
         try:
-            isolated(self._enter, lambda: self._make(form, arguments))
+            isolated(self._enter, self._make, form, arguments)
         finally:
             self.recording.is_open = False
 
@@ -105,13 +106,11 @@ class TracedRun:
             self.slots = with_epilogue(recording, self.slots)
             self._tidy_up(everywhere=True)
         else:
-            self.slots = np.empty(0, np.int64)
+            self.slots = _NO_SLOTS
             self._tidy_up(everywhere=False)  # the traceback holds traced values, but not for long
         self.primitive_raised = recording.attached(PrimitiveRaised) is not None
         self.tape = recording.finish(self.slots)
 
     def _tidy_up(self, *, everywhere: bool) -> None:
-        if self.outer is None:
-            release(self.recording, [self._f])
-        forget_adoptions(self.recording)
+        end_adoptions(self.recording, [self._f] if self.outer is None else [])
         self._survivors.settle([self._f, *self._plain_args], everywhere=everywhere)

@@ -13,7 +13,8 @@ from autodiff.tracing.traced import Traced, holds_traced
 from autodiff.tracing.tracers import FLOAT, INTEGER, TRUTH, TracedArray, Tracer
 from autodiff.tracing.ufuncs import cast, holds_everywhere, relabel
 
-#: To write without a guard, the whole array is rewritten. This many elements for one are worth it.
+#: A write at traced indices needs no guard if the whole array is rewritten. That is done while the
+#: array has at most this many elements for each one that is written.
 _REWRITE = 1024
 
 

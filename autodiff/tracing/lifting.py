@@ -28,7 +28,7 @@ def lift(value: Any) -> Any:
     """`value` as a tracer, a real ndarray or a Python number. A nest of tracers is stacked."""
     if type(value) in _READY:
         return value
-    if isinstance(value, TracedScalar):  # a Python float, which a library makes NumPy's
+    if isinstance(value, TracedScalar):  # a library takes a Python float as a NumPy scalar
         return TracedScalar(value.recording, value.slot, value.dtype)
     if isinstance(value, Tracer):
         return value

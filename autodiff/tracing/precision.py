@@ -68,7 +68,7 @@ def _home(implementation: Any) -> str:
 
 
 def _is_double(value: Any) -> bool:
-    """A Python float is not, since it gives way to the dtype of an array."""
+    """Whether it is a float64. A Python float does not count: it takes an array's dtype."""
     is_weak = isinstance(value, Tracer) and type(value.example()) is float
     return isinstance(value, _ARRAYS) and value.dtype == FLOAT and not is_weak
 

@@ -35,7 +35,7 @@ def holds(name: str, *operands: Any) -> bool:
 def checked(plain: Callable[..., Any], result: Tracer, *operands: Any) -> Any:
     """`result` as a Python float, unless ``plain(*operands)`` raises."""
     if not holds("isfinite", result):
-        # These facts settle whether it raises and what, so a replay has to find the same.
+        # Whether Python raises, and which error, depends on just these tests, so each is guarded.
         holds("isnan", result)
         for each in operands:
             if isinstance(each, Tracer):
@@ -85,7 +85,7 @@ def _methods(name: str, operation: Callable[[Any, Any], Any]) -> tuple[Any, Any]
 
 
 class TracedFloat(TracedScalar):
-    """What ``float()``, ``.item()`` and the `math` module give. NumPy's operands prevail."""
+    """What ``float()``, ``.item()`` and `math` give. With a NumPy operand it acts as NumPy's."""
 
     __slots__ = ()
     __hash__ = TracedScalar.__hash__

@@ -158,6 +158,20 @@ class Recording:
             builder.code += pack_instruction(op, 0, builder.site, out, a, b, c)
             return out  # type: ignore[return-value]
 
+    def scalar_with_number(self, op: int, slot: Operand, number: float, swap: bool) -> Operand:
+        """`scalar` on `slot` and a constant, which with `swap` comes first.
+
+        It takes the lock once. Going through `number` made ``a * 0.5`` about a tenth slower.
+        """
+        with self._lock:
+            builder = self._builder
+            self._begin_step(0)
+            a, b = (builder.number(number), slot) if swap else (slot, builder.number(number))
+            out = builder.size
+            builder.size = out + 1
+            builder.code += pack_instruction(op, 0, builder.site, out, a, b, ZERO)
+            return out  # type: ignore[return-value]
+
     def add_live_block(self, data: np.ndarray) -> Operand:
         """The address of a flat array that each replay supplies anew."""
         with self._lock:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from autodiff.tracing.refusal import refuse
 
-_NOT_YOURS = "This version of the library may be one that autodiff does not support."
+_UNSUPPORTED_VERSION = "This version of the library may be one that autodiff does not support."
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -150,9 +150,9 @@ def _insert(table: dict[Any, Entry], key: Hashable, entry: Entry) -> None:
 def _import_due() -> None:
     for module, library in _late.copy().items():
         if sys.modules.get(library) is not None:
-            # Forgotten only afterwards, so that other threads wait here for the whole import.
+            # The entry is removed only after the import, so other threads wait here until it ends.
             try:
                 importlib.import_module(module)
             except Exception as error:
-                refuse(f"The rules for {library} failed to load: {error!r}", _NOT_YOURS)
+                refuse(f"The rules for {library} failed to load: {error!r}", _UNSUPPORTED_VERSION)
             _late.pop(module, None)

@@ -11,7 +11,8 @@ from autodiff.tracing.refusal import refuse
 from autodiff.tracing.registry import on_key
 from autodiff.tracing.tracers import Tracer
 
-_BINARY_OP, _REMAINDERS = dis.opmap["BINARY_OP"], (6, 19)
+_BINARY_OP = dis.opmap["BINARY_OP"]
+_REMAINDERS = (6, 19)  # its arguments for % and %=
 
 
 class Printed(str):
@@ -45,7 +46,7 @@ class Printed(str):
 
 
 def _is_label(value: Any) -> bool:
-    """Whether its text may well steer the function, as in ``table[f"group{k}"]``, so is guarded."""
+    """Whether its text is guarded, as it may steer the function: ``table[f"group{k}"]``."""
     if not isinstance(value, Tracer):
         return False
     is_given = not value.recording.captures and (block_of(value.slots) != WORK).all()

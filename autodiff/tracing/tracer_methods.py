@@ -134,7 +134,7 @@ class _ArrayMethods:
 
 
 def _missing(name: str) -> property:
-    """An attribute that has no traced form. An AttributeError could be caught and go unnoticed."""
+    """Refuses an attribute that has no traced form. An AttributeError might be caught unseen."""
     return property(lambda self: self._escape(f"was asked for .{name}"))
 
 

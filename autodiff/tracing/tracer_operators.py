@@ -102,13 +102,13 @@ def _scalar_operator(ufunc: np.ufunc, general: Any, *, swap: bool = False) -> An
         if self.dtype is not FLOAT or float_errors.raising():
             return general(self, other)
         if isinstance(other, TracedScalar) and other.recording is recording:
-            operand = other.slot
+            a, b = (other.slot, self.slot) if swap else (self.slot, other.slot)
+            slot = recording.scalar(opcode, a, b)
         elif type(other) in _NUMBERS:
-            operand = recording.number(float(other))
+            slot = recording.scalar_with_number(opcode, self.slot, float(other), swap)
         else:
             return general(self, other)
-        a, b = (operand, self.slot) if swap else (self.slot, operand)
-        return TracedScalar(recording, recording.scalar(opcode, a, b), dtype)
+        return TracedScalar(recording, slot, dtype)
 
     return method
 

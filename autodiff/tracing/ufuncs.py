@@ -118,7 +118,7 @@ def _on_narrow_floats(ufunc: np.ufunc, inputs: tuple[Any, ...], operands: list[A
     if ufunc is np.power and type(operands[1]) in (int, float) and operands[1] == 2:
         return call(np.square, operands[0])
     is_unrounded = dtype == TRUTH or ufunc in narrow_floats.UNROUNDED
-    # Only NumPy knows how it rounds the others, so it is asked unless a derivative would be lost.
+    # How NumPy rounds other functions is not known, so it computes them if no derivative is lost.
     is_known = is_unrounded or ufunc in narrow_floats.ROUNDED_ONCE
     if not is_known and (ufunc is np.nextafter or not any(map(has_derivative, operands))):
         return without_a_rule(ufunc, operands, {})
@@ -132,7 +132,7 @@ def _on_narrow_floats(ufunc: np.ufunc, inputs: tuple[Any, ...], operands: list[A
 
 
 def _on_integers(ufunc: np.ufunc, operands: list[Any]) -> Any:
-    """Operands that are not floats. A result that would wrap round or be narrow is NumPy's."""
+    """Operands that are not floats. NumPy computes a result that would overflow or be narrow."""
     dtype = _loop(ufunc, operands)[-1]
     if dtype == TRUTH:
         ufunc = _ON_TRUTHS.get(ufunc, ufunc)

@@ -178,3 +178,24 @@ def test_a_cache_that_is_reached_through_a_library():
 
     f(POINT)
     assert ad.gradient(f, POINT).tolist() == [2, 4]
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "while not np.array_equal(x, self.last): pass",
+        "while t != self.stop: t = t + 1.0",
+        "while t != self.last[1]: t = t + 1.0",
+    ],
+)
+@pytest.mark.parametrize("use", [ad.gradient, lambda f, x: ad.GradientConfig(f, x).gradient(x)])
+def test_a_wrong_guess_does_not_keep_a_loop_going(loop, use, monkeypatch):
+    monkeypatch.setattr("autodiff.interception.caches._MOST_REPEATS", 100)
+    lines = ["t = x[0]", loop, "if self.never: self.last, self.stop = x, t", "return t * x[1]"]
+    model = model_of(lines, POINT)
+    model.stop = 3.0
+    expected = [POINT[1], model(POINT) / POINT[1]]
+    try:
+        assert use(model, POINT).tolist() == expected
+    except ad.TraceError as error:
+        assert "kept from an earlier call" in str(error)

@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from autodiff.interception.adoption.allocation import made_while_recording
+from autodiff.interception.adoption.debuggers import GENERATIONS, drop_leftovers, kept_by_debuggers
 from autodiff.interception.adoption.lazy import LazyArray
-from autodiff.interception.adoption.onlookers import GENERATIONS, drop_leftovers, kept_by_onlookers
 from autodiff.interception.adoption.places import Places, owner_of
 from autodiff.interception.adoption.references import Holder, Redirection
 from autodiff.tape.operands import ZERO
@@ -24,7 +24,8 @@ from autodiff.tracing.user_code import is_user_file
 #: A retired tuple may hold an array that is adopted later, and its reference must still be known.
 _TUPLES_REMEMBERED = 16
 _ITEMS_CHECKED = 8  # before a loop over a list, this many of its first items are looked at
-_RELAY = "autodiff.interception.hook.calls"  # its frames pass the user's arguments on
+#: The frames of this module hold the user's arguments while they pass them on.
+_RELAY = "autodiff.interception.hook.calls"
 
 
 class EntryFrame(int):
@@ -32,7 +33,7 @@ class EntryFrame(int):
 
 
 class _Adoptions:
-    """What the adoptions of one recording pass on to the next, and to `release`."""
+    """What the adoptions of one recording pass on to the next, and to `end_adoptions`."""
 
     def __init__(self) -> None:
         #: The slots of each array that was made to be filled, and its former contents.
@@ -191,7 +192,7 @@ def _redirect(
     entry_frame = recording.attached(EntryFrame) or 0
     # The youngest generation is quicker to search than the globals are, so it comes before them.
     for generation in GENERATIONS:
-        yield from redirection.search_nearby(kept_by_onlookers(entry_frame, generation))
+        yield from redirection.search_nearby(kept_by_debuggers(entry_frame, generation))
         drop_leftovers(entry_frame, generation)
         yield
         yield from redirection.search(())
@@ -252,19 +253,18 @@ def traced_copy(recording: Recording, array: np.ndarray) -> TracedArray:
 
 
 def keep_track(array: TracedArray) -> TracedArray:
-    """Have `release` deal with a new buffer, which was a tracer from the start."""
+    """Have `end_adoptions` deal with a new buffer, which was a tracer from the start."""
     _adoptions(array.recording).buffers.append((weakref.ref(owner_of(array.slots)), None))
     return array
 
 
-def forget_adoptions(recording: Recording) -> None:
-    """Let go of the traced values that the searches met, so that they do not count as kept."""
-    recording.detach(_Adoptions)
+def end_adoptions(recording: Recording, roots: list[Any]) -> None:
+    """Make the buffers that outlive `recording` under `roots` plain, with their last values.
 
-
-def release(recording: Recording, roots: Iterable[Any]) -> None:
-    """Make the buffers that outlive `recording` under `roots` plain, with their last values."""
-    if (adoptions := recording.attached(_Adoptions)) is None:
+    It also lets go of the traced values that the searches met, so that they do not count as kept.
+    """
+    adoptions = recording.detach(_Adoptions)
+    if adoptions is None or not roots:
         return
     alive = {id(slots()): former for slots, former in adoptions.buffers if slots() is not None}
     if not alive:
@@ -287,5 +287,5 @@ def release(recording: Recording, roots: Iterable[Any]) -> None:
             arrays[id(tracer)] = tracer, _view_like(places, owner, memory[id(owner)])
         return arrays[id(tracer)][1]
 
-    for _ in Redirection(TracedArray, plain).search([list(roots)]):
+    for _ in Redirection(TracedArray, plain).search([roots]):
         pass

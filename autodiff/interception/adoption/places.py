@@ -13,7 +13,7 @@ import numpy as np
 #: A container or an object, and an index, key or attribute in it.
 Place = tuple[Any, Hashable]
 
-#: A container with more entries than this is glanced at before it is searched in full.
+#: A container with more entries than this has its likeliest entries tried before all the rest.
 _LONG = 8
 _CURSORS_KEPT = 16
 _NEARBY = range(-2, 3)
@@ -25,7 +25,7 @@ def owner_of(array: np.ndarray) -> np.ndarray:
 
 
 def is_long(holder: Any) -> bool:
-    """Whether `holder` is a container that is worth a glance."""
+    """Whether `holder` is a container so long that its likeliest entries are tried first."""
     return issubclass(type(holder), (list, deque, dict)) and _length(holder) > _LONG
 
 

@@ -61,7 +61,7 @@ class Redirection:
         self._soon: deque[Any] = deque()
         self._last: deque[Any] = deque()  # globals and long lists, which seldom hold the object
         self._seen: dict[int, Any] = {}
-        self._glanced: set[int] = set()
+        self._sampled: set[int] = set()
         self._found_at: dict[int, Place] = {}  # by the id of a holder
         self._subscripts: list[Hashable] = []  # the integers and strings in the frames' variables
         self._long_entries = 0  # in the long containers that were searched in full
@@ -92,7 +92,7 @@ class Redirection:
     def forget(self) -> None:
         """Let go of every holder, since one that the user has dropped may still hold the object."""
         self._places.forget()
-        for kept in (self._seen, self._glanced, self._found_at):
+        for kept in (self._seen, self._sampled, self._found_at):
             kept.clear()
 
     def retire(self, tuples: list[tuple[Any, ...]]) -> None:
@@ -113,13 +113,13 @@ class Redirection:
             yield self._next_soon()
 
     def _next_soon(self) -> _Step:
-        """A long container gets only a glance for now."""
+        """The next holder. Of a long container only the likeliest entries are tried for now."""
         holder = self._soon.popleft()
         if not is_long(holder):
             return holder, None
-        if id(holder) in self._glanced:
+        if id(holder) in self._sampled:
             return holder, []
-        self._glanced.add(id(holder))
+        self._sampled.add(id(holder))
         self._last.append(holder)
         return holder, self._places.likely_keys(holder, self._subscripts[:_SUBSCRIPTS_TRIED])
 

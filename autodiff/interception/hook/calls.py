@@ -38,6 +38,7 @@ def hooked(function: Any) -> Function:
     return call
 
 
+#: These built-ins look at the frame of their caller, so no wrapper may come between.
 _SEE_FRAME = frozenset({"dir", "eval", "exec", "globals", "locals", "vars", "warn", "_getframe"})
 
 
@@ -69,7 +70,7 @@ def resolve(callee: Any, *arguments: Any) -> Any:
         return callee if kind is BuiltinFunctionType else _look_inside(callee, arguments)
     if not holds_traced(arguments):
         if kind is FunctionType and str(callee.__module__).startswith("scipy.optimize"):
-            return MethodType(_searching, callee)
+            return MethodType(_watching_objective, callee)
         calls_back = entry is not None and arguments and type(arguments[0]) is FunctionType
         return MethodType(_calling_back, callee) if calls_back else callee
     if kind is BuiltinFunctionType and type(callee.__self__) is np.ndarray:
@@ -109,8 +110,11 @@ def _calling_back(library_function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return lift(result) if holds_traced([result]) else result
 
 
-def _searching(solver: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Some of SciPy's solvers would run on tracers, and give the derivative of their own steps."""
+def _watching_objective(solver: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a solver of SciPy's, and refuse if its objective gives a value with a derivative.
+
+    Some would run on tracers, and give the derivative of their own steps and not of the solution.
+    """
 
     def watched(objective: Any) -> Any:
         if not callable(objective):
@@ -229,5 +233,6 @@ _TRANSPARENT_DECORATORS = frozenset({"contextlib", np.errstate.__call__.__global
 
 
 def _is_transparent(function: FunctionType) -> bool:
+    """Whether `function` is a library's decorator that only calls the function inside it."""
     module = function.__globals__.get("__name__")
     return module in _TRANSPARENT_DECORATORS and "__wrapped__" in function.__dict__

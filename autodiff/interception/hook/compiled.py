@@ -24,7 +24,8 @@ from autodiff.tracing.refusal import refuse
 from autodiff.tracing.traced import holds_traced
 from autodiff.tracing.tracers import FLOAT, TracedArray, Tracer
 
-_SMALL, _HALF, _FULL = 2**31, 2**63, 2**64
+_SMALL = 2**31  # sums and products of integers below this fit in 64 bits
+_SIGNED_LIMIT, _MODULUS = 2**63, 2**64
 _WRAPPING = ("add", "sub", "mul", "pow", "lshift", "rshift", "and", "or", "xor", "mod", "floordiv")
 _SHIFTS = ("lshift", "rshift")
 _INTEGERS = (int, np.integer)
@@ -42,14 +43,18 @@ def _note_draw() -> None:
 
 
 def _is_unsigned(value: Any) -> bool:
-    return isinstance(value, np.unsignedinteger) or value >= _HALF
+    return isinstance(value, np.unsignedinteger) or value >= _SIGNED_LIMIT
 
 
 def _wrapped(exact: int, *, unsigned: bool) -> Any:
-    if not unsigned and -_HALF <= exact < _HALF:
+    if not unsigned and -_SIGNED_LIMIT <= exact < _SIGNED_LIMIT:
         return exact
     _note_unusual_integer()
-    return np.uint64(exact % _FULL) if unsigned else (exact + _HALF) % _FULL - _HALF
+    return (
+        np.uint64(exact % _MODULUS)
+        if unsigned
+        else (exact + _SIGNED_LIMIT) % _MODULUS - _SIGNED_LIMIT
+    )
 
 
 def _on_integers(name: str, left: Any, right: Any) -> Any:
@@ -60,7 +65,7 @@ def _on_integers(name: str, left: Any, right: Any) -> Any:
     if name == "pow" and b < 0:
         return a**-b if abs(a) == 1 else int(a**b)
     if name == "pow":
-        return _wrapped(a**b if b < 64 else pow(a, b, _FULL), unsigned=unsigned)
+        return _wrapped(a**b if b < 64 else pow(a, b, _MODULUS), unsigned=unsigned)
     if name in _SHIFTS and not 0 <= b < 64:
         _note_unusual_integer()
         b %= 64
@@ -77,13 +82,13 @@ def _is_narrow(value: Any) -> bool:
 
 
 def _binary(name: str) -> Callable[[Any, Any], Any]:
-    can_explode = name in ("pow", *_SHIFTS)
+    grows_fast = name in ("pow", *_SHIFTS)
 
     def hook(left: Any, right: Any) -> Any:
         if _is_real(left) or _is_real(right):
             return OPERATOR_HOOKS[name](left, right)
         is_small = type(left) is type(right) is int and abs(left) + abs(right) < _SMALL
-        if is_small and not can_explode:
+        if is_small and not grows_fast:
             return left  # the indices of a loop, for which Python's arithmetic is the same
         if isinstance(left, _INTEGERS) and isinstance(right, _INTEGERS):
             both_truths = type(left) is type(right) is bool
@@ -114,7 +119,7 @@ def _in_place(name: str) -> Callable[..., Any]:
 
 
 def _converted(dtype: np.dtype, value: Any) -> Any:
-    return np.uint64(int(value) % _FULL).astype(dtype)
+    return np.uint64(int(value) % _MODULUS).astype(dtype)
 
 
 def _setitem(value: Any, container: Any, key: Any) -> Any:

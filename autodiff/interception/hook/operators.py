@@ -192,6 +192,9 @@ def _getitem(container: Any, key: Any) -> Any:
         return container
     if method := user_method(container, "__getitem__"):
         return Done(method(container, key))
+    if type(container) not in _ORDINARY and _has_traced_bound(key):
+        key = _with_plain_bounds(key)
+        return Done(_getitem(container, key)[key])
     if holds_traced([key]) and (entry := method_entry(container, "__getitem__")):
         return Done(entry.implementation(key))
     return container
@@ -211,10 +214,35 @@ def _setitem(value: Any, container: Any, key: Any) -> Any:
         return _adopted(box, value, key).flat
     if method := user_method(container, "__setitem__"):
         return Done(method(container, key, value))
+    if type(container) not in _ORDINARY and _has_traced_bound(key):
+        key = _with_plain_bounds(key)
+        return Done(operator.setitem(_setitem(value, container, key), key, value))
     entry = method_entry(container, "__setitem__")
     if entry is not None and holds_traced([key, value]):
         return Done(entry.implementation(key, value))
     return container
+
+
+def _is_traced_integer(value: Any) -> bool:
+    return type(value) is TracedScalar and value.dtype.kind in "iu"
+
+
+def _has_traced_bound(key: Any) -> bool:
+    """Whether a slice in `key` has a traced integer in it."""
+    if type(key) is slice:
+        return any(map(_is_traced_integer, (key.start, key.stop, key.step)))
+    return type(key) is tuple and any(map(_has_traced_bound, key))
+
+
+def _with_plain_bounds(key: Any) -> Any:
+    """`key` with the values of those integers, which are guarded.
+
+    Lists and arrays ask a bound for its ``__index__``, which does the same, but pandas does not.
+    """
+    if type(key) is slice:
+        bounds = key.start, key.stop, key.step
+        return slice(*(concrete(each) if _is_traced_integer(each) else each for each in bounds))
+    return tuple(map(_with_plain_bounds, key)) if type(key) is tuple else key
 
 
 def _plain_key(key: Any) -> Any:

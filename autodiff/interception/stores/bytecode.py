@@ -67,8 +67,8 @@ def steps_of(code: CodeType) -> tuple[BytecodeStep, ...]:
     return tuple(steps)
 
 
-class Reading:
-    """One call of a function. `calls` reads what it calls in turn, and has the heap."""
+class AbstractCall:
+    """One call, run on possible objects. `calls` follows the calls in it, and has the heap."""
 
     def __init__(self, calls: Any, function: FunctionBody, variables: dict[str, Value]) -> None:
         self.calls, self.heap, self.function = calls, calls.heap, function

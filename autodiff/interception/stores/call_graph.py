@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.interception.stores.bytecode import FunctionBody, Reading
+from autodiff.interception.stores.bytecode import AbstractCall, FunctionBody
 from autodiff.interception.stores.objects import (
     INDEX,
     ArrayView,
@@ -274,7 +274,7 @@ class _Calls:
             variables[next(names)] = self.heap.make(named)
         self.read.add(code)
         self._active.append(code)
-        result = Reading(self, function, variables).run()
+        result = AbstractCall(self, function, variables).run()
         self._active.pop()
         return result
 

@@ -153,3 +153,32 @@ def test_a_function_without_a_rule_is_called_once():
     random, twin = np.random.default_rng(0), np.random.default_rng(0)
     slope = ad.gradient(lambda x: x[0] * random.normal(x[0] * A > 1).sum(), [1.0])
     assert slope == twin.normal(A > 1).sum() and random.random() == twin.random()
+
+
+def written_from(k):
+    weights = A.copy()
+    weights.iloc[k:] = 0.25
+    return weights
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        lambda x, k: A.loc[k:] * x[0],
+        lambda x, k: A.iloc[:k] * x[0],
+        lambda x, k: A[k:] * x[0],
+        lambda x, k: FULL.loc[k:, "b"] * x[0],
+        lambda x, k: (A * x[0]).loc[k:],
+        lambda x, k: (A * x[0]).iloc[:: k + 1],
+        lambda x, k: written_from(k) * x[0],
+    ],
+)
+def test_a_traced_integer_as_the_bound_of_a_slice(part):
+    def f(x):
+        return part(x, np.argmax(x)).sum()
+
+    config = ad.GradientConfig(f, [1.0, 2.0, 0.5])
+    for x in np.array([[1.0, 2.0, 0.5], [1.0, 0.5, 2.0], [2.0, 1.0, 0.5]]):
+        value, slopes = config.value_and_gradient(x)
+        assert value == pytest.approx(f(x))
+        assert slopes == pytest.approx([f(x) / x[0], 0, 0])

@@ -13,7 +13,8 @@ from typing import Any
 
 from autodiff.tracing.user_code import is_user_file
 
-#: The garbage collector's. The youngest is quick to search, and has what has only just returned.
+#: The garbage collector's generations. The youngest is quick to search, and holds the frames that
+#: have only just returned.
 GENERATIONS = range(3)
 
 
@@ -41,7 +42,7 @@ def _returned_frames(entry_frame: int, generation: int) -> list[FrameType]:
     ]
 
 
-def kept_by_onlookers(entry_frame: int, generation: int) -> list[Any]:
+def kept_by_debuggers(entry_frame: int, generation: int) -> list[Any]:
     """The holders through which someone may still look at the user's variables."""
     frames = _returned_frames(entry_frame, generation)
     holders: list[Any] = [frame for frame in frames if is_user_file(frame.f_code.co_filename)]
