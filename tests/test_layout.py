@@ -1,6 +1,7 @@
 """The rules of the code base that a reader cannot check at a glance."""
 
 import ast
+import collections
 import graphlib
 import pathlib
 import subprocess
@@ -68,6 +69,22 @@ def test_the_compilers_insides_stay_in_their_place(module, layers):
         layer_of(path) for path in SOURCES if any(name.startswith(module) for name in imports(path))
     }
     assert users == layers
+
+
+def repeated(names):
+    return sorted(name for name, count in collections.Counter(names).items() if count > 1)
+
+
+def test_no_two_files_or_classes_share_a_name():
+    files = [path.name for path in SOURCES if path.name != "__init__.py"]
+    assert repeated(files) == ["constraints.py"]  # the public module, and the classes that it shows
+    trees = [ast.parse(path.read_text()) for path in SOURCES]
+    classes = [node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
+    assert repeated(classes) == []
+
+
+def test_only_one_module_knows_how_operands_are_packed():
+    assert [path.name for path in SOURCES if "_SHIFT " in path.read_text()] == ["operands.py"]
 
 
 def test_each_file_opens_with_its_purpose():

@@ -27,7 +27,7 @@ class Path:
         self.trusts_args = recorded.recording.trusts_args
         self.primitive_raised = recorded.primitive_raised
         self.programs: dict[Kind, Program] = {}
-        #: A word for each decision. They only order the search: guards decide what holds.
+        #: Eight bytes for each decision. They only order the search; the guards decide what holds.
         self.decisions = b"".join(
             one if len(one) == _DIGEST_BYTES else hashlib.sha256(one).digest()[:_DIGEST_BYTES]
             for one in self.tape.decisions()

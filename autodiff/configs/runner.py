@@ -33,7 +33,8 @@ _SHORTCUTS = {
     Kind.HVP: shortcuts.HVP_SHORTCUTS,
 }
 _UNUSED = np.empty(0)
-#: A kernel, its first argument, and whatever that points to. This one always says to go on.
+#: A shortcut is a kernel, its first argument, and whatever that points to. This stand-in always
+#: gives NaN, which sends the caller the long way.
 NO_SHORTCUT: tuple[Callable[..., float], int, object] = (lambda *args: math.nan, 0, None)
 
 
@@ -56,7 +57,7 @@ def new_results(kind: Kind, shape: Shape, inputs: int) -> list[np.ndarray]:
 
 
 class Runner:
-    """As thread-safe as its workspace: wholly, if it has none."""
+    """It is thread-safe unless it has a workspace, which only one call can use at a time."""
 
     def __init__(self, store: PathStore, workspace: Workspace | None) -> None:
         self.store, self.workspace = store, workspace
@@ -109,7 +110,7 @@ class Runner:
 
     @staticmethod
     def attend(status: int, plan: Plan) -> None:
-        """Do what a status asks that concerns no one call."""
+        """Compile a program that the kernel found hot, or raise if it ran out of memory."""
         index, status = divmod(status, structs.STATUSES)
         if status == structs.HOT:
             specialise_if_first(plan.programs[index])
@@ -130,7 +131,7 @@ class Runner:
                 except Exception as error:
                     if not plan.needs & NEEDS_PYTHON:
                         raise
-                    raised = error  # by a primitive: only a new recording tells if f catches that
+                    raised = error  # A primitive raised. Only a recording tells if f catches it.
             if path := store.add_path(call.x, call.arguments, seen):
                 break
         if raised and not path.primitive_raised:

@@ -16,7 +16,7 @@ from autodiff.kernels.structs import (
     NOT_BEGUN,
     ProgramStruct,
     Progress,
-    Request,
+    ReplayRequest,
     TableStruct,
     program_at,
     progress_at,
@@ -38,7 +38,7 @@ _needs_of = linking.needs_of.as_helper()
 
 # Where each struct is on the stack, in words. The table is followed by its one program's address.
 _PROGRAM, _REQUEST, _PROGRESS, _TABLE, _WORDS = np.cumsum(
-    [0, *(len(struct._fields) for struct in (ProgramStruct, Request, Progress, TableStruct))]
+    [0, *(len(struct._fields) for struct in (ProgramStruct, ReplayRequest, Progress, TableStruct))]
 ).tolist()
 _new_structs = scratch(DOUBLE * (_WORDS + 1))
 _WORD, _KNOWN = types.int64, types.Array(types.float64, 1, "C", readonly=True)

@@ -204,7 +204,7 @@ def search(table_address: int, frame: int, request: Any) -> int:
 
 @c_kernel(types.int64(types.int64, types.int64))
 def replay(table_address: int, request_address: int) -> int:
-    """Serve a `Request` from a table of programs, and return a status."""
+    """Serve a `ReplayRequest` from a table of programs, and return a status."""
     request, size = request_at(request_address), table_at(table_address).frame_bytes
     if not request.workspace:
         memory = allocate(size)

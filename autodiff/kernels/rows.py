@@ -41,7 +41,7 @@ from autodiff.native.memory import (
 
 
 class RowsStruct(NamedTuple):
-    """What the workers share. Two `Request`s follow: that of row 0, and its change per row.
+    """What the workers share. Two requests follow: that of row 0, and its change per row.
 
     After them come zeroed cache lines: one for each stretch, which counts its claimed rows.
     """

@@ -21,7 +21,7 @@ from autodiff.kernels.structs import (
     DONE,
     UNKNOWN_PATH,
     Progress,
-    Request,
+    ReplayRequest,
     WorkspaceStruct,
 )
 from autodiff.native.compile import Kernel
@@ -130,7 +130,7 @@ def run_in_steps(
     progress = Words(Progress(known=len(known), start=start))
     value, first, second = map(_address, (*results, None, None, None)[:3])
     request = Words(
-        Request(
+        ReplayRequest(
             address_in_memory(known), blocks.address if live else 0, _address(direction),
             value, first, second, workspace.address, CALLS_PYTHON, progress.address,
         )
@@ -161,7 +161,9 @@ def run_on_blocks(program: Program) -> bool:
     # A frame begins with the blocks' addresses, and a replay that has begun reads no more of it.
     workspace = Words(WorkspaceStruct(0, address_in_memory(frame), program.struct.frame_bytes))
     progress = Words(Progress(program=0, step=0))
-    request = Words(Request(0, 0, 0, 0, 0, 0, workspace.address, CALLS_PYTHON, progress.address))
+    request = Words(
+        ReplayRequest(0, 0, 0, 0, 0, 0, workspace.address, CALLS_PYTHON, progress.address)
+    )
     return _resume(table, frame, request, progress) == DONE
 
 

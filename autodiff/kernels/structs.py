@@ -94,7 +94,7 @@ class WorkspaceStruct(NamedTuple):
     frame_bytes: int
 
 
-class Request(NamedTuple):
+class ReplayRequest(NamedTuple):
     """The addresses for one replay."""
 
     x: int
@@ -108,7 +108,7 @@ class Request(NamedTuple):
     progress: int  # for a caller that goes on after each pause, its `Progress`; or else 0
 
 
-REQUEST_FIELDS = len(Request._fields)
+REQUEST_FIELDS = len(ReplayRequest._fields)
 NOT_BEGUN = -1
 
 
@@ -141,4 +141,4 @@ library_at = struct_viewer(dtype_of(Library))
 program_at = struct_viewer(dtype_of(ProgramStruct))
 table_at = struct_viewer(dtype_of(TableStruct))
 workspace_at = struct_viewer(dtype_of(WorkspaceStruct))
-request_at = struct_viewer(dtype_of(Request))
+request_at = struct_viewer(dtype_of(ReplayRequest))

@@ -128,7 +128,7 @@ class _Thinner:
         return out
 
     def _stretched(self, operand: Operand, shape: tuple[int, ...]) -> Operand:
-        """An operand with its broadcast spelt out, so that it tells how many terms there are."""
+        """The operand broadcast to `shape`. A sum takes its number of terms from its operands."""
         _, _, down, across = self._values.view_of(operand)
         return self._values.operand(operand, shape[0], shape[1], down, across)
 

@@ -45,7 +45,10 @@ _UNKNOWN = -1
 def _read_through(
     sources: np.ndarray, views: np.ndarray, operand: Operand, may_shrink: bool
 ) -> int:
-    """The operand for the originals of these slots, if they have one. It may become a scalar."""
+    """If these slots are copies, and their originals have the same layout, the originals.
+
+    If it `may_shrink` and they are all copies of one slot, the result is that scalar.
+    """
     if block_of(operand) != WORK or sources[offset_of(operand)] == _UNKNOWN:
         return operand
     rows, columns, row_stride, column_stride = view_of(views, operand)

@@ -34,7 +34,12 @@ def scalar_from_memory(tape: Tape, part: Part, writer: Writer, access: Access) -
 
 
 def careful_until(tape: Tape, steps: Sequence[Step], careful: bool) -> int:
-    """The instruction before which a NaN might be lost on its way to a result, and so go unseen."""
+    """The instruction up to which zero times infinity has to be tested for.
+
+    Machine code may leave the test out where the false NaN is sure to reach a result, since the
+    replay then runs again in the interpreter. But a later matrix kernel can multiply that NaN by
+    zero and drop it, and so can anything that uses a derivative as an ordinary value.
+    """
     if careful or tape.nested:
         return len(tape.code)
     return max((step.index for step in steps if step.flags & STRONG), default=0)
