@@ -199,6 +199,14 @@ def name_of(function: Any) -> str:
 
 def without_a_rule(function: Any, args: Iterable[Any], kwargs: dict[str, Any]) -> Any:
     """Call `function` on plain values, guarded by them, unless that would drop a derivative."""
+    args = tuple(args)
+    is_at = type(getattr(function, "__self__", None)) is np.ufunc and function.__name__ == "at"
+    if is_at and holds_traced(args[:1]):  # it would write to the copy, though that is read-only
+        refuse(
+            f"{name_of(function)} cannot write into a traced array.",
+            "Assign the result instead: a[indices] = function(a[indices]).",
+            args[0],
+        )
 
     def plain(value: Any) -> Any:
         if holds_traced([value]):
@@ -210,5 +218,5 @@ def without_a_rule(function: Any, args: Iterable[Any], kwargs: dict[str, Any]) -
             number.flags.writeable = False  # a write to this copy would be lost
         return number
 
-    args, keywords = map_leaves(plain, tuple(args)), map_leaves(plain, tuple(kwargs.values()))
+    args, keywords = map_leaves(plain, args), map_leaves(plain, tuple(kwargs.values()))
     return function(*args, **dict(zip(kwargs, keywords, strict=True)))
