@@ -7,8 +7,6 @@ import numpy as np
 
 from autodiff.tracing.primitives import rule
 
-#: On these, doubles give what a narrower float gives, once the result is rounded to it.
-ROUNDED_ONCE = frozenset({np.add, np.subtract, np.multiply, np.divide, np.sqrt, np.square})
 #: The results of these need no rounding at all.
 UNROUNDED = frozenset({
     np.positive, np.negative, np.absolute, np.fabs, np.sign, np.copysign, np.heaviside,

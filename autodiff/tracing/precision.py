@@ -1,9 +1,9 @@
 """Calls of library functions on data that they do not compute with as doubles.
 
 Our implementations compute in doubles, but NumPy and SciPy keep float32, make it of small integers,
-and hold integers beyond 2**53. So if such data is in a call, the real function is tried first. If
-it works in doubles all the same, so do we. If not, and no derivative is at stake, its own result is
-used, guarded by the operands. Otherwise our result is rounded to its dtype.
+and hold integers beyond 2**53. So if such data is in a call, the real function is tried first, and
+our result is rounded to the dtype of its result. Where the two could differ by more than rounding,
+and no derivative is at stake, its own result is used instead, guarded by the operands.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -26,6 +26,13 @@ _MOVERS = {
     _NUMPY + name for name in ("creation", "joining", "mutation", "selection", "shapes", "sorting")
 }
 _MOVING = {"clip", "nan_to_num", "real", "real_if_close"}
+#: These only compare the elements of one array, which doubles do as any narrower float does.
+_COMPARING = {
+    "all", "any", "argmax", "argmin", "argwhere", "count_nonzero", "flatnonzero", "isneginf",
+    "isposinf", "nanargmax", "nanargmin", "nonzero",
+}  # fmt: skip
+#: The floats that these give move in steps, so a rounding on the way may change them by a step.
+_STEPPED = {"around", "histogram", "round", "spacing", "unwrap"}
 #: The modules in which one double among the operands makes doubles of all.
 _PROMOTERS = {_NUMPY + "products", _NUMPY + "einsum"}
 
@@ -123,6 +130,13 @@ def call(function: Any, implementation: Function, args: Any, kwargs: dict[str, A
     )
 
 
+def _differs_by_rounding(function: Any, real: Any) -> bool:
+    """Whether doubles give the `real` result to within rounding, whatever the numbers are."""
+    name = getattr(function, "__name__", "")
+    are_floats = all(np.asarray(leaf).dtype.kind == "f" for leaf in _leaves(real))
+    return name in _COMPARING or (are_floats and name not in _STEPPED)
+
+
 def _computed(
     function: Any, implementation: Function, args: Any, kwargs: dict[str, Any], operands: list[Any]
 ) -> Any:
@@ -145,6 +159,7 @@ def _computed(
         )
     loses = any(is_narrow(one) or not fits_doubles(one) for one in operands)
     differs = any(map(is_narrow, _leaves(real))) or (loses and not any(map(_is_double, operands)))
-    if differs and (may_guard or function is np.spacing):
+    is_rounding = all(map(fits_doubles, operands)) and _differs_by_rounding(function, real)
+    if differs and not is_rounding and (may_guard or function is np.spacing):
         return without_a_rule(function, args, kwargs)
     return _like(in_doubles(), real)

@@ -105,7 +105,7 @@ def _as_double(value: Any) -> Any:
 
 
 def _on_narrow_floats(ufunc: np.ufunc, inputs: tuple[Any, ...], operands: list[Any]) -> Any:
-    """Operands of which one is a float32 or a float16."""
+    """Operands that are float32 or float16, or small integers of which NumPy makes those."""
     if ufunc not in RULE_OF:
         return without_a_rule(ufunc, operands, {})
     examples = [
@@ -118,9 +118,7 @@ def _on_narrow_floats(ufunc: np.ufunc, inputs: tuple[Any, ...], operands: list[A
     if ufunc is np.power and type(operands[1]) in (int, float) and operands[1] == 2:
         return call(np.square, operands[0])
     is_unrounded = dtype == TRUTH or ufunc in narrow_floats.UNROUNDED
-    # How NumPy rounds other functions is not known, so it computes them if no derivative is lost.
-    is_known = is_unrounded or ufunc in narrow_floats.ROUNDED_ONCE
-    if not is_known and (ufunc is np.nextafter or not any(map(has_derivative, operands))):
+    if ufunc is np.nextafter:  # its step is that of the dtype
         return without_a_rule(ufunc, operands, {})
     operands = [cast(one, kind) for one, kind in zip(operands, kinds, strict=True)]
     if is_unrounded:
@@ -132,8 +130,10 @@ def _on_narrow_floats(ufunc: np.ufunc, inputs: tuple[Any, ...], operands: list[A
 
 
 def _on_integers(ufunc: np.ufunc, operands: list[Any]) -> Any:
-    """Operands that are not floats. NumPy computes a result that would overflow or be narrow."""
+    """Operands that are not floats. NumPy computes a result that would overflow."""
     dtype = _loop(ufunc, operands)[-1]
+    if dtype in NARROW:
+        return _on_narrow_floats(ufunc, tuple(operands), operands)
     if dtype == TRUTH:
         ufunc = _ON_TRUTHS.get(ufunc, ufunc)
     if ufunc in RULE_OF and dtype in (TRUTH, FLOAT):

@@ -89,3 +89,52 @@ def test_integers_that_doubles_cannot_hold_are_refused_at_any_call(huge):
     config = ad.GradientConfig(lambda x, n: np.sum(x * n), X, args=(np.array([1, 2]),))
     with pytest.raises(ValueError, match="below 2\\*\\*53"):
         config.gradient(X, np.array([1, huge]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int16])
+@pytest.mark.parametrize(
+    "function",
+    [
+        np.log, np.mean, np.std, np.cumsum, np.linalg.norm, np.argmax, np.median, np.cov,
+        special.logsumexp, lambda y: y.mean(), lambda y: special.gammaln(y + 1), lambda y: y @ y,
+        lambda y: y**1.5,
+    ],
+)  # fmt: skip
+def test_a_narrow_batch_stays_live(function, dtype):
+    runs = []
+
+    def f(x, y):
+        runs.append(None)
+        return x[0] * np.sum(function(y))
+
+    first, *others = np.random.default_rng(0).uniform(1, 50, (4, 6)).astype(dtype)
+    config = ad.GradientConfig(f, X, args=(first,))
+    runs.clear()
+    for y in others:
+        assert config.gradient(X, y)[0] == pytest.approx(np.sum(function(y)), 1e-6)
+    assert not runs
+
+
+@pytest.mark.parametrize(
+    "function",
+    [np.spacing, lambda y: np.nextafter(y, 9), lambda y: y.round(1), lambda y: np.round(y, 1)],
+)
+def test_steps_in_a_narrow_batch_are_numpys(function):
+    config = ad.JacobianConfig(lambda x, y: x * function(y), X, args=(np.ones(2, np.float32),))
+    y = np.array([0.35, 0.45], np.float32)
+    assert (config.value(X, y) == X * function(y)).all()
+
+
+@pytest.mark.parametrize("ufunc", [special.erf, special.struve, special.dawsn, special.cbrt])
+def test_a_write_by_at_is_never_lost(ufunc):
+    def f(x, y):
+        z = y * 2
+        ufunc.at(z, [0], *[1.0] * (ufunc.nin - 1))
+        return x @ z
+
+    try:
+        config = ad.GradientConfig(f, X, args=(X,), check=False)
+    except ad.TraceError as error:
+        assert ".at" in str(error)
+    else:
+        assert config.value(X, X) == pytest.approx(f(X, X))
