@@ -49,6 +49,12 @@ class Suspect(NamedTuple):
         texts = {_CLASS_NAME.sub("", each.text) for each in (self, other)}
         return self.site == other.site and len(texts) == 1
 
+    def is_reworded(self, other: "Suspect") -> bool:
+        """Whether both are of one class and line, as when we word a mistake unlike NumPy."""
+        classes = {each.text.partition(":")[0] for each in (self, other)}
+        names_a_tracer = _NAMES_A_TRACER.search(self.text)
+        return self.site == other.site and len(classes) == 1 and not names_a_tracer
+
     def refusal(self) -> TraceError:
         return TraceError(
             f"A traced value reached code that takes only plain numbers ({self.text}).\n"

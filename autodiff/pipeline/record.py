@@ -73,7 +73,9 @@ def _refusal_for_suspects(run: TracedRun, value: Any, met: list[Suspect]) -> Tra
         return None
     if run.error is not None:
         last = described(run.error)
-        is_as_plain = value is None and last is not None and any(map(last.is_like, met))
+        if value is not None or last is None or not met:
+            return own[-1].refusal()
+        is_as_plain = any(map(last.is_like, met)) or (own == [last] and last.is_reworded(met[-1]))
         return None if is_as_plain else own[-1].refusal()
     # Plain numbers may fail on that line too, with another error. The two runs then agree only by
     # chance, and a replay at another point would be wrong.
