@@ -186,7 +186,8 @@ def geomspace(
 ) -> Any:
     if np.any((start == 0) | (stop == 0)):
         raise ValueError("Geometric sequence cannot include zero")
-    points = start * np.exp(np.linspace(0.0, np.log(stop / start), num, endpoint))
+    sign = np.where(start < 0, -1.0, 1.0)  # the ratio of the ends may overflow, so it is not taken
+    points = sign * np.exp(np.linspace(np.log(sign * start), np.log(sign * stop), num, endpoint))
     if num > 0:
         points[0] = start
     if endpoint and num > 1:

@@ -18,6 +18,8 @@ _SlogdetResult = type(np.linalg.slogdet(np.empty((0, 0))))
 #: Through an inverse, higher derivatives lose as many digits as lie between the smallest singular
 #: value and the next few. That is accepted up to this ratio, and never for a pivot that is noise.
 _HEALTHY, _NOISE = 1e-5, 1e-13
+#: A product of three entries that are within this factor of one stays in the range of a double.
+_EXTREME = 1e100
 
 
 def _sign(factors: primitives.LU) -> Any:
@@ -113,7 +115,18 @@ def _det(a: Any) -> Any:
         return value
     # Rotations blur the scales of rows and columns, so the value stays that of the factors.
     exact = _by_blocks(a, factors)
-    return rule("detach", value) + (exact - rule("detach", exact))
+    corrected = rule("detach", value) + (exact - rule("detach", exact))
+    return np.where(np.isfinite(exact), corrected, value)[()]
+
+
+def _of_order_three(a: Any) -> Any:
+    """For a stack. A product of two extreme entries may leave the range that one of three is in."""
+    value, sizes = _by_cofactors(a), abs(rule("detach", a))
+    if not np.any((sizes > _EXTREME) | ((sizes < 1 / _EXTREME) & (sizes > 0))):
+        return value
+    (by_logarithms,) = for_each(lambda one: (_from_factors(primitives.LU(one)),), a)
+    is_lost = ~np.isfinite(value) | ((value == 0) & (by_logarithms != 0))
+    return np.where(is_lost, by_logarithms, value)[()]
 
 
 @numpy_function(np.linalg.det)
@@ -121,4 +134,6 @@ def det(a: Array) -> Any:
     a = matrices(a, square=True)
     if not a.size:
         return np.linalg.det(np.empty(a.shape))
-    return _by_cofactors(a) if a.shape[-1] <= 3 else for_each(lambda one: (_det(one),), a)[0]
+    if a.shape[-1] == 3:
+        return _of_order_three(a)
+    return _by_cofactors(a) if a.shape[-1] < 3 else for_each(lambda one: (_det(one),), a)[0]

@@ -29,6 +29,8 @@ def reduce(name: str, data: Labelled, axis: Any = 0, **options: Any) -> Any:
     """``data.sum(axis, **options)``, or another of the `REDUCTIONS`."""
     if unknown := options.keys() - {"skipna", "ddof"}:
         unsupported(f"{name} of a traced pandas object with {min(unknown)}=", data)
+    if data._categorical and name in ("min", "max"):
+        unsupported(f"{name} of a categorical column", data)
     model = getattr(blank(data), name)(axis=axis, **options)
     skipna = options.get("skipna", True)
     if not skipna:

@@ -1,4 +1,4 @@
-"""Methods of plain pandas objects that run the user's callback, which may give traced values.
+"""Methods of pandas objects that run the user's callback, which may give traced values.
 
 pandas stores those as objects, and cannot tell which of them are NaN. So they are gathered into a
 traced object, at once if possible, and otherwise before pandas would look for NaN among them.
@@ -15,56 +15,53 @@ from pandas.api.typing import DataFrameGroupBy, SeriesGroupBy
 
 from autodiff.interception.hook import hooked
 from autodiff.library.pandas_objects.aggregation import REDUCTIONS
+from autodiff.library.pandas_objects.groups import TracedGroups
 from autodiff.library.pandas_objects.library_calls import without_a_rule
-from autodiff.library.pandas_objects.stand_in import (
-    PANDAS,
-    Labelled,
-    has_nan,
-    labels_of,
-    numbers_of,
-    shaped_like,
-    unsupported,
-    with_labels,
+from autodiff.library.pandas_objects.object_columns import (
+    as_categorical,
+    for_pandas,
+    gathered,
+    scattered,
+    settled,
 )
-from autodiff.tracing.lifting import lift
+from autodiff.library.pandas_objects.stand_in import PANDAS, Labelled, unsupported
 from autodiff.tracing.registry import Function, implements_method
-from autodiff.tracing.traced import holds_traced
-
-
-def traced_columns(result: Any) -> list[pd.Series]:
-    """The columns in which pandas has stored tracers as objects."""
-    if not isinstance(result, PANDAS):
-        return []
-    columns = [result] if result.ndim == 1 else [column for _, column in result.items()]
-    for column in columns:
-        if isinstance(column.dtype, pd.CategoricalDtype) and holds_traced(column.dtype.categories):
-            unsupported("A categorical column of traced values")
-    return [one for one in columns if one.dtype == object and holds_traced(one.to_numpy())]
-
-
-def gathered(result: Any) -> Any:
-    """`result`, as a traced object if it holds tracers."""
-    return shaped_like(lift(result.to_numpy()), result) if traced_columns(result) else result
-
-
-def _scattered(result: Any) -> Any:
-    """The opposite of `gathered`, so that pandas can align and assemble the results."""
-    if not isinstance(result, Labelled):
-        return result
-    objects = np.fromiter(numbers_of(result).ravel(), object, result.size)
-    return with_labels(objects.reshape(result.shape), labels_of(result))
+from autodiff.tracing.traced import holds_traced, plain_example
 
 
 def _followed(function: Any) -> Any:
+    """A callback or a mapping as pandas can use it."""
+    if isinstance(function, Labelled):
+        return for_pandas("A mapping", function)
     # pandas has ways of its own for NumPy's functions, for mappings and for names of methods.
     if not isinstance(function, (FunctionType, MethodType, functools.partial)):
         return function
     run = hooked(function)
-    return functools.wraps(function)(lambda *args, **kwargs: _scattered(run(*args, **kwargs)))
+
+    @functools.wraps(function)
+    def callback(*args: Any, **kwargs: Any) -> Any:
+        return scattered(run(*map(_gathered_if_numbers, args), **kwargs))
+
+    return callback
+
+
+def _gathered_if_numbers(part: Any) -> Any:
+    """A group or a column for a callback. A row may also have text or integers, and stays plain."""
+    is_column = isinstance(part, pd.Series) and part.dtype == object
+    floats = is_column and all(isinstance(plain_example(one), float) for one in part.to_numpy())
+    return gathered(part) if floats else part
 
 
 def _mapping(name: str) -> Function:
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        mapping = args[0] if args else None
+        if (
+            isinstance(self, pd.Series)
+            and isinstance(self.dtype, pd.CategoricalDtype)
+            and holds_traced(mapping.values() if isinstance(mapping, dict) else [mapping])
+        ):
+            # pandas would hash the traced values, to make categories of them.
+            return as_categorical(method(self.astype(object), *args, **kwargs))
         named = {key: _followed(kwargs[key]) for key in ("func", "arg") if key in kwargs}
         return gathered(getattr(self, name)(*map(_followed, args[:1]), *args[1:], **kwargs | named))
 
@@ -72,17 +69,11 @@ def _mapping(name: str) -> Function:
 
 
 def _assembling(name: str) -> Function:
-    """For a method whose frame may also have columns of text, and so stays plain if it can."""
-
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if holds_traced([*args, *kwargs.values()]):
             return without_a_rule(getattr(self, name), args, kwargs)
         named = {key: _followed(value) for key, value in kwargs.items()}
-        result = getattr(self, name)(*map(_followed, args), **named)
-        columns = traced_columns(result)
-        if columns and (result.ndim == 1 or any(has_nan(one.to_numpy()) for one in columns)):
-            return gathered(result)
-        return result
+        return settled(getattr(self, name)(*map(_followed, args), **named))
 
     return method
 
@@ -96,6 +87,39 @@ def _looking_for_nan(name: str) -> Function:
     return method
 
 
+def _of_a_traced_series(name: str, of_plain: Function) -> Function:
+    def method(self: Labelled, func: Any, *args: Any, **kwargs: Any) -> Any:
+        title = f"{type(self.example()).__name__}.{name}"
+        if self.ndim != 1:
+            unsupported(title, self)
+        if isinstance(func, str) and name != "map":
+            return hooked(getattr(self, func))(*args, **kwargs)
+        if isinstance(func, np.ufunc) and not args and not kwargs:
+            return func(self)
+        if name == "agg" or not callable(func):  # a mapping would look the tracers up as keys
+            unsupported(f"{title} with these arguments", self)
+        series = for_pandas(title, self)
+        if series.dtype == object:  # pandas hands the callback Python's floats
+            series = series.map(lambda entry: hooked(float)(entry))
+        return of_plain(series, functools.partial(func), *args, **kwargs)
+
+    return method
+
+
+def _pipe(self: Labelled, func: Any, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(func, tuple):
+        func, keyword = func
+        return hooked(func)(*args, **{keyword: self}, **kwargs)
+    return hooked(func)(self, *args, **kwargs)
+
+
+_OF_TRACED = {
+    **{name: _of_a_traced_series(name, _mapping(name)) for name in ("agg", "apply", "map")},
+    "groupby": lambda self, *args, **kwargs: TracedGroups(self, *args, **kwargs),
+    "pipe": _pipe,
+}
+for _name, _method in _OF_TRACED.items():
+    setattr(Labelled, _name, _method)
 for _cls in PANDAS:
     for _name in ("apply", "map"):
         implements_method(_cls, _name, always=True)(_mapping(_name))

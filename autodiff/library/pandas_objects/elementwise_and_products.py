@@ -1,15 +1,17 @@
 """Ufuncs and matrix products with a pandas operand, which are also behind the operators."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from autodiff.errors import TraceError
+from autodiff.library.pandas_objects.object_columns import by_pandas
 from autodiff.library.pandas_objects.stand_in import (
     USE_ARRAYS,
+    Labelled,
     blank,
     column_dtypes,
     has_nan,
@@ -24,9 +26,12 @@ from autodiff.library.pandas_objects.stand_in import (
     with_labels,
 )
 from autodiff.tracing.dispatch import dispatch
+from autodiff.tracing.dtypes import NARROW
 from autodiff.tracing.lifting import concrete, lift, name_of
 from autodiff.tracing.refusal import refuse
 from autodiff.tracing.traced import Traced
+from autodiff.tracing.tracers import TracedScalar
+from autodiff.tracing.ufuncs import cast
 
 ARITHMETIC = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power,
@@ -40,6 +45,9 @@ COMPARISONS = {
 _OPERATORS: dict[Any, Any] = {
     ufunc: getattr(operator, f"__{name}__") for name, ufunc in (ARITHMETIC | COMPARISONS).items()
 }
+#: For these, pandas may align operands whose labels differ.
+_ALIGNING = (np.add, np.subtract, np.multiply, np.divide)
+_ORDERINGS = (np.less, np.less_equal, np.greater, np.greater_equal)
 _DIVISIONS = (np.floor_divide, np.remainder, np.divmod)
 #: These give NaN exactly where pandas gives ``pd.NA``, as do the float functions of one argument.
 _PASS_ON_NA = frozenset({
@@ -50,11 +58,15 @@ _PASS_ON_NA = frozenset({
 
 def require_aligned(operation: str, *operands: Any) -> None:
     """Refuse unless pandas pairs the elements of `operands` as broadcasting does."""
+    for ours, theirs in _paired_axes(operands):
+        _require_same(operation, ours, theirs)
+
+
+def _paired_axes(operands: Sequence[Any]) -> Iterator[tuple[pd.Index, pd.Index]]:
     objects = [labels_of(operand) for operand in operands if is_pandas(operand)]
     widest = max(objects, key=lambda each: each.ndim)
     for each in objects:
-        for ours, theirs in zip(widest.axes[::-1], each.axes[::-1], strict=False):
-            _require_same(operation, ours, theirs)
+        yield from zip(widest.axes[::-1], each.axes[::-1], strict=False)
 
 
 def _require_same(operation: str, first: pd.Index, second: pd.Index) -> None:
@@ -78,10 +90,15 @@ def elementwise(ufunc: np.ufunc, args: Sequence[Any], kwargs: dict[str, Any]) ->
     options += [part for each in options if type(each) is tuple for part in each]
     if any(map(is_pandas, options)):
         unsupported(f"{name} with a pandas object as out= or where=", *args)
-    require_aligned(name, *inputs)
+    if not all(ours.equals(theirs) for ours, theirs in _paired_axes(inputs)):
+        if ufunc in _ALIGNING and not options:
+            return by_pandas(f"{name} with other labels", _OPERATORS[ufunc], *inputs)
+        require_aligned(name, *inputs)
     if ufunc not in (np.equal, np.not_equal) and any(map(_has_categories, inputs)):
         unsupported(f"{name} of a categorical column", *args)
     for value in inputs:
+        if isinstance(value, Labelled) and value._categorical and ufunc in _ORDERINGS:
+            unsupported(f"{name} of a categorical column", *args)
         if not isinstance(value, Traced):
             lift(value)  # refuses what is not numbers, before pandas stumbles over it
     with np.errstate(all="ignore"):
@@ -90,6 +107,11 @@ def elementwise(ufunc: np.ufunc, args: Sequence[Any], kwargs: dict[str, Any]) ->
         scratch = {key: _scratch(value) for key, value in kwargs.items()}
         model = plain(*map(blank, inputs), *map(_scratch, outputs), **scratch)
     models = model if ufunc.nout > 1 else (model,)
+    if not options and (narrow := _narrow_dtype(models[0])):
+        # pandas lets any scalar give way to the dtype of a column, as NumPy lets only Python's.
+        args = inputs = [
+            cast(lift(one), narrow) if isinstance(one, TracedScalar) else one for one in inputs
+        ]
     if ufunc in _DIVISIONS:
         _require_numpys_division(name, inputs)
     if any(map(is_nullable, inputs)) and not options:
@@ -158,6 +180,12 @@ def _dtypes(value: Any) -> list[Any]:
 
 def _has_categories(value: Any) -> bool:
     return is_pandas(value) and any(isinstance(one, pd.CategoricalDtype) for one in _dtypes(value))
+
+
+def _narrow_dtype(model: Any) -> np.dtype | None:
+    """The dtype of all its columns, if that is a float with fewer digits than a double."""
+    dtypes = set(_dtypes(model))
+    return dtypes.pop() if len(dtypes) == 1 and dtypes <= NARROW else None
 
 
 def _has_integers(value: Any) -> bool:

@@ -12,6 +12,7 @@ from autodiff.library.pandas_objects.elementwise_and_products import (
     COMPARISONS,
     require_aligned,
 )
+from autodiff.library.pandas_objects.object_columns import by_pandas
 from autodiff.library.pandas_objects.stand_in import (
     Labelled,
     blank,
@@ -38,8 +39,16 @@ _REFLECTED = ARITHMETIC | {"matmul": np.matmul, "divmod": np.divmod}
 _UNARY = {"neg": np.negative, "pos": np.positive, "invert": np.invert, "abs": np.absolute}
 #: These move elements according to their labels or positions, and never look at their values.
 _MOVES = (
-    "copy", "drop", "head", "reindex", "rename", "sort_index", "tail", "to_frame", "transpose",
+    "copy", "drop", "head", "reindex", "rename", "rename_axis", "repeat", "set_axis", "sort_index",
+    "squeeze", "tail", "take", "to_frame", "transpose",
 )  # fmt: skip
+#: These have no rule for arrays here, and pandas runs them on objects.
+_LEFT_TO_PANDAS = (
+    "argmax", "argmin", "between", "bfill", "count", "cummax", "cummin", "cumprod", "diff",
+    "equals", "ffill", "idxmax", "idxmin", "item", "mask", "pct_change", "quantile", "radd", "rdiv",
+    "replace", "reset_index", "rmul", "rsub", "rtruediv", "shift", "sort_values", *COMPARISONS,
+)  # fmt: skip
+_ALIASES = {"isnull": "isna", "notnull": "notna", "product": "prod", "to_list": "tolist"}
 
 
 def _binary(ufunc: np.ufunc, *, swap: bool = False) -> Function:
@@ -50,8 +59,11 @@ def _unary(ufunc: np.ufunc) -> Function:
     return lambda self: dispatch(ufunc, (self,), {})
 
 
-def _named(ufunc: np.ufunc) -> Function:
-    def method(self: Any, other: Any, axis: Any = None) -> Any:
+def _named(name: str, ufunc: np.ufunc) -> Function:
+    def method(self: Any, other: Any, axis: Any = None, *, fill_value: Any = None) -> Any:
+        if fill_value is not None:
+            along = {} if axis is None else {"axis": axis}
+            return _left_to_pandas(name)(self, other, fill_value=fill_value, **along)
         if axis not in (None, 0, "index", "rows", *((1, "columns") if self.ndim == 2 else ())):
             unsupported(f"A pandas method with axis={axis!r}", self, other)
         if self.ndim == 1 and np.ndim(labels_of(other)) == 2:
@@ -68,6 +80,7 @@ def _in_place(ufunc: np.ufunc) -> Function:
     def method(self: Labelled, other: Any) -> Labelled:
         if self._shared and not copies_on_write():
             unsupported("A write to a pandas object that shares its memory", self)
+        require_aligned("an operator in place", self, other)
         result = dispatch(ufunc, (self, other), {})
         if result.shape != self.shape:
             unsupported("An operator in place that changes the shape of a pandas object", self)
@@ -79,8 +92,23 @@ def _in_place(ufunc: np.ufunc) -> Function:
     return method
 
 
+def _left_to_pandas(name: str) -> Function:
+    def call(table: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(table, name)(*args, **kwargs)
+
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return by_pandas(f"{type(labels_of(self)).__name__}.{name}", call, self, *args, **kwargs)
+
+    return method
+
+
 def _reduction(name: str) -> Function:
-    return lambda self, axis=0, **options: reduce(name, self, axis, **options)
+    def method(self: Labelled, axis: Any = 0, **options: Any) -> Any:
+        if "min_count" in options:
+            return _left_to_pandas(name)(self, axis=axis, **options)
+        return reduce(name, self, axis, **options)
+
+    return method
 
 
 def _move(name: str) -> Function:
@@ -103,6 +131,8 @@ def _beside(name: str, self: Any, operand: Any) -> Any:
 
 
 def _clip(self: Any, lower: Any = None, upper: Any = None) -> Any:
+    if getattr(self, "_categorical", False):
+        unsupported("clip of a categorical column", self)
     low: Any
     high: Any
     low, high = (None if one is None else _beside("clip", self, one) for one in (lower, upper))
@@ -187,7 +217,7 @@ def _refusing_other_arguments(name: str, method: Function) -> Function:
 
 
 _ORDINARY: dict[str, Callable[..., Any]] = {
-    **{name: _named(ufunc) for name, ufunc in NAMED_ARITHMETIC.items()},
+    **{name: _named(name, ufunc) for name, ufunc in NAMED_ARITHMETIC.items()},
     **{name: _reduction(name) for name in REDUCTIONS},
     **{name: _move(name) for name in _MOVES},
     "abs": _unary(np.absolute),
@@ -209,11 +239,13 @@ _ORDINARY: dict[str, Callable[..., Any]] = {
 }
 METHODS = {
     **{name: _refusing_other_arguments(name, method) for name, method in _ORDINARY.items()},
+    **{name: _left_to_pandas(name) for name in _LEFT_TO_PANDAS},
     **{f"__{name}__": _binary(ufunc) for name, ufunc in (_REFLECTED | COMPARISONS).items()},
     **{f"__r{name}__": _binary(ufunc, swap=True) for name, ufunc in _REFLECTED.items()},
     **{f"__i{name}__": _in_place(ufunc) for name, ufunc in ARITHMETIC.items()},
     **{f"__{name}__": _unary(ufunc) for name, ufunc in _UNARY.items()},
     "__round__": lambda self, decimals=0: dispatch(np.round, (self, decimals), {}),
 }
+METHODS |= {alias: METHODS[name] for alias, name in _ALIASES.items()}
 for _name, _method in METHODS.items():
     setattr(Labelled, _name, _method)

@@ -6,9 +6,9 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from autodiff.library.pandas_objects.apply import gathered, traced_columns
 from autodiff.library.pandas_objects.elementwise_and_products import ARITHMETIC, COMPARISONS
 from autodiff.library.pandas_objects.methods import METHODS, NAMED_ARITHMETIC
+from autodiff.library.pandas_objects.object_columns import by_pandas, gathered, settled
 from autodiff.library.pandas_objects.stand_in import (
     PANDAS,
     Labelled,
@@ -49,9 +49,14 @@ def series(
 
 @implements(pd.DataFrame, always=True)
 def data_frame(*args: Any, **kwargs: Any) -> Any:
-    if _any_traced(args, kwargs) or traced_columns(result := pd.DataFrame(*args, **kwargs)):
+    if _any_traced(args, kwargs):
         unsupported("Building a DataFrame from traced values")
-    return result
+    return settled(pd.DataFrame(*args, **kwargs))  # rows that are dicts may hold traced scalars
+
+
+@implements(pd.concat)
+def concat(objs: Any, **options: Any) -> Any:
+    return by_pandas("pandas.concat", pd.concat, objs, **options)
 
 
 def _comparison(ufunc: np.ufunc) -> Function:

@@ -4,6 +4,7 @@ It is a pandas object of slot numbers. So subscripts, and all else that only mov
 pandas' own. `methods.py` adds the operators and the methods that compute.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -21,7 +22,7 @@ PANDAS = (pd.Series, pd.DataFrame)
 USE_ARRAYS = "Take the numbers out of pandas first, with .to_numpy()."
 #: The attributes that depend on the labels alone.
 _OF_LABELS = frozenset({
-    "axes", "columns", "empty", "index", "keys", "name", "ndim", "shape", "size",
+    "axes", "columns", "empty", "index", "name", "ndim", "shape", "size",
 })  # fmt: skip
 
 
@@ -40,12 +41,14 @@ class Labelled(Traced):
     _nullable: tuple[int, ...]
     #: Whether the plain object would share its memory with another.
     _shared: bool
+    #: Whether the plain Series may be categorical, and so not be ordered by its numbers.
+    _categorical: bool
 
     def __init__(self, slots: Any, like: Any, nullable: tuple[int, ...] = ()) -> None:
         """`slots` is the pandas object, and `like` has the recording and the dtype."""
         vars(self).update(
             _slots=slots, recording=like.recording, dtype=like.dtype,
-            _nullable=nullable, _shared=False,
+            _nullable=nullable, _shared=False, _categorical=getattr(like, "_categorical", False),
         )  # fmt: skip
 
     def example(self) -> Any:
@@ -69,6 +72,13 @@ class Labelled(Traced):
     def values(self) -> Any:
         require_no_na("The attribute values", self)
         return self.to_numpy()
+
+    @property
+    def keys(self) -> Any:
+        # pandas looks for this attribute to tell a mapping, and then reads the values by position.
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("pandas."):
+            unsupported("A traced pandas object as an argument of pandas' own code", self)
+        return self._slots.keys
 
     loc = property(lambda self: _Indexer(self, "loc"))
     iloc = property(lambda self: _Indexer(self, "iloc"))

@@ -11,6 +11,11 @@ from autodiff.library.scipy_functions.common import detached, everywhere, real
 from autodiff.library.scipy_functions.linalg.factorisations import norm
 from autodiff.tape.operands import ZERO
 
+# A running maximum passes over NaN, since no comparison with it holds. Whether SciPy's Chebyshev
+# distances use one depends on its release.
+_TABLES_SKIP_NAN = bool(distance.cdist([[1.0, np.nan]], [[0.0, 0.0]], "chebyshev")[0, 0] == 1)
+_PAIR_SKIPS_NAN = bool(distance.chebyshev([1.0, np.nan], [0.0, 0.0]) == 1)
+
 
 def _sqeuclidean(u: Any, v: Any) -> Any:
     return np.sum(np.square(u - v), axis=-1)
@@ -21,6 +26,11 @@ def _cosine(u: Any, v: Any) -> Any:
     value = 1 - np.sum(u * v, axis=-1) / lengths
     # Only rounding takes it out of its range, so the derivatives are those of the formula.
     return value + detached(np.clip(value, 0.0, 2.0) - value)
+
+
+def _chebyshev(u: Any, v: Any, skips_nan: bool = _TABLES_SKIP_NAN) -> Any:
+    gaps = abs(u - v)
+    return np.max(np.where(np.isnan(gaps), 0.0, gaps) if skips_nan else gaps, axis=-1)
 
 
 def _minkowski(u: Any, v: Any, p: float = 2) -> Any:
@@ -36,7 +46,7 @@ _METRICS: dict[str, Callable[..., Any]] = {
     "euclidean": lambda u, v: np.linalg.norm(u - v, axis=-1),
     "sqeuclidean": _sqeuclidean,
     "cityblock": lambda u, v: np.sum(abs(u - v), axis=-1),
-    "chebyshev": lambda u, v: np.max(abs(u - v), axis=-1),
+    "chebyshev": _chebyshev,
     "cosine": _cosine,
     "minkowski": _minkowski,
 }
@@ -91,8 +101,16 @@ def _register_pairwise(name: str) -> None:
         return _METRICS[name](*_vectors(u, v))
 
 
-for _name in _METRICS.keys() - {"euclidean", "minkowski"}:
+for _name in _METRICS.keys() - {"chebyshev", "euclidean", "minkowski"}:
     _register_pairwise(_name)
+
+
+@numpy_function(distance.chebyshev)
+def chebyshev(u: Array, v: Array) -> Any:
+    u, v = _vectors(u, v)
+    # This maximum starts from the first gap, and so keeps a NaN that is there.
+    with np.errstate(all="ignore"):
+        return np.where(np.isnan(u[0] - v[0]), np.nan, _chebyshev(u, v, _PAIR_SKIPS_NAN))[()]
 
 
 @numpy_function(distance.minkowski)

@@ -1,6 +1,7 @@
 """pandas data gives pandas' results, or is refused."""
 
 import math
+import operator
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ FRAME = pd.DataFrame(
 A, B, BOTH = FRAME.a, FRAME.b, FRAME[["a", "b"]]
 FULL = BOTH.fillna(1.0)
 NULLABLE = B.astype("Float64")
+CATEGORIES = FRAME.group.astype(pd.CategoricalDtype(ordered=True))
 
 
 def accumulating(x):
@@ -54,6 +56,10 @@ def an_attribute_of_ones_own(x):
     series.weight = 1.0
     series.weight += x[1]
     return series.weight * series.sum() * hasattr(series, "weight")
+
+
+def through_a_callback_of_pandas(effects):
+    return FRAME.pipe(lambda frame: frame.group.map(effects)).sum()
 
 
 def named_parameters(x):
@@ -96,6 +102,23 @@ def named_parameters(x):
         lambda x: (sparse.eye_array(4) @ (x[0] * A)).var(),
         lambda x: np.apply_along_axis(np.sum, 0, x[0] * FULL).var(),
         lambda x: x[0] * A.where(x[1] * A > 0.3).std(),
+        lambda x: FRAME.group.map(pd.Series(x, [2, 0, 1])).fillna(0) @ A,
+        lambda x: FRAME.group.map(pd.Series({1: x[0], 0: x[1]})).sum(),
+        lambda x: CATEGORIES.map({0: x[0], 1: x[1], 2: x[2]}).astype(float) @ A,
+        lambda x: (x[0] * A - B.sort_index()).sum() + (FULL * pd.Series(x[:2], ["b", "a"])).a[0],
+        lambda x: A.sub(x[0] * A.sort_index()).iloc[0] + B.add(x[1] * A, fill_value=0).var(),
+        lambda x: (x[0] * B).diff().sum() + (x[1] * B).shift().mean() + (B * x[2]).cumprod().sum(),
+        lambda x: pd.Series(x).sort_values().iloc[0] * pd.Series(x).idxmin(),
+        lambda x: pd.concat([x[0] * A, B, x[1] * B]).std(),
+        lambda x: (x[0] * B).apply(math.exp).pipe(np.log).map(lambda v: v * x[1]).sum(),
+        lambda x: (
+            (x[0] * A).groupby(FRAME.group).sum()[0] + (B ** x[1]).groupby(A > 1).mean().sum()
+        ),
+        lambda x: (B ** x[0]).groupby(FRAME.group).transform(lambda part: part / part.sum())[3],
+        lambda x: sum(key * part.sum() for key, part in (B * x[0]).groupby(FRAME.group)),
+        lambda x: A.groupby(FRAME.group).agg(lambda part: (part * x[0]).sum()).quantile(0.3),
+        lambda x: pd.DataFrame([{"a": one, "b": "text"} for one in x]).groupby("b").a.sum().text,
+        lambda x: pd.DataFrame([{"a": x[0]}, {"a": np.nan * x[1], "b": x[2]}]).sum().prod(),
     ],
 )
 def test_program(f, agrees):
@@ -105,9 +128,9 @@ def test_program(f, agrees):
 @pytest.mark.parametrize(
     "f",
     [
-        lambda x: (x[0] * A - B.sort_index()).sum(),
+        lambda x: np.maximum(x[0] * A, B.sort_index()).sum(),
         lambda x: (x[0] * A) @ A.sort_index(),
-        lambda x: (x[0] * A).groupby(FRAME.group).sum().sum(),
+        lambda x: (x[0] * A).groupby(FRAME.group).median().sum(),
         lambda x: np.argmax(x[0] * B),
         lambda x: pd.DataFrame({"x": x}).x.sum(),
         lambda x: FRAME.assign(c=x[0]).c.sum(),
@@ -118,20 +141,37 @@ def test_program(f, agrees):
         lambda x: FRAME.astype({"group": "category"}).fillna(x[0]).b.sum(),
         lambda x: (x[0] * A * np.nan + pd.Index(list("wxyz"), object)).sum(),
         lambda x: (FRAME.astype({"group": "int8"}) * (x.argmax() + 100)).group.sum(),
-        lambda x: A.sub(x[0] * A.sort_index()).sum(),
+        lambda x: operator.iadd(x[0] * A, A.sort_index()).sum(),
         lambda x: (x[0] * A).sum(0, True),
-        lambda x: (x[0] * BOTH.rename(columns={"a": "count"})).count().sum(),
+        lambda x: (x[0] * BOTH.rename(columns={"a": "median"})).median().sum(),
         lambda x: (x[0] * NULLABLE).iloc[1] is pd.NA,
         lambda x: (x[0] * NULLABLE).values.sum(),
         lambda x: np.cumprod(x[0] * B).sum(),
         lambda x: BOTH.fillna({"b": x[0]}).b.sum(),
         lambda x: (x[0] * NULLABLE.values).sum(),
-        lambda x: pd.DataFrame([{"a": x[0]}]).a.sum(),
+        lambda x: through_a_callback_of_pandas(pd.Series(x, [2, 0, 1])),
+        lambda x: CATEGORIES.map({0: 3 * x[0], 1: 2 * x[1], 2: x[2]}).max(),
+        lambda x: (x[0] * A).sort_values(inplace=True),
+        lambda x: (x[0] * NULLABLE).diff().sum(),
     ],
 )
 def test_refusal(f):
     with pytest.raises(ad.TraceError, match=r"test_labelled\.py"):
         ad.gradient(f, np.ones(3))
+
+
+def test_pandas_sees_a_nan_that_appears_later_in_its_own_method(agrees):
+    with np.errstate(invalid="ignore"):
+        agrees(lambda x: np.sqrt(A - x[0]).cumprod().sum(), [[0.1], [0.7], [1.5]])
+
+
+def test_a_float32_column_stays_float32_beside_a_traced_scalar():
+    dose = pd.Series([0.1, 0.2], dtype="float32")
+
+    def f(x):
+        return x[1] * (dose * x[0] <= 0.1).sum()
+
+    assert ad.value_and_gradient(f, np.ones(2))[0] == f(np.ones(2)) == 1
 
 
 def test_a_nan_that_appears_later_is_not_passed_over():

@@ -45,3 +45,17 @@ def test_float32_args_compare_as_in_numpy_and_need_no_new_path():
     dose = np.float32([0.1, 0.09999995])
     assert_array_equal(config.gradient(np.ones(2), dose), 1 - dose <= 0.9)
     assert "paths: 1 " in config.explain()
+
+
+@pytest.mark.parametrize(
+    "diagonal", [(1e-200, 1e200, 1e200), (1e200, 1e-200, 1e-200), (1e-200, 1e200, 1e200, 1.0)]
+)
+def test_a_determinant_whose_minors_leave_the_range(diagonal):
+    a = np.diag(diagonal)
+    np.testing.assert_allclose(ad.jvp(np.linalg.det, a, 0 * a)[0], np.linalg.det(a), rtol=1e-12)
+
+
+@pytest.mark.parametrize("ends", [(1e-200, 1e200), (-1e200, -1e-200)])
+def test_geomspace_whose_ratio_leaves_the_range(ends):
+    value, slope = ad.jvp(lambda x: np.geomspace(x[0], x[1], 5), np.array(ends), np.array(ends))
+    np.testing.assert_allclose([value, slope], [np.geomspace(*ends, 5)] * 2, rtol=1e-12)

@@ -53,3 +53,22 @@ def test_hessians_through_points_that_coincide(mode):
     assert_allclose(hessian(kernel, 0.5), 4 * 25 * np.exp(-2.5))
     squared = hessian(lambda x: np.sum(distance.cdist([x], [[1, 2]]) ** 2), np.array([1.0, 2]))
     assert_allclose(squared, 2 * np.eye(2))
+
+
+@pytest.mark.parametrize("point", [[1, np.nan, 3], [np.nan, 1, 2], [1, 2, np.nan], [np.nan] * 3])
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: distance.chebyshev(x, np.zeros(3)),
+        lambda x: distance.cdist(x[None], np.zeros((1, 3)), "chebyshev"),
+        lambda x: distance.pdist(np.stack([x, np.zeros(3)]), "minkowski", p=np.inf),
+    ],
+)
+def test_the_chebyshev_distance_treats_nan_as_scipy_does(f, point):
+    x = np.array(point)
+    np.testing.assert_array_equal(ad.jvp(f, x, np.ones(3))[0], f(x))
+
+
+@pytest.mark.parametrize("length", [linalg.norm, lambda x: distance.euclidean(x, np.zeros(2))])
+def test_a_squared_length_has_its_curvature_at_zero(length):
+    np.testing.assert_array_equal(ad.hessian(lambda x: length(x) ** 2, np.zeros(2)), 2 * np.eye(2))

@@ -168,5 +168,6 @@ def norm(
         return np.linalg.norm(a, ord, axis, keepdims)
     # This case goes to BLAS in SciPy, where the squares neither overflow nor underflow.
     largest = detached(np.max(abs(a)))
-    unit = np.where((largest > 0) & np.isfinite(largest), largest, 1.0)
-    return unit * np.linalg.norm(a / unit)
+    if ((largest > 0) & (largest < 1e-100)) | ((largest > 1e100) & (largest < np.inf)):
+        return largest * np.linalg.norm(a / largest)
+    return np.linalg.norm(a)  # whose square is smooth at zero
