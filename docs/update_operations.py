@@ -17,7 +17,7 @@ MARKER = "<!-- What follows is written by update_operations.py. -->\n"
 NUMPY_ROWS = {
     "rules": "Elementwise rules",
     "elementwise": "Other elementwise functions",
-    "arrays": "Making arrays",
+    "array_creation": "Making arrays",
     "callbacks": "Making arrays",
     "shapes": "Shapes and views",
     "joining": "Joining and padding",

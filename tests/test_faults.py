@@ -235,3 +235,20 @@ def test_an_interrupt_at_any_call_in_a_recording_leaves_nothing_behind():
         if result is not None:
             break
     assert moment > 20 and result == 2
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.sum(x - np.zeros(5)),
+        lambda x: np.where(x > 0, np.ones(3), x).sum(),
+        lambda x: np.broadcast_to(x, 3).sum(),
+        lambda x: x @ np.zeros(5),
+        lambda x: np.moveaxis(x, 0, 2).sum(),
+    ],
+)
+def test_a_wrong_shape_is_a_value_error_as_in_numpy(f):
+    with pytest.raises(ValueError):
+        f(np.ones(2))
+    with pytest.raises(ValueError):
+        ad.gradient(f, np.ones(2))

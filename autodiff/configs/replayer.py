@@ -16,7 +16,10 @@ _ndarray, _empty = np.ndarray, np.empty
 
 
 class Replayer:
-    """Replays a recorded function. A shortcut is replaced whole, so threads may race on it."""
+    """Replays a recorded function. A shortcut is replaced whole, so threads may race on it.
+
+    A shortcut returns NaN if it cannot serve a call, which the tests of ``value == value`` find.
+    """
 
     _value_shortcut = _gradient_shortcut = _hvp_shortcut = NO_SHORTCUT
 

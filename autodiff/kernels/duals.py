@@ -175,6 +175,7 @@ def _through_kernel(program: Any, frame: int, step: Any, out: Matrix, a: Matrix,
         return
     _make_dense(duals, a)
     _make_dense(duals, out)
+    # Adding 0 widens them to the 64 bits that a kernel takes.
     op, flags, c = step.op + 0, step.flags + 0, matrix_of(frame, program.views, step.c)
     if op == Op.MATMUL and flags & ON_THE_LEFT:
         _multiply(library, duals, flags, out, b, a)

@@ -135,7 +135,7 @@ def evaluate(program_address: int, frame: int, start: int, stop: int) -> int:
     code, views, library = program.code, program.views, library_at(program.library)
     for index in range(start, stop):
         step = instruction_at(code + index * INSTRUCTION_BYTES)
-        op = step.op + 0
+        op = step.op + 0  # widened to 64 bits, so that each helper is compiled for one type only
         if are_scalars(step.out, step.a, step.b) and (is_inline_rule(op) or op == Op.AXPY):
             target = address_of(frame, step.out)
             x, y = get(address_of(frame, step.a)), get(address_of(frame, step.b))

@@ -33,7 +33,7 @@ from autodiff.tape.tape import Tape
 
 _linearize = linearize.linearize_code.as_helper()
 _transpose, _embed = transpose.transpose_code.as_helper(), transpose.embed_code.as_helper()
-_first_unsound, _total_costs = verify.first_unsound.as_helper(), costs.total_costs.as_helper()
+_first_fault, _total_costs = verify.first_fault.as_helper(), costs.total_costs.as_helper()
 _needs_of = linking.needs_of.as_helper()
 
 # Where each struct is on the stack, in words. The table is followed by its one program's address.
@@ -87,9 +87,9 @@ def _gradient(
     split = len(linear) - count
     whole = _embed(_transpose(linear, split), split, size, tangent_of(output), ONE)
     recorded, lengths[WORK] = lengths[WORK], size + tangents
-    is_sound = _first_unsound(whole, views, lengths) < 0
+    fault, _ = _first_fault(whole, views, lengths, 0)
     lengths[WORK] = recorded
-    if not is_sound:
+    if fault:
         return _UNUSUAL
     needs = _needs_of(whole, views)
     if needs & linking.NEEDS_PYTHON or _total_costs(whole, views)[0] > STEP_COST:

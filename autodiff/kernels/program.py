@@ -100,12 +100,13 @@ class Derived(NamedTuple):
 
     tape: Tape
     sweeps: Sweeps | None = None
-    #: If there is one, the tape's last guard fails at a kink. This then gives the last result.
+    #: If there is one, the tape's last guard fails at a kink. This then makes the program that
+    #: computes the second derivative there.
     detour: Callable[[], "Derived"] | None = None
 
 
 class Program:
-    """Immutable and shared, apart from the last three fields of its struct in memory."""
+    """Immutable and shared, apart from `budget`, `machine` and `machine_push` in its struct."""
 
     def __init__(self, source: Tape | Derived, live: Sequence[np.ndarray] = ()) -> None:
         """`live` has the arrays for the live blocks, which a replay uses unless it has others."""

@@ -173,7 +173,7 @@ class Value:
         return self.intrinsic("fabs") if self.negated is None else abs(self.negated)
 
     def __bool__(self) -> bool:
-        raise TypeError("machine values cannot steer Python: use select")
+        raise TypeError("machine values cannot steer Python: use select, or & and |")
 
 
 def select(condition: Value, yes: Value | float, no: Value | float) -> Value:

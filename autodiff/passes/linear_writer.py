@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from autodiff.rules import OPCODE
+from autodiff.rules import OPCODE, RULES
 from autodiff.tape.builder import Builder
 from autodiff.tape.footprint import view_overlaps_itself
 from autodiff.tape.format import COLUMNS, COPY, ON_THE_LEFT, STRONG, Instruction, pack_instruction
-from autodiff.tape.opcodes import IS_PRODUCT, opcode_named
-from autodiff.tape.operands import ONE, TANGENT, ZERO, Operand, address, moved, tangent_of
+from autodiff.tape.opcodes import IS_LINEAR, IS_PRODUCT, opcode_named
+from autodiff.tape.operands import ONE, TANGENT, ZERO, Operand, address, block_of, moved, tangent_of
 from autodiff.tape.operations import Op
 from autodiff.tape.tape import Tape
 
@@ -38,6 +38,8 @@ class LinearWriter:
         return self.values.matrix(self.values.allocate(rows * columns), rows, columns)
 
     def compute(self, rule: str, *values: Operand) -> Operand:
+        if rule not in OPCODE or RULES[OPCODE[rule]].arity != len(values):
+            raise AssertionError(f"rules/table.py has no rule {rule!r} of {len(values)} operands")
         out = self.new_value(*map(max, zip(*map(self.shape, values), strict=True)))
         self.values.emit(OPCODE[rule], out, *values)
         return out
@@ -70,6 +72,13 @@ class LinearWriter:
         flags: int = 0,
     ) -> None:
         """Append a linear step."""
+        # The verifier would be too late for this, since transposing mixes the two blocks.
+        tangents = [block_of(operand) == TANGENT for operand in (out, a, b, c)]
+        if not IS_LINEAR[op] or tangents != [True, True, False, False]:
+            raise AssertionError(
+                "a linear step adds a tangent, times values, to a tangent, "
+                "as w.add(d(out), d(a), weight) does"
+            )
         # Transposing makes `a` the output, and only AXPY can write twice to one slot.
         if op != Op.AXPY and view_overlaps_itself(*self.values.view_of(a)):
             a = self.scaled(a)

@@ -74,6 +74,7 @@ def _is_left_to_python(step: Any, active: int, views: np.ndarray) -> bool:
 
 @helper
 def _has_second_factor(op: int, k: int) -> bool:
+    """Whether the partial in operand `k` is an `InTurn`: a product that takes two linear steps."""
     return is_rule(op) and SECOND_FACTORS[op, k] != NO_PARTIAL
 
 
@@ -168,7 +169,7 @@ def linearize_code(
     left, known = np.empty((leftovers, 3), np.int64), np.empty(FIRST_STEP + MAX_STEPS, np.int64)
     partial_row, linear_row, left_row, tangents = len(code), len(new) - linear, 0, size
     for i in range(len(code)):
-        step, active = row(code, i), activity[i] + 0
+        step, active = row(code, i), activity[i] + 0  # widened to 64 bits
         copy_row(code, i, new, i)
         if active and _is_left_to_python(step, active, views):
             place = linear_row - (len(new) - linear)
@@ -239,7 +240,8 @@ def _add_structural(tape: Tape, left: np.ndarray) -> Tape:
         step = instruction(tape.code, index)
         writer.values.site, tangent = step.site, OPERATION_OF[step.op].tangent
         assert tangent is not None
-        tangent(writer, step, active)
+        if tangent(writer, step, active) is not None:
+            raise AssertionError(f"{tangent.__name__} must add to d(step.out), and return nothing")
         pieces += [tape.linear_code[done:place], writer.take_linear_code()]
         done = place
     return writer.finish(np.concatenate([*pieces, tape.linear_code[done:]]))

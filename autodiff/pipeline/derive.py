@@ -24,7 +24,7 @@ _WIDEST_CHUNK = 32
 _CACHE_BYTES = 1 << 20  # that the partials of one sweep should stay within
 _CALL_COST = 700.0  # nanoseconds around the kernels, in either mode
 _SEED_COST = 10.0  # and for each direction of dual numbers
-_CLEARLY = 1.1
+_REVERSE_MARGIN = 1.1  # how much cheaper reverse mode must be, to be chosen
 
 
 class Kind(enum.IntEnum):
@@ -120,7 +120,7 @@ def _prefers_reverse(linear: Tape) -> bool:
     one_pass = 0.2 * costs.linear_steps + 0.06 * costs.linear_products
     shared = _CALL_COST + 0.3 * costs.values
     backwards = one_pass if outputs == 1 else sweeping(outputs)
-    return (shared + backwards) * _CLEARLY < shared + sweeping(inputs)
+    return (shared + backwards) * _REVERSE_MARGIN < shared + sweeping(inputs)
 
 
 def _jacobian(tape: Tape, options: Options, limit: int, tidy: Callable[[Tape], Tape]) -> Derived:

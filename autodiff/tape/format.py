@@ -29,7 +29,7 @@ LARGEST_CHOLESKY_TANGENT = 80
 
 # An instruction's flags.
 TRANSPOSED = 1  # the transpose of the linear operation: a scatter, a sum from the right, ...
-STRONG = 2  # zero times anything is zero, as it always is in AXPY
+STRONG = 2  # "strong zeros": zero times infinity or NaN is zero, as it always is in AXPY
 ON_THE_LEFT = 4  # MATMUL is b @ a
 
 # The operands of an instruction that have a tangent, as bits.

@@ -13,7 +13,8 @@ from autodiff.tape.operands import ONE, ZERO, Operand
 class Extent(NamedTuple):
     """The shape of an operand, in the formulas of an `Operation`.
 
-    Those are turned into machine code, so they use ``&`` and ``|`` in place of ``and`` and ``or``.
+    Those are turned into machine code. They may add, subtract, multiply and compare lengths, and
+    they use ``&`` and ``|`` in place of ``and`` and ``or``.
     """
 
     rows: Any
@@ -98,7 +99,10 @@ class TangentWriter(Protocol):
         c: Operand = ZERO,
         flags: int = 0,
     ) -> None:
-        """``out += name(tangent, b, c)``, for a linear operation."""
+        """``out += name(tangent, b, c)``, for a linear operation.
+
+        Give a product the flag STRONG, so that an infinite value cannot spoil a tangent of zero.
+        """
 
     def repeat(self, step: Instruction, tangent: Operand, b: Operand, flags: int) -> None:
         """Apply the linear operation of `step` to `tangent`, for the tangent of its result."""
@@ -131,8 +135,9 @@ class Operation(NamedTuple):
     kernel: str
     #: The operands in which it has a derivative, as the bits ACTIVE_A and ACTIVE_B.
     active: int = 0
-    #: Writes the tangent of its result, given the instruction and the bits of those that vary.
-    tangent: Callable[[TangentWriter, Instruction, int], None] | None = None
+    #: Writes the tangent of its result. It is given the instruction, and which of `a` and `b`
+    #: depend on x, in the same bits.
+    tangent: Callable[[TangentWriter, Instruction, int], object] | None = None
     #: Only for an operation that is linear in `a`, and so can be a step of a linear program.
     transpose: Transpose | None = None
     #: Whether it is dense linear algebra, whose speed on one vector is that of memory.

@@ -153,3 +153,6 @@ def _opcodes() -> Any:
 #: The opcode of each operation, as in ``Op.MATMUL``. The opcodes before them are the rules'.
 Op = _opcodes()
 OPERATION_OF: dict[int, Operation] = dict(zip(Op, OPERATIONS, strict=True))
+for _entry in OPERATIONS:
+    assert bool(_entry.active) == bool(_entry.tangent), f"{_entry.name}: active goes with a tangent"
+    assert _entry.transpose or _entry.tangent is not tangents.itself, f"{_entry.name}: no transpose"

@@ -1,7 +1,8 @@
 """Checks a tape before any kernel runs it, since kernels check nothing themselves.
 
 Each instruction must be known, its operands' shapes must agree, and they must lie inside their
-blocks. A slot must be blank, then assigned once or added to many times, and then only read.
+blocks. Only the linear program may touch tangents.
+A slot must be blank, then assigned once or added to many times, and then only read.
 """
 
 from typing import Any
@@ -28,6 +29,14 @@ from autodiff.tape.tape import Tape
 
 # What has happened to a slot, as bits. Nothing may write to one that is closed.
 _WRITTEN, _CLOSED = 1, 2
+_SOUND, _UNKNOWN, _OUTSIDE, _SHAPES, _MIXED, _OUT_OF_TURN = range(6)
+_FAULTS = {
+    _UNKNOWN: "its operation, a view or a block does not exist",
+    _OUTSIDE: "an operand lies outside its block",
+    _SHAPES: "its operands do not have the `shapes` of its entry, or one of them is empty",
+    _MIXED: "a linear step must add a tangent `a`, times values, to a tangent",
+    _OUT_OF_TURN: "it writes twice to one slot, or to a slot that has been read",
+}
 _shapes_agree = formula_switch(lambda entry: entry.shapes)
 
 
@@ -67,16 +76,21 @@ def _may_write(history: np.ndarray, first: int, views: np.ndarray, step: Any) ->
 
 
 @helper
-def _is_well_formed(step: Any, views: np.ndarray, lengths: np.ndarray) -> bool:
+def _fault(step: Any, views: np.ndarray, lengths: np.ndarray, is_linear: bool) -> int:
+    """What is wrong with one instruction, which `is_linear` if it is in the linear program."""
     if not 0 <= step.op < OPCODE_COUNT:
-        return False
-    for operand in (step.out, step.a, step.b, step.c):
+        return _UNKNOWN
+    for k, operand in enumerate((step.out, step.a, step.b, step.c)):
         if view_number(operand) >= len(views) or block_of(operand) >= len(lengths):
-            return False
+            return _UNKNOWN
+        if (block_of(operand) == TANGENT) != (is_linear and k < 2):
+            return _MIXED
         low, high = span_of(views, operand)
         if low < 0 or high > lengths[block_of(operand)]:
-            return False
-    return _shapes_agree(step.op, extents_of(views, step)) != 0
+            return _OUTSIDE
+    if is_linear and not IS_LINEAR[step.op]:
+        return _MIXED
+    return _SOUND if _shapes_agree(step.op, extents_of(views, step)) else _SHAPES
 
 
 @helper
@@ -90,12 +104,15 @@ def _written_span(code: np.ndarray, views: np.ndarray, block: int) -> tuple[int,
     return first, max(first, end)
 
 
-@kernel(types.int64(CODE, VIEWS, types.int64[::1]), allocates=True)
-def first_unsound(code: np.ndarray, views: np.ndarray, lengths: np.ndarray) -> int:
-    """The place of an instruction that breaks a rule, or -1. `lengths` are those of the blocks."""
+@kernel(types.UniTuple(types.int64, 2)(CODE, VIEWS, types.int64[::1], types.int64), allocates=True)
+def first_fault(
+    code: np.ndarray, views: np.ndarray, lengths: np.ndarray, linear_count: int
+) -> tuple[int, int]:
+    """A fault, which is 0 if there is none, and its instruction. `lengths` are the blocks'."""
     for i in range(len(code)):
-        if not _is_well_formed(row(code, i), views, lengths):
-            return i
+        fault = _fault(row(code, i), views, lengths, i >= len(code) - linear_count)
+        if fault:
+            return fault, i
     for block in (WORK, TANGENT):
         first, end = _written_span(code, views, block)
         history = np.zeros(end - first, np.uint8)
@@ -105,17 +122,18 @@ def first_unsound(code: np.ndarray, views: np.ndarray, lengths: np.ndarray) -> i
                 if block_of(operand) == block:
                     _note(history, first, views, operand, _CLOSED)
             if block_of(step.out) == block and not _may_write(history, first, views, step):
-                return i
-    return -1
+                return _OUT_OF_TURN, i
+    return _SOUND, 0
 
 
 def verify(tape: Tape) -> None:
     """Raise AssertionError unless the tape is sound. No program is made of one that is not."""
-    index = first_unsound(tape.code, tape.views, np.array(tape.block_lengths()))
-    if index >= 0:
-        step = instruction(tape.code, index)
-        try:
-            text = Printer(tape.views, tape.blocks, tape.sites).instruction(step)
-        except IndexError:  # its opcode, a view or a block does not exist
-            text = repr(step)
-        raise AssertionError(f"autodiff wrote an unsound instruction, a bug: {index}: {text}")
+    lengths = np.array(tape.block_lengths())
+    fault, index = first_fault(tape.code, tape.views, lengths, tape.linear_count)
+    if fault:
+        step, printer = instruction(tape.code, index), Printer(tape.views, tape.blocks, tape.sites)
+        text = repr(step) if fault == _UNKNOWN else printer.instruction(step)
+        raise AssertionError(
+            f"autodiff wrote an unsound tape, which is a bug. In instruction {index}, "
+            f"{_FAULTS[fault]}:\n  {text}"
+        )

@@ -22,9 +22,7 @@ _ARRAYS = (Tracer, np.ndarray, np.generic)
 _SMALL = NARROW | {np.dtype(kind) for kind in "bBhH"}
 _NUMPY, _SCIPY = "autodiff.library.numpy_functions.", "autodiff.library.scipy_functions."
 #: The modules and functions that only move, pick or write elements, and so keep any dtype.
-_MOVERS = {
-    _NUMPY + name for name in ("creation", "joining", "mutation", "selection", "shapes", "sorting")
-}
+_MOVERS = {_NUMPY + name for name in ("joining", "mutation", "selection", "shapes", "sorting")}
 _MOVING = {"clip", "nan_to_num", "real", "real_if_close"}
 #: These only compare the elements of one array, which doubles do as any narrower float does.
 _COMPARING = {

@@ -36,7 +36,7 @@ _broadcast_shapes = functools.lru_cache(maxsize=1024)(np.broadcast_shapes)
 
 def _recording(*operands: Any) -> Recording:
     recording = recording_of(operands)
-    assert recording is not None
+    assert recording is not None, "at least one operand must be traced"
     return recording
 
 
@@ -208,6 +208,7 @@ def _emit_matrix(
 ) -> TracedArray:
     """An operation on matrices that are not empty, with a contiguous result."""
     recording = _recording(*matrices)
+    assert all(shape) and all(one.size for one in matrices), f"{op.name} of an empty matrix"
     with recording as builder:
         inputs = [_matrix(builder, locate(recording, builder, matrix)) for matrix in matrices]
         a, b, c = (*inputs, ZERO, ZERO)[:3]

@@ -13,9 +13,13 @@ import autodiff as ad
 from autodiff.specialise.tiers import specialise
 
 
+def point_and_direction():
+    return np.random.default_rng(1).uniform(-1, 1, (2, 23))
+
+
 def check(name, layouts, lengths, compiled=False):
     f = function_of(name, layouts, lengths)
-    x, v = np.random.default_rng(1).uniform(-1, 1, (2, 23))
+    x, v = point_and_direction()
     value, product = ad.jvp(f, x, v)
     w = np.random.default_rng(2).normal(size=len(value))
     above, below = (ad.jvp(f, x + step * v, v)[0] for step in (1e-6, -1e-6))
@@ -38,6 +42,19 @@ def test_every_operation_in_every_layout(name):
     count = len(OPERATIONS[name][0].split())
     for layout, place in itertools.product(LAYOUTS, range(count)):
         check(name, [layout if k == place else "rows" for k in range(count)], (5, 9, 7))
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_every_operation_in_machine_code_and_at_second_order(name):
+    check(name, ["rows", "columns"], (5, 9, 7), compiled=True)
+    f, (x, v) = function_of(name, ["rows", "columns"], (5, 9, 7)), point_and_direction()
+
+    def total(x):
+        return np.sum(np.sin(f(x)))
+
+    above, below = (ad.gradient(total, x + step * v) for step in (1e-6, -1e-6))
+    for product in (ad.hvp(total, x, v), ad.hessian(total, x) @ v):
+        assert_near(product, (above - below) / 2e-6, 1e-6)
 
 
 @given(

@@ -5,6 +5,7 @@ import pytest
 from layouts import OPERATIONS, function_of
 
 from autodiff.kernels.program import Program
+from autodiff.passes.linear_writer import LinearWriter
 from autodiff.passes.linearize import linearize
 from autodiff.pipeline.debugging import tape_of
 from autodiff.tape.format import fields
@@ -43,7 +44,7 @@ def test_an_operand_of_another_shape_is_refused(tapes, opcode):
     odd = np.vstack([tape.views, [[2, 11, 0, 0], [11, 2, 0, 0]]])
     fields(code)["a"][index] = with_view(fields(code)["a"][index], len(tape.views))
     Program(tape)
-    with pytest.raises(AssertionError, match=f"unsound instruction, a bug: {index}: "):
+    with pytest.raises(AssertionError, match=f"instruction {index}, its operands do not have"):
         Program(tape._replace(code=code, views=odd))
 
 
@@ -88,3 +89,27 @@ def test_a_write_out_of_turn_never_reaches_a_kernel(change):
     Program(rewritten(lambda code, views: None))
     with pytest.raises(AssertionError, match="unsound"):
         Program(rewritten(change))
+
+
+@pytest.mark.parametrize("field", ["out", "a", "b"])
+def test_a_linear_step_that_mixes_values_and_tangents_is_refused(field):
+    tape = linearize(tape_of(np.sin, np.ones(9)))
+    code = fields(tape.linear_code)
+    code[field][0] = tape.seeds if field == "b" else tape.inputs
+    with pytest.raises(AssertionError, match="a linear step must"):
+        Program(tape)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda w, x, dx: w.add(dx, x, dx),
+        lambda w, x, dx: w.add(x, dx, x),
+        lambda w, x, dx: w.apply("cholesky", dx, dx),
+        lambda w, x, dx: w.compute("subtract", x),
+    ],
+)
+def test_a_mistake_in_a_tangent_is_refused_as_it_is_written(mistake):
+    tape = linearize(tape_of(np.sin, np.ones(9)))
+    with pytest.raises(AssertionError, match=r"linear step|no rule"):
+        mistake(LinearWriter(tape), tape.inputs, tape.seeds)
