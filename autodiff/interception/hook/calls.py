@@ -180,8 +180,7 @@ def _look_inside(callee: Any, arguments: tuple[Any, ...]) -> Any:
 def _as_compiled(dispatcher: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call the Python function inside `numba.njit`, as Numba would run it."""
     with CompiledCall(dispatcher, args, kwargs) as call:
-        result = _compiled_copy(dispatcher.py_func)(*args, **kwargs)
-        return call.checked(result, *args, *kwargs.values())
+        return call.run(_compiled_copy(dispatcher.py_func), args, kwargs)
 
 
 def _compiled_copy(function: FunctionType) -> Function:

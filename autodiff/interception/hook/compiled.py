@@ -1,6 +1,7 @@
 """The hooks for the Python inside an `njit` function, where Numba differs from Python.
 
-Its integers have 64 bits and wrap round, and it has random generators of its own.
+Its integers have 64 bits and wrap round, its booleans add up as integers, its floats are doubles
+even beside a float32, and it has random generators of its own.
 """
 
 import functools
@@ -19,15 +20,24 @@ from autodiff.interception.hook.calls import resolve
 from autodiff.interception.hook.compiled_calls import current_call
 from autodiff.interception.hook.copies import copy_of
 from autodiff.interception.hook.operators import OPERATOR_HOOKS, Done
-from autodiff.tracing.lifting import name_of, without_a_rule
+from autodiff.tracing.dtypes import is_narrow
+from autodiff.tracing.lifting import lift, name_of, without_a_rule
+from autodiff.tracing.python_floats import TracedFloat
 from autodiff.tracing.refusal import refuse
 from autodiff.tracing.traced import holds_traced
-from autodiff.tracing.tracers import FLOAT, TracedArray, Tracer
+from autodiff.tracing.tracers import FLOAT, TRUTH, TracedArray, TracedScalar, Tracer
+from autodiff.tracing.ufuncs import holds_everywhere
 
 _SMALL = 2**31  # sums and products of integers below this fit in 64 bits
 _SIGNED_LIMIT, _MODULUS = 2**63, 2**64
 _WRAPPING = ("add", "sub", "mul", "pow", "lshift", "rshift", "and", "or", "xor", "mod", "floordiv")
 _SHIFTS = ("lshift", "rshift")
+_COUNTING = frozenset(_WRAPPING) - {"and", "or", "xor"}  # these take a boolean for an integer
+_FLOATING = ("truediv", "lt", "le", "eq", "ne", "gt", "ge")
+_SCALARS = (int, float, np.generic, TracedScalar)
+#: No operand of these classes is a float32 or one of NumPy's booleans.
+_WIDE = frozenset({bool, int, float, np.float64, np.int64, TracedFloat})
+_PROMOTING = frozenset(map(id, (max, min, np.where)))
 _INTEGERS = (int, np.integer)
 _INTEGER_TYPES = {np.dtype(code).name: np.dtype(code) for code in np.typecodes["AllInteger"]}
 
@@ -76,9 +86,65 @@ def _is_real(value: Any) -> bool:
     return type(value) is float or getattr(value, "dtype", None) is FLOAT
 
 
-def _is_narrow(value: Any) -> bool:
+def _is_narrow_integer(value: Any) -> bool:
     is_numeric = isinstance(value, (np.ndarray, Tracer))
     return is_numeric and value.dtype.kind in "iu" and value.dtype != np.int64
+
+
+def _is_truth(value: Any) -> bool:
+    return getattr(value, "dtype", None) is TRUTH
+
+
+def _beside_float32(value: Any) -> Any:
+    """To NumPy a Python float takes the type of the other operand, but to Numba it is a double."""
+    return np.float64(value) if type(value) is float else lift(value) if _is_real(value) else value
+
+
+def _counted(value: Any) -> Any:
+    return value.astype(np.int64) if _is_truth(value) else value
+
+
+def _promoted(name: str, left: Any, right: Any) -> tuple[Any, Any] | None:
+    """The operands in the types that Numba gives them, if NumPy would give them others."""
+    are_scalars = isinstance(left, _SCALARS) and isinstance(right, _SCALARS)
+    if is_narrow(left) or is_narrow(right):
+        if are_scalars and name != "pow":
+            left, right = (float(one) if type(one) is int else one for one in (left, right))
+        return _beside_float32(left), _beside_float32(right)
+    if name in _COUNTING and (_is_truth(left) or _is_truth(right)):
+        if are_scalars:
+            return _counted(left), _counted(right)
+        if name == "add" and all(type(one) is bool or _is_truth(one) for one in (left, right)):
+            _refuse_two_truths(left & right)
+    return None
+
+
+def _refuse_two_truths(both: Any) -> None:
+    if not (holds_everywhere(~both) if isinstance(both, Tracer) else not both.any()):
+        refuse(
+            "An njit function adds arrays of booleans. To Numba True + True is 2 or True, "
+            "depending on the expression around it.",
+            "Write a | b, or convert them with .astype(np.int64) first.",
+        )
+
+
+def _promoting(name: str, otherwise: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def hook(left: Any, right: Any) -> Any:
+        is_wide = type(left) in _WIDE and type(right) in _WIDE
+        if is_wide or (operands := _promoted(name, left, right)) is None:
+            return otherwise(left, right)
+        return Done(getattr(operator, f"__{name}__")(otherwise(*operands), operands[1]))
+
+    return hook
+
+
+def _call_promoting(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    args = tuple(map(_beside_float32, args))
+    return resolve(function, *args, *kwargs.values())(*args, **kwargs)
+
+
+def _invert(value: Any) -> Any:
+    return Done(not value) if type(value) is bool else OPERATOR_HOOKS["invert"](value)
 
 
 def _binary(name: str) -> Callable[[Any, Any], Any]:
@@ -93,7 +159,7 @@ def _binary(name: str) -> Callable[[Any, Any], Any]:
         if isinstance(left, _INTEGERS) and isinstance(right, _INTEGERS):
             both_truths = type(left) is type(right) is bool
             return left if both_truths else Done(_on_integers(name, left, right))
-        if _is_narrow(left) or _is_narrow(right):
+        if _is_narrow_integer(left) or _is_narrow_integer(right):
             _note_unusual_integer()
             # To NumPy a Python integer takes the type of the array, but to Numba it is an int64.
             if type(left) is int or type(right) is int:
@@ -101,14 +167,19 @@ def _binary(name: str) -> Callable[[Any, Any], Any]:
                 return Done(getattr(operator, f"__{name}__")(*operands))
         return OPERATOR_HOOKS[name](left, right)
 
-    return hook
+    return _promoting(name, hook)
+
+
+_BINARY_HOOKS = {name: _binary(name) for name in _WRAPPING} | {
+    name: _promoting(name, OPERATOR_HOOKS[name]) for name in _FLOATING
+}
 
 
 def _in_place(name: str) -> Callable[..., Any]:
-    binary, otherwise = _binary(name), OPERATOR_HOOKS["i" + name]
+    binary, otherwise = _BINARY_HOOKS[name], OPERATOR_HOOKS["i" + name]
 
     def hook(left: Any, right: Any, container: Any = None) -> Any:
-        if isinstance(left, _INTEGERS):
+        if isinstance(left, _SCALARS):
             return binary(left, right)
         # Adoption counts the references to the array, so this frame gives its own away.
         box = [left]
@@ -186,6 +257,10 @@ def _resolve(callee: Any, *arguments: Any) -> Any:
         name = getattr(callee, "name", None) or getattr(callee, "__name__", "")
         if is_type and name in _INTEGER_TYPES:
             return functools.partial(_converted, _INTEGER_TYPES[name])
+    is_promoting = type(callee) is np.ufunc or id(callee) in _PROMOTING
+    has_float = is_promoting and any(type(one) in (float, TracedFloat) for one in arguments)
+    if has_float and any(map(is_narrow, arguments)):
+        return MethodType(_call_promoting, callee)
     if isinstance(getattr(callee, "__self__", None), np.random.Generator):
         _note_draw()
     return resolve(callee, *arguments)
@@ -199,8 +274,9 @@ def _spread(callee: Any, *arguments: Any) -> Any:
 
 
 COMPILED_HOOKS: dict[str, Callable[..., Any]] = {
-    **{name: _binary(name) for name in _WRAPPING},
-    **{"i" + name: _in_place(name) for name in _WRAPPING},
+    **_BINARY_HOOKS,
+    **{"i" + name: _in_place(name) for name in (*_WRAPPING, "truediv")},
+    "invert": _invert,
     "setitem": _setitem,
     "call": _resolve,
     "spread": _spread,

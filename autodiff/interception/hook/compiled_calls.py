@@ -7,15 +7,17 @@ too, and has to agree.
 """
 
 import contextvars
+import inspect
 from typing import Any
 
 import numba
 import numpy as np
 
 from autodiff.errors import TraceError
-from autodiff.tracing.lifting import map_leaves, name_of, shown
+from autodiff.tracing.lifting import lift, map_leaves, name_of, shown
 from autodiff.tracing.refusal import refuse
-from autodiff.tracing.tracers import TracedArray
+from autodiff.tracing.tracers import TracedArray, TracedScalar
+from autodiff.tracing.ufuncs import cast
 
 _WAY_OUT = (
     "Do its integer arithmetic in an njit function of its own, which is given no traced value."
@@ -49,7 +51,21 @@ class CompiledCall:
         if isinstance(error, OverflowError) and "int" in str(error):
             self._refuse(f"it relies on an integer that wraps round ({error})")
 
-    def checked(self, result: Any, *arguments: Any) -> Any:
+    def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Call `function`, converting scalars as a declared signature has Numba convert them."""
+        if getattr(self._dispatcher, "_can_compile", True):
+            return self._checked(function(*args, **kwargs), *args, *kwargs.values())
+        bound = inspect.signature(self._dispatcher.py_func).bind(*args, **kwargs)
+        bound.apply_defaults()
+        signature = _signature_for(self._dispatcher, bound.args)
+        if signature is None:
+            result = function(*args, **kwargs)
+        else:
+            result = function(*map(_converted, bound.args, signature.args))
+            result = _converted(result, signature.return_type)
+        return self._checked(result, *args, *kwargs.values())
+
+    def _checked(self, result: Any, *arguments: Any) -> Any:
         """`result`, unless the compiled function gives another for these arguments."""
         if self._outer or not self.has_unusual_integers or self.has_drawn:
             return result  # a second run would draw other random numbers
@@ -77,6 +93,30 @@ def _declares_integers(dispatcher: Any) -> bool:
         for signature in dispatcher.nopython_signatures:
             declared += [signature.return_type, *(t for t in signature.args if t != numba.int64)]
     return any(isinstance(each, numba.types.Integer) for each in declared)
+
+
+def _signature_for(dispatcher: Any, args: tuple[Any, ...]) -> Any:
+    """The declared signature that Numba picks for `args`, or None."""
+    signatures = [each for each in dispatcher.nopython_signatures if len(each.args) == len(args)]
+    if len(signatures) < 2:
+        return next(iter(signatures), None)
+    types = [numba.typeof(map_leaves(shown, each)) for each in args]
+    return dispatcher.typingctx.resolve_overload(dispatcher.py_func, signatures, types, {})
+
+
+def _converted(value: Any, declared: Any) -> Any:
+    """`value` as the `declared` type of Numba's, if that is a real scalar or a tuple of them."""
+    if isinstance(declared, numba.types.BaseTuple) and type(value) is tuple:
+        return tuple(map(_converted, value, declared))
+    is_real = isinstance(declared, (numba.types.Integer, numba.types.Float, numba.types.Boolean))
+    if not is_real or not isinstance(value, (int, float, np.generic, TracedScalar)):
+        return value
+    dtype = np.dtype(str(declared))
+    if dtype == getattr(value, "dtype", type(value)):
+        return value
+    if isinstance(value, TracedScalar):
+        return cast(lift(value), dtype)
+    return np.asarray(value).astype(dtype)[()]
 
 
 def _small_copy(value: Any) -> Any:

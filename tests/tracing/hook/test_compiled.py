@@ -158,3 +158,49 @@ def test_an_error_that_changes_nothing_is_passed_over():
         return x @ x
 
     assert (ad.GradientConfig(f, X).gradient(X) == 2 * X).all()
+
+
+TENTHS = np.array([0.1, 0.2], np.float32)
+truncating = numba.njit("f8(f8, i8)")(lambda a, k: a * k)
+whole = numba.njit("i8(f8)")(lambda a: a * 2)
+either = numba.njit(["f8(f8, i8)", "f8(f8, f4)"])(lambda a, k: a * k)
+
+
+def running_total(x):
+    total, count = 0.0, x[0] > 0
+    total += TENTHS[0]
+    count += x[1] > 0
+    return x[0] * (total <= 0.1) + x[1] * count
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        numba.njit(lambda x: x[0] * ((x[0] > 0) + (x[1] > 0)) + x[1] * ((x[0] > 0) - (x[1] > 0))),
+        numba.njit(lambda x: x[0] * ~(float(x[1]) > 0)),
+        numba.njit(lambda x: x[0] * (TENTHS[0] <= 0.1) + x[1] * np.sum(TENTHS > 0.1)),
+        numba.njit(lambda x: x[0] * np.sum(np.greater(TENTHS, 0.1))),
+        numba.njit(running_total),
+        lambda x: truncating(x[0], 2.7) + truncating(k=x[1], a=x[0]),
+        lambda x: x[1] * whole(x[0]),
+        lambda x: either(x[0], np.float32(2.5)) + either(x[1], 3),
+    ],
+)
+def test_numbas_types_hold_at_every_point(f):
+    config = ad.GradientConfig(f, [-1.0, 2.0])
+    for x in np.array([[-1.0, 2.0], [0.7, 1.6], [1.3, -2.6]]):
+        assert config.value(x) == pytest.approx(f(x), 1e-12)
+
+
+def test_a_sum_of_boolean_arrays_is_refused_where_it_is_in_doubt():
+    f = numba.njit(lambda x: np.sum(x * ((x > 0) + (x > 1))))
+    config = ad.GradientConfig(f, [0.5, -1.0])
+    assert config.gradient([-1.0, 0.5]).tolist() == [0, 1]
+    with pytest.raises(ad.TraceError, match="booleans"):
+        config.gradient([2.0, 0.5])
+
+
+def test_an_ordinary_helper_is_not_compiled():
+    helper = numba.njit(lambda x: x[0] * ((x[0] > 0) + (x[1] > 0)) * TENTHS[0])
+    ad.gradient(helper, X)
+    assert not helper.signatures
