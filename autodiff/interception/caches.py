@@ -82,6 +82,7 @@ class CacheTests:
         #: The refusal for a subtraction of nearly equal points, and the decisions made before it.
         self._near_miss: tuple[TraceError, int] | None = None
         self._may_have_met_a_part = False
+        self._is_endless = False
 
     @functools.cached_property
     def remembered(self) -> Remembered:
@@ -144,6 +145,7 @@ class CacheTests:
             if is_wrong or key in self._repeats:
                 self._repeats[key] = self._repeats.get(key, 0) + 1
                 if self._repeats[key] > self._most_repeats:
+                    self._is_endless = True
                     refuse(*_ENDLESS)
 
     def _may_be_part(self, old: Any, numbers: np.ndarray, hits: bool) -> bool:
@@ -158,7 +160,9 @@ class CacheTests:
 
     def note_difference(self, new: Tracer, old: np.ndarray) -> None:
         """Note ``x - last`` near zero. If a decision follows, that may be a cache's test."""
-        is_kept = self._near_miss is None and self.remembered.places_of(old)
+        is_kept = self._near_miss is None and (
+            self.remembered.places_of(old) or self.remembered.is_copy_of_a_sequence(old)
+        )
         if is_kept and np.allclose(peek(new), old, 1e-7, 1e-7):
             self._near_miss = _hit_error(), new.recording.decisions
 
@@ -166,6 +170,10 @@ class CacheTests:
         """Examine the guesses as the run ends, after so many decisions. Gives any refusal."""
         for guess in self._guesses.values():
             guess.examine()
+        recording = current_recording.get()
+        if recording is not None and recording.error and not self._is_endless:
+            # A cache that was refused as it stored the point would hit if it were told the truth.
+            self._may_have_met_a_part = False
         for guess in self._guesses.values():
             if guess.hit and guess.is_replaced and not (guess.is_of_input or guess.is_data_too):
                 return guess.hit  # what is kept there may be something other than a key

@@ -9,7 +9,7 @@ import numpy as np
 
 from autodiff.interception.reach import Reach
 from autodiff.interception.stores.objects import real_entries
-from autodiff.tracing.traced import Traced
+from autodiff.tracing.traced import Traced, holds_traced
 from autodiff.tracing.user_code import attributes_of, is_a, is_user_class
 
 _IGNORED = frozenset({bool, bytes, int, str, type(None)})
@@ -106,6 +106,24 @@ class Remembered:
             if is_assigned and _is_real(value) and np.any(value == number):
                 return True
         return False
+
+    def is_copy_of_a_sequence(self, array: np.ndarray) -> bool:
+        """Whether `array` may have been made of a kept list or tuple, as arithmetic makes one."""
+        if id(array) in self.data:
+            return False
+        # An entry of a log is passed over, since new data may equal one by chance.
+        kept = (
+            reference()
+            for reference, places in self._found.values()
+            if any(not place.is_whole or place.holder is reference() for place in places)
+        )
+        return any(
+            type(value) in (list, tuple)
+            and len(value) == array.size
+            and not holds_traced(value)
+            and list(value) == array.ravel().tolist()
+            for value in kept
+        )
 
     def is_overwritten(self) -> bool:
         """Whether the present run has already put a traced value in one of the places."""

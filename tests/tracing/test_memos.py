@@ -1,5 +1,6 @@
 """A comparison with x is true to the plain call, and a cache never answers with a constant."""
 
+import contextlib
 import functools
 import itertools
 import types
@@ -199,3 +200,27 @@ def test_a_wrong_guess_does_not_keep_a_loop_going(loop, use, monkeypatch):
         assert use(model, POINT).tolist() == expected
     except ad.TraceError as error:
         assert "kept from an earlier call" in str(error)
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        *TESTS,
+        "all(np.isclose(a, b) for a, b in zip(x, {0}))",
+        "np.max(abs(x - {0})) < 1e-12",
+        "np.linalg.norm(np.asarray({0}) - x) < 1e-12",
+    ],
+)
+@pytest.mark.parametrize(
+    "store",
+    [
+        "self.last[:] = x", "np.copyto(self.last, x)", "self.last = x.tolist()",
+        "self.last = tuple(x)", "vars(self).update(last=x.tolist())",
+    ],
+)  # fmt: skip
+def test_a_point_kept_in_place_or_as_a_list_gives_no_constant(test, store):
+    lines = [f"if not ({test.format('self.last')}):", f"    {store}; self.value = np.sum(x**3)"]
+    f = model_of([*lines, "return self.value + x[0]"], np.zeros(2))
+    f(POINT.copy())
+    with contextlib.suppress(ad.TraceError):
+        assert ad.gradient(f, POINT).tolist() == [4, 12]
