@@ -9,8 +9,7 @@ from collections.abc import Iterator, Sequence
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from autodiff.interception.literals import LEAVES, without_literals
 from autodiff.interception.names import CONSTRUCTORS, names_in
 from autodiff.interception.stores import Stores, holder_of, stores_of
 from autodiff.interception.stores.objects import real_entries
@@ -29,7 +28,6 @@ from autodiff.tracing.user_code import (
     wrapped_by,
 )
 
-LEAVES = frozenset({bool, bytes, float, int, str, type(None), np.float64, np.int64})
 _REFLECTION = frozenset({"__dict__", "asdict", "astuple", "getattr", "vars"})
 _NOT_CALLED = CONSTRUCTORS | {"__annotate_func__", "__getstate__", "__repr__", "__str__"}
 _LIBRARY_PROTOCOLS = frozenset({"__call__", "__getattr__", "__getattribute__", "__getitem__"})
@@ -48,10 +46,13 @@ class EntryGroup(NamedTuple):
 
 
 class Reach:
-    """All that `f` leads to when it is given `args`. It holds those objects, so do not keep it."""
+    """All that `f` leads to when it is given `args`. It holds those objects, so do not keep it.
 
-    def __init__(self, f: Any, args: Sequence[Any] = ()) -> None:
-        self.f, self.args = f, args
+    With `for_arrays`, long tables of numbers and text may be left out.
+    """
+
+    def __init__(self, f: Any, args: Sequence[Any] = (), *, for_arrays: bool = False) -> None:
+        self.f, self.args, self._for_arrays = f, args, for_arrays
         self.root = [f, *args]
         #: By id, each object that was looked into, and its groups of entries, each under a label.
         self.objects: dict[int, Any] = {}
@@ -61,7 +62,7 @@ class Reach:
         #: The attributes that the code of those packages assigns.
         self.assigned_by_libraries: set[str] = set()
         self.functions: list[FunctionType] = []
-        self._home = _home_of(f)
+        self._home = home_of(f)
         self._library_functions = 0
         self._mentioned: set[str] = set()
         self._reflects = False
@@ -103,6 +104,8 @@ class Reach:
         is_long = len(entries) > _LONG and not LEAVES.issuperset(map(type, entries.values()))
         if is_long and self.stores.changes(value):
             entries = {}  # a long log is not worth the search
+        elif self._for_arrays and len(entries) > _LONG:
+            entries = dict(without_literals(entries))
         self.objects[id(value)] = value
         self.groups[id(value)] = groups = {}
         for label, holder, more, by_name in [("items", value, entries, False), *self._parts(value)]:
@@ -195,7 +198,7 @@ def _module_of(value: Any) -> Any:
     return class_attribute(value if is_a(value, type) else type(value), "__module__")
 
 
-def _home_of(f: Any) -> str | None:
+def home_of(f: Any) -> str | None:
     """The installed package that `f` comes from, whose code counts as the user's own."""
     while not _is_users(f) and (parts := _library_parts(f)):
         f = parts[0]

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.interception.reach import LEAVES, Reach
+from autodiff.interception.literals import LEAVES
+from autodiff.interception.reach import Reach
 from autodiff.tracing.traced import Traced
 from autodiff.tracing.user_code import is_a, package_of
 
@@ -37,7 +38,7 @@ class Snapshot:
     """The NumPy, pandas and sparse arrays that ``f(x, *args)`` can read at present."""
 
     def __init__(self, f: Any, args: Sequence[Any] = ()) -> None:
-        self._reach = reach = Reach(f, args)
+        self._reach = reach = Reach(f, args, for_arrays=True)
         self.baseline: Baseline = [Node()]
         self._values: list[Any] = [None]
         self._positions: dict[int, int] = {}

@@ -298,3 +298,32 @@ def test_a_large_object_of_another_package_is_not_searched_to_its_end():
     axes.plot([1.0, 2.0])
     figure.draw_without_rendering()
     assert not has_changed(f, before)
+
+
+@pytest.mark.parametrize("position", [0, 2500, 4999])
+def test_a_long_table_is_passed_over_but_not_an_array_in_it(position):
+    rows = [{"a": i, "b": [0.5, "text"]} for i in range(5000)]
+
+    def f(x):
+        return x * len(rows)
+
+    before = baseline(f)
+    assert len(before) < 20
+    rows[position]["b"].append(data := np.zeros(2))
+    assert has_changed(f, before)
+    before = baseline(f)
+    assert not has_changed(f, before)
+    data += 1
+    assert has_changed(f, before)
+
+
+def test_a_buffer_in_a_long_table_is_given_back():
+    rows = [{"a": i} for i in range(5000)]
+
+    def f(x):
+        rows[2500]["buffer"] = np.zeros(2)
+        rows[2500]["buffer"][0] = x[0]
+        return rows[2500]["buffer"].sum()
+
+    assert ad.gradient(f, [3.0]) == 1
+    assert type(rows[2500]["buffer"]) is np.ndarray and rows[2500]["buffer"].tolist() == [3, 0]

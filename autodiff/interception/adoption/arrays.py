@@ -14,12 +14,13 @@ from autodiff.interception.adoption.debuggers import GENERATIONS, drop_leftovers
 from autodiff.interception.adoption.lazy import LazyArray
 from autodiff.interception.adoption.places import Places, owner_of
 from autodiff.interception.adoption.references import Holder, Redirection
+from autodiff.interception.reach import home_of
 from autodiff.tape.operands import ZERO
 from autodiff.tracing.lifting import dtype_of, slots_in
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.refusal import current_recording, refuse
 from autodiff.tracing.tracers import TracedArray, Tracer
-from autodiff.tracing.user_code import is_user_file
+from autodiff.tracing.user_code import installed_package, is_user_file
 
 #: A retired tuple may hold an array that is adopted later, and its reference must still be known.
 _TUPLES_REMEMBERED = 16
@@ -287,5 +288,10 @@ def end_adoptions(recording: Recording, roots: list[Any]) -> None:
             arrays[id(tracer)] = tracer, _view_like(places, owner, memory[id(owner)])
         return arrays[id(tracer)][1]
 
-    for _ in Redirection(TracedArray, plain).search([roots]):
+    # Other packages lead to all of the process. A buffer that is left there counts as a kept value.
+    homes = {None, *map(home_of, roots)}
+    redirection = Redirection(
+        TracedArray, plain, is_foreign=lambda module: installed_package(module) not in homes
+    )
+    for _ in redirection.search([roots]):
         pass

@@ -23,6 +23,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.interception.adoption.places import Place, Places, entries_at, is_long
+from autodiff.interception.literals import without_literals
 from autodiff.tracing.user_code import (
     attributes_of,
     is_user_class,
@@ -45,12 +46,18 @@ class Holder:
 class Redirection:
     """Replaces each instance of `kind` that it meets by what `convert` gives for it.
 
-    It notes in `places` the plain arrays that it passes, and takes its hints from there.
+    It notes in `places` the plain arrays that it passes, and takes its hints from there. It does
+    not enter the modules and classes of a package for whose modules `is_foreign` holds.
     """
 
     def __init__(
-        self, kind: type, convert: Callable[[Any], Any], places: Places | None = None
+        self,
+        kind: type,
+        convert: Callable[[Any], Any],
+        places: Places | None = None,
+        is_foreign: Callable[[Any], bool] = lambda module: False,
     ) -> None:
+        self._is_foreign = is_foreign
         self.kind = kind
         self.convert = convert
         self.changes = 0
@@ -178,15 +185,15 @@ class Redirection:
         if kind is FrameType:
             self._visit_frame(holder)
         elif issubclass(kind, (dict, list, deque)):
-            entries = list(dict.items(holder) if issubclass(kind, dict) else enumerate(holder))
-            self._long_entries += len(entries) if is_long(holder) else 0
-            self._replace_entries(holder, entries)
+            table = dict(dict.items(holder) if issubclass(kind, dict) else enumerate(holder))
+            self._long_entries += len(table) if is_long(holder) else 0
+            self._replace_entries(holder, without_literals(table))
         elif kind is CellType:
             with contextlib.suppress(ValueError):  # not yet assigned
                 for new in self._changed([(None, holder.cell_contents)]).values():
                     holder.cell_contents = new
         elif issubclass(kind, type):
-            if is_user_class(holder):
+            if is_user_class(holder) and not self._is_foreign(holder.__module__):
                 for name, new in self._changed(vars(holder).items()).items():
                     type.__setattr__(holder, name, new)
         elif is_user_class(kind) or issubclass(kind, (SimpleNamespace, Holder)):
@@ -210,7 +217,7 @@ class Redirection:
         if kind is FunctionType and is_user_function(holder):
             self._soon.extend([*(holder.__closure__ or ()), vars(holder)])
             self._swapped(tuple(v for v in holder.__defaults__ or () if type(v) in (list, dict)))
-            self._last.append(holder.__globals__)
+            self._queue_globals(holder.__globals__)
         elif kind is GeneratorType and holder.gi_frame is not None:
             self._soon.append(holder.gi_frame)
         elif kind is MethodType:
@@ -218,7 +225,11 @@ class Redirection:
         elif kind is functools.partial:
             self._soon.extend([holder.func, holder.keywords, *holder.args])
         elif kind is ModuleType and is_user_file(vars(holder).get("__file__") or "<frozen >"):
-            self._last.append(vars(holder))
+            self._queue_globals(vars(holder))
+
+    def _queue_globals(self, namespace: dict[str, Any]) -> None:
+        if not self._is_foreign(namespace.get("__name__")):
+            self._last.append(namespace)
 
     def _visit_frame(self, frame: FrameType) -> None:
         variables = frame.f_locals
