@@ -28,7 +28,7 @@ from autodiff.tape.tape import Tape
 _KINKED = [opcode for opcode, rule in enumerate(RULES) if rule.corner or rule.cusp]
 #: The relative distance to the points nearby. Its square must not be lost in rounding, so that
 #: even the kink in ``abs(1 - cos(x))`` is seen to move.
-_DISTANCE = 1e-6
+_DISTANCE = 1e-5
 
 
 class _Formulas:

@@ -1,5 +1,6 @@
 """Smooth functions whose parts have a kink, or a slope beyond the range of a double."""
 
+import itertools
 import math
 
 import mpmath
@@ -79,7 +80,15 @@ def test_compositions_agree_with_their_neighbourhood(names, seed):
             y = function(layer @ y) - function(0.0) + y[::-1]
         return np.sum(np.sin(y + 1))
 
-    assert_allclose(ad.hessian(f, x), ad.hessian(f, x + 1e-7 * random.normal(size=3)), 1e-3, 1e-3)
+    # A step that nearly cancels in a layer stays on the kink, so the median of three is taken.
+    nearby = [ad.hessian(f, x + step) for step in 1e-6 * random.normal(size=(3, 3))]
+    assert_allclose(ad.hessian(f, x), np.median(nearby, axis=0), 1e-3, 1e-3)
+
+
+def test_a_kink_that_moves_at_second_order_is_seen_along_any_small_whole_direction():
+    for weights in itertools.product([-1, -0.5, 0, 0.5, 1], repeat=3):
+        hessian = ad.hessian(lambda x, w=weights: np.clip(1 - np.cos(x @ w), 0, 1), np.zeros(3))
+        assert_allclose(hessian, np.outer(weights, weights))
 
 
 def test_pythons_own_functions_count_too():
