@@ -45,6 +45,11 @@ def lift(value: Any) -> Any:
             f"A {type(value).__name__} has rules of its own, which a recording does not follow.",
             "Convert it to a plain array first.",
         )
+    if hasattr(value, "isna") and not hasattr(value, "iloc") and value.isna().any():
+        refuse(
+            f"A {type(value).__name__} has missing values, which its own methods would skip.",
+            "Drop or fill them first, or make them NaN with .to_numpy(float).",
+        )
     array = np.asarray(value)
     if array.dtype.kind == "O" and isinstance(value, numbers.Rational):  # a Fraction, or a huge int
         return float(value)

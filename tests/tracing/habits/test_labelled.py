@@ -222,3 +222,13 @@ def test_a_traced_integer_as_the_bound_of_a_slice(part):
         value, slopes = config.value_and_gradient(x)
         assert value == pytest.approx(f(x))
         assert slopes == pytest.approx([f(x) / x[0], 0, 0])
+
+
+def test_a_bare_nullable_array_is_refused_only_if_a_value_is_missing():
+    def slope(values):
+        column = pd.array(values, dtype="Float64")
+        return ad.gradient(lambda x: np.sum(np.multiply(column, x)), np.ones(3))
+
+    assert slope([1.0, 2.0, 3.0]).tolist() == [1, 2, 3]
+    with pytest.raises(ad.TraceError, match="missing values"):
+        slope([1.0, None, 3.0])
