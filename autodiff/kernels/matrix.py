@@ -8,7 +8,7 @@ from numba import types
 
 from autodiff.native.compile import Kernel, c_kernel, helper
 from autodiff.native.ir_values import WIDTH
-from autodiff.native.memory import call, get, integers_at, put
+from autodiff.native.memory import call, floats_at, get, integers_at, put
 from autodiff.native.simd import lane, load, load_first, load_spaced, splat, store, store_half
 from autodiff.tape.operands import Operand, block_of, offset_of, view_number
 
@@ -75,8 +75,9 @@ def write(address: int, step: int, count: int, vector: Any) -> None:
 
 @helper
 def fill(address: int, count: int, number: float) -> None:
+    target = floats_at(address)
     for i in range(count):
-        put(address + DOUBLE * i, number)
+        target[i] = number
 
 
 @helper
