@@ -136,6 +136,9 @@ def test_a_failed_allocation():
         grid, x = np.linspace(0, 1, 2000), np.zeros(2000)
         config = ad.GradientConfig(lambda x: np.sum(np.exp(np.outer(x, grid)) ** 2), x, check=False)
         expected, most = config.gradient(x), resource.getrlimit(resource.RLIMIT_AS)
+        config.batch([x], threads=1)
+        config = config.refresh()  # which has no frame yet
+        config.explain()
         used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + 2**24, most[1]))
         for call in (config.gradient, lambda x: config.batch([x], threads=1)):

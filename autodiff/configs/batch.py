@@ -18,7 +18,7 @@ from autodiff.kernels.linking import MAY_USE_BLAS
 from autodiff.kernels.replay import publish
 from autodiff.kernels.rows import PAUSED, STOPPED, Worker, lay_out, new_struct, replay_rows
 from autodiff.kernels.stepping import invoke
-from autodiff.kernels.structs import DONE
+from autodiff.kernels.structs import DONE, FRAME_TOO_SMALL
 from autodiff.native.memory import Words
 from autodiff.parallel.blas import with_one_blas_thread
 from autodiff.parallel.executors import gather, shares_memory, submit, worker_count
@@ -39,6 +39,7 @@ class _Batch:
         self, store: PathStore, kind: Kind, points: np.ndarray, arguments: Arguments, workers: int
     ) -> None:
         self._store, self._kind, self._points, self._arguments = store, kind, points, arguments
+        self._runner = Runner(store, None)
         self.shape, (total, inputs) = store.paths[0].shape, points.shape
         if total and not store.scalar:
             self.shape = self._in_full(Kind.VALUE, 0).shape
@@ -78,9 +79,9 @@ class _Batch:
                 status = invoke(replay_rows, math.inf, self.address, place, worker.address)
                 if status == DONE:
                     return
-                if status != PAUSED:
-                    if plan:
-                        Runner.attend(status, plan)
+                if plan and status != PAUSED:
+                    self._runner.attend(status, plan)
+                if status not in (PAUSED, FRAME_TOO_SMALL):
                     self._in_python(worker[_ROW])
                     worker[_ROW] += 1
                 plan = self._plan()
@@ -89,7 +90,7 @@ class _Batch:
             raise
 
     def _in_full(self, kind: Kind, row: int) -> Answer:
-        return Runner(self._store, None).run(Call(kind, self._points[row], self._arguments))
+        return self._runner.run(Call(kind, self._points[row], self._arguments))
 
     def _in_python(self, row: int) -> None:
         results, shape = self._in_full(self._kind, row)

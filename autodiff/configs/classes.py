@@ -152,7 +152,7 @@ class GradientConfig(Config):
     chunk : int, optional
         Partials in one sweep of dual numbers. Giving it means forward mode.
     preallocate : bool, optional
-        Build the work buffers once, and not in each call. The config is then **not thread-safe**:
+        Own one set of work buffers, and borrow none. The config is then **not thread-safe**:
         of two calls at once, one raises `ConcurrentUseError`. Give each thread a `copy`.
     check : bool, optional
         Record twice, and require equal tapes, and a value within a relative 1e-6 of a plain call's.

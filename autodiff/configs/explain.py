@@ -107,7 +107,7 @@ def explain(title: str, runner: Runner, program: Program, kind: Kind, x: np.ndar
     branches = collections.Counter(
         site for path in store.paths for site in set(path.branch_sites())
     )
-    ownership = "built for each call" if runner.workspace is None else "preallocated"
+    ownership = "lent to each call" if runner.workspace is None else "preallocated"
     tier = "specialised to machine code" if program.is_specialised else "interpreted"
     recorded = len(store.paths[0].tape.code)
     lines = [

@@ -11,6 +11,7 @@ import numpy as np
 from autodiff.configs.arguments import Arguments
 from autodiff.configs.first_recording import check_against_plain_call, same_tapes
 from autodiff.configs.plans import Path, Plan
+from autodiff.configs.spares import Spares
 from autodiff.errors import PerformanceWarning, StaleConfigError, TraceError
 from autodiff.interception.snapshots import Baseline, Snapshot
 from autodiff.kernels.program import Program
@@ -65,6 +66,7 @@ class PathStore:
         #: The digest that the first tape must have, if it was recorded before it was pickled.
         self.expected_digest: bytes | None = None
         self.paths: tuple[Path, ...] = ()
+        self.spares = Spares()
         self._plans: dict[tuple[Hashable, Kind], tuple[Plan, ...]] = {}
         self._lock, self._constants = ProcessLock(), ConstantStore()
         self._first: Tape | None = None
@@ -234,7 +236,8 @@ class PathStore:
                 self.program(path, kind)
             shapes = dict.fromkeys(path.shape for path in paths)
             plans = tuple(
-                Plan([p for p in paths if p.shape == shape], kind, paths[-1]) for shape in shapes
+                Plan([p for p in paths if p.shape == shape], kind, paths[-1], self.spares)
+                for shape in shapes
             )
             if plans:
                 self._plans = {**self._plans, (arguments, kind): plans}

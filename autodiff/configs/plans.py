@@ -9,6 +9,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from autodiff.configs.spares import Spares
 from autodiff.kernels.program import Program, ProgramTable
 from autodiff.kernels.stepping import RELEASE_COST
 from autodiff.pipeline.derive import Kind, result_sizes, simplify
@@ -48,12 +49,14 @@ class Path:
 class Plan(ProgramTable):
     """The programs of one kind, for paths whose values have one shape. It is immutable."""
 
-    def __init__(self, paths: Sequence[Path], kind: Kind, latest: Path) -> None:
+    def __init__(self, paths: Sequence[Path], kind: Kind, latest: Path, spares: Spares) -> None:
+        self._spares = spares  # kept alive, since the struct points to them
         self.paths = sorted(paths, key=lambda path: path.decisions)
         super().__init__(
             [path.programs[kind] for path in self.paths],
             shared=[0, *(a.agreement(b) for a, b in itertools.pairwise(self.paths))],
             latest=self.paths.index(latest) if latest in self.paths else 0,
+            spares_for=spares.address_for,
         )
         self.shape = self.paths[0].shape
         self.releases_gil = max(program.hot_cost for program in self.programs) > RELEASE_COST

@@ -15,6 +15,11 @@ from autodiff.tracing.tracers import FLOAT, Tracer
 _ndarray, _empty = np.ndarray, np.empty
 
 
+def _can_take_results(out: Any, x: np.ndarray) -> bool:
+    """Whether a kernel may write straight to `out`. A call that runs again needs `x` intact."""
+    return type(out) is _ndarray and out.flags.carray and not np.may_share_memory(out, x)
+
+
 class Replayer:
     """Replays a recorded function. A shortcut is replaced whole, so threads may race on it.
 
@@ -109,12 +114,12 @@ class Replayer:
             check_out(out, self._store.form)
         if type(x) is _ndarray and x.dtype is FLOAT and not args:
             kernel, address, _kept = self._gradient_shortcut
-            gradient = _empty(self._size)
+            gradient = out if out is not None and _can_take_results(out, x) else _empty(self._size)
             try:
                 if (value := kernel(address, x, gradient)) == value:
-                    return value, gradient if out is None else deliver(
-                        gradient, self._store.form, out
-                    )
+                    if out is None or out is gradient:
+                        return value, gradient
+                    return value, deliver(gradient, self._store.form, out)
             except TypeError:
                 pass
         (value, gradient), _ = self._run(self._call(Kind.JACOBIAN, x, args), "_gradient_shortcut")

@@ -15,7 +15,7 @@ from autodiff.errors import TraceError
 from autodiff.kernels import shortcuts, structs
 from autodiff.kernels.linking import NEEDS_PYTHON
 from autodiff.kernels.replay import replay
-from autodiff.kernels.stepping import new_frame, run_in_steps
+from autodiff.kernels.stepping import run_in_steps
 from autodiff.native.memory import Words
 from autodiff.pipeline.derive import Kind, result_sizes
 from autodiff.pipeline.inputs import Shape
@@ -108,12 +108,13 @@ class Runner:
         )  # fmt: skip
         return status, results
 
-    @staticmethod
-    def attend(status: int, plan: Plan) -> None:
-        """Compile a program that the kernel found hot, or raise if it ran out of memory."""
+    def attend(self, status: int, plan: Plan) -> None:
+        """Do what a kernel cannot: compile a hot program, grow a spare frame, or raise."""
         index, status = divmod(status, structs.STATUSES)
         if status == structs.HOT:
             specialise_if_first(plan.programs[index])
+        elif status == structs.FRAME_TOO_SMALL and not self.workspace:
+            self.store.spares.grow(plan.frame_bytes)
         elif status == structs.NO_MEMORY:
             raise MemoryError(f"could not allocate {plan.frame_bytes} bytes of work buffers")
 
@@ -137,7 +138,7 @@ class Runner:
         if raised and not path.primitive_raised:
             raise raised
         program = store.program(path, call.kind)
-        if found := attempt(Plan([path], call.kind, path)):
+        if found := attempt(Plan([path], call.kind, path, store.spares)):
             return found
         if program.needs & NEEDS_PYTHON:
             raise TraceError("A primitive gave two results for one input, and f branches on it.")
@@ -160,8 +161,12 @@ class Runner:
 
     def step_through(self, plan: Plan, call: Call, results: Sequence[Any]) -> Path | None:
         """Run the path that holds from Python, and return it."""
-        frame = self.workspace.frame if self.workspace else new_frame(plan.frame_bytes)
-        index = run_in_steps(plan, frame, call.x, results, call.arguments.blocks, call.direction)
+        live, lend = call.arguments.blocks, self.store.spares.lend
+
+        def run(frame: np.ndarray) -> int | None:
+            return run_in_steps(plan, frame, call.x, results, live, call.direction, lend=lend)
+
+        index = run(self.workspace.frame) if self.workspace else lend(plan.frame_bytes, run)
         return None if index is None else plan.paths[index]
 
     def path_at(self, x: np.ndarray, arguments: Arguments) -> Path:

@@ -11,20 +11,26 @@ import numpy as np
 from autodiff.configs.replayer import Replayer
 from autodiff.configs.runner import Answer, Call, new_results
 from autodiff.configs.shipping import Parcel
+from autodiff.configs.spares import Spares
 from autodiff.kernels.linking import MAY_USE_BLAS
 from autodiff.kernels.program import Program
-from autodiff.kernels.stepping import new_frame, run_in_steps
+from autodiff.kernels.stepping import run_in_steps
 from autodiff.parallel.blas import with_one_blas_thread
 from autodiff.parallel.executors import gather, on_threads, shares_memory, submit, worker_count
 from autodiff.pipeline.derive import Kind
 from autodiff.tracing.tracers import Tracer
 
 
-def _sweep(program: Program, call: Call, matrix: np.ndarray, firsts: Iterator[int]) -> None:
+def _sweep(
+    program: Program, call: Call, matrix: np.ndarray, firsts: Iterator[int], spares: Spares
+) -> None:
     """Compute the values, and then the chunks that begin at `firsts`."""
-    results = [*[None] * program.struct.order, matrix]
-    frame = new_frame(program.struct.frame_bytes)
-    if run_in_steps(program, frame, call.x, results, call.arguments.blocks, firsts=firsts) is None:
+    results, live = [*[None] * program.struct.order, matrix], call.arguments.blocks
+
+    def run(frame: np.ndarray) -> int | None:
+        return run_in_steps(program, frame, call.x, results, live, firsts=firsts, lend=spares.lend)
+
+    if spares.lend(program.struct.frame_bytes, run) is None:
         raise RuntimeError(
             "A primitive gave two results for one input, and a branch depends on it."
         )
@@ -45,9 +51,8 @@ def _on_a_worker(
     call = Call(kind, x, config._runner.arguments(args))
     program = config._store.program(config._runner.path_at(x, call.arguments), kind)
     matrix = np.empty(program.struct.seed_count * program.struct.slope_count)
-    with_one_blas_thread(
-        lambda: _sweep(program, call, matrix, iter(share[:: program.struct.chunk]))
-    )
+    firsts = iter(share[:: program.struct.chunk])
+    with_one_blas_thread(lambda: _sweep(program, call, matrix, firsts, config._store.spares))
     return _lines(program, matrix)[share.start : share.stop]
 
 
@@ -87,7 +92,7 @@ def run_shared(
                 yield waiting.get_nowait()
 
     def work() -> None:
-        _sweep(program, call, results[-1], take())
+        _sweep(program, call, results[-1], take(), config._store.spares)
 
     on_threads(work, lambda: list(take()), workers, executor, bool(program.needs & MAY_USE_BLAS))
     return Answer(results, path.shape)

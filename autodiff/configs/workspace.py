@@ -1,4 +1,4 @@
-"""Preallocated work buffers, and the guard that lets one call use them at a time."""
+"""Work buffers that outlast a call, and the guard that lets one call use them at a time."""
 
 from collections.abc import Callable
 
@@ -39,13 +39,21 @@ class Workspace:
             self._records[:, 1:] = address_in_memory(frame), frame_bytes
             self.frame_bytes = frame_bytes
 
+    def claim(self, token: object) -> bool:
+        """Take it if it is free. The token's address marks the claim."""
+        return bool(invoke(exchange, 0, self.address, 0, id(token)))
+
+    def release(self, token: object) -> None:
+        """Free it if it was claimed with this token, so that no call can release another's."""
+        invoke(exchange, 0, self.address, id(token), 0)
+
     def holding(self, work: Callable[[], Result]) -> Result:
         """Return ``work()``, and hold the buffers meanwhile. Or else raise ConcurrentUseError."""
-        token = object()  # Its address marks the claim, so that this call can release no other's.
+        token = object()
 
         def held() -> Result:
-            if not invoke(exchange, 0, self.address, 0, id(token)):
+            if not self.claim(token):
                 raise busy()
             return work()
 
-        return with_clean_up(held, lambda: invoke(exchange, 0, self.address, id(token), 0))
+        return with_clean_up(held, lambda: self.release(token))

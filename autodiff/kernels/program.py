@@ -177,12 +177,14 @@ class ProgramTable:
     """The programs among which a replay searches. `TableStruct` explains the arguments."""
 
     def __init__(
-        self, programs: Sequence[Program], shared: Sequence[int] = (0,), latest: int = 0
+        self,
+        programs: Sequence[Program],
+        shared: Sequence[int] = (0,),
+        latest: int = 0,
+        spares_for: Callable[[int], int] = lambda frame_bytes: 0,
     ) -> None:
         self.programs, self.cost = programs, max([program.cost for program in programs])
         self.frame_bytes = max([program.struct.frame_bytes for program in programs])
-        addresses = [program.address for program in programs]
-        self._words = Words(
-            [*TableStruct(len(programs), self.frame_bytes, latest), *addresses, *shared]
-        )
+        struct = TableStruct(len(programs), self.frame_bytes, spares_for(self.frame_bytes), latest)
+        self._words = Words([*struct, *(program.address for program in programs), *shared])
         self.address = self._words.address

@@ -7,16 +7,14 @@ from typing import Any
 
 from numba import types
 
+from autodiff.kernels.frames import borrow, give_back
 from autodiff.kernels.matrix import DOUBLE, fill
 from autodiff.kernels.structs import (
     AT_A_CALL,
     AT_A_KINK,
     AT_A_PAUSE,
-    BUSY,
     DONE,
-    FRAME_TOO_SMALL,
     HOT,
-    NO_MEMORY,
     NOT_BEGUN,
     STATUSES,
     TAKE_STEPS,
@@ -30,21 +28,16 @@ from autodiff.kernels.structs import (
     progress_at,
     request_at,
     table_at,
-    workspace_at,
 )
 from autodiff.native.compile import c_kernel, helper
 from autodiff.native.memory import (
-    aligned,
-    allocate,
     atomic_load,
     atomic_replace,
     atomic_store,
     call,
-    get,
+    floats_at,
     integers_at,
     ints_at,
-    put,
-    release,
     scratch,
 )
 from autodiff.tape.format import INSTRUCTION_BYTES, instruction_at
@@ -62,10 +55,11 @@ _new_progress = scratch(DOUBLE * len(Progress._fields))
 @helper
 def _hand_over(work: int, start: int, count: int, result: int, zero: float) -> bool:
     """Copy slots to a result, plus `zero`, and tell whether any is NaN."""
-    found = False
+    # LLVM vectorises a loop that indexes pointers, but not one that computes each address.
+    source, target, found = floats_at(work + DOUBLE * start), floats_at(result), False
     for i in range(count if result else 0):
-        number = get(work + DOUBLE * (start + i))
-        put(result + DOUBLE * i, number + zero)
+        number = source[i]
+        target[i] = number + zero
         found |= number != number
     return found
 
@@ -205,18 +199,10 @@ def search(table_address: int, frame: int, request: Any) -> int:
 @c_kernel(types.int64(types.int64, types.int64))
 def replay(table_address: int, request_address: int) -> int:
     """Serve a `ReplayRequest` from a table of programs, and return a status."""
-    request, size = request_at(request_address), table_at(table_address).frame_bytes
-    if not request.workspace:
-        memory = allocate(size)
-        status = search(table_address, aligned(memory), request) if memory else NO_MEMORY
-        release(memory)
-        return status
-    if not atomic_replace(request.workspace, 0, 1):
-        return BUSY
-    workspace = workspace_at(request.workspace)
-    enough = workspace.frame_bytes >= size
-    status = search(table_address, workspace.frame, request) if enough else FRAME_TOO_SMALL
-    atomic_store(request.workspace, 0)
+    request = request_at(request_address)
+    loan = borrow(table_address, request.workspace)
+    status = search(table_address, loan.frame, request) if loan.status == DONE else loan.status
+    give_back(loan)
     return status
 
 

@@ -9,25 +9,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
+from autodiff.kernels.frames import borrow, give_back
 from autodiff.kernels.matrix import DOUBLE
 from autodiff.kernels.replay import search
 from autodiff.kernels.shortcuts import new_request
 from autodiff.kernels.structs import (
     DONE,
-    NO_MEMORY,
     REQUEST_FIELDS,
     SHORT,
     UNKNOWN_PATH,
     dtype_of,
     field_offset,
     request_at,
-    table_at,
 )
 from autodiff.native.clock import nanoseconds
 from autodiff.native.compile import c_kernel, helper, kernel
 from autodiff.native.memory import (
-    aligned,
-    allocate,
     atomic_add,
     atomic_load,
     atomic_replace,
@@ -35,7 +32,6 @@ from autodiff.native.memory import (
     call,
     integers_at,
     pause,
-    release,
     struct_viewer,
 )
 
@@ -157,9 +153,13 @@ def _take_turn(shared: int, plan: int, worker: Any, frame: int) -> int:
 @c_kernel(types.int64(*[types.int64] * 3))
 def replay_rows(shared: int, plan: int, worker: int) -> int:
     """Do rows in a frame of this worker's own, until none is left or one needs Python."""
-    memory = allocate(table_at(plan).frame_bytes if plan else 1)
-    status = _take_turn(shared, plan, _worker_at(worker), aligned(memory)) if memory else NO_MEMORY
-    release(memory)
+    if not plan:
+        return _take_turn(shared, plan, _worker_at(worker), 0)
+    loan = borrow(plan, 0)
+    status = loan.status
+    if status == DONE:
+        status = _take_turn(shared, plan, _worker_at(worker), loan.frame)
+    give_back(loan)
     return status
 
 

@@ -26,6 +26,7 @@ from autodiff.kernels.structs import (
 )
 from autodiff.native.compile import Kernel
 from autodiff.native.memory import Words, address_in_memory, aligned_doubles, doubles_at
+from autodiff.parallel.waiting import Result
 from autodiff.tape.format import TRANSPOSED, Instruction, instruction
 from autodiff.tape.operands import TANGENT, Operand, block_of, offset_of
 from autodiff.tape.operations import Op
@@ -52,6 +53,11 @@ def invoke(kernel: Kernel, cost: float, *args: int) -> int:
 def new_frame(size: int) -> np.ndarray:
     """A frame of `size` bytes."""
     return aligned_doubles(size // DOUBLE)
+
+
+def with_new_frame(size: int, work: Callable[[np.ndarray], Result]) -> Result:
+    """Return ``work(frame)``, for a frame of `size` bytes."""
+    return work(new_frame(size))
 
 
 def _doubles(program: Program, frame: np.ndarray, operand: Operand) -> np.ndarray:
@@ -118,11 +124,13 @@ def run_in_steps(
     direction: np.ndarray | None = None,
     start: int = 0,
     firsts: Iterable[int] | None = None,
+    lend: Callable[[int, Callable[[np.ndarray], Any]], Any] = with_new_frame,
 ) -> int | None:
     """One whole replay into the flat `results`. Returns the place of the program that held, if any.
 
     `known` is the start of the work block: x, and all that the code before `start` computes.
     With `firsts`, it runs only the sweeps that begin at those directions.
+    `lend` provides the second frame that a detour needs.
     """
     table = ProgramTable([table]) if isinstance(table, Program) else table
     known, blocks = np.ascontiguousarray(known), Words(map(address_in_memory, live))
@@ -143,8 +151,11 @@ def run_in_steps(
     program = table.programs[progress[_PROGRAM]]
     if status == AT_A_KINK:
         detour, x = program.detour, known[: program.struct.input_count]
-        frame, last = new_frame(detour.struct.frame_bytes), [None, None, *results[2:]]
-        run_in_steps(detour, frame, x, last, live, direction, firsts=firsts)
+        last = [None, None, *results[2:]]
+        lend(
+            detour.struct.frame_bytes,
+            lambda other: run_in_steps(detour, other, x, last, live, direction, firsts=firsts),
+        )
     else:
         for first in firsts or ():
             progress[_SWEEP], progress[_SWEEP_STOP] = first, first + 1

@@ -85,6 +85,7 @@ class TableStruct(NamedTuple):
 
     length: int
     frame_bytes: int
+    spares: int  # a list of workspaces that any call may claim, which ends with 0; or else 0
     latest: int  # the program that last succeeded; a hint, which changes atomically
 
 
@@ -103,7 +104,7 @@ class ReplayRequest(NamedTuple):
     value: int
     first: int  # derivative
     second: int
-    workspace: int  # or 0, for a frame on the heap
+    workspace: int  # or 0, for a spare one or a frame on the heap
     longest: int  # the greatest `duration` of a program that the caller is willing to run
     progress: int  # for a caller that goes on after each pause, its `Progress`; or else 0
 

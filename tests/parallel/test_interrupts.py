@@ -27,7 +27,7 @@ TARGETS = (
     "autodiff.parallel", "autodiff.native", "autodiff.specialise", "autodiff.sampling.running",
     "autodiff.logdensity.sharded", "concurrent", "threading", "llvmlite", "numba", "contextlib",
     "autodiff.configs.batch", "autodiff.configs.runner", "autodiff.configs.wide",
-    "autodiff.configs.workspace", "autodiff.kernels.stepping",
+    "autodiff.configs.workspace", "autodiff.configs.spares", "autodiff.kernels.stepping",
 )  # fmt: skip
 
 
@@ -187,6 +187,16 @@ def test_preallocated_buffers():
     config = ad.GradientConfig(lambda x: double(x[0]), [1.0], mode="reverse", preallocate=True)
     for _ in moments(lambda: config.gradient([1.0])):
         assert config.gradient([1.0]) == 2
+
+
+def test_spare_frames():
+    same = ad.primitive(vjp=lambda w, value, a: (w,))(lambda a: a)
+    x = np.ones(20_000)
+    config = ad.GradientConfig(lambda x: same(np.sum(x**2)), x)
+    workspaces = config._store.spares._workspaces
+    for _ in moments(lambda: config.gradient(x)):
+        assert not any(workspace._records[0, 0] for workspace in workspaces)
+        assert (config.gradient(x) == 2).all()
 
 
 def llvm_is_free():

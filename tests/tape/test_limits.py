@@ -107,7 +107,7 @@ def test_a_new_branch_at_every_point_leaves_nothing():
         assert growth(lambda: config.gradient(random.normal(0, 1e9, 1)), 100) < 20_000
 
 
-def test_buffers_that_are_mapped_afresh_in_each_call():
+def test_buffers_of_tens_of_megabytes():
     x = np.linspace(0, 1, 1_500_000)
     config = ad.GradientConfig(lambda x: np.sum(np.exp(x) * x), x, check=False)
     assert config._first_program().struct.frame_bytes > 32 << 20
