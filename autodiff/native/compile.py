@@ -72,3 +72,8 @@ def everywhere(function: Function) -> Function:
 def helper(function: Function) -> Function:
     """Make a function that only kernels call. It is compiled into each of them."""
     return internals.compile_for_kernels(function, **_options(allocates=False))
+
+
+def inlined(function: Function) -> Function:
+    """Make a `helper` whose body takes the place of each call, however long it is."""
+    return internals.compile_for_kernels(function, inline="always", **_options(allocates=False))

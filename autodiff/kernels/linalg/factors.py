@@ -7,9 +7,9 @@ how each result is laid out.
 import math
 
 from autodiff.kernels.foreign import DGESDD, DGETRF, DPOTRF, DSYEVD, THREAD_HOLDS
+from autodiff.kernels.linalg.blocks import all_finite
 from autodiff.kernels.linalg.fortran import arguments, integer, letter
 from autodiff.kernels.linalg.lapack_threads import add_holds
-from autodiff.kernels.linalg.matmul import all_finite
 from autodiff.kernels.linalg.small_cholesky import divide, factor_in_place
 from autodiff.kernels.linalg.solves import swap_rows
 from autodiff.kernels.matrix import (

@@ -1,152 +1,117 @@
 """Matrix products: in register tiles, or in BLAS when all three dimensions are large.
 
 Products with a vector never go to BLAS, whose bits depend on its number of threads.
+
+Outside BLAS, the order of an entry's sum follows from the depth alone, and for a vector also from
+which strides are one. So a result that is cut into pieces of at least two rows, or two columns,
+has the same bits as the whole.
 """
 
-from typing import Any
-
 from autodiff.kernels.foreign import DGEMM
+from autodiff.kernels.linalg.blocks import all_finite, block, copy_block
 from autodiff.kernels.linalg.fortran import arguments, by_columns, double, integer, letter
-from autodiff.kernels.matrix import DOUBLE, Matrix, at, operation_kernel, read, transposed, write
-from autodiff.native.compile import helper
-from autodiff.native.ir_values import WIDTH
-from autodiff.native.memory import call_void, get, integers_at, put, scratch
-from autodiff.native.simd import (
-    add_lanes_of_four,
-    add_product,
-    any_nan,
-    fma,
-    lane,
-    load,
-    load_first,
-    load_half,
-    splat,
-    store,
-    store_half,
+from autodiff.kernels.linalg.register_tiles import (
+    ALWAYS,
+    AT_NAN,
+    LANES,
+    NEVER,
+    TILE_COLUMNS,
+    TILE_ROWS,
+    add_strip,
 )
+from autodiff.kernels.linalg.vector_products import add_entry, multiply_vector
+from autodiff.kernels.matrix import DOUBLE, Matrix, at, operation_kernel, transposed
+from autodiff.native.compile import helper, inlined
+from autodiff.native.memory import call_void, get, integers_at, scratch
 from autodiff.tape.format import LARGE_ORDER, ON_THE_LEFT, STRONG
 
-TILE_ROWS = 4
-_DEPTH = 256  # terms of a sum that are taken together, so that their factors stay in cache
-_STEP = DOUBLE * WIDTH
-_panel = scratch(_DEPTH * _STEP)
+_DEPTH = 128  # terms of a sum that are taken together, so that their factors stay in cache
+_BAND = 256  # rows of the result that are finished together, for the same reason
+_TILE_STEP = DOUBLE * TILE_COLUMNS
+_panel, _spare_tile = scratch(_DEPTH * _TILE_STEP), scratch(TILE_ROWS * _TILE_STEP)
 
 
 @helper
-def tile(a: Matrix, i: int, depth: int, b: int, step: int, count: int) -> tuple:
-    """Four rows of `a` from `i`, times `depth` rows of `count` doubles at `b`, `step` bytes apart.
+def _add_spare(out: Matrix, a: Matrix, b: Matrix, sign: float, strong: bool, spare: int) -> None:
+    """Add a tile that `add_strip` set aside."""
+    for i in range(out.rows):
+        for j in range(out.columns):
+            add_entry(out, a, b, i, j, get(spare + i * _TILE_STEP + j * DOUBLE), sign, strong)
 
-    Beyond the last row of `a`, that row is repeated.
-    """
-    last = a.rows - 1
-    a0, a1 = at(a, i, 0), at(a, min(i + 1, last), 0)
-    a2, a3 = at(a, min(i + 2, last), 0), at(a, min(i + 3, last), 0)
-    s0 = s1 = s2 = s3 = splat(0.0)
-    for k in range(depth):
-        factor, shift = load_first(b + k * step, count), k * a.across
-        s0, s1 = fma(splat(get(a0 + shift)), factor, s0), fma(splat(get(a1 + shift)), factor, s1)
-        s2, s3 = fma(splat(get(a2 + shift)), factor, s2), fma(splat(get(a3 + shift)), factor, s3)
-    return s0, s1, s2, s3
+
+@inlined
+def _add_strip(out: Matrix, a: Matrix, b: Matrix, sign: float, strong: bool) -> None:
+    """For a `b` with contiguous rows, which is no wider than a tile."""
+    sets_aside = ALWAYS if out.across != DOUBLE else AT_NAN if strong else NEVER
+    spare, i = _spare_tile(), 0
+    while i < out.rows:
+        rows = out.rows - i
+        if rows > TILE_ROWS and rows % TILE_ROWS <= TILE_ROWS // 2:
+            rows -= rows % TILE_ROWS  # these take a shorter tile
+        left = add_strip(
+            rows, out.columns, b.rows, at(out, i, 0), out.down, at(a, i, 0), a.down, a.across,
+            b.address, b.down, sign, sets_aside, spare,
+        )  # fmt: skip
+        i += rows - left
+        if left:
+            tile = block(out, i, 0, min(left, TILE_ROWS), out.columns)
+            _add_spare(tile, block(a, i, 0, tile.rows, b.rows), b, sign, strong, spare)
+            i += tile.rows
+
+
+@inlined
+def _add_band(out: Matrix, a: Matrix, b: Matrix, sign: float, strong: bool) -> None:
+    """Take `b` in panels as wide as a tile, and run down the rows of `a` with each."""
+    # Rows that lie far apart compete for a few sets of the cache, which matters if they are reused.
+    packs = b.across != DOUBLE or (out.rows >= 32 and b.rows * abs(b.down) > _DEPTH * _TILE_STEP)
+    j = 0
+    while j < out.columns:
+        width = out.columns - j
+        if width > TILE_COLUMNS:  # leave enough for the last panel to keep the processor busy
+            width = TILE_COLUMNS if width > TILE_COLUMNS + LANES else TILE_COLUMNS - LANES
+        panel = block(b, 0, j, b.rows, width)
+        if packs:
+            source, panel = panel, Matrix(_panel(), b.rows, width, _TILE_STEP, DOUBLE)
+            copy_block(panel, source)
+        _add_strip(block(out, 0, j, out.rows, width), a, panel, sign, strong)
+        j += width
 
 
 @helper
-def _careful_entry(a: Matrix, b: Matrix, i: int, j: int) -> float:
-    total = 0.0
-    for k in range(a.columns):
-        total = add_product(total, get(at(a, i, k)), get(at(b, k, j)))
-    return total
+def _is_better_transposed(out: Matrix, a: Matrix, b: Matrix) -> bool:
+    """Vectors run along the rows of `b` and of `out`, and it costs more where those are spaced."""
+    if min(out.rows, out.columns) == 1:
+        return out.columns == 1
+    as_given = (b.across != DOUBLE) * b.rows * b.columns
+    flipped = (a.down != DOUBLE) * a.rows * a.columns
+    scattering = 4 * out.rows * out.columns
+    as_given += (out.across != DOUBLE) * scattering
+    flipped += (out.down != DOUBLE) * scattering
+    return flipped < as_given
 
 
-@helper
-def _add_entries(
-    out: Matrix, a: Matrix, b: Matrix, i: int, j: int, sums: Any, sign: float, strong: bool
-) -> None:
-    """Add a vector of entries of ``a @ b``. A NaN among them may be a zero times something."""
-    count, target = out.columns - j, at(out, i, j)
-    if strong and any_nan(sums):
-        for k in range(j, j + min(count, WIDTH)):
-            put(at(out, i, k), get(at(out, i, k)) + sign * _careful_entry(a, b, i, k))
+@inlined
+def _multiply(out: Matrix, a: Matrix, b: Matrix, sign: float, strong: bool) -> None:
+    if _is_better_transposed(out, a, b):
+        out, a, b = transposed(out), transposed(b), transposed(a)
+    if out.rows == 1:
+        multiply_vector(out, a, b, sign, strong)
+    elif b.across == DOUBLE and out.columns <= TILE_COLUMNS and 0 < b.rows <= _DEPTH // 4:
+        _add_strip(out, a, b, sign, strong)  # what the loops below come to, without their set-up
     else:
-        write(target, out.across, count, read(target, out.across, count) + splat(sign) * sums)
-
-
-@helper
-def _by_tiles(out: Matrix, a: Matrix, b: Matrix, strong: bool) -> None:
-    panel = _panel()
-    for j in range(0, out.columns, WIDTH):
-        for k in range(b.rows):
-            store(panel + k * _STEP, read(at(b, k, j), b.across, out.columns - j))
-        for i in range(0, out.rows, TILE_ROWS):
-            sums = tile(a, i, b.rows, panel, _STEP, WIDTH)
-            for r in range(min(TILE_ROWS, out.rows - i)):
-                _add_entries(out, a, b, i + r, j, sums[r], 1.0, strong)
-
-
-@helper
-def add_combination(out: Matrix, a: Matrix, b: Matrix, sign: float, strong: bool) -> None:
-    """``out += sign * a @ b``, for a vector `a` and a matrix whose rows are contiguous."""
-    for j in range(0, out.columns, 4 * WIDTH):
-        count = out.columns - j
-        s0 = s1 = s2 = s3 = splat(0.0)
-        # A loop for each length, since a masked load costs as much as a whole one.
-        for k in range(b.rows if count <= 2 * WIDTH else 0):
-            weight, row = splat(get(at(a, 0, k))), at(b, k, j)
-            s0 = fma(weight, load_first(row, count), s0)
-            s1 = fma(weight, load_first(row + _STEP, count - WIDTH), s1)
-        for k in range(b.rows if 2 * WIDTH < count <= 3 * WIDTH else 0):
-            weight, row = splat(get(at(a, 0, k))), at(b, k, j)
-            s0, s1 = fma(weight, load(row), s0), fma(weight, load(row + _STEP), s1)
-            s2 = fma(weight, load_first(row + 2 * _STEP, count - 2 * WIDTH), s2)
-        for k in range(b.rows if count > 3 * WIDTH else 0):
-            weight, row = splat(get(at(a, 0, k))), at(b, k, j)
-            s0, s1 = fma(weight, load(row), s0), fma(weight, load(row + _STEP), s1)
-            s2 = fma(weight, load(row + 2 * _STEP), s2)
-            s3 = fma(weight, load_first(row + 3 * _STEP, count - 3 * WIDTH), s3)
-        for r, sums in enumerate((s0, s1, s2, s3)):
-            if r * WIDTH < count:
-                _add_entries(out, a, b, 0, j + r * WIDTH, sums, sign, strong)
-
-
-@helper
-def _by_dots(out: Matrix, a: Matrix, b: Matrix, strong: bool) -> None:
-    """A contiguous vector times a matrix whose columns are contiguous."""
-    last, rest = out.columns - 1, b.rows % WIDTH
-    whole = DOUBLE * (b.rows - rest)
-    for j in range(0, out.columns, 4):
-        b0, b1 = at(b, 0, j), at(b, 0, min(j + 1, last))
-        b2, b3 = at(b, 0, min(j + 2, last)), at(b, 0, min(j + 3, last))
-        s0 = s1 = s2 = s3 = splat(0.0)
-        if rest:
-            x = load_first(a.address + whole, rest)
-            s0, s1 = x * load_first(b0 + whole, rest), x * load_first(b1 + whole, rest)
-            s2, s3 = x * load_first(b2 + whole, rest), x * load_first(b3 + whole, rest)
-        for k in range(0, whole, _STEP):
-            x = load(a.address + k)
-            s0, s1 = fma(x, load(b0 + k), s0), fma(x, load(b1 + k), s1)
-            s2, s3 = fma(x, load(b2 + k), s2), fma(x, load(b3 + k), s3)
-        totals = add_lanes_of_four(s0, s1, s2, s3)
-        if out.columns - j >= 4 and out.across == DOUBLE and not any_nan(totals):
-            store_half(at(out, 0, j), load_half(at(out, 0, j)) + totals)
-            continue
-        for r in range(min(4, out.columns - j)):
-            total, target = lane(totals, r), at(out, 0, j + r)
-            if strong and total != total:
-                total = _careful_entry(a, b, 0, j + r)
-            put(target, get(target) + total)
-
-
-@helper
-def all_finite(matrix: Matrix) -> bool:
-    finite = True
-    for i in range(matrix.rows):
-        for j in range(matrix.columns):
-            finite &= get(at(matrix, i, j)) * 0 == 0
-    return finite
+        # From the end, since a reverse sweep comes to a matrix whose end is still in cache.
+        for k in range((b.rows - 1) // _DEPTH * _DEPTH, -1, -_DEPTH):
+            right = block(b, k, 0, min(_DEPTH, b.rows - k), b.columns)
+            for i in range(0, out.rows, _BAND):
+                band = block(out, i, 0, min(_BAND, out.rows - i), out.columns)
+                _add_band(band, block(a, i, k, band.rows, right.rows), right, sign, strong)
 
 
 @helper
 def _by_blas(lapack: int, out: Matrix, a: Matrix, b: Matrix) -> bool:
     """Fortran sees `out` transposed, so it is given ``b.T @ a.T``. False if a stride forbids it."""
+    if out.down == DOUBLE:
+        out, a, b = transposed(out), transposed(b), transposed(a)
     (turn_out, lead_out), (turn_a, lead_a), (turn_b, lead_b) = (
         by_columns(transposed(out)), by_columns(transposed(a)), by_columns(transposed(b)),
     )  # fmt: skip
@@ -165,28 +130,11 @@ def _by_blas(lapack: int, out: Matrix, a: Matrix, b: Matrix) -> bool:
     return True
 
 
-@helper
-def _multiply(lapack: int, strong: bool, out: Matrix, a: Matrix, b: Matrix) -> None:
-    if out.columns == 1 or (out.rows > 1 and out.down == DOUBLE):
-        out, a, b = transposed(out), transposed(b), transposed(a)
-    large = lapack and min(out.rows, out.columns, a.columns) >= LARGE_ORDER
-    if large and (not strong or (all_finite(a) and all_finite(b))) and _by_blas(lapack, out, a, b):
-        return
-    if out.rows == 1 and a.across == DOUBLE and b.down == DOUBLE:
-        _by_dots(out, a, b, strong)
-        return
-    # From the end, since a reverse sweep comes to a matrix whose end is still in cache.
-    for k in range((a.columns - 1) // _DEPTH * _DEPTH, -1, -_DEPTH):
-        depth = min(_DEPTH, a.columns - k)
-        left = Matrix(at(a, 0, k), a.rows, depth, a.down, a.across)
-        right = Matrix(at(b, k, 0), depth, b.columns, b.down, b.across)
-        if out.rows == 1 and b.across == DOUBLE:
-            add_combination(out, left, right, 1.0, strong)
-        else:
-            _by_tiles(out, left, right, strong)
-
-
 @operation_kernel
 def matmul(lapack: int, flags: int, out: Matrix, a: Matrix, b: Matrix, c: Matrix) -> None:
     left, right = (b, a) if flags & ON_THE_LEFT else (a, b)
-    _multiply(lapack, flags & STRONG != 0, out, left, right)
+    strong = flags & STRONG != 0
+    large = lapack and min(out.rows, out.columns, left.columns) >= LARGE_ORDER
+    suits_blas = large and (not strong or (all_finite(a) and all_finite(b)))
+    if not (suits_blas and _by_blas(lapack, out, left, right)):
+        _multiply(out, left, right, 1.0, strong)

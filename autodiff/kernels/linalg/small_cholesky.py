@@ -5,7 +5,7 @@ The derivative follows the factorisation itself, in a sixth of the work of two s
 
 import math
 
-from autodiff.kernels.linalg.matmul import add_combination
+from autodiff.kernels.linalg.vector_products import add_combination
 from autodiff.kernels.matrix import (
     DOUBLE,
     Matrix,

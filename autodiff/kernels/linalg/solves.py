@@ -2,7 +2,6 @@
 
 from autodiff.kernels.foreign import DTRSM
 from autodiff.kernels.linalg.fortran import arguments, by_columns, double, integer, letter
-from autodiff.kernels.linalg.matmul import TILE_ROWS, tile
 from autodiff.kernels.matrix import (
     DOUBLE,
     Matrix,
@@ -17,17 +16,34 @@ from autodiff.kernels.matrix import (
 from autodiff.native.compile import helper
 from autodiff.native.ir_values import WIDTH
 from autodiff.native.memory import call_void, get, integers_at, put
-from autodiff.native.simd import add_product, fma, splat
+from autodiff.native.simd import add_product, fma, load_first, splat
 from autodiff.tape.format import LARGE_ORDER, STRONG, TRANSPOSED
+
+
+@helper
+def _tile(a: Matrix, i: int, depth: int, b: int, step: int, count: int) -> tuple:
+    """Four rows of `a` from `i`, times `depth` rows of `count` doubles at `b`, `step` bytes apart.
+
+    Beyond the last row of `a`, that row is repeated.
+    """
+    last = a.rows - 1
+    a0, a1 = at(a, i, 0), at(a, min(i + 1, last), 0)
+    a2, a3 = at(a, min(i + 2, last), 0), at(a, min(i + 3, last), 0)
+    s0 = s1 = s2 = s3 = splat(0.0)
+    for k in range(depth):
+        factor, shift = load_first(b + k * step, count), k * a.across
+        s0, s1 = fma(splat(get(a0 + shift)), factor, s0), fma(splat(get(a1 + shift)), factor, s1)
+        s2, s3 = fma(splat(get(a2 + shift)), factor, s2), fma(splat(get(a3 + shift)), factor, s3)
+    return s0, s1, s2, s3
 
 
 @helper
 def _by_tiles(lower: Matrix, unit: bool, x: Matrix) -> None:
     for j in range(0, x.columns, WIDTH):
         count = x.columns - j
-        for top in range(0, x.rows, TILE_ROWS):
-            sums = tile(lower, top, top, at(x, 0, j), x.down, count)
-            for i in range(top, min(top + TILE_ROWS, x.rows)):
+        for top in range(0, x.rows, 4):
+            sums = _tile(lower, top, top, at(x, 0, j), x.down, count)
+            for i in range(top, min(top + 4, x.rows)):
                 known = sums[i - top]
                 for k in range(top, i):
                     known = fma(
