@@ -14,6 +14,7 @@ from autodiff.kernels.matrix import (
     Matrix,
     address_of,
     at,
+    layer_count,
     matrix_of,
     run_kernel,
     transposed,
@@ -168,15 +169,15 @@ def _multiply(library: Any, duals: Duals, flags: int, out: Matrix, b: Matrix, a:
 
 
 @helper
-def _through_kernel(program: Any, frame: int, step: Any, out: Matrix, a: Matrix, b: Matrix) -> None:
+def _through_kernel(
+    library: Any, duals: Duals, chunk: int, step: Any, out: Matrix, a: Matrix, b: Matrix, c: Matrix
+) -> None:
     """Send the partials through the operation's ordinary kernel."""
-    duals, library = _duals(program, frame), library_at(program.library)
     if not _any_flag(duals, a):
         return
     _make_dense(duals, a)
     _make_dense(duals, out)
-    # Adding 0 widens them to the 64 bits that a kernel takes.
-    op, flags, c = step.op + 0, step.flags + 0, matrix_of(frame, program.views, step.c)
+    op, flags = step.op + 0, step.flags + 0  # widened to the 64 bits that a kernel takes
     if op == Op.MATMUL and flags & ON_THE_LEFT:
         _multiply(library, duals, flags, out, b, a)
     elif op == Op.MATMUL:
@@ -185,7 +186,7 @@ def _through_kernel(program: Any, frame: int, step: Any, out: Matrix, a: Matrix,
         target, source = _as_columns(duals, out, 0, a.columns), _as_columns(duals, a, 0, a.columns)
         run_kernel(library, op, flags, target, source, b, c)
     else:
-        for k in range(program.chunk):
+        for k in range(chunk):
             run_kernel(library, op, flags, _one_lane(duals, out, k), _one_lane(duals, a, k), b, c)
 
 
@@ -200,18 +201,21 @@ def push(program_address: int, frame: int, start: int, stop: int) -> int:
         if step.op == Op.AXPY and are_scalars(step.out, step.a, step.b):
             _add_scaled(duals, target, source, get(address_of(frame, step.b)))
             continue
-        out, a = viewed(views, step.out, target, 1), viewed(views, step.a, source, 1)
-        b, turned = matrix_of(frame, views, step.b), step.flags & TRANSPOSED != 0
-        if step.op == Op.AXPY:
-            _axpy(duals, out, a, b)
-        elif step.op == Op.GATHER:
-            _gather(duals, out, a, b, turned)
-        elif step.op == Op.CUMSUM:
-            _cumsum(duals, out, a, turned, program.tangent_size)
-        elif IN_PYTHON[step.op]:
+        if IN_PYTHON[step.op]:
             return index
-        else:
-            _through_kernel(program, frame, step, out, a, b)
+        for layer in range(layer_count(views, step)):
+            out = viewed(views, step.out, layer, target, 1)
+            a = viewed(views, step.a, layer, source, 1)
+            b, turned = matrix_of(frame, views, step.b, layer), step.flags & TRANSPOSED != 0
+            if step.op == Op.AXPY:
+                _axpy(duals, out, a, b)
+            elif step.op == Op.GATHER:
+                _gather(duals, out, a, b, turned)
+            elif step.op == Op.CUMSUM:
+                _cumsum(duals, out, a, turned, program.tangent_size)
+            else:
+                library, c = library_at(program.library), matrix_of(frame, views, step.c, layer)
+                _through_kernel(library, duals, program.chunk, step, out, a, b, c)
     return stop
 
 

@@ -10,6 +10,7 @@ from autodiff.kernels.matrix import (
     Matrix,
     address_of,
     at,
+    layer_count,
     matrix_of,
     read,
     run_kernel,
@@ -128,6 +129,32 @@ def _same(a: Matrix, b: Matrix) -> bool:
     return True
 
 
+@helper
+def _run_layer(library: Any, frame: int, views: int, step: Any, layer: int) -> bool:
+    """Tells whether the replay may go on."""
+    op = step.op + 0  # widened to 64 bits, so that each helper is compiled for one type only
+    out, a = matrix_of(frame, views, step.out, layer), matrix_of(frame, views, step.a, layer)
+    b, c = matrix_of(frame, views, step.b, layer), matrix_of(frame, views, step.c, layer)
+    if (is_rule(op) or op == Op.AXPY) and max(out.columns, a.columns, b.columns) == 1:
+        # Loops are vectorised along rows, so a column is taken as a row.
+        out, a, b, c = transposed(out), transposed(a), transposed(b), transposed(c)
+    if is_inline_rule(op):
+        _elementwise(op, out, a, b, c)
+    elif is_rule(op):
+        _special(integers_at(library.special + 3 * DOUBLE * op), out, (a, b, c))
+    elif op == Op.AXPY:
+        _axpy(out, a, b)
+    elif op == Op.GATHER:
+        _gather(out, a, b, step.flags & TRANSPOSED != 0)
+    elif op == Op.GUARD:
+        return _same(a, b)
+    elif IN_PYTHON[op]:
+        return False
+    else:
+        run_kernel(library, op, step.flags + 0, out, a, b, c)
+    return True
+
+
 @c_kernel(types.int64(*[types.int64] * 4))
 def evaluate(program_address: int, frame: int, start: int, stop: int) -> int:
     """Run the instructions from `start`. Returns `stop`, or the guard or call that came first."""
@@ -135,7 +162,7 @@ def evaluate(program_address: int, frame: int, start: int, stop: int) -> int:
     code, views, library = program.code, program.views, library_at(program.library)
     for index in range(start, stop):
         step = instruction_at(code + index * INSTRUCTION_BYTES)
-        op = step.op + 0  # widened to 64 bits, so that each helper is compiled for one type only
+        op = step.op + 0
         if are_scalars(step.out, step.a, step.b) and (is_inline_rule(op) or op == Op.AXPY):
             target = address_of(frame, step.out)
             x, y = get(address_of(frame, step.a)), get(address_of(frame, step.b))
@@ -144,24 +171,7 @@ def evaluate(program_address: int, frame: int, start: int, stop: int) -> int:
             else:
                 put(target, _apply_rule(op, x, y, get(address_of(frame, step.c))))
             continue
-        out, a = matrix_of(frame, views, step.out), matrix_of(frame, views, step.a)
-        b, c = matrix_of(frame, views, step.b), matrix_of(frame, views, step.c)
-        if (is_rule(op) or op == Op.AXPY) and max(out.columns, a.columns, b.columns) == 1:
-            # Loops are vectorised along rows, so a column is taken as a row.
-            out, a, b, c = transposed(out), transposed(a), transposed(b), transposed(c)
-        if is_inline_rule(op):
-            _elementwise(op, out, a, b, c)
-        elif is_rule(op):
-            _special(integers_at(library.special + 3 * DOUBLE * op), out, (a, b, c))
-        elif op == Op.AXPY:
-            _axpy(out, a, b)
-        elif op == Op.GATHER:
-            _gather(out, a, b, step.flags & TRANSPOSED != 0)
-        elif op == Op.GUARD:
-            if not _same(a, b):
+        for layer in range(layer_count(views, step)):
+            if not _run_layer(library, frame, views, step, layer):
                 return index
-        elif IN_PYTHON[op]:
-            return index
-        else:
-            run_kernel(library, op, step.flags + 0, out, a, b, c)
     return stop

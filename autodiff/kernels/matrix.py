@@ -10,6 +10,7 @@ from autodiff.native.compile import Kernel, c_kernel, helper
 from autodiff.native.ir_values import WIDTH
 from autodiff.native.memory import call, floats_at, get, integers_at, put
 from autodiff.native.simd import lane, load, load_first, load_spaced, splat, store, store_half
+from autodiff.tape.format import LAYERS, STACK, VIEW_COLUMNS
 from autodiff.tape.operands import Operand, block_of, offset_of, view_number
 
 #: Bytes in a double.
@@ -32,15 +33,35 @@ def address_of(frame: int, operand: Operand) -> int:
 
 
 @helper
-def viewed(views: int, operand: Operand, address: int, step: int) -> Matrix:
-    """The operand's view from `address`, with `step` bytes from each slot to the next."""
-    view = integers_at(views + 4 * DOUBLE * view_number(operand))
+def view_at(views: int, number: int) -> Any:
+    return integers_at(views + VIEW_COLUMNS * DOUBLE * number)
+
+
+@helper
+def layer_count(views: int, step: Any) -> int:
+    """How many layers an instruction works on."""
+    count = 1
+    for operand in (step.out, step.a, step.b, step.c):
+        count = max(count, view_at(views, view_number(operand))[LAYERS])
+    return count
+
+
+@helper
+def viewed(views: int, operand: Operand, layer: int, address: int, step: int) -> Matrix:
+    """A layer of the operand's view from `address`, with `step` bytes from slot to slot."""
+    view = view_at(views, view_number(operand))
+    stack = view[STACK]
+    while layer and stack:
+        axis = view_at(views, stack)
+        outer = layer // axis[1] if axis[STACK] else 0
+        address += step * axis[3] * (layer - outer * axis[1])
+        layer, stack = outer, axis[STACK]
     return Matrix(address, view[0], view[1], step * view[2], step * view[3])
 
 
 @helper
-def matrix_of(frame: int, views: int, operand: Operand) -> Matrix:
-    return viewed(views, operand, address_of(frame, operand), DOUBLE)
+def matrix_of(frame: int, views: int, operand: Operand, layer: int) -> Matrix:
+    return viewed(views, operand, layer, address_of(frame, operand), DOUBLE)
 
 
 @helper

@@ -81,7 +81,7 @@ def _gradient(
 ) -> int:
     """`blocks` has a row of addresses and one of lengths. Returns a status, or what it needs."""
     lengths = blocks[1]
-    linear, left, count, size, tangents = _linearize(code, views, lengths[WORK], inputs)
+    linear, left, count, size, tangents = _linearize(code, views, lengths[WORK], inputs, output)
     if len(left):
         return _UNUSUAL
     split = len(linear) - count

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autodiff.passes.linear_writer import LinearWriter
+from autodiff.tape.arrays import Shape, Strided
 from autodiff.tape.format import (
     ON_THE_LEFT,
     TRANSPOSED,
@@ -47,10 +48,11 @@ class _Thinner:
         self._written[self._span(tape.seeds)] = True
 
     def _span(self, operand: Operand) -> slice:
-        rows, columns, down, across = self._values.view_of(operand)
-        down, across = down * (rows - 1), across * (columns - 1)
-        low = offset_of(operand) + min(down, 0) + min(across, 0)
-        return slice(low, low + abs(down) + abs(across) + 1)
+        span = self._values.array_of(operand).span
+        return slice(span.start, span.stop)
+
+    def _shape(self, operand: Operand) -> Shape:
+        return self._values.array_of(operand).shape
 
     def _held_under(self, operand: Operand) -> list[_Held]:
         if (own := self._held.get(offset_of(operand))) and own.operand == operand:
@@ -61,8 +63,9 @@ class _Thinner:
 
     def _hold(self, operand: Operand, step: Instruction | None = None) -> _Held | None:
         """Hold back a gapless array of which nothing has been written."""
-        span, (rows, columns) = self._span(operand), self._writer.shape(operand)
-        gapless = span.stop - span.start == rows * columns > 1 and span.start == offset_of(operand)
+        span, array = self._span(operand), self._values.array_of(operand)
+        gapless = span.stop - span.start == array.size > 1 and span.start == array.offset
+        gapless = gapless and array.visits_once()
         if not gapless or self._written[span].any() or self._held_under(operand):
             return None
         self._holder[span] = span.start
@@ -95,7 +98,7 @@ class _Thinner:
             if operand == whole:
                 return terms
             inside, outside = self._span(operand), self._span(whole)
-            is_vector = self._writer.shape(whole)[0] == 1
+            is_vector = self._shape(whole)[:-1] == (1,)
             if is_vector and outside.start <= inside.start and inside.stop <= outside.stop:
                 start = offset_of(operand) - outside.start
                 sliced = [
@@ -113,24 +116,22 @@ class _Thinner:
 
     def _sliced(self, vector: Operand, start: int, like: Operand) -> Operand:
         """The part of a vector, or of a broadcast scalar, that the view of `like` takes."""
-        rows, columns, down, across = self._values.view_of(like)
+        _, shape, strides, _ = self._values.array_of(like)
         stride = self._values.view_of(vector)[3]
-        first = moved(vector, start * stride)
+        first = first_slot(moved(vector, start * stride))
         if not stride:
-            return first_slot(first)
-        return self._values.operand(first, rows, columns, stride * down, stride * across)
+            return first
+        return self._values.array(Strided(first, shape, tuple(stride * one for one in strides)))
 
     def _product(self, a: Operand, b: Operand) -> Operand:
         if ONE in (a, b):
             return b if a == ONE else a
-        out = self._writer.new_value(*map(max, self._writer.shape(a), self._writer.shape(b)))
-        self._values.emit(Op.AXPY, out, a, b)
+        self._values.emit(Op.AXPY, out := self._writer.new_broadcast(a, b), a, b)
         return out
 
     def _stretched(self, operand: Operand, shape: tuple[int, ...]) -> Operand:
         """The operand broadcast to `shape`. A sum takes its number of terms from its operands."""
-        _, _, down, across = self._values.view_of(operand)
-        return self._values.operand(operand, shape[0], shape[1], down, across)
+        return self._values.array(self._values.array_of(operand).stretched(shape))
 
     def _add_term(self, held: _Held, source: Operand, weights: Operand) -> None:
         known = held.terms.get(source)
@@ -150,7 +151,7 @@ class _Thinner:
         elif (
             held
             and held.step
-            and shape == self._writer.shape(source)
+            and shape == self._shape(source)
             and source in (held.operand, flip(held.operand))
         ):
             # The partials of a gather or a product are its indices or its rows: weigh those.
@@ -164,18 +165,18 @@ class _Thinner:
         self._emit(step._replace(out=out, a=source, b=weights))
 
     def _axpy(self, step: Instruction) -> None:
-        shape = tuple(map(max, *(self._writer.shape(one) for one in (step.out, step.a, step.b))))
+        shape = np.broadcast_shapes(*map(self._shape, (step.out, step.a, step.b)))
         terms = {s: self._product(w, step.b) for s, w in self._terms_of(step.a).items()}
         own = self._held.get(offset_of(step.out))
         held = own if own and own.operand == step.out and own.step is None else None
-        if shape == self._writer.shape(step.out) and (held := held or self._hold(step.out)):
+        if shape == self._shape(step.out) and (held := held or self._hold(step.out)):
             for source, weights in terms.items():
                 self._add_term(held, source, weights)
             if len(held.terms) > _MOST_TERMS:
                 self.write_out(step.out)
             return
         for source, weights in terms.items():
-            if self._values.view_of(step.out)[2:] == (0, 0) and shape != (1, 1):
+            if self._values.array_of(step.out).is_one_slot and shape != (1, 1):
                 self._add_up(step, source, weights, shape)
             else:
                 self._emit(step._replace(a=source, b=self._stretched(weights, shape)))
@@ -210,6 +211,8 @@ class _Thinner:
             self._writer.emit(step.op, step.out, step.a, step.b, step.c, step.flags)
         elif step.op == Op.AXPY:
             self._axpy(step)
+        elif any(len(self._shape(one)) > 2 for one in (step.out, step.a, step.b, step.c)):
+            self._emit(step)
         elif step.op == Op.GATHER and not step.flags & TRANSPOSED:
             self._gather(step)
         else:

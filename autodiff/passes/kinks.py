@@ -16,9 +16,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from autodiff.passes.linearize import carries_derivative
+from autodiff.passes.linearize import activity_of
 from autodiff.rules import OPCODE, RULES
 from autodiff.rules.rule import Symbol, op
+from autodiff.tape.arrays import packed
 from autodiff.tape.builder import Builder
 from autodiff.tape.format import COPY, Instruction, fields, instruction, operands
 from autodiff.tape.operands import ONE, WORK, ZERO, Operand, block_of, moved
@@ -35,7 +36,7 @@ class _Formulas:
     """Writes formulas in the rules, on operands that broadcast to the shape of `like`."""
 
     def __init__(self, builder: Builder, like: Operand) -> None:
-        self._builder, self._shape = builder, builder.view_of(like)[:2]
+        self._builder, self._shape = builder, builder.array_of(like).shape
         self._written: dict[Symbol, Operand] = {}
 
     def symbol(self, operand: Operand) -> Symbol:
@@ -49,7 +50,7 @@ class _Formulas:
             return builder.number(formula)
         if formula not in self._written:
             inputs = [self.write(operand) for operand in formula.operands]
-            out = builder.matrix(builder.allocate(math.prod(self._shape)), *self._shape)
+            out = builder.new_array(self._shape)
             builder.emit(OPCODE[formula.name], out, *inputs)
             self._written[formula] = out
         return self._written[formula]
@@ -85,7 +86,7 @@ class Kinks:
         self._code = code = tape.code[fields(tape.code)["op"] != Op.GUARD]
         kinked = np.isin(fields(code)["op"], _KINKED)
         if kinked.any():
-            kinked &= carries_derivative(code, tape.views, tape.size, tape.inputs, tape.outputs[0])
+            kinked &= activity_of(code, tape.views, tape.size, tape.inputs, tape.outputs[0]) != 0
         self._indices: list[int] = np.flatnonzero(kinked).tolist()
 
     def __bool__(self) -> bool:
@@ -100,8 +101,8 @@ class Kinks:
             # A reduction such as max compares the middle entry with itself, which is no kink.
             distinct = self._tape.addresses(step.a) != self._tape.addresses(step.b)
             if not distinct.all():
-                mask = builder.matrix(builder.constant(1.0 * distinct.ravel()), *distinct.shape)
-                met = met * formulas.symbol(mask)
+                mask = packed(builder.constant(1.0 * distinct.ravel()), distinct.shape)
+                met = met * formulas.symbol(builder.array(mask))
             yield formulas.write(met)
 
     def _count(self, builder: Builder) -> Operand:

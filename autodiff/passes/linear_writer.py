@@ -1,8 +1,11 @@
 """Adds to a linearised tape: coefficients to its value code, and steps to its linear program."""
 
+import math
+
 import numpy as np
 
 from autodiff.rules import OPCODE, RULES
+from autodiff.tape.arrays import Shape, Strided, packed
 from autodiff.tape.builder import Builder
 from autodiff.tape.footprint import view_overlaps_itself
 from autodiff.tape.format import COLUMNS, COPY, ON_THE_LEFT, STRONG, Instruction, pack_instruction
@@ -20,28 +23,43 @@ class LinearWriter:
         self._tape = tape
         self._tangent_size = tape.tangent_size
         self._linear = bytearray()
+        self._stack: Shape = ()
+
+    def begin(self, step: Instruction) -> None:
+        """What follows is the tangent of `step`, so new values and tangents have its stack."""
+        shapes = [self.values.array_of(one).shape for one in (step.out, step.a, step.b, step.c)]
+        self.values.site, self._stack = step.site, max(shapes, key=len)[:-2]
 
     def shape(self, operand: Operand) -> tuple[int, int]:
-        return self.values.view_of(operand)[:2]
+        return self.values.view_of(operand)[:2]  # type: ignore[return-value]
+
+    def _in_each_layer(self, whole: Operand, offset: int, shape: Shape, strides: Shape) -> Operand:
+        start, stack, steps, _ = self.values.array_of(whole)
+        part = Strided(moved(start, offset), stack[:-2] + shape, steps[:-2] + strides)
+        return self.values.array(part)
 
     def part(self, whole: Operand, offset: int, rows: int, columns: int) -> Operand:
-        return self.values.matrix(moved(whole, offset), rows, columns)
+        return self._in_each_layer(whole, offset, (rows, columns), (columns, 1))
 
     def diagonal(self, square: Operand) -> Operand:
-        n, _, row_stride, column_stride = self.values.view_of(square)
-        return self.values.operand(square, 1, n, 0, row_stride + column_stride)
+        n, _, down, across = self.values.view_of(square)
+        return self._in_each_layer(square, 0, (1, n), (0, down + across))
 
     def constant(self, matrix: np.ndarray) -> Operand:
         return self.values.matrix(self.values.constant(matrix.ravel()), *matrix.shape)
 
     def new_value(self, rows: int, columns: int) -> Operand:
-        return self.values.matrix(self.values.allocate(rows * columns), rows, columns)
+        return self.values.new_array((*self._stack, rows, columns))
+
+    def new_broadcast(self, *values: Operand) -> Operand:
+        """A new value of the shape that these broadcast to."""
+        shapes = [self.values.array_of(value).shape for value in values]
+        return self.values.new_array(np.broadcast_shapes(*shapes))
 
     def compute(self, rule: str, *values: Operand) -> Operand:
         if rule not in OPCODE or RULES[OPCODE[rule]].arity != len(values):
             raise AssertionError(f"rules/table.py has no rule {rule!r} of {len(values)} operands")
-        out = self.new_value(*map(max, zip(*map(self.shape, values), strict=True)))
-        self.values.emit(OPCODE[rule], out, *values)
+        self.values.emit(OPCODE[rule], out := self.new_broadcast(*values), *values)
         return out
 
     def evaluate(
@@ -59,8 +77,9 @@ class LinearWriter:
         return whole
 
     def new_tangent(self, rows: int, columns: int) -> Operand:
-        start, self._tangent_size = self._tangent_size, self._tangent_size + rows * columns
-        return self.values.matrix(address(TANGENT, start), rows, columns)
+        shape, start = (*self._stack, rows, columns), address(TANGENT, self._tangent_size)
+        self._tangent_size += math.prod(shape)
+        return self.values.array(packed(start, shape))
 
     def emit(
         self,

@@ -50,6 +50,8 @@ from autodiff.tape.operands import (
 from autodiff.tape.operations import OPERATION_OF, Op
 from autodiff.tape.tape import Tape
 
+_ENDS = [types.int64] * 3  # the size of the work block, the inputs and the output
+
 
 @helper
 def _active(step: Any, views: np.ndarray, varies: np.ndarray) -> int:
@@ -59,6 +61,33 @@ def _active(step: Any, views: np.ndarray, varies: np.ndarray) -> int:
         if ACTIVE[step.op] >> k & 1 and any_marked(varies, WORK, views, operand):
             active |= 1 << k
     return active
+
+
+@kernel(types.uint8[::1](CODE, VIEWS, *_ENDS), allocates=True)
+def activity_of(
+    code: np.ndarray, views: np.ndarray, size: int, inputs: Operand, output: Operand
+) -> np.ndarray:
+    """Each instruction's operands through which the derivative of `output` in `inputs` passes."""
+    marks, activity = np.zeros(size, np.uint8), np.empty(len(code), np.uint8)
+    mark(marks, WORK, views, inputs)
+    for i in range(len(code)):
+        activity[i] = _active(row(code, i), views, marks)
+        if activity[i]:
+            mark(marks, WORK, views, row(code, i).out)
+    for slot in range(size):
+        marks[slot] = 0
+    mark(marks, WORK, views, output)
+    for i in range(len(code) - 1, -1, -1):
+        step = row(code, i)
+        if activity[i] and not any_marked(marks, WORK, views, step.out):
+            activity[i] = 0
+        for k, operand in enumerate((step.a, step.b, step.c)):
+            if activity[i] >> k & 1:
+                mark(marks, WORK, views, operand)
+    return activity
+
+
+_activity = activity_of.as_helper()
 
 
 @helper
@@ -138,26 +167,20 @@ def _write_second_factor(step: Any, factor: int, between: int, first: Any, secon
     write_row(second, Op.AXPY.value, 0, step.site, tangent_of(step.out), first.out, factor, ZERO)
 
 
-@kernel(
-    types.Tuple((CODE, CODE, *[types.int64] * 3))(CODE, VIEWS, types.int64, types.int64),
-    allocates=True,
-)
+@kernel(types.Tuple((CODE, CODE, *[types.int64] * 3))(CODE, VIEWS, *_ENDS), allocates=True)
 def linearize_code(
-    code: np.ndarray, views: np.ndarray, size: int, inputs: Operand
+    code: np.ndarray, views: np.ndarray, size: int, inputs: Operand, output: Operand
 ) -> tuple[np.ndarray, np.ndarray, int, int, int]:
     """The new code, what is left to Python, the linear count, and both blocks' sizes.
 
     The tangents of rules and of simple operations are written here, since a tape may have millions.
     What is left comes as rows of: instruction, active operands, place in the linear program.
     """
-    varies, activity = np.zeros(size, np.uint8), np.empty(len(code), np.uint8)
-    mark(varies, WORK, views, inputs)
+    activity = _activity(code, views, size, inputs, output)
     partials = linear = leftovers = 0
     for i in range(len(code)):
-        step = row(code, i)
-        activity[i] = active = _active(step, views, varies)
+        step, active = row(code, i), activity[i] + 0
         if active:
-            mark(varies, WORK, views, step.out)
             partials += _count_partials(step.op, active)
             if _is_left_to_python(step, active, views):
                 leftovers += 1
@@ -191,28 +214,6 @@ def linearize_code(
     return new, left, linear, size, tangents
 
 
-@kernel(types.boolean[::1](CODE, VIEWS, *[types.int64] * 3), allocates=True)
-def carries_derivative(
-    code: np.ndarray, views: np.ndarray, size: int, inputs: Operand, output: Operand
-) -> np.ndarray:
-    """For each instruction, whether the derivative of `output` in `inputs` passes through it."""
-    varies, wanted = np.zeros(size, np.uint8), np.zeros(size, np.uint8)
-    mark(varies, WORK, views, inputs)
-    mark(wanted, WORK, views, output)
-    carries = np.empty(len(code), np.bool_)
-    for i in range(len(code)):
-        carries[i] = _active(row(code, i), views, varies) != 0
-        if carries[i]:
-            mark(varies, WORK, views, row(code, i).out)
-    for i in range(len(code) - 1, -1, -1):
-        step = row(code, i)
-        carries[i] &= any_marked(wanted, WORK, views, step.out)
-        for k, operand in enumerate((step.a, step.b, step.c)):
-            if carries[i] and ACTIVE[step.op] >> k & 1:
-                mark(wanted, WORK, views, operand)
-    return carries
-
-
 @kernel(types.void(CODE, VIEWS, types.uint8[::1]))
 def spread_dependence(code: np.ndarray, views: np.ndarray, varies: np.ndarray) -> None:
     """Mark, in `varies`, every work slot that has a derivative in those already marked."""
@@ -222,9 +223,12 @@ def spread_dependence(code: np.ndarray, views: np.ndarray, varies: np.ndarray) -
 
 
 def linearize(tape: Tape) -> Tape:
-    """The tape with its partials, and the linear program from its inputs to its last output."""
+    """The tape with its partials, and the linear program from its inputs to its last output.
+
+    What does not lie between those two gets no step, so no sweep is spent on zeros.
+    """
     code, left, count, size, tangents = linearize_code(
-        tape.code, tape.views, tape.size, tape.inputs
+        tape.code, tape.views, tape.size, tape.inputs, tape.outputs[-1]
     )
     linear = Tape(
         code, tape.views, tape.blocks, tape.sites, size, tape.inputs, tape.outputs, tape.nested,
@@ -238,7 +242,8 @@ def _add_structural(tape: Tape, left: np.ndarray) -> Tape:
     pieces, done = [], 0
     for index, active, place in left.tolist():
         step = instruction(tape.code, index)
-        writer.values.site, tangent = step.site, OPERATION_OF[step.op].tangent
+        writer.begin(step)
+        tangent = OPERATION_OF[step.op].tangent
         assert tangent is not None
         if tangent(writer, step, active) is not None:
             raise AssertionError(f"{tangent.__name__} must add to d(step.out), and return nothing")

@@ -4,9 +4,10 @@ import numpy as np
 from numba import types
 
 from autodiff.native.compile import kernel
-from autodiff.tape.footprint import any_marked, mark, size_of, span_of
+from autodiff.tape.buffers import Buffers
+from autodiff.tape.footprint import any_marked, mark
 from autodiff.tape.format import CODE, VIEWS, operands, row
-from autodiff.tape.operands import TANGENT, WORK, address, block_of, offset_of, placed_at
+from autodiff.tape.operands import TANGENT, WORK, block_of
 from autodiff.tape.tape import Tape
 
 _OPERANDS = types.int64[::1]
@@ -39,32 +40,20 @@ def drop_dead_code(tape: Tape) -> Tape:
     return tape._replace(code=tape.code[keep])
 
 
-@kernel(types.int64(_OPERANDS, VIEWS, types.int64, types.int64), allocates=True)
-def _close_gaps(everything: np.ndarray, views: np.ndarray, block: int, size: int) -> int:
+def _close_gaps(everything: np.ndarray, views: np.ndarray, block: int) -> int:
     """Renumber, in place, the slots of `block` that these operands span. Returns their count."""
-    places = np.zeros(size + 1, np.int64)  # first, how many spans begin and end at each slot
-    for operand in everything:
-        if block_of(operand) == block and size_of(views, operand):
-            low, high = span_of(views, operand)
-            places[low] += 1
-            places[high] -= 1
-    depth = used = 0
-    for slot in range(size + 1):
-        depth += places[slot]
-        places[slot] = used
-        used += depth > 0
-    for i, operand in enumerate(everything):
-        if block_of(operand) == block:
-            everything[i] = placed_at(operand, address(block, places[offset_of(operand)]))
-    return used
+    buffers = Buffers(everything, views, block)
+    ends = np.cumsum(buffers.sizes)
+    everything[:] = buffers.moved_to(ends - buffers.sizes, everything)
+    return int(buffers.sizes.sum())
 
 
 def drop_unused_slots(tape: Tape) -> Tape:
     """The tape with its work and tangent blocks closed up."""
     ends = [tape.inputs, tape.seeds, tape.slopes, *tape.outputs]
     everything = np.concatenate([ends, operands(tape.code).ravel()])
-    size = _close_gaps(everything, tape.views, WORK, tape.size)
-    tangent_size = _close_gaps(everything, tape.views, TANGENT, tape.tangent_size)
+    size = _close_gaps(everything, tape.views, WORK)
+    tangent_size = _close_gaps(everything, tape.views, TANGENT)
     code = tape.code.copy()
     operands(code)[:] = everything[len(ends) :].reshape(operands(code).shape)
     _, seeds, slopes, *outputs = everything[: len(ends)].tolist()

@@ -5,18 +5,20 @@ and leaves the copies for `drop_dead_code`.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
 
 from autodiff.native.compile import helper, kernel
-from autodiff.tape.footprint import mark, size_of, span_of, view_of
+from autodiff.tape.footprint import layer_start, layers_of, mark, size_of, span_of, view_of
 from autodiff.tape.format import (
     CODE,
     COLUMNS,
     COPY,
+    STACK,
     VIEWS,
+    fields,
     row,
     write_row,
 )
@@ -38,51 +40,93 @@ from autodiff.tape.operations import Op
 from autodiff.tape.tape import Tape
 
 _LARGEST_FOLDED = 1 << 16  # beyond this, a stored result would be a second copy of the data
-_UNKNOWN = -1
+_UNKNOWN, _UNEVEN = -1, 1 << 62
+_INTEGERS = types.int64[::1]
+_COPIED = 3  # in place of a slot's count of writes
+
+
+class _Copies(NamedTuple):
+    """Finds the instruction that made a slot a copy. It needs a byte for each slot, and no more."""
+
+    code: np.ndarray
+    views: np.ndarray
+    writes: np.ndarray
+    by_address: np.ndarray  # the instructions, in the order of their results
 
 
 @helper
-def _read_through(
-    sources: np.ndarray, views: np.ndarray, operand: Operand, may_shrink: bool
-) -> int:
+def _copier(copies: _Copies, slot: int) -> Any:
+    """No other result begins among those of a copy, so it is one of the two nearest."""
+    low, high = 0, len(copies.by_address) - 1
+    while low < high:
+        middle = (low + high + 1) // 2
+        if first_slot(row(copies.code, copies.by_address[middle]).out) <= slot:
+            low = middle
+        else:
+            high = middle - 1
+    step = row(copies.code, copies.by_address[low])
+    first, end = span_of(copies.views, step.out)
+    is_it = step.op == COPY and first <= slot < end and copies.writes[first] == _COPIED
+    return step if is_it else row(copies.code, copies.by_address[low + 1])
+
+
+@helper
+def _scale(views: np.ndarray, step: Any) -> int:
+    """How far apart the originals of two adjacent slots of a copy are, if that is constant."""
+    out, a, scale = view_number(step.out), view_number(step.a), _UNEVEN
+    while out:
+        for axis in range(2):
+            mine, theirs = views[out, 2 + axis], views[a, 2 + axis]
+            if mine and scale == _UNEVEN:
+                scale = theirs // mine
+            if mine and theirs != scale * mine:
+                return _UNEVEN
+        out, a = views[out, STACK], views[a, STACK]
+    return 0 if scale == _UNEVEN else scale
+
+
+@helper
+def _read_through(copies: _Copies, operand: Operand, may_shrink: bool) -> int:
     """If these slots are copies, and their originals have the same layout, the originals.
 
-    If it `may_shrink` and they are all copies of one slot, the result is that scalar.
+    If it `may_shrink` and the copy is a broadcast, the result is what was broadcast.
     """
-    if block_of(operand) != WORK or sources[offset_of(operand)] == _UNKNOWN:
+    views = copies.views
+    if block_of(operand) != WORK or copies.writes[offset_of(operand)] != _COPIED:
         return operand
-    rows, columns, row_stride, column_stride = view_of(views, operand)
-    first, alike, same = sources[offset_of(operand)], True, may_shrink
-    for i in range(rows):
-        for j in range(columns):
-            distance = i * row_stride + j * column_stride
-            source = sources[offset_of(operand) + distance]
-            alike &= source == first + distance
-            same &= source == first
-    if same:
-        return first
-    return placed_at(operand, first) if alike else operand
+    step = _copier(copies, offset_of(operand))
+    if may_shrink and step.out == operand:
+        return first_slot(step.a) if _scale(views, step) == 0 else step.a
+    rows, columns, down, across = view_of(views, operand)
+    first, alike, same, low, high, scale = _UNKNOWN, True, may_shrink, 0, 0, 0
+    for layer in range(layers_of(views, operand)):
+        start = layer_start(views, operand, layer)
+        for i in range(rows):
+            for j in range(columns):
+                slot = start + i * down + j * across
+                if not low <= slot < high:
+                    if copies.writes[slot] != _COPIED:
+                        return operand
+                    step = _copier(copies, slot)
+                    (low, high), scale = span_of(views, step.out), _scale(views, step)
+                source = first_slot(step.a) + scale * (slot - offset_of(step.out))
+                first = source if first == _UNKNOWN else first
+                alike &= source == first + slot - offset_of(operand)
+                same &= source == first
+                if scale == _UNEVEN or not (alike or same):
+                    return operand
+    return first if same else placed_at(operand, first)
 
 
 @helper
-def _read_operands_through(sources: np.ndarray, views: np.ndarray, step: Any) -> None:
-    elementwise, axpy = is_rule(step.op), step.op == Op.AXPY
-    # An operand of AXPY may become a scalar if another one still tells how many terms there are.
+def _read_operands_through(copies: _Copies, step: Any) -> None:
+    views, elementwise, axpy = copies.views, is_rule(step.op), step.op == Op.AXPY
+    # An operand of AXPY may become smaller if another one still tells how many terms there are.
     spare = axpy and (_covers(views, step.out, step.a) or _covers(views, step.b, step.a))
-    step.a = _read_through(sources, views, step.a, elementwise or spare)
+    step.a = _read_through(copies, step.a, elementwise or spare)
     spare = axpy and (_covers(views, step.out, step.b) or _covers(views, step.a, step.b))
-    step.b = _read_through(sources, views, step.b, elementwise or spare)
-    step.c = _read_through(sources, views, step.c, elementwise)
-
-
-@helper
-def _note_copy(sources: np.ndarray, views: np.ndarray, step: Any) -> None:
-    rows, columns, row_stride, column_stride = view_of(views, step.out)
-    _, _, down, across = view_of(views, step.a)
-    for i in range(rows):
-        for j in range(columns):
-            slot = offset_of(step.out) + i * row_stride + j * column_stride
-            sources[slot] = first_slot(step.a) + i * down + j * across
+    step.b = _read_through(copies, step.b, elementwise or spare)
+    step.c = _read_through(copies, step.c, elementwise)
 
 
 @helper
@@ -93,14 +137,15 @@ def _is_sole_writer(writes: np.ndarray, views: np.ndarray, step: Any) -> bool:
     low, high = span_of(views, step.out)
     alone = high - low == size_of(views, step.out)
     for slot in range(low, high if alone else low):
-        alone &= writes[slot] == 1
+        alone &= writes[np.uint64(slot)] == 1
     return alone
 
 
 @helper
 def _covers(views: np.ndarray, out: Operand, operand: Operand) -> bool:
     rows, columns, _, _ = view_of(views, out)
-    return views[view_number(operand), 0] <= rows and views[view_number(operand), 1] <= columns
+    fits = views[view_number(operand), 0] <= rows and views[view_number(operand), 1] <= columns
+    return fits and layers_of(views, operand) <= layers_of(views, out)
 
 
 @helper
@@ -139,7 +184,7 @@ def _original_of(code: np.ndarray, index: int, views: np.ndarray, table: np.ndar
 
 @kernel(
     types.UniTuple(types.int64, 2)(
-        CODE, VIEWS, types.int64, types.boolean[::1], types.int64, types.int64[::1], CODE
+        CODE, VIEWS, types.int64, _INTEGERS, types.boolean[::1], types.int64, _INTEGERS, CODE
     ),
     allocates=True,
 )
@@ -147,6 +192,7 @@ def _share(
     code: np.ndarray,
     views: np.ndarray,
     size: int,
+    by_address: np.ndarray,
     constant: np.ndarray,
     folded: int,
     table: np.ndarray,
@@ -156,15 +202,14 @@ def _share(
 
     Returns how many instructions and slots that is.
     """
-    writes, sources = np.zeros(size, np.uint8), np.empty(size, np.int64)
-    for slot in range(size):
-        sources[slot] = _UNKNOWN
+    writes = np.zeros(size, np.uint8)
+    copies = _Copies(code, views, writes, by_address)
     for i in range(len(code)):
         mark(writes, WORK, views, row(code, i).out)
     moved = slots = 0
     for i in range(len(code)):
         step = row(code, i)
-        _read_operands_through(sources, views, step)
+        _read_operands_through(copies, step)
         if not _is_sole_writer(writes, views, step):
             continue
         original = _original_of(code, i, views, table)
@@ -185,7 +230,9 @@ def _share(
             moved, slots = moved + 1, slots + length
         if original != _UNKNOWN:
             write_row(step, COPY, 0, step.site, step.out, original, ZERO, ZERO)
-            _note_copy(sources, views, step)
+            low, high = span_of(views, step.out)
+            for slot in range(low, high):
+                writes[np.uint64(slot)] = _COPIED
     return moved, slots
 
 
@@ -197,7 +244,8 @@ def share_work(tape: Tape, run: Callable[[Tape], None]) -> Tape:
     constant = np.array([isinstance(block, np.ndarray) for block in tape.blocks] + [True])
     table = np.full(2 << len(code).bit_length(), _UNKNOWN)
     folded = address(len(tape.blocks), 0)
-    moved, slots = _share(code, tape.views, tape.size, constant, folded, table, setup)
+    by_address = np.argsort(first_slot(fields(code)["out"]), kind="stable")
+    moved, slots = _share(code, tape.views, tape.size, by_address, constant, folded, table, setup)
     if not moved:
         return tape._replace(code=code)
     blocks = (*tape.blocks, np.full(slots, -0.0))

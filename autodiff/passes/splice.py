@@ -37,7 +37,10 @@ def splice(builder: Builder, tape: Tape, x: Operand, live: Mapping[int, int]) ->
     if count := tape.length(tape.inputs):
         builder.emit(COPY, builder.vector(start, count), x)
 
-    views = np.array([builder.view_number(*view) for view in tape.views.tolist()])
+    numbers = [0]  # a view's stack comes before it in the table
+    for *layer, _, stack, pace in tape.views[1:].tolist():
+        numbers.append(builder.view_number(*layer, numbers[stack], pace))  # type: ignore[call-arg]
+    views = np.array(numbers)
     sites = [
         builder.add_site(site) if site != tape.sites[0] else builder.site for site in tape.sites
     ]

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from autodiff.native.ir_values import Value, Writer, add_product, fma
-from autodiff.specialise.decoding import Access, Step
+from autodiff.specialise.decoding import Step
 from autodiff.specialise.module import Part
+from autodiff.tape.arrays import Strided
 from autodiff.tape.format import STRONG
 from autodiff.tape.tape import Tape
 
@@ -26,7 +27,7 @@ def multiply_add(total: Value, a: Value, b: Value, careful: bool) -> Value:
     return a * b if empty else fma(a, b, total)
 
 
-def scalar_from_memory(tape: Tape, part: Part, writer: Writer, access: Access) -> Value:
+def scalar_from_memory(tape: Tape, part: Part, writer: Writer, access: Strided) -> Value:
     data = tape.blocks[access.block]
     if isinstance(data, np.ndarray) and not math.isnan(number := data.item(access.offset)):
         return writer.constant(number)

@@ -1,46 +1,17 @@
 """Instructions, decoded for the specialiser."""
 
 import enum
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
+from autodiff.tape.arrays import Shape, Strided, unpacked
 from autodiff.tape.format import TRANSPOSED, fields
 from autodiff.tape.opcodes import ENTRIES, IS_LINEAR, is_inline_rule
-from autodiff.tape.operands import block_of, is_scalar, offset_of, view_number
+from autodiff.tape.operands import is_scalar
 from autodiff.tape.operations import Op
 from autodiff.tape.tape import Tape
-
-
-class Access(NamedTuple):
-    """The slots of an operand. Strides are zero along an axis of length one."""
-
-    block: int
-    offset: int
-    rows: int = 1
-    columns: int = 1
-    down: int = 0
-    across: int = 0
-
-    @property
-    def is_scalar(self) -> bool:
-        return not (self.down or self.across)
-
-    @property
-    def span(self) -> range:
-        down, across = (self.rows - 1) * self.down, (self.columns - 1) * self.across
-        low = self.offset + min(down, 0) + min(across, 0)
-        return range(low, low + abs(down) + abs(across) + 1)
-
-    def transposed(self) -> "Access":
-        return Access(self.block, self.offset, self.columns, self.rows, self.across, self.down)
-
-    def within(self, by_slot: np.ndarray) -> np.ndarray:
-        """The view of an array with an entry for each slot."""
-        size = by_slot.itemsize
-        shape = self.rows if self.down else 1, self.columns if self.across else 1
-        strides = self.down * size, self.across * size
-        return np.ndarray(shape, by_slot.dtype, by_slot, self.offset * size, strides)
 
 
 class Form(enum.Enum):
@@ -54,9 +25,9 @@ class Step(NamedTuple):
     form: Form
     op: int
     flags: int
-    shape: tuple[int, int]  # of its loop
-    out: Access
-    inputs: tuple[Access, ...]
+    shape: Shape  # of its loops, which its operands have too, apart from what is indexed
+    out: Strided
+    inputs: tuple[Strided, ...]
 
     @property
     def accumulates(self) -> bool:
@@ -73,7 +44,7 @@ class Step(NamedTuple):
     @property
     def is_sum(self) -> bool:
         """Whether its loop adds each row up."""
-        return self.op == Op.AXPY and not self.out.across
+        return self.op == Op.AXPY and not self.out.strides[-1]
 
 
 #: The opcodes that become machine code, with their arities. For others it calls the interpreter.
@@ -84,31 +55,33 @@ _ARITY = {
 }
 
 
+def _as_loops(op: int, parts: list[Strided]) -> tuple[Shape, list[Strided]]:
+    """The shape of an instruction's loops, and its operands along them."""
+    shape = np.broadcast_shapes(*(part.shape for part in parts[2 * (op == Op.GATHER) :]))
+    if op == Op.GATHER:
+        shape = max((part.shape for part in parts), key=len)[:-1] + shape[-1:]
+        parts = [part.stretched(shape[:-1] + part.shape[-1:]) for part in parts]
+    else:
+        parts = [part.stretched(shape) for part in parts]
+    inner = len(shape) - (2 if shape[-1] == 1 else 1)  # the interpreter takes a column as a row
+    axes = [axis for axis in range(inner) if shape[axis] > 1] + [inner]
+    return tuple(shape[axis] for axis in axes), [part.along(axes) for part in parts]
+
+
 def decode(tape: Tape, start: int, stop: int) -> list[Step]:
-    views, steps = tape.views.tolist(), []
-    known: dict[int, Access] = {}
-
-    def access(operand: int) -> Access:
-        if operand not in known:
-            place = block_of(operand), offset_of(operand)
-            known[operand] = Access(*place, *views[view_number(operand)])
-        return known[operand]
-
+    array_of = functools.cache(functools.partial(unpacked, tape.views.tolist().__getitem__))
+    steps = []
     for index, (op, flags, _, *operands) in enumerate(
         fields(tape.code)[start:stop].tolist(), start
     ):
         used = operands[: 1 + _ARITY.get(op, 3)]
-        parts, form, shape = [access(operand) for operand in used], Form.CALL, (1, 1)
-        if op not in _ARITY:
+        parts, form = list(map(array_of, used)), Form.CALL
+        shape: Shape = ()
+        if op not in _ARITY or (op == Op.GATHER and parts[2].shape[-1] == 1):
             pass
         elif all(map(is_scalar, used)):
-            form = Form.CALL if op == Op.GATHER else Form.SCALAR
-        elif op == Op.GATHER:
-            shape = 1, parts[2].columns
-            form = Form.LOOP if shape[1] > 1 else Form.CALL
+            form = Form.SCALAR
         elif op != Op.GUARD:
-            form, shape = Form.LOOP, (max(p.rows for p in parts), max(p.columns for p in parts))
-            if shape[1] == 1:  # as the interpreter does
-                parts, shape = [part.transposed() for part in parts], (1, shape[0])
+            form, (shape, parts) = Form.LOOP, _as_loops(op, parts)
         steps.append(Step(index, form, op, flags, shape, parts[0], tuple(parts[1:])))
     return steps

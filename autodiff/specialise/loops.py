@@ -1,5 +1,7 @@
 """Writes instructions of one shape as a single loop."""
 
+import contextlib
+
 import numpy as np
 from llvmlite import ir
 
@@ -7,10 +9,11 @@ from autodiff.native.ir_values import WIDTH, Value, Writer, add_lanes, select
 from autodiff.native.memory import I64
 from autodiff.rules import RULES
 from autodiff.specialise.arithmetic import multiply_add
-from autodiff.specialise.decoding import Access, Step
+from autodiff.specialise.decoding import Step
 from autodiff.specialise.module import Part
-from autodiff.specialise.schedule import visits_once
+from autodiff.specialise.schedule import rows_of
 from autodiff.specialise.slots import Slots
+from autodiff.tape.arrays import Strided
 from autodiff.tape.opcodes import is_rule
 from autodiff.tape.operands import WORK
 from autodiff.tape.operations import Op
@@ -22,11 +25,11 @@ class Loop:
     def __init__(self, slots: Slots, part: Part, steps: list[Step], careful_until: int) -> None:
         self._slots, self._part, self._steps = slots, part, steps
         self._careful_until = careful_until
-        self._rows, self._columns = steps[0].shape
+        *self._outer, self._columns = steps[0].shape
         self._sums = [step for step in steps if step.is_sum]
         self._outside = Writer(part.builder)
-        self._scalars: dict[Access, Value] = {}
-        self._blank: set[Access] = set()
+        self._scalars: dict[Strided, Value] = {}
+        self._blank: set[Strided] = set()
         self._plan()
 
     def _plan(self) -> None:
@@ -36,34 +39,28 @@ class Loop:
             for k, access in enumerate(step.inputs):
                 if step.gathers and k == 0:
                     slots.need_in_memory(access)
-                elif access.is_scalar:
+                elif access.is_one_slot:
                     scalar = slots.scalar(self._part, self._outside, access)
                     self._scalars.setdefault(access, scalar.splat(WIDTH))
                 elif access not in made:
                     slots.need_in_memory(access)
             if step.accumulates and step.out not in made:
-                columns = 1 if step.is_sum else self._columns
-                if (
-                    not step.scatters
-                    and visits_once(step.out, self._rows, columns)
-                    and slots.is_blank(step.out)
-                ):
+                visited = rows_of(step.out) if step.is_sum else step.out
+                if not step.scatters and visited.visits_once() and slots.is_blank(step.out):
                     self._blank.add(step.out)
                 else:
                     slots.need_in_memory(step.out)
             made.add(step.out)
             slots.mark_written(step.out)
         plain = {step.out for step in self._steps if not step.is_sum and not step.scatters}
-        revisited = {out for out in plain if not visits_once(out, self._rows, self._columns)}
+        revisited = {out for out in plain if not out.visits_once()}
         self._stored = {out for out in plain if out in revisited or slots.outlives_unit(out)}
 
     def write(self) -> None:
-        if self._rows == 1:
-            return self._write_row(I64(0))
-        with self._part.loop(self._rows) as (i, _):
-            self._write_row(i)
+        with contextlib.ExitStack() as loops:
+            self._write_row([loops.enter_context(self._part.loop(n))[0] for n in self._outer])
 
-    def _write_row(self, i: ir.Value) -> None:
+    def _write_row(self, i: list[ir.Value]) -> None:
         part, whole = self._part, self._columns // WIDTH * WIDTH
         sums = [self._outside.constant(-0.0, WIDTH) for _ in self._sums]
         if whole == WIDTH:
@@ -81,13 +78,13 @@ class Loop:
 
 
 class _Turn:
-    """The body of a loop, for `width` columns from `j` in row `i`."""
+    """The body of a loop, for `width` columns from `j`, in the row whose indices are `i`."""
 
-    def __init__(self, loop: Loop, i: ir.Value, j: ir.Value, width: int) -> None:
+    def __init__(self, loop: Loop, i: list[ir.Value], j: ir.Value, width: int) -> None:
         self._loop, self._part, self._width = loop, loop._part, width
         self._writer = Writer(loop._part.builder)
-        self._i, self._j = self._writer.wrap(i), self._writer.wrap(j)
-        self._registers: dict[Access, Value] = {}
+        self._i, self._j = list(map(self._writer.wrap, i)), self._writer.wrap(j)
+        self._registers: dict[Strided, Value] = {}
 
     def adopt(self, value: Value, width: int = WIDTH) -> Value:
         """The first lanes of a vector from outside, as a value of this turn."""
@@ -98,27 +95,34 @@ class _Turn:
             own if width == WIDTH else own.lanes()[0] if width == 1 else own.shuffle(range(width))
         )
 
-    def _offset(self, access: Access, lane: int = 0) -> ir.Value:
-        offset = self._j * access.across if access.across != 1 else self._j
-        offset = offset + self._i * access.down if access.down else offset
-        return (offset + (access.offset + lane * access.across)).ir
+    def _row_start(self, access: Strided) -> Value:
+        start = self._writer.constant(0, element=I64)
+        for index, stride in zip(self._i, access.strides, strict=False):
+            start = start + index * stride if stride else start
+        return start
 
-    def load(self, access: Access) -> Value:
+    def _offset(self, access: Strided, lane: int = 0) -> ir.Value:
+        across = access.strides[-1]
+        offset = self._j * across if across != 1 else self._j
+        offset = offset + self._row_start(access) if any(access.strides[:-1]) else offset
+        return (offset + (access.offset + lane * across)).ir
+
+    def load(self, access: Strided) -> Value:
         part, base, wrap = self._part, self._part.base(access.block), self._writer.wrap
-        if access.across == 1:
+        if access.strides[-1] == 1:
             return wrap(part.load(base, self._offset(access), self._width))
-        if access.across == 0:
+        if access.strides[-1] == 0:
             return wrap(part.load(base, self._offset(access))).splat(self._width)
         return self._writer.pack(
             [wrap(part.load(base, self._offset(access, k))) for k in range(self._width)]
         )
 
-    def store(self, access: Access, value: Value) -> None:
+    def store(self, access: Strided, value: Value) -> None:
         base = self._part.base(WORK)
-        for k, piece in enumerate([value] if access.across == 1 else value.lanes()):
+        for k, piece in enumerate([value] if access.strides[-1] == 1 else value.lanes()):
             self._part.store(base, self._offset(access, k), piece)
 
-    def _read(self, access: Access) -> Value:
+    def _read(self, access: Strided) -> Value:
         if access not in self._registers:
             if access in self._loop._scalars:
                 value = self.adopt(self._loop._scalars[access], self._width)
@@ -128,19 +132,19 @@ class _Turn:
             self._registers[access] = value
         return self._registers[access]
 
-    def _places(self, indices: Access, extent: Access) -> list[ir.Value]:
+    def _places(self, indices: Strided, extent: Strided) -> list[ir.Value]:
         """The offset in `extent` that each lane's index names."""
         data, part, places = self._loop._slots.tape.blocks[indices.block], self._part, []
         table = indices.within(data.view(np.int64)) if isinstance(data, np.ndarray) else None
-        trusted = table is not None and table.min() >= 0 and table.max() < extent.columns
+        count = extent.shape[-1]
+        trusted = table is not None and table.min() >= 0 and table.max() < count
         for k in range(self._width):
             pointer = part.at(part.base(indices.block), self._offset(indices, k), I64)
             index = self._writer.wrap(part.builder.load(pointer))
             if not trusted:
-                index = select(
-                    index < 0, 0, select(index < extent.columns, index, extent.columns - 1)
-                )
-            places.append((index * extent.across + extent.offset).ir)
+                index = select(index < 0, 0, select(index < count, index, count - 1))
+            place = index * extent.strides[-1] + extent.offset
+            places.append((place + self._row_start(extent) if self._i else place).ir)
         return places
 
     def _write_gather(self, step: Step) -> None:

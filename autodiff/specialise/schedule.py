@@ -11,7 +11,8 @@ import itertools
 
 import numpy as np
 
-from autodiff.specialise.decoding import Access, Form, Step
+from autodiff.specialise.decoding import Form, Step
+from autodiff.tape.arrays import Shape, Strided
 from autodiff.tape.operands import WORK
 from autodiff.tape.operations import Op
 
@@ -26,31 +27,25 @@ class _Stage:
     loop: list[Step] = dataclasses.field(default_factory=list)
 
 
-def _overlap(a: Access, b: Access) -> bool:
+def _overlap(a: Strided, b: Strided) -> bool:
     return a.block == b.block and a.span.start < b.span.stop and b.span.start < a.span.stop
 
 
-def visits_once(access: Access, rows: int, columns: int) -> bool:
-    """Whether a loop of this shape reaches each of its slots in one turn only."""
-    reach = 1
-    for stride, count in sorted([(abs(access.across), columns), (abs(access.down), rows)]):
-        if count > 1 and stride < reach:
-            return False
-        reach += stride * (count - 1)
-    return True
+def rows_of(array: Strided) -> Strided:
+    """The first entry of each of its rows."""
+    return array.along(range(len(array.shape) - 1))
 
 
 def _can_join(step: Step, loop: list[Step]) -> bool:
     """Whether every slot that it takes from this loop is complete in the same turn."""
-    rows, columns = step.shape
     for other in loop:
-        plain = not other.scatters and not other.is_sum and visits_once(other.out, rows, columns)
+        plain = not other.scatters and not other.is_sum and other.out.visits_once()
         for k, access in enumerate(step.inputs):
             from_memory = step.op == Op.GATHER and (step.gathers or k == 1)
             if _overlap(access, other.out) and (from_memory or not plain or access != other.out):
                 return False
         if _overlap(step.out, other.out):
-            both_sums = step.is_sum and other.is_sum and (rows == 1 or step.out.down != 0)
+            both_sums = step.is_sum and other.is_sum and rows_of(step.out).visits_once()
             if step.scatters or step.out != other.out or not (plain or both_sums):
                 return False
     return True
@@ -61,7 +56,7 @@ def schedule(steps: list[Step], size: int) -> list[list[Step]]:
     # When each slot is complete: 2 s before the loop of stage s, and 2 s + 1 within it.
     ready = np.zeros(size, np.int32)
     stages: dict[int, _Stage] = collections.defaultdict(_Stage)
-    by_shape: dict[tuple[int, int], list[int]] = collections.defaultdict(list)
+    by_shape: dict[Shape, list[int]] = collections.defaultdict(list)
     loops = last_guard = 0
     for step in steps:
         time = 0
@@ -70,7 +65,7 @@ def schedule(steps: list[Step], size: int) -> list[list[Step]]:
                 time = max(
                     time,
                     ready.item(access.offset)
-                    if access.is_scalar
+                    if access.is_one_slot
                     else int(access.within(ready).max()),
                 )
         if step.form is Form.LOOP:
@@ -89,7 +84,7 @@ def schedule(steps: list[Step], size: int) -> list[list[Step]]:
             if step.op == Op.GUARD:  # the first to fail must be the first on the tape
                 time = last_guard = max(time, last_guard)
             stages[time // 2].before.append(step)
-        if step.out.block == WORK and step.out.is_scalar:
+        if step.out.block == WORK and step.out.is_one_slot:
             ready[step.out.offset] = time
         elif step.out.block == WORK:
             step.out.within(ready)[...] = time

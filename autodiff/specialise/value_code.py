@@ -10,11 +10,12 @@ from autodiff.native.memory import I64
 from autodiff.rules import RULES
 from autodiff.rules.table import DIVISION
 from autodiff.specialise.arithmetic import careful_until, multiply_add
-from autodiff.specialise.decoding import Access, Form, Step, decode
+from autodiff.specialise.decoding import Form, Step, decode
 from autodiff.specialise.loops import Loop
 from autodiff.specialise.module import Part, Parts
 from autodiff.specialise.schedule import schedule
 from autodiff.specialise.slots import Slots
+from autodiff.tape.arrays import Strided
 from autodiff.tape.operands import WORK
 from autodiff.tape.operations import Op
 from autodiff.tape.tape import Tape
@@ -87,9 +88,9 @@ class ValueCode:
 
     def _write_scalars(self, part: Part, unit: list[Step]) -> None:
         writer, last_writer = Writer(part.builder), {step.out: step for step in unit}
-        registers: dict[Access, Value] = {}
+        registers: dict[Strided, Value] = {}
 
-        def read(access: Access) -> Value:
+        def read(access: Strided) -> Value:
             if access not in registers:
                 registers[access] = self._slots.scalar(part, writer, access)
             return registers[access]

@@ -1,13 +1,15 @@
 """Writes a tape: its instructions, and the views, constants and sites that they refer to."""
 
+import math
 import struct
 
 import numpy as np
 
 from autodiff.errors import TapeLimitError
 from autodiff.rules.templates import CONSTANTS
+from autodiff.tape.arrays import Shape, Strided, packed, unpacked
 from autodiff.tape.constants import ConstantStore
-from autodiff.tape.format import COLUMNS, pack_instruction, pack_view
+from autodiff.tape.format import COLUMNS, LAYERS, VIEW, pack_instruction, view_table
 from autodiff.tape.operands import (
     FIXED_BLOCKS,
     LITERALS,
@@ -23,10 +25,7 @@ from autodiff.tape.operands import (
 )
 from autodiff.tape.tape import Site, Tape
 
-View = tuple[int, int, int, int]  # rows, columns, and the stride of each
-
-_SCALAR: View = (1, 1, 0, 0)
-_SCALAR_VIEWS = pack_view(*_SCALAR) * 2
+_SCALAR_VIEWS = VIEW.pack(1, 1, 0, 0, 1, 0, 0) * 2
 _FIXED: list[np.ndarray | int] = [0] * FIXED_BLOCKS
 _FIXED[RULE_CONSTANTS] = CONSTANTS
 _NO_SITE = Site()
@@ -47,7 +46,7 @@ class Builder:
         self.size = size
         self.site = 0  # of the instructions to come
         self._store = store
-        self._view_numbers: dict[View, int] = {_SCALAR: 0}
+        self._view_numbers: dict[tuple[int, ...], int] = {(1, 1, 0, 0, 0, 0): 0}
         self._literal_addresses: dict[bytes, Operand] = {}
         self._block_numbers: dict[int, int] = {}
 
@@ -58,7 +57,8 @@ class Builder:
         builder.views = bytearray(tape.views.tobytes())
         builder.literals = bytearray(np.asarray(tape.blocks[LITERALS]).tobytes())
         builder._view_numbers.update(
-            (tuple(view), number) for number, view in enumerate(tape.views[2:].tolist(), start=2)
+            (tuple(view), number)
+            for number, view in enumerate(np.delete(tape.views[2:], LAYERS, 1).tolist(), start=2)
         )
         builder.blocks, builder.sites = list(tape.blocks), list(tape.sites)
         return builder
@@ -85,28 +85,50 @@ class Builder:
             raise TapeLimitError(f"a tape can hold {MAX_SLOTS - 1} numbers at most")
         return Operand(start)  # the work block's addresses are its offsets
 
-    def view_number(self, rows: int, columns: int, row_stride: int, column_stride: int) -> int:
+    def view_number(
+        self, rows: int, columns: int, down: int, across: int, stack: int = 0, pace: int = 0
+    ) -> int:
         """Its place in the table of views, to which it is added if it is new."""
-        view = rows, columns, row_stride if rows > 1 else 0, column_stride if columns > 1 else 0
+        view = rows, columns, down if rows > 1 else 0, across if columns > 1 else 0, stack, pace
         number = self._view_numbers.get(view)
         if number is None:
-            number = len(self.views) // len(_SCALAR_VIEWS) * 2
+            number = len(self.views) // VIEW.size
             if number >= MAX_VIEWS:
                 raise TapeLimitError(f"a tape can hold {MAX_VIEWS // 2} array shapes at most")
-            flipped = columns, rows, view[3], view[2]
-            self.views += pack_view(*view) + pack_view(*flipped)
+            layers = self._view(stack)[1] * self._view(stack)[LAYERS] if stack else 1
+            flipped = columns, rows, view[3], view[2], stack, pace
+            for one in (view, flipped):
+                self.views += VIEW.pack(*one[:LAYERS], layers, stack, pace)
             self._view_numbers[flipped] = number + 1
             self._view_numbers[view] = number
         return number
 
-    def operand(
-        self, start: int, rows: int, columns: int, row_stride: int, column_stride: int
-    ) -> Operand:
-        """The operand of this shape and these strides, that begins where `start` does."""
-        return with_view(start, self.view_number(rows, columns, row_stride, column_stride))
+    def _view(self, number: int) -> tuple[int, ...]:
+        return VIEW.unpack_from(self.views, number * VIEW.size)
 
-    def view_of(self, operand: Operand) -> View:
-        return struct.unpack_from("=4q", self.views, view_number(operand) * 32)
+    def operand(self, start: int, rows: int, columns: int, down: int, across: int) -> Operand:
+        """The matrix of this shape and these strides, that begins where `start` does."""
+        return with_view(start, self.view_number(rows, columns, down, across))
+
+    def array(self, array: Strided) -> Operand:
+        """The operand for an array of two axes or more. All but the last two are its stack."""
+        start, shape, strides, pace = array
+        stack = 0
+        for axis in range(len(shape) - 2):
+            if shape[axis] != 1:
+                stack = self.view_number(1, shape[axis], 0, strides[axis], stack)
+        return with_view(start, self.view_number(*shape[-2:], *strides[-2:], stack, pace))  # type: ignore[call-arg]
+
+    def array_of(self, operand: Operand) -> Strided:
+        return unpacked(self._view, operand)
+
+    def new_array(self, shape: Shape) -> Operand:
+        """New work slots, stored row by row. The shape has two axes or more."""
+        return self.array(packed(self.allocate(math.prod(shape)), shape))
+
+    def view_of(self, operand: Operand) -> tuple[int, ...]:
+        """The rows and columns of each layer, and the stride of each."""
+        return self._view(view_number(operand))[:LAYERS]
 
     def vector(self, start: int, count: int) -> Operand:
         """The operand for `count` adjacent slots from `start`."""
@@ -159,8 +181,7 @@ class Builder:
 
     def _tables(self) -> tuple[np.ndarray, tuple[np.ndarray | int, ...], tuple[Site, ...]]:
         self.blocks[LITERALS] = np.frombuffer(self.literals)
-        views = np.frombuffer(self.views, np.int64).reshape(-1, 4)
-        return views, tuple(self.blocks), tuple(self.sites)
+        return view_table(self.views), tuple(self.blocks), tuple(self.sites)
 
     def _literal(self, data: bytes) -> Operand:
         start = self._literal_addresses.get(data)

@@ -6,6 +6,7 @@ import numpy as np
 from numba import types
 
 from autodiff.native.compile import helper, kernel
+from autodiff.tape.footprint import layers_in
 from autodiff.tape.format import CODE, VIEWS, row
 from autodiff.tape.opcodes import (
     IN_PYTHON,
@@ -37,13 +38,13 @@ class Costs(NamedTuple):
 @helper
 def _cost(views: np.ndarray, step: Any) -> tuple[int, float]:
     """The terms of one instruction, and the nanoseconds to interpret it."""
-    extents = extents_of(views, step)
+    extents, layers = extents_of(views, step), layers_in(views, step)
     terms = _count_terms(step.op, extents)
     if IN_PYTHON[step.op]:
         return terms, _PYTHON_CALL
     is_thin = IS_PRODUCT[step.op] and min(extents[0], extents[1]) == 1
     each = _STREAM if is_thin else _COST_PER_TERM[step.op]
-    return terms, (_SCALAR_STEP if terms == 1 else _VECTOR_STEP) + each * terms
+    return layers * terms, layers * ((_SCALAR_STEP if terms == 1 else _VECTOR_STEP) + each * terms)
 
 
 @kernel(types.Tuple((types.float64, types.float64, types.int64, types.int64))(CODE, VIEWS))

@@ -4,6 +4,9 @@ An instruction is ``out = op(a, b, c)`` for a rule, whose operands broadcast as 
 most structural operations. One that is linear in `a` adds to its result: ``out += op(a, b, c)``.
 Work slots start at -0.0, which adds to anything without changing it.
 
+An operand may be a *stack* of matrices, which are its *layers*. The instruction then runs on each
+layer in turn. All its stacks have one shape, and a plain matrix stands for every layer.
+
 **A slot is never written again once it has been read.** So every tape can be differentiated, a
 derivative's own tape included.
 """
@@ -51,9 +54,15 @@ COLUMNS = 5
 _FORMATS = "hhiqqqq"
 INSTRUCTION = np.dtype(list(zip(Instruction._fields, _FORMATS, strict=True)), align=True)
 pack_instruction = struct.Struct("=" + _FORMATS).pack
-pack_view = struct.Struct("=4q").pack
 instruction_at = struct_viewer(INSTRUCTION)
 INSTRUCTION_BYTES = INSTRUCTION.itemsize
+
+#: A view is a row of: rows, columns, the stride of each, and then these. Its `STACK` is 0, or the
+#: number of a view of one row, whose columns are the innermost axis of the stack. That view may
+#: have a stack in turn. `LAYERS` is the product of those axes, and `PACE` is `Strided.pace`.
+LAYERS, STACK, PACE = 4, 5, 6
+VIEW_COLUMNS = 7
+VIEW = struct.Struct(f"={VIEW_COLUMNS}q")
 
 CODE = VIEWS = types.int64[:, ::1]
 
@@ -61,6 +70,11 @@ CODE = VIEWS = types.int64[:, ::1]
 def fields(code: np.ndarray) -> np.ndarray:
     """The same memory as a structured array with named fields."""
     return code.reshape(-1).view(INSTRUCTION)
+
+
+def view_table(packed: Any) -> np.ndarray:
+    """The views that are packed in a buffer."""
+    return np.frombuffer(packed, np.int64).reshape(-1, VIEW_COLUMNS)
 
 
 def instruction(code: np.ndarray, index: int) -> Instruction:

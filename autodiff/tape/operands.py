@@ -1,8 +1,8 @@
 """Operands, and how one is packed into an integer. No other module knows the packing.
 
 Memory is doubles in numbered *blocks*, and a *slot* is the place of one double. An *operand* is a
-matrix of slots: the block and the offset of its first slot, and the number of a *view*, which is a
-row in the tape's table of shapes and strides.
+matrix of slots, or a stack of them: the block and the offset of its first slot, and the number of a
+*view*, which is a row in the tape's table of shapes and strides.
 
 View 0 is a scalar, so the operand of one slot is also that slot's *address*. The slots of a block
 have consecutive addresses, which lets a traced array be a NumPy array of them.
@@ -89,7 +89,7 @@ def moved(operand: Any, distance: Any) -> Any:
 
 @everywhere
 def flip(operand: Operand) -> Operand:
-    """Its transpose. Views ``2k`` and ``2k + 1`` are always each other's."""
+    """The transpose of each layer. Views ``2k`` and ``2k + 1`` are always each other's."""
     return operand ^ (1 << _VIEW_SHIFT) if operand >> _VIEW_SHIFT else operand  # type: ignore[return-value]
 
 

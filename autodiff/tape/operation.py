@@ -49,7 +49,8 @@ class TangentWriter(Protocol):
 
     *Values* are numbers that the function has, and *tangents* are their derivatives along some
     direction. Both are matrices, given by their operands. A linear step may multiply a tangent by
-    a value, but never by another tangent. Operations and rules are given by name.
+    a value, but never by another tangent. Operations and rules are given by name. If the
+    instruction works on stacks, all of this is done for each layer.
     """
 
     def shape(self, operand: Operand) -> tuple[int, int]:

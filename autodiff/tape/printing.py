@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.tape.arrays import packed_strides, unpacked
 from autodiff.tape.format import COPY, ON_THE_LEFT, TRANSPOSED, Instruction, instructions
 from autodiff.tape.opcodes import ENTRIES, IS_LINEAR
 from autodiff.tape.operands import (
@@ -18,7 +19,6 @@ from autodiff.tape.operands import (
     Operand,
     block_of,
     offset_of,
-    view_number,
 )
 from autodiff.tape.operations import Op
 
@@ -37,17 +37,16 @@ class Printer:
     def operand(self, operand: Operand, *, as_index: bool = False) -> str:
         """Its block, its offset and its shape; or the number, for one constant."""
         block, offset = block_of(operand), offset_of(operand)
-        rows, columns, down, across = self._views[view_number(operand)].tolist()
-        data = self._blocks[block]
-        if rows == columns == 1 and isinstance(data, np.ndarray) and offset < len(data):
+        _, shape, strides, pace = unpacked(lambda view: self._views[view].tolist(), operand)
+        data, is_single = self._blocks[block], shape == (1, 1)
+        if is_single and not pace and isinstance(data, np.ndarray) and offset < len(data):
             return f"{(data.view(np.int64) if as_index else data)[offset]:g}"
         kind = "data" if isinstance(data, np.ndarray) else "arg"
-        place = f"{_LETTERS.get(block, f'{kind}{block}:')}{offset}"
-        if rows == 1:
-            stride = "" if across == 1 else f" by {across}"
-            return place if columns == 1 else f"{place}[{columns}{stride}]"
-        is_contiguous = down == columns and (across == 1 or columns == 1)
-        return f"{place}[{rows}x{columns}{'' if is_contiguous else f' by {down},{across}'}]"
+        place = f"{_LETTERS.get(block, f'{kind}{block}:')}{offset}" + (f"+{pace}t" if pace else "")
+        if shape[:-1] == (1,):
+            shape, strides = shape[1:], strides[1:]
+        by = "" if strides == packed_strides(shape) else " by " + ",".join(map(str, strides))
+        return place if is_single else f"{place}[{'x'.join(map(str, shape))}{by}]"
 
     def instruction(self, step: Instruction) -> str:
         entry, out = ENTRIES[step.op], self.operand(step.out)

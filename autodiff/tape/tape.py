@@ -6,14 +6,14 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from autodiff.tape.format import fields
+from autodiff.tape.arrays import Strided, slots_of, unpacked
+from autodiff.tape.format import LAYERS, fields
 from autodiff.tape.operands import (
     TANGENT,
     WORK,
     ZERO,
     Operand,
     block_of,
-    first_slot,
     offset_of,
     view_number,
 )
@@ -93,14 +93,15 @@ class Tape(NamedTuple):
 
     def length(self, operand: Operand) -> int:
         """How many elements an operand has."""
-        view = view_number(operand)
-        return self.views.item(view, 0) * self.views.item(view, 1) if view else 1
+        view, item = view_number(operand), self.views.item
+        return item(view, 0) * item(view, 1) * item(view, LAYERS) if view else 1
+
+    def array_of(self, operand: Operand) -> Strided:
+        return unpacked(lambda number: self.views[number].tolist(), operand)
 
     def addresses(self, operand: Operand) -> np.ndarray:
-        """The address of each element of an operand, as a matrix."""
-        rows, columns, down, across = self.views[view_number(operand)]
-        first = first_slot(operand)
-        return first + down * np.arange(rows)[:, None] + across * np.arange(columns)
+        """The address of each element of an operand, as a matrix or a stack of them."""
+        return slots_of(self.array_of(operand))
 
     def calls(self) -> list[str]:
         """The signature of each use of a primitive."""

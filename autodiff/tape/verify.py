@@ -11,16 +11,30 @@ import numpy as np
 from numba import types
 
 from autodiff.native.compile import helper, kernel
-from autodiff.tape.footprint import overlaps_itself, size_of, span_of, view_of
-from autodiff.tape.format import CODE, VIEWS, instruction, row
-from autodiff.tape.opcodes import IN_PLACE, IS_LINEAR, OPCODE_COUNT, extents_of, formula_switch
+from autodiff.tape.footprint import (
+    layer_start,
+    layers_in,
+    layers_of,
+    lines_of,
+    overlaps_itself,
+    size_of,
+    span_of,
+)
+from autodiff.tape.format import CODE, STACK, VIEWS, instruction, row
+from autodiff.tape.opcodes import (
+    IN_PLACE,
+    IN_PYTHON,
+    IS_LINEAR,
+    OPCODE_COUNT,
+    extents_of,
+    formula_switch,
+)
 from autodiff.tape.operands import (
     MAX_SLOTS,
     TANGENT,
     WORK,
     Operand,
     block_of,
-    offset_of,
     view_number,
 )
 from autodiff.tape.operations import Op
@@ -41,38 +55,59 @@ _shapes_agree = formula_switch(lambda entry: entry.shapes)
 
 
 @helper
-def _note(history: np.ndarray, first: int, views: np.ndarray, operand: Operand, event: int) -> int:
-    """Add `event` to the operand's slots, and return all that had happened to them before.
+def _note(history: np.ndarray, start: int, views: np.ndarray, operand: Operand, event: int) -> int:
+    """Add `event` to the slots of one layer, and return all that had happened to them before.
 
-    `history` begins at the slot `first`, and the operand may reach beyond either end of it.
+    The layer begins at `start` in `history`, and may reach beyond either end of it.
     """
-    rows, columns, down, across = view_of(views, operand)
-    if abs(down) == 1:
-        rows, columns, down, across = columns, rows, across, down
-    before, count = np.uint8(0), columns if across else min(columns, 1)
-    for i in range(rows if down else min(rows, 1)):
-        start = offset_of(operand) - first + i * down
+    rows, columns, down, across = lines_of(views, operand)
+    before = np.uint8(0)
+    for i in range(rows):
+        first = start + i * down
         if across == 1:  # with unsigned indices and no test inside, this loop is vectorised
-            for slot in range(max(start, 0), min(start + count, len(history))):
+            for slot in range(max(first, 0), min(first + columns, len(history))):
                 before = np.uint8(before | history[np.uint64(slot)])
                 history[np.uint64(slot)] |= np.uint8(event)
             continue
-        for j in range(count):
-            if 0 <= start + j * across < len(history):
-                before = np.uint8(before | history[start + j * across])
-                history[start + j * across] |= np.uint8(event)
+        for j in range(columns):
+            if 0 <= first + j * across < len(history):
+                before = np.uint8(before | history[first + j * across])
+                history[first + j * across] |= np.uint8(event)
     return int(before)
 
 
 @helper
-def _may_write(history: np.ndarray, first: int, views: np.ndarray, step: Any) -> bool:
+def _is_in_turn(history: np.ndarray, first: int, block: int, views: np.ndarray, step: Any) -> bool:
+    """Add an instruction to the `history` of `block`, which begins at the slot `first`."""
+    for operand in (step.a, step.b, step.c):
+        for layer in range(layers_of(views, operand) if block_of(operand) == block else 0):
+            _note(history, layer_start(views, operand, layer) - first, views, operand, _CLOSED)
+    if block_of(step.out) != block:
+        return True
     if step.op != Op.AXPY and overlaps_itself(views, step.out):
         return False
-    if IN_PLACE[step.op]:
-        return _note(history, first, views, step.out, _CLOSED) == 0
-    if IS_LINEAR[step.op]:
-        return _note(history, first, views, step.out, _WRITTEN) & _CLOSED == 0
-    return _note(history, first, views, step.out, _WRITTEN) == 0
+    event = _CLOSED if IN_PLACE[step.op] else _WRITTEN
+    forbidden = _CLOSED if IS_LINEAR[step.op] and not IN_PLACE[step.op] else _CLOSED | _WRITTEN
+    for layer in range(layers_in(views, step)):
+        start = layer_start(views, step.out, layer) - first
+        if _note(history, start, views, step.out, event) & forbidden:
+            return False
+    return True
+
+
+@helper
+def _stacks_agree(views: np.ndarray, step: Any) -> bool:
+    model = 0
+    for operand in (step.out, step.a, step.b, step.c):
+        mine, theirs = views[view_number(operand), STACK], model
+        if mine and model:
+            while mine and theirs and views[mine, 1] == views[theirs, 1]:
+                mine, theirs = views[mine, STACK], views[theirs, STACK]
+            if mine or theirs:
+                return False
+        elif mine:
+            model = mine
+    return not (model and IN_PYTHON[step.op])
 
 
 @helper
@@ -90,7 +125,8 @@ def _fault(step: Any, views: np.ndarray, lengths: np.ndarray, is_linear: bool) -
             return _OUTSIDE
     if is_linear and not IS_LINEAR[step.op]:
         return _MIXED
-    return _SOUND if _shapes_agree(step.op, extents_of(views, step)) else _SHAPES
+    agree = _shapes_agree(step.op, extents_of(views, step)) and _stacks_agree(views, step)
+    return _SOUND if agree else _SHAPES
 
 
 @helper
@@ -117,11 +153,7 @@ def first_fault(
         first, end = _written_span(code, views, block)
         history = np.zeros(end - first, np.uint8)
         for i in range(len(code) if len(history) else 0):
-            step = row(code, i)
-            for operand in (step.a, step.b, step.c):
-                if block_of(operand) == block:
-                    _note(history, first, views, operand, _CLOSED)
-            if block_of(step.out) == block and not _may_write(history, first, views, step):
+            if not _is_in_turn(history, first, block, views, row(code, i)):
                 return _OUT_OF_TURN, i
     return _SOUND, 0
 

@@ -14,7 +14,7 @@ from autodiff.kernels.structs import ProgramStruct
 from autodiff.native.memory import Words, address_in_memory
 from autodiff.passes.linearize import spread_dependence
 from autodiff.tape.builder import Builder
-from autodiff.tape.format import COLUMNS, INSTRUCTION_BYTES, fields
+from autodiff.tape.format import COLUMNS, INSTRUCTION_BYTES, fields, view_table
 from autodiff.tape.opcodes import is_inline_rule
 from autodiff.tape.operands import LITERALS, WORK, ZERO, block_of, offset_of
 from autodiff.tape.tape import Tape
@@ -75,7 +75,7 @@ class Evaluator:
         for number, data in self._live.items():
             blocks[number] = data
         if len(pending):
-            self._run(pending, self._views.current().reshape(-1, 4))
+            self._run(pending, view_table(self._views.current()))
             self.done += len(pending)
         blocks[WORK] = self.work
 
@@ -121,6 +121,6 @@ class Evaluator:
             self._code_from(self._examined),
             _grown(self._varies, self._builder.size, 0),
         )
-        spread_dependence(code, self._views.current().reshape(-1, 4), self._varies)
+        spread_dependence(code, view_table(self._views.current()), self._varies)
         self._examined += len(code)
         return bool(self._varies[slots[block_of(slots) == WORK]].any())

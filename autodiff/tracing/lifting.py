@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.tape.arrays import Strided, slots_of
 from autodiff.tracing.dtypes import NARROW, require_exact
-from autodiff.tracing.layout import Strided, locate_constant, locate_slots, slots_of
+from autodiff.tracing.layout import locate_constant, locate_slots
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.refusal import GIVE_A_RULE, public_name, refuse
 from autodiff.tracing.traced import Traced, holds_traced

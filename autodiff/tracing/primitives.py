@@ -11,20 +11,14 @@ from typing import Any
 import numpy as np
 
 from autodiff.rules import OPCODE
+from autodiff.tape.arrays import Shape, Strided, packed, slots_of
 from autodiff.tape.builder import Builder
 from autodiff.tape.format import INDEX, TRANSPOSED
 from autodiff.tape.operands import ONE, ZERO, Operand, first_slot, flip
 from autodiff.tape.operations import Op
-from autodiff.tracing.layout import (
-    Strided,
-    adjacent,
-    is_evenly_spaced,
-    loops_over,
-    packed,
-    slots_of,
-    vector_operand,
-)
+from autodiff.tracing.layout import adjacent, is_evenly_spaced, locate_constant, vector_operand
 from autodiff.tracing.lifting import locate, recording_of, slots_in, traced
+from autodiff.tracing.loop_order import LARGE_ARRAY, LONG_ROW, Loops, loops_over
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.tracers import FLOAT, INTEGER, TracedArray, TracedScalar, Tracer
 
@@ -76,6 +70,34 @@ def _is_flat(value: Any, shape: tuple[int, ...]) -> bool:
     return whole and (array is value or is_evenly_spaced(array.reshape(-1)))
 
 
+def _is_one_row(operands: Sequence[Any], shape: Shape, size: int) -> bool:
+    """Whether an operation is best done on its arrays as flat vectors."""
+    if len(shape) == 1:
+        return True
+    has_long_rows = size >= LARGE_ARRAY and size > shape[-1] >= LONG_ROW
+    return not has_long_rows and all(_is_flat(operand, shape) for operand in operands)
+
+
+def _arranged(
+    recording: Recording, builder: Builder, operands: Sequence[Any], shape: Shape
+) -> tuple[Loops, list[Strided]]:
+    """The loops of an elementwise operation, and where its operands are."""
+    # A large operation's constants are copied in whatever order suits the others.
+    is_large = math.prod(shape) >= LARGE_ARRAY
+    found = [
+        None if is_large and isinstance(one, np.ndarray) else locate(recording, builder, one)
+        for one in operands
+    ]
+    loops = loops_over(shape, [array for array in found if array])
+    arrays = [
+        array or locate_constant(builder, np.broadcast_to(one, shape), loops.order)
+        for array, one in zip(found, operands, strict=True)
+    ]
+    if is_large and not all(map(loops.suits, arrays)):
+        loops = loops_over(shape, arrays)
+    return loops, arrays
+
+
 def _laid_out_like(slots: np.ndarray, operands: Sequence[Any]) -> np.ndarray:
     """`slots` in the memory order of NumPy's result, which decides what later aliases it."""
     arrays = [getattr(one, "slots", one) for one in operands if getattr(one, "ndim", 0) > 1]
@@ -124,16 +146,14 @@ def elementwise(opcode: int, operands: Sequence[Any], dtype: np.dtype = FLOAT) -
             return TracedArray(recording, _laid_out_like(slots.reshape(shape), operands), dtype)
         return TracedArray(recording, slots.reshape(shape), dtype)
     with recording as builder:
-        if len(shape) == 1 or all(_is_flat(operand, shape) for operand in operands):
+        if _is_one_row(operands, shape, size):
             inputs = [_vector(recording, builder, operand) for operand in operands]
             start = recording.reserve(size)
             builder.emit(opcode, builder.vector(start, size), *inputs)
             return TracedArray(recording, np.arange(start, start + size).reshape(shape), dtype)
-        arrays = [locate(recording, builder, operand) for operand in operands]
-        loops = loops_over(shape, arrays)
+        loops, arrays = _arranged(recording, builder, operands, shape)
         out = packed(recording.reserve(size), shape, loops.order)
-        for step in zip(*(loops.operands(builder, array) for array in (out, *arrays)), strict=True):
-            builder.emit(opcode, *step)
+        builder.emit(opcode, *[loops.operand(builder, array) for array in (out, *arrays)])
     return TracedArray(recording, _laid_out_like(slots_of(out), operands), dtype)
 
 
@@ -167,12 +187,9 @@ def total(array: Tracer, axes: Sequence[int], dtype: np.dtype = FLOAT) -> Any:
             return TracedScalar(recording, out, dtype)
         source = locate(recording, builder, array)
         kept = tuple(1 if axis in axes else length for axis, length in enumerate(slots.shape))
-        result = packed(recording.reserve(size), kept)
+        result = packed(recording.reserve(size), kept, loops_over(slots.shape, [source]).order)
         loops = loops_over(slots.shape, (source, result))
-        for step in zip(
-            loops.operands(builder, result), loops.operands(builder, source), strict=True
-        ):
-            builder.emit(Op.AXPY, *step, ONE)
+        builder.emit(Op.AXPY, loops.operand(builder, result), loops.operand(builder, source), ONE)
     return traced(recording, slots_of(result).reshape(shape), dtype)
 
 
@@ -199,37 +216,50 @@ def square(value: Any) -> Any:
     return rule("square", value)
 
 
-def _matrix(builder: Builder, array: Strided) -> Operand:
-    return builder.operand(array.address, *array.shape, *array.strides)
-
-
 def _emit_matrix(
-    op: Op, shape: tuple[int, int], *matrices: Any, flags: int = 0, dtype: np.dtype = FLOAT
+    op: Op,
+    shape: tuple[int, int],
+    *matrices: Any,
+    flags: int = 0,
+    dtype: np.dtype = FLOAT,
+    by_columns: bool = False,
 ) -> TracedArray:
-    """An operation on matrices that are not empty, with a contiguous result."""
+    """An operation on matrices, or on stacks that broadcast. None is empty.
+
+    Each layer of the result has this `shape`, and is contiguous.
+    """
     recording = _recording(*matrices)
     assert all(shape) and all(one.size for one in matrices), f"{op.name} of an empty matrix"
+    stack = _broadcast_shapes(*(one.shape[:-2] for one in matrices))
+    order = (*range(len(stack)), len(stack) + by_columns, len(stack) + 1 - by_columns)
     with recording as builder:
-        inputs = [_matrix(builder, locate(recording, builder, matrix)) for matrix in matrices]
+        arrays = [locate(recording, builder, matrix) for matrix in matrices]
+        inputs = [
+            builder.array(one.stretched(stack + one.shape[-2:]) if len(one.shape) > 2 else one)
+            for one in arrays
+        ]
         a, b, c = (*inputs, ZERO, ZERO)[:3]
-        start = recording.reserve(size := math.prod(shape))
-        builder.emit(op, builder.matrix(start, *shape), a, b, c, flags)
-    return TracedArray(recording, np.arange(start, start + size).reshape(shape), dtype)
+        out = packed(recording.reserve(math.prod(stack + shape)), stack + shape, order)
+        builder.emit(op, builder.array(out), a, b, c, flags)
+    return TracedArray(recording, slots_of(out), dtype)
 
 
 def matrix_product(a: Any, b: Any) -> TracedArray:
-    """``a @ b``, for two matrices whose shapes agree."""
-    (rows, depth), (_, columns) = a.shape, b.shape
+    """``a @ b``, for two matrices whose shapes agree, or for stacks of them."""
+    (rows, depth), columns = a.shape[-2:], b.shape[-1]
     if rows == columns == 1 or rows * depth * columns <= SMALL:
-        return total(rule("multiply", a[:, :, None], b[None]), (1,))
-    return _emit_matrix(Op.MATMUL, (rows, columns), a, b)
+        terms = rule("multiply", a[..., None], b[..., None, :, :])
+        return total(terms, (terms.ndim - 2,))
+    # What follows a tall product will want its long axis innermost.
+    is_tall = 2 * columns < LONG_ROW <= rows and a.size // depth * columns >= LARGE_ARRAY
+    return _emit_matrix(Op.MATMUL, (rows, columns), a, b, by_columns=is_tall)
 
 
 def matrix_vector_product(matrix: Any, vector: Any, *, on_the_left: bool = False) -> TracedArray:
     """``matrix @ vector`` or ``vector @ matrix``. The shapes agree, and neither is empty."""
     recording, size = _recording(matrix, vector), matrix.shape[on_the_left]
     with recording as builder:
-        a = _matrix(builder, locate(recording, builder, matrix))
+        a = builder.array(locate(recording, builder, matrix))
         row = _vector(recording, builder, vector)
         out = builder.vector(start := recording.reserve(size), size)
         builder.emit(Op.MATMUL, *((out, row, a) if on_the_left else (flip(out), a, flip(row))))
@@ -292,7 +322,7 @@ def cholesky_side(a: Any) -> str | None:
     """Whether `a` is a Cholesky factor as it was computed, "lower", or its transpose, "upper"."""
     if isinstance(a, Tracer) and (factors := a.recording.attached(_CholeskyFactors)):
         with a.recording as builder:
-            operand = _matrix(builder, locate(a.recording, builder, a))
+            operand = builder.array(locate(a.recording, builder, a))
             if operand in factors:
                 return "lower"
             if flip(operand) in factors:

@@ -15,7 +15,7 @@ from autodiff.passes.linearize import spread_dependence
 from autodiff.rules import OPCODE
 from autodiff.rules.templates import NO_PARTIAL, PARTIALS
 from autodiff.tape.builder import Builder
-from autodiff.tape.format import COLUMNS, ON_THE_LEFT, Instruction, fields
+from autodiff.tape.format import COLUMNS, ON_THE_LEFT, Instruction, fields, view_table
 from autodiff.tape.opcodes import IN_PLACE, is_rule
 from autodiff.tape.operands import ONE, WORK, ZERO, Operand, block_of, moved, offset_of
 from autodiff.tape.operations import Op
@@ -109,7 +109,7 @@ class _Epilogue:
                 for run in zip(np.split(places, breaks), np.split(numbers, breaks), strict=True):
                     out, seeds = (vector_operand(builder, one) for one in run)
                     builder.emit(Op.AXPY, out, seeds, ONE)
-            views = np.frombuffer(builder.views.copy(), np.int64).reshape(-1, 4)
+            views = view_table(builder.views.copy())
             spread_dependence(code, views, reached)
             steps = fields(code)[fields(code)["op"] != Op.GUARD]
             for step in steps[reached[offset_of(steps["out"])] != 0].tolist():
@@ -129,17 +129,19 @@ def _pass_doubt(builder: Builder, step: Instruction, shift: int) -> None:
         if doubt == ZERO:
             return
         if rows is not None:
-            summed = builder.matrix(builder.allocate(rows * columns), rows, columns)
+            summed = builder.new_array((*stack, rows, columns))
             builder.emit(Op.AXPY, summed, doubt, ONE)
             doubt = summed
         builder.emit(Op.AXPY, out, doubt, ONE)
 
     rows, columns = builder.view_of(out)[:2]
+    shapes = [builder.array_of(one).shape for one in (step.out, step.a, step.b, step.c)]
+    stack = max(shapes, key=len)[:-2]
     if step.op == OPCODE["where"]:
         builder.emit(step.op, out, step.a, b, c)
     elif step.op in (OPCODE["maximum"], OPCODE["minimum"]):
         for operand, doubt in ((step.a, a), (step.b, b)):
-            chosen = builder.matrix(builder.allocate(rows * columns), rows, columns)
+            chosen = builder.new_array((*stack, rows, columns))
             builder.emit(OPCODE["equal"], chosen, operand, step.out)
             builder.emit(Op.AXPY, out, doubt, chosen)
     elif is_rule(step.op):

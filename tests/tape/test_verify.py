@@ -41,7 +41,7 @@ def test_an_operand_of_another_shape_is_refused(tapes, opcode):
     tape = tapes[opcode]
     code = tape.code.copy()
     index = np.flatnonzero(fields(code)["op"] == opcode)[0]
-    odd = np.vstack([tape.views, [[2, 11, 0, 0], [11, 2, 0, 0]]])
+    odd = np.vstack([tape.views, [[2, 11, 0, 0, 1, 0, 0], [11, 2, 0, 0, 1, 0, 0]]])
     fields(code)["a"][index] = with_view(fields(code)["a"][index], len(tape.views))
     Program(tape)
     with pytest.raises(AssertionError, match=f"instruction {index}, its operands do not have"):
@@ -73,7 +73,7 @@ def rewritten(change):
 
 
 def repeat_the_products_output(code, views):
-    views[view_number(code["out"][0]), 2:] = 0
+    views[view_number(code["out"][0]), 2:4] = 0
 
 
 def write_what_was_read(code, views):

@@ -1,0 +1,49 @@
+"""Buffers: the stretches of a block that can be moved, since no operand reaches out of one."""
+
+import numpy as np
+from numba import types
+
+from autodiff.native.compile import kernel
+from autodiff.tape.footprint import size_of, span_of
+from autodiff.tape.format import VIEWS
+from autodiff.tape.operands import address, block_of, offset_of, placed_at
+
+_INTEGERS = types.int64[::1]
+
+
+@kernel(types.int64(_INTEGERS, VIEWS, types.int64, _INTEGERS, _INTEGERS))
+def _fill_spans(
+    operands: np.ndarray, views: np.ndarray, block: int, lows: np.ndarray, highs: np.ndarray
+) -> int:
+    count = 0
+    for operand in operands:
+        if block_of(operand) == block and size_of(views, operand):
+            lows[count], highs[count] = span_of(views, operand)
+            count += 1
+    return count
+
+
+class Buffers:
+    """Those that a flat array of operands has in one block, in the order of their slots."""
+
+    def __init__(self, operands: np.ndarray, views: np.ndarray, block: int) -> None:
+        lows, highs = np.empty((2, len(operands)), np.int64)
+        count = _fill_spans(operands, views, block, lows, highs)
+        # Where as many spans have ended as have begun, a buffer ends.
+        lows, highs = np.sort(lows[:count]), np.sort(highs[:count])
+        is_edge = np.ones(count + 1, bool)
+        is_edge[1:-1] = highs[:-1] <= lows[1:]
+        self._block = block
+        self.starts = lows[is_edge[:-1]]
+        self.sizes = highs[is_edge[1:]] - self.starts
+
+    def numbers(self, operands: np.ndarray) -> np.ndarray:
+        """The buffer that each operand is in, or -1 for one in another block."""
+        found = np.searchsorted(self.starts, offset_of(operands), "right") - 1
+        return np.where(block_of(operands) == self._block, found, -1)
+
+    def moved_to(self, starts: np.ndarray, operands: np.ndarray) -> np.ndarray:
+        """The operands, once the buffers begin at these offsets."""
+        numbers = self.numbers(operands)
+        distances = np.append(starts - self.starts, 0)[numbers]
+        return placed_at(operands, address(block_of(operands), offset_of(operands) + distances))
