@@ -27,8 +27,6 @@ COPY, INDEX = OPCODE["positive"], OPCODE["index"]
 
 #: From this order on, matrices go to BLAS and LAPACK.
 LARGE_ORDER = 128
-#: The greatest order for the kernel of a Cholesky factor's tangent, which works on the stack.
-LARGEST_CHOLESKY_TANGENT = 80
 
 # An instruction's flags.
 TRANSPOSED = 1  # the transpose of the linear operation: a scatter, a sum from the right, ...

@@ -10,7 +10,7 @@ from typing import Any
 from autodiff.native.ir_values import select
 from autodiff.rules import RULES
 from autodiff.tape import tangents
-from autodiff.tape.format import ACTIVE_A, ACTIVE_B, LARGE_ORDER, LARGEST_CHOLESKY_TANGENT
+from autodiff.tape.format import ACTIVE_A, ACTIVE_B, LARGE_ORDER
 from autodiff.tape.operation import INTERPRETER, PYTHON, Extent, Operation, Transpose
 
 # Rough nanoseconds for a term: of a matrix product, of a plain loop, of a loop that cannot be
@@ -89,10 +89,9 @@ OPERATIONS = (
               active=_BOTH, tangent=tangents.solve, transpose=Transpose.FLAG, in_place=True),
     # out += the change of the Cholesky factor `b`, when its matrix changes by `a`.
     Operation("cholesky_tangent", 2,
-              lambda out, a, b, c: _is_system(out, a, b) & a.is_square
-              & (a.rows <= LARGEST_CHOLESKY_TANGENT),
+              lambda out, a, b, c: _is_system(out, a, b) & a.is_square,
               terms=_cubic, cost=FUSED, is_product=True,
-              kernel="linalg.small_cholesky:cholesky_tangent",
+              kernel="linalg.cholesky_tangent:cholesky_tangent",
               active=_BOTH, tangent=tangents.cholesky_tangent, transpose=Transpose.FLAG),
     # out += the derivative of the site's Python function at the point `b`, times `a`.
     Operation("call_linear", 2, _always,

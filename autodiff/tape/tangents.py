@@ -9,7 +9,6 @@ import numpy as np
 from autodiff.tape.format import (
     ACTIVE_A,
     ACTIVE_B,
-    LARGEST_CHOLESKY_TANGENT,
     ON_THE_LEFT,
     STRONG,
     TRANSPOSED,
@@ -50,25 +49,14 @@ def solve(w: TangentWriter, step: Instruction, active: int) -> None:
 
 
 def cholesky(w: TangentWriter, step: Instruction, active: int) -> None:
-    """From ``A = L L.T`` comes ``inv(L) dA inv(L).T = X + X.T``, where ``X = inv(L) dL``.
+    """From ``A = L L.T`` comes ``dL L.T + L dL.T = dA``, which one operation solves for dL.
 
-    X is lower triangular, so it is `half` of the left side: the lower triangle, with the diagonal
-    halved. Then ``dL = L X``. Only the lower triangle of A is read, so the dA in the formula is
-    ``half(dA) + half(dA).T``. For a small matrix, one kernel does all this in less work.
+    It is given a copy of dA. In its transpose that is the result, which `cholesky_tangent` needs to
+    have no other terms in it.
     """
     n, _ = w.shape(step.a)
     lower = w.part(step.out, 0, n, n)
-    if n <= LARGEST_CHOLESKY_TANGENT:
-        w.apply("cholesky_tangent", d(lower), w.scaled(d(step.a)), lower, flags=STRONG)
-        return
-    half = w.constant(np.tri(n) - np.eye(n) / 2)
-
-    def solved(tangent: Operand) -> Operand:
-        w.apply("solve_lower", out := w.new_tangent(n, n), tangent, lower, flags=STRONG)
-        return out
-
-    both = solved(w.scaled(flip(solved(w.scaled(d(step.a), half)))))
-    w.left(lower, w.add(w.scaled(both, half), flip(both), half), d(lower))
+    w.apply("cholesky_tangent", d(lower), w.scaled(d(step.a)), lower, flags=STRONG)
 
 
 def cholesky_tangent(w: TangentWriter, step: Instruction, active: int) -> None:

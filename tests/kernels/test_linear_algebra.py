@@ -51,7 +51,7 @@ def test_products(m, k, n, layout):
     check_along_a_line(f, f, 0.7, 1.2)
 
 
-@pytest.mark.parametrize("n", [1, 2, 5, 33, 80, 81, 130])
+@pytest.mark.parametrize("n", [1, 2, 5, 33, 48, 49, 81, 130])
 def test_cholesky_and_solves(n):
     base, right = RANDOM.normal(size=(2, n, n)) / np.sqrt(n)
 

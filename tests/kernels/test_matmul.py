@@ -1,6 +1,6 @@
-"""The kernel of matrix products, called directly so that any strides can be chosen."""
+"""The kernel of matrix products: its values, its strong zeros and the order of its sums."""
 
-import ctypes
+import functools
 import hashlib
 import itertools
 import os
@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from kernels.direct import LAYOUTS, run
 from numpy.testing import assert_allclose, assert_array_equal
 
 from autodiff.kernels.foreign import lapack_routines
@@ -18,31 +19,9 @@ from autodiff.kernels.linalg.matmul import matmul
 from autodiff.native import internals
 from autodiff.tape.format import STRONG
 
-LAYOUTS = ["rows", "columns", "spaced", "backwards"]
 layouts = st.tuples(*[st.sampled_from(LAYOUTS)] * 3)
 lengths = st.one_of(st.just(1), st.integers(2, 9), st.integers(10, 60), st.integers(120, 300))
-MARGIN = 12345.0
-
-
-def stored(matrix, layout, padding=0):
-    """A copy in that layout, in memory that is otherwise full of `MARGIN`."""
-    if layout == "columns":
-        return stored(matrix.T, "rows", padding).T
-    step = {"rows": 1, "spaced": 2, "backwards": -1}[layout]
-    rows, columns = matrix.shape
-    memory = np.full((abs(step) * rows + 2, abs(step) * columns + 1 + padding), MARGIN)
-    view = memory[1:-1][::step, ::step][:, :columns]
-    view[...] = matrix
-    return view
-
-
-def product(out, a, b, layouts, flags=0, padding=0, lapack=0):
-    out, a, b = map(stored, (out, a, b), layouts, [padding] * 3)
-    words = [np.array([one.ctypes.data, *one.shape, *one.strides]) for one in (out, a, b, b)]
-    kernel = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 7)(matmul.address)
-    kernel(lapack, flags, *(one.ctypes.data for one in words))
-    assert np.sum(out.base != MARGIN) == out.size
-    return out
+product = functools.partial(run, matmul)
 
 
 def operands(m, k, n):
@@ -117,10 +96,10 @@ def test_the_tiles_of_avx2_give_the_same_bits():
         pytest.skip("compares AVX-512 with AVX2")
     changes = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
     environment = os.environ | changes | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    run = subprocess.run(
+    child = subprocess.run(
         [sys.executable, __file__], env=environment, capture_output=True, text=True
     )
-    assert run.stdout.strip() == digest(), run.stderr
+    assert child.stdout.strip() == digest(), child.stderr
 
 
 if __name__ == "__main__":

@@ -7,6 +7,9 @@ from autodiff.native.ir_values import WIDTH
 from autodiff.native.memory import get, put
 from autodiff.native.simd import any_nan, load_half, splat, store_half
 
+#: Rows of a triangle that are copied together.
+BAND = 32
+
 
 @helper
 def block(matrix: Matrix, i: int, j: int, rows: int, columns: int) -> Matrix:
@@ -37,6 +40,14 @@ def copy_block(target: Matrix, source: Matrix) -> None:
         for i in range(target.rows):
             for j in range(target.columns):
                 put(at(target, i, j), get(at(source, i, j)))
+
+
+@helper
+def copy_lower(target: Matrix, source: Matrix) -> None:
+    """The lower triangle of a square, along with some of the entries just above it."""
+    for i in range(0, target.rows, BAND):
+        rows = min(BAND, target.rows - i)
+        copy_block(block(target, i, 0, rows, i + rows), block(source, i, 0, rows, i + rows))
 
 
 @helper

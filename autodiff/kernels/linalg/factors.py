@@ -7,7 +7,7 @@ how each result is laid out.
 import math
 
 from autodiff.kernels.foreign import DGESDD, DGETRF, DPOTRF, DSYEVD, THREAD_HOLDS
-from autodiff.kernels.linalg.blocks import all_finite
+from autodiff.kernels.linalg.blocks import BAND, all_finite, block, copy_block, copy_lower
 from autodiff.kernels.linalg.fortran import arguments, integer, letter
 from autodiff.kernels.linalg.lapack_threads import add_holds
 from autodiff.kernels.linalg.small_cholesky import divide, factor_in_place
@@ -47,10 +47,24 @@ def _subtract_multiple(target: int, source: int, count: int, weight: float) -> N
 
 
 @helper
+def _store_by_rows(lower: Matrix) -> None:
+    """Turn a lower triangle that is stored by columns into one by rows, with zeros above it."""
+    n, result = lower.rows, transposed(lower)
+    for top in range(0, n, BAND):
+        rows = min(BAND, n - top)
+        copy_block(block(result, top, 0, rows, top), block(lower, top, 0, rows, top))
+        for i in range(top, top + rows):
+            for j in range(top, i):
+                put(at(result, i, j), get(at(lower, i, j)))
+    for i in range(n):
+        fill(at(result, i, i + 1), n - i - 1, 0.0)
+
+
+@helper
 def _cholesky(lapack: int, out: int, a: Matrix) -> bool:
     n = a.rows
     lower = _by_columns(out, n, n)
-    copy(transposed(lower), transposed(a))
+    copy_lower(lower, a)
     if n < LARGE_ORDER:
         failed = factor_in_place(lower)
     else:
@@ -58,10 +72,7 @@ def _cholesky(lapack: int, out: int, a: Matrix) -> bool:
         order, info = integer(cells, 0, n), integer(cells, 1, 0)
         call_void(integers_at(lapack)[DPOTRF], letter(cells, 2, ord("L")), order, out, order, info)
         failed = ints_at(info)[0] != 0
-    for j in range(n):  # the result is stored by rows
-        for i in range(j + 1, n):
-            put(at(lower, j, i), get(at(lower, i, j)))
-            put(at(lower, i, j), 0.0)
+    _store_by_rows(lower)
     return failed
 
 
@@ -85,7 +96,7 @@ def _lu_in_loops(lu: Matrix, swaps: int) -> None:
 def _lu(lapack: int, out: int, a: Matrix) -> bool:
     n = a.rows
     lu, swaps = _by_columns(out, n, n), out + DOUBLE * n * n
-    copy(transposed(lu), transposed(a))
+    copy_block(lu, a)
     if n < LARGE_ORDER:
         _lu_in_loops(lu, swaps)
     else:
@@ -115,7 +126,7 @@ def _eigh(lapack: int, out: int, a: Matrix, upper: bool) -> bool:
     n, cells = a.rows, arguments()
     vectors, doubles, integers = out + DOUBLE * n, 2 * n * n + 64 * n + 1, 5 * n + 3
     space = allocate(DOUBLE * (doubles + integers))
-    copy(transposed(_by_columns(vectors, n, n)), transposed(a))
+    copy_block(_by_columns(vectors, n, n), a)
     order, info = integer(cells, 0, n), integer(cells, 1, 1)
     if space:
         triangle = letter(cells, 3, ord("U") if upper else ord("L"))
@@ -141,15 +152,15 @@ def _svd(lapack: int, out: int, a: Matrix, wide: bool) -> bool:
         work = space + DOUBLE * m * n
         left = work + DOUBLE * (doubles + 4 * n) if wide else u
         right = left + DOUBLE * given.rows * n
-        copy(transposed(_by_columns(space, given.rows, given.columns)), transposed(given))
+        copy_block(_by_columns(space, given.rows, given.columns), given)
         call_void(
             integers_at(lapack)[DGESDD], letter(cells, 3, ord("S")), rows, columns, space, rows,
             out, left, rows, right, integer(cells, 5, n), work, integer(cells, 4, doubles),
             work + DOUBLE * doubles, info,
         )  # fmt: skip
         if wide:
-            copy(transposed(_by_columns(u, m, n)), _by_columns(right, n, m))
-            copy(transposed(_by_columns(vt, n, n)), _by_columns(left, n, n))
+            copy_block(transposed(_by_columns(u, m, n)), _by_columns(right, n, m))
+            copy_block(transposed(_by_columns(vt, n, n)), _by_columns(left, n, n))
     release(space)
     return ints_at(info)[0] != 0
 

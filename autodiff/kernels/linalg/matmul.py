@@ -19,7 +19,7 @@ from autodiff.kernels.linalg.register_tiles import (
     TILE_ROWS,
     add_strip,
 )
-from autodiff.kernels.linalg.vector_products import add_entry, multiply_vector
+from autodiff.kernels.linalg.vector_products import add_combination, add_entry, multiply_vector
 from autodiff.kernels.matrix import DOUBLE, Matrix, at, operation_kernel, transposed
 from autodiff.native.compile import helper, inlined
 from autodiff.native.memory import call_void, get, integers_at, scratch
@@ -91,20 +91,35 @@ def _is_better_transposed(out: Matrix, a: Matrix, b: Matrix) -> bool:
 
 
 @inlined
-def _multiply(out: Matrix, a: Matrix, b: Matrix, sign: float, strong: bool) -> None:
+def _by_tiles(out: Matrix, a: Matrix, b: Matrix, sign: float, strong: bool) -> None:
+    # From the end, since a reverse sweep comes to a matrix whose end is still in cache.
+    for k in range((b.rows - 1) // _DEPTH * _DEPTH, -1, -_DEPTH):
+        right = block(b, k, 0, min(_DEPTH, b.rows - k), b.columns)
+        for i in range(0, out.rows, _BAND):
+            band = block(out, i, 0, min(_BAND, out.rows - i), out.columns)
+            _add_band(band, block(a, i, k, band.rows, right.rows), right, sign, strong)
+
+
+@helper
+def subtract_product(out: Matrix, a: Matrix, b: Matrix, strong: bool) -> None:
+    """``out -= a @ b`` without BLAS. It is made for an `out` with many contiguous rows."""
+    if out.columns > 1:
+        _by_tiles(out, a, b, -1.0, strong)
+        return
+    for i in range(out.rows):
+        add_combination(block(out, i, 0, 1, 1), block(a, i, 0, 1, a.columns), b, -1.0, strong)
+
+
+@inlined
+def _multiply(out: Matrix, a: Matrix, b: Matrix, strong: bool) -> None:
     if _is_better_transposed(out, a, b):
         out, a, b = transposed(out), transposed(b), transposed(a)
     if out.rows == 1:
-        multiply_vector(out, a, b, sign, strong)
+        multiply_vector(out, a, b, strong)
     elif b.across == DOUBLE and out.columns <= TILE_COLUMNS and 0 < b.rows <= _DEPTH // 4:
-        _add_strip(out, a, b, sign, strong)  # what the loops below come to, without their set-up
+        _add_strip(out, a, b, 1.0, strong)  # what `_by_tiles` comes to, without its set-up
     else:
-        # From the end, since a reverse sweep comes to a matrix whose end is still in cache.
-        for k in range((b.rows - 1) // _DEPTH * _DEPTH, -1, -_DEPTH):
-            right = block(b, k, 0, min(_DEPTH, b.rows - k), b.columns)
-            for i in range(0, out.rows, _BAND):
-                band = block(out, i, 0, min(_BAND, out.rows - i), out.columns)
-                _add_band(band, block(a, i, k, band.rows, right.rows), right, sign, strong)
+        _by_tiles(out, a, b, 1.0, strong)
 
 
 @helper
@@ -137,4 +152,4 @@ def matmul(lapack: int, flags: int, out: Matrix, a: Matrix, b: Matrix, c: Matrix
     large = lapack and min(out.rows, out.columns, left.columns) >= LARGE_ORDER
     suits_blas = large and (not strong or (all_finite(a) and all_finite(b)))
     if not (suits_blas and _by_blas(lapack, out, left, right)):
-        _multiply(out, left, right, 1.0, strong)
+        _multiply(out, left, right, strong)

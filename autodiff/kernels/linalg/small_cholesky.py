@@ -16,13 +16,14 @@ from autodiff.kernels.matrix import (
     transposed,
     write,
 )
-from autodiff.native.compile import helper
+from autodiff.native.compile import helper, inlined
 from autodiff.native.ir_values import WIDTH
 from autodiff.native.memory import get, put, scratch
 from autodiff.native.simd import splat
-from autodiff.tape.format import LARGEST_CHOLESKY_TANGENT, TRANSPOSED
 
-_square = scratch(DOUBLE * LARGEST_CHOLESKY_TANGENT * (LARGEST_CHOLESKY_TANGENT + WIDTH))
+#: The greatest order for `small_tangent`, which works on the stack.
+SMALL_ORDER = 48
+small_square = scratch(DOUBLE * SMALL_ORDER * (SMALL_ORDER + WIDTH))
 
 
 @helper
@@ -81,7 +82,7 @@ def _over(number: float, divisor: float) -> float:
     return number / divisor if number else number
 
 
-@helper
+@inlined
 def _forwards(change: Matrix, factor: Matrix) -> None:
     """Turn dA into dL, where ``dL L.T + L dL.T = dA``.
 
@@ -90,7 +91,7 @@ def _forwards(change: Matrix, factor: Matrix) -> None:
     ``dL[i, j] L[j, j] + L[i, j] dL[j, j]`` below.
     """
     n = change.rows
-    lower = _padded(_square(), factor)
+    lower = _padded(small_square(), factor)
     for j in range(n):
         _subtract(change, j, j, _part_of_row(lower, j, 0, j), change, True)
         _subtract(change, j, j, _part_of_row(change, j, 0, j), lower, True)
@@ -98,11 +99,12 @@ def _forwards(change: Matrix, factor: Matrix) -> None:
         put(corner, _over(get(corner), 2 * pivot))
         own = Matrix(at(lower, 0, j), n, 1, DOUBLE, 0)
         _subtract(change, j + 1, j, _part_of_row(change, j, j, j + 1), own, True)
-        _divide_strongly(corner + DOUBLE, n - j - 1, pivot)
+        divide_strongly(corner + DOUBLE, n - j - 1, pivot)
 
 
 @helper
-def _divide_strongly(target: int, count: int, divisor: float) -> None:
+def divide_strongly(target: int, count: int, divisor: float) -> None:
+    """Zero over anything is zero. It may go on into padding, to the end of a vector."""
     if divisor > 0:
         divide(target, (count + WIDTH - 1) & -WIDTH, divisor)
     else:
@@ -110,36 +112,32 @@ def _divide_strongly(target: int, count: int, divisor: float) -> None:
             put(target + DOUBLE * k, _over(get(target + DOUBLE * k), divisor))
 
 
-@helper
+@inlined
 def _backwards(change: Matrix, factor: Matrix) -> None:
-    """The transpose: turn W into the lower G for which ``(G + G.T) L`` has W's lower triangle.
+    """The transpose: turn W into the symmetric S for which ``S L`` has W's lower triangle.
 
-    Column j of that equation has only the later columns of G beside its own, so they go last first.
+    Column j of that equation has only the later columns of S beside its own, so they go last first.
     """
     n = change.rows
     for j in range(n - 1, -1, -1):
         weights, pivot = _part_of_row(transposed(factor), j, j + 1, n), get(at(factor, j, j))
         later = Matrix(at(change, 0, j + 1), n, n - j - 1, DOUBLE, change.across)
         _subtract(change, j + 1, j, weights, later, True)
-        _divide_strongly(at(change, j + 1, j), n - j - 1, pivot)
+        divide_strongly(at(change, j + 1, j), n - j - 1, pivot)
         rest = get(at(change, j, j))
-        for k in range(j + 1, n):  # it holds G + G.T meanwhile
+        for k in range(j + 1, n):
             entry, weight = get(at(change, k, j)), get(at(factor, k, j))
             put(at(change, j, k), entry)
             rest -= entry * weight if entry != 0 and weight != 0 else 0.0
         put(at(change, j, j), _over(rest, pivot))
-    for j in range(n):
-        put(at(change, j, j), get(at(change, j, j)) / 2)
 
 
-@operation_kernel
-def cholesky_tangent(lapack: int, flags: int, out: Matrix, a: Matrix, b: Matrix, c: Matrix) -> None:
-    """It reads and adds to lower triangles only."""
-    n, change = out.rows, _padded(_square(), a)
-    if flags & TRANSPOSED:
-        _backwards(change, b)
+@helper
+def small_tangent(space: int, a: Matrix, factor: Matrix, turned: bool) -> Matrix:
+    """What `_forwards` makes of `a`, or `_backwards` if it is `turned`, at a `small_square`."""
+    change = _padded(space, a)
+    if turned:
+        _backwards(change, factor)
     else:
-        _forwards(change, b)
-    for i in range(n):
-        for j in range(i + 1):
-            put(at(out, i, j), get(at(out, i, j)) + get(at(change, i, j)))
+        _forwards(change, factor)
+    return change

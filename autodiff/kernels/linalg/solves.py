@@ -1,6 +1,7 @@
 """Linear systems, by substitution in a triangular matrix or in the two of an LU."""
 
 from autodiff.kernels.foreign import DTRSM
+from autodiff.kernels.linalg.blocks import copy_block
 from autodiff.kernels.linalg.fortran import arguments, by_columns, double, integer, letter
 from autodiff.kernels.matrix import (
     DOUBLE,
@@ -18,6 +19,8 @@ from autodiff.native.ir_values import WIDTH
 from autodiff.native.memory import call_void, get, integers_at, put
 from autodiff.native.simd import add_product, fma, load_first, splat
 from autodiff.tape.format import LARGE_ORDER, STRONG, TRANSPOSED
+
+_ROWS = 4  # that `_tile` takes together
 
 
 @helper
@@ -41,9 +44,9 @@ def _tile(a: Matrix, i: int, depth: int, b: int, step: int, count: int) -> tuple
 def _by_tiles(lower: Matrix, unit: bool, x: Matrix) -> None:
     for j in range(0, x.columns, WIDTH):
         count = x.columns - j
-        for top in range(0, x.rows, 4):
+        for top in range(0, x.rows, _ROWS):
             sums = _tile(lower, top, top, at(x, 0, j), x.down, count)
-            for i in range(top, min(top + 4, x.rows)):
+            for i in range(top, min(top + _ROWS, x.rows)):
                 known = sums[i - top]
                 for k in range(top, i):
                     known = fma(
@@ -127,7 +130,7 @@ def _solve(lapack: int, flags: int, out: Matrix, a: Matrix, matrix: Matrix, swap
     x = Matrix(out.address, n, out.columns, DOUBLE * out.columns, DOUBLE)
     matrix = transposed(matrix) if turned else matrix
     for careful in (False, True):
-        copy(x, a)
+        copy_block(x, a)
         if general and not turned:
             _permute(swaps, x, turned)
         for lower in (True, False):

@@ -96,9 +96,11 @@ def add_combination(out: Matrix, a: Matrix, b: Matrix, sign: float, strong: bool
 
 
 @helper
-def _add_wide_combination(out: Matrix, a: Matrix, b: Matrix, sign: float, strong: bool) -> None:
-    """With the bits of `add_combination`. Its sums are in memory, so that long rows are read in
-    order and few at a time, as the processor needs if it is to fetch them ahead.
+def _add_wide_combination(out: Matrix, a: Matrix, b: Matrix, strong: bool) -> None:
+    """``out += a @ b``, with the bits of `add_combination`.
+
+    The sums are in memory, so that long rows are read in order and few at a time. The processor can
+    then fetch them ahead.
     """
     sums, whole = _wide_sums(), out.columns & -WIDTH
     for left in range(0, whole, _WIDE):
@@ -116,31 +118,31 @@ def _add_wide_combination(out: Matrix, a: Matrix, b: Matrix, sign: float, strong
             total = load(sums + j)
             for k in range(b.rows & -4, b.rows):
                 total = fma(splat(get(at(a, 0, k))), load(at(b, k, left) + j), total)
-            _add_whole_vector(out, a, b, left + j // DOUBLE, total, sign, strong)
+            _add_whole_vector(out, a, b, left + j // DOUBLE, total, 1.0, strong)
     rest = out.columns - whole
     add_combination(
-        block(out, 0, whole, 1, rest), a, block(b, 0, whole, b.rows, rest), sign, strong
+        block(out, 0, whole, 1, rest), a, block(b, 0, whole, b.rows, rest), 1.0, strong
     )
 
 
 @helper
-def _add_spaced_combination(out: Matrix, a: Matrix, b: Matrix, sign: float, strong: bool) -> None:
+def _add_spaced_combination(out: Matrix, a: Matrix, b: Matrix, strong: bool) -> None:
     """The same, for a matrix with any strides."""
     whole = out.columns & -WIDTH
     for j in range(0, whole, WIDTH):
         total = splat(0.0)
         for k in range(b.rows):
             total = fma(splat(get(at(a, 0, k))), load_spaced(at(b, k, j), b.across, WIDTH), total)
-        _add_whole_vector(out, a, b, j, total, sign, strong)
+        _add_whole_vector(out, a, b, j, total, 1.0, strong)
     for j in range(whole, out.columns):
         entry = 0.0
         for k in range(b.rows):
             entry = fma(get(at(a, 0, k)), get(at(b, k, j)), entry)
-        add_entry(out, a, b, 0, j, entry, sign, strong)
+        add_entry(out, a, b, 0, j, entry, 1.0, strong)
 
 
 @helper
-def _add_dots(out: Matrix, a: Matrix, b: Matrix, sign: float, strong: bool) -> None:
+def _add_dots(out: Matrix, a: Matrix, b: Matrix, strong: bool) -> None:
     """The same, for a contiguous vector and a matrix whose columns are contiguous."""
     rest = b.rows % WIDTH
     whole = DOUBLE * (b.rows - rest)
@@ -160,25 +162,25 @@ def _add_dots(out: Matrix, a: Matrix, b: Matrix, sign: float, strong: bool) -> N
             s2, s3 = fma(x, load(b2 + k), s2), fma(x, load(b3 + k), s3)
         totals, target = add_lanes_of_four(s0, s1, s2, s3), at(out, 0, j)
         if count >= 4 and out.across == DOUBLE and not any_nan(totals):
-            store_half(target, fma(splat(sign), totals, load_half(target)))
+            store_half(target, load_half(target) + totals)
         else:
             for r in range(min(4, count)):
-                add_entry(out, a, b, 0, j + r, lane(totals, r), sign, strong)
+                add_entry(out, a, b, 0, j + r, lane(totals, r), 1.0, strong)
 
 
 @helper
-def multiply_vector(out: Matrix, a: Matrix, b: Matrix, sign: float, strong: bool) -> None:
-    """``out += sign * a @ b``, where `out` and `a` are rows."""
+def multiply_vector(out: Matrix, a: Matrix, b: Matrix, strong: bool) -> None:
+    """``out += a @ b``, where `out` and `a` are rows."""
     if a.across == DOUBLE and b.down == DOUBLE and b.rows > WIDTH // 2:
-        _add_dots(out, a, b, sign, strong)
+        _add_dots(out, a, b, strong)
         return
     # From the end, since a reverse sweep comes to a matrix whose end is still in cache.
     for k in range((b.rows - 1) // _DEPTH * _DEPTH, -1, -_DEPTH):
         depth = min(_DEPTH, b.rows - k)
         weights, rows = block(a, 0, k, 1, depth), block(b, k, 0, depth, b.columns)
         if b.across != DOUBLE:
-            _add_spaced_combination(out, weights, rows, sign, strong)
+            _add_spaced_combination(out, weights, rows, strong)
         elif out.columns >= 32 * WIDTH:
-            _add_wide_combination(out, weights, rows, sign, strong)
+            _add_wide_combination(out, weights, rows, strong)
         else:
-            add_combination(out, weights, rows, sign, strong)
+            add_combination(out, weights, rows, 1.0, strong)
