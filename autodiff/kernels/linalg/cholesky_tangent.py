@@ -12,7 +12,12 @@ import math
 
 from autodiff.kernels.linalg.blocks import block, copy_block, copy_lower
 from autodiff.kernels.linalg.matmul import subtract_product
-from autodiff.kernels.linalg.small_cholesky import SMALL_ORDER, divide_strongly, small_square, small_tangent
+from autodiff.kernels.linalg.small_cholesky import (
+    SMALL_ORDER,
+    divide_strongly,
+    small_square,
+    small_tangent,
+)
 from autodiff.kernels.linalg.vector_products import add_combination
 from autodiff.kernels.matrix import DOUBLE, Matrix, at, operation_kernel, transposed
 from autodiff.native.compile import helper, inlined
@@ -61,7 +66,10 @@ def _forwards(work: Matrix, factor: Matrix) -> None:
             before = transposed(block(right, j, 0, width, j))
             subtract_product(panel, block(left, j, 0, n - j, j), before, True)
         _solve_corner(work, factor, j, width, False)
-        below, weights = block(work, j + width, j, rest, width), block(factor, j + width, j, rest, width)
+        below, weights = (
+            block(work, j + width, j, rest, width),
+            block(factor, j + width, j, rest, width),
+        )
         subtract_product(below, weights, transposed(block(work, j, j, width, width)), True)
         _solve_below(work, factor, j, width, False)
 

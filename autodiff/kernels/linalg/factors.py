@@ -16,7 +16,6 @@ from autodiff.kernels.matrix import (
     DOUBLE,
     Matrix,
     at,
-    copy,
     fill,
     operation_kernel,
     read,

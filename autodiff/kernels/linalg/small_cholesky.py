@@ -11,7 +11,6 @@ from autodiff.kernels.matrix import (
     Matrix,
     at,
     fill,
-    operation_kernel,
     read,
     transposed,
     write,

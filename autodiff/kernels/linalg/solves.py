@@ -8,7 +8,6 @@ from autodiff.kernels.matrix import (
     Matrix,
     any_nan_in,
     at,
-    copy,
     operation_kernel,
     read,
     transposed,

@@ -120,9 +120,7 @@ def _add_wide_combination(out: Matrix, a: Matrix, b: Matrix, strong: bool) -> No
                 total = fma(splat(get(at(a, 0, k))), load(at(b, k, left) + j), total)
             _add_whole_vector(out, a, b, left + j // DOUBLE, total, 1.0, strong)
     rest = out.columns - whole
-    add_combination(
-        block(out, 0, whole, 1, rest), a, block(b, 0, whole, b.rows, rest), 1.0, strong
-    )
+    add_combination(block(out, 0, whole, 1, rest), a, block(b, 0, whole, b.rows, rest), 1.0, strong)
 
 
 @helper
