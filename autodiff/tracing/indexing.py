@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.tracing.dtypes import fits_doubles, require_exact
+from autodiff.tracing.fragments import note_assignment, subscript
 from autodiff.tracing.lifting import concrete, dtype_of, lift, slots_in
 from autodiff.tracing.primitives import cumulative_sum, gather, rule, scatter_add, sort_order, total
 from autodiff.tracing.traced import Traced, holds_traced
@@ -134,7 +135,7 @@ def _picks_elements(array: Any, parts: list[Any]) -> bool:
 def select(array: Any, key: Any) -> Any:
     """``array[key]``, where either is traced."""
     if not holds_traced([key]):
-        return array.with_slots(array.slots[key])
+        return subscript(array, key)
     parts = _parts(key)
     gathers = array.size and _picks_elements(array, parts) and _is_exact(array)
     positions = _positions(array.shape, parts) if gathers else None
@@ -163,7 +164,8 @@ def assign(array: TracedArray, key: Any, value: Any) -> None:
             key, value = Ellipsis, whole
         else:
             key = tuple(map(concrete, parts))
-    array.slots[key] = slots_in(array.recording, value)
+    array.slots[key] = slots = slots_in(array.recording, value)
+    note_assignment(array, slots.size)
 
 
 def _scattered(array: TracedArray, parts: list[Any], value: Any) -> Any:

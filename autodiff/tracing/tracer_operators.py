@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.rules import OPCODE
-from autodiff.tracing import float_errors, indexing, lifting, text, ufuncs
+from autodiff.tracing import float_errors, fragments, indexing, lifting, text, ufuncs
 from autodiff.tracing.dispatch import dispatch
 from autodiff.tracing.registry import method_entry
 from autodiff.tracing.tracers import FLOAT, TRUTH, TracedArray, TracedScalar, Tracer, extends
@@ -145,9 +145,9 @@ class _ArrayOperators:
         return bool((self == value).any())
 
     def __getitem__(self: Any, key: Any) -> Any:
-        if type(key) is int or type(key) is slice:
+        if type(key) is int:
             return self.with_slots(self.slots[key])
-        return indexing.select(self, key)
+        return (fragments.subscript if type(key) is slice else indexing.select)(self, key)
 
     def __setitem__(self: Any, key: Any, value: Any) -> None:
         if (

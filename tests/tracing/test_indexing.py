@@ -8,6 +8,9 @@ from numpy.testing import assert_array_equal
 from numpy_oracle import assert_near, point, slope
 
 import autodiff as ad
+from autodiff.pipeline.debugging import tape_of
+from autodiff.tape.format import fields
+from autodiff.tape.operations import Op
 
 SHAPE = (3, 4, 2)
 #: Each makes a part of a key from an array of numbers and the lengths of the axes that remain.
@@ -226,3 +229,48 @@ def test_at_of_a_ufunc_without_a_rule_writes_to_the_traced_array():
         return x @ counts
 
     assert ad.gradient(f, np.ones(2)).tolist() == [7, 3]
+
+
+def smooth(u, steps):
+    """A stencil with copied edges, which also writes and reads through views made beforehand."""
+    u = 1.0 * u
+    inside = (slice(1, -1),) * u.ndim
+    inner, edge = u[inside], u[0:1]
+    for step in range(steps):
+        change = sum(
+            u[(*inside[:axis], side, *inside[axis + 1 :])]
+            for axis in range(u.ndim)
+            for side in (slice(2, None), slice(-2))
+        )
+        u[inside] = np.sin(inner + 0.1 * change)
+        edge[...] = u[1:2]
+        u[..., -1] = 0.5 * step
+    return u
+
+
+@pytest.mark.parametrize("shape", [(500,), (30, 40), (12, 13, 14)])
+def test_assigning_to_slices_keeps_views_and_derivatives(shape):
+    x, v = np.random.default_rng(0).normal(size=(2, *shape))
+    value, change = ad.jvp(lambda u: smooth(u, 4), x, v)
+    assert_near(value, smooth(x, 4), 1e-13)
+    assert_near(change, smooth(x + 1e-30j * v, 4).imag / 1e-30, 1e-12)
+
+
+def test_assigning_to_slices_does_not_fragment_the_array():
+    def cost(n, steps):
+        code = tape_of(lambda u: smooth(u, steps), np.ones((n, n))).code
+        return np.array([len(code), np.sum(fields(code)["op"] == Op.GATHER)])
+
+    assert_array_equal(cost(200, 3) - cost(200, 2), cost(50, 3) - cost(50, 2))
+    assert cost(50, 3)[1] == cost(50, 2)[1]
+
+
+def test_filling_an_array_row_by_row_takes_linear_space():
+    def fill(x, rows):
+        history = np.zeros((rows, len(x))) + x
+        for t in range(1, rows):
+            history[t] = np.sin(history[:t][-1] + history[t:][0])
+        return history[-1]
+
+    small, large = (tape_of(lambda x, n=n: fill(x, n), np.ones(50)).size for n in (100, 400))
+    assert large < 5 * small
