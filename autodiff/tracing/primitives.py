@@ -16,9 +16,21 @@ from autodiff.tape.builder import Builder
 from autodiff.tape.format import INDEX, TRANSPOSED
 from autodiff.tape.operands import ONE, ZERO, Operand, first_slot, flip
 from autodiff.tape.operations import Op
-from autodiff.tracing.layout import adjacent, is_evenly_spaced, locate_constant, vector_operand
+from autodiff.tracing.known_zeros import (
+    above_diagonal,
+    are_written_zeros,
+    is_lower_triangular,
+    note_zeros,
+)
+from autodiff.tracing.layout import (
+    adjacent,
+    is_evenly_spaced,
+    locate_constant,
+    vector_operand,
+)
 from autodiff.tracing.lifting import locate, recording_of, slots_in, traced
 from autodiff.tracing.loop_order import LARGE_ARRAY, LONG_ROW, Loops, loops_over
+from autodiff.tracing.pieces import copied, is_regular
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.tracers import FLOAT, INTEGER, TracedArray, TracedScalar, Tracer
 
@@ -305,29 +317,36 @@ def scatter_add(vector: Any, indices: Any, size: int) -> TracedArray:
     return _indexed(vector, indices, size, size, TRANSPOSED)
 
 
-class _CholeskyFactors(set[Operand]):
-    """The operands in a recording that are lower triangular, with a positive diagonal."""
+def row_extremes(name: str, rows: TracedArray, *, by_columns: bool = False) -> TracedArray:
+    """A column, with the "maximum", "fmin", "argmax" or the like of each row of a matrix or stack.
+
+    With `by_columns`, the loops of its derivative go down the columns.
+    """
+    flags = TRANSPOSED if by_columns else 0
+    return _emit_matrix(Op[f"ROW_{name.upper()}"], (rows.shape[-2], 1), rows, flags=flags)
 
 
-def cholesky(a: TracedArray) -> tuple[TracedArray, TracedScalar]:
-    """The lower factor, from the lower triangle of `a`, and whether the factorisation failed."""
-    n = len(a)
-    flat = _emit_matrix(Op.CHOLESKY, (1, n * n + 1), a)[0]
-    with a.recording as builder:
-        a.recording.attach(_CholeskyFactors()).add(builder.matrix(flat.slots.item(0), n, n))
-    return flat[:-1].reshape(n, n), flat[-1]
+def _factorised(op: Op, length: int, a: TracedArray, flags: int = 0) -> TracedArray:
+    """The row that a factorisation gives for a matrix, or for each of a stack."""
+    rows = _emit_matrix(op, (1, length), a, flags=flags)
+    return rows.with_slots(rows.slots[..., 0, :])
 
 
-def cholesky_side(a: Any) -> str | None:
-    """Whether `a` is a Cholesky factor as it was computed, "lower", or its transpose, "upper"."""
-    if isinstance(a, Tracer) and (factors := a.recording.attached(_CholeskyFactors)):
-        with a.recording as builder:
-            operand = builder.array(locate(a.recording, builder, a))
-            if operand in factors:
-                return "lower"
-            if flip(operand) in factors:
-                return "upper"
-    return None
+def _part(rows: TracedArray, start: int, *shape: int) -> Any:
+    """The array of this shape that begins at `start` in each row."""
+    slots = rows.slots[..., start : start + math.prod(shape)]
+    return traced(rows.recording, slots.reshape(rows.shape[:-1] + shape))
+
+
+def cholesky(a: TracedArray) -> tuple[TracedArray, Any]:
+    """The lower factor, from the lower triangle of `a`, and whether the factorisation failed.
+
+    Like the other linear algebra below, it takes a matrix or a stack of them.
+    """
+    n = a.shape[-1]
+    rows = _factorised(Op.CHOLESKY, n * n + 1, a)
+    note_zeros(lower := _part(rows, 0, n, n), above_diagonal(n))
+    return lower, _part(rows, n * n)
 
 
 def as_traced(recording: Recording, value: Any) -> Any:
@@ -336,8 +355,13 @@ def as_traced(recording: Recording, value: Any) -> Any:
 
 
 def _contiguous(recording: Recording, matrix: Any) -> TracedArray:
+    slots = slots_in(recording, matrix)
+    if slots.size > SMALL:
+        is_adjacent = slots.item(1) == slots.item(0) + 1 and is_evenly_spaced(slots.ravel())
+        if not is_adjacent and is_regular(slots):  # one strided copy is better than a gather
+            return TracedArray(recording, copied(recording, slots, [...]))
     with recording as builder:
-        start = first_slot(adjacent(builder, slots_in(recording, matrix)))
+        start = first_slot(adjacent(builder, slots))
     return TracedArray(recording, np.arange(start, start + matrix.size).reshape(matrix.shape))
 
 
@@ -346,60 +370,73 @@ def contiguous(array: TracedArray) -> TracedArray:
     return _contiguous(array.recording, array)
 
 
+def _lower_triangle(a: TracedArray) -> TracedArray:
+    """`a` with zeros above its diagonal.
+
+    If that triangle is a Cholesky factor's, the factor has such zeros, and is read in place.
+    """
+    n = a.shape[-1]
+    above, whole = above_diagonal(n), a.slots[..., :1, :1] + np.arange(n * n).reshape(n, n)
+    if ((whole == a.slots) | above).all() and are_written_zeros(a.recording, whole[..., above]):
+        return a.with_slots(whole)
+    return a if is_lower_triangular(a) else rule("where", above, 0.0, a)
+
+
 def solve_lower(lower: Any, b: Any, *, transposed: bool = False) -> TracedArray:
-    """``inv(L) @ b`` or ``inv(L.T) @ b``, for a matrix `b` and the lower triangle of `lower`."""
-    recording = _recording(lower, b)
-    if isinstance(lower, TracedArray) and cholesky_side(lower) != "lower":
-        # The rule for the tangent reads the whole matrix, so the upper triangle is set to zero.
-        lower = lower.with_slots(np.where(np.tri(len(lower)), lower.slots, ZERO))
+    """``inv(L) @ b`` or ``inv(L.T) @ b``, for matrices `b` and the lower triangle of `lower`."""
+    right_side = _contiguous(_recording(lower, b), b)
+    if isinstance(lower, TracedArray):  # the rule for the tangent reads the whole matrix
+        lower = _lower_triangle(lower)
     flags = TRANSPOSED if transposed else 0
-    return _emit_matrix(Op.SOLVE_LOWER, b.shape, _contiguous(recording, b), lower, flags=flags)
+    return _emit_matrix(Op.SOLVE_LOWER, b.shape[-2:], right_side, lower, flags=flags)
 
 
 class LU:
     """A square matrix with its factors, by partial pivoting."""
 
     def __init__(self, a: TracedArray) -> None:
-        n = len(a)
+        n = a.shape[-1]
         self._a, self._packed = a.copy(), _emit_matrix(Op.LU, (1, n * n + n + 1), a)
-        flat = self._packed[0]
+        rows = self._packed.with_slots(self._packed.slots[..., 0, :])
         #: These three have no derivative. Row i was swapped with row ``swaps[i]``, in turn.
-        self.pivots, self.swaps, self.singular = flat[: n * n : n + 1], flat[n * n : -1], flat[-1]
+        self.pivots = rows.with_slots(rows.slots[..., : n * n : n + 1])
+        self.swaps, self.singular = _part(rows, n * n, n), _part(rows, n * n + n)
+
+    def count_swaps(self) -> Any:
+        swapped = rule("not_equal", self.swaps, np.arange(self.swaps.shape[-1]))
+        return total(swapped, (swapped.ndim - 1,))
 
     def solve(self, b: Any, *, transposed: bool = False) -> TracedArray:
-        """``inv(a) @ b`` or ``inv(a.T) @ b``, for a matrix `b`."""
+        """``inv(a) @ b`` or ``inv(a.T) @ b``, for matrices `b`."""
         right_side = _contiguous(_recording(self._a, b), b)
         flags = TRANSPOSED if transposed else 0
-        return _emit_matrix(Op.SOLVE, b.shape, right_side, self._a, self._packed, flags=flags)
+        return _emit_matrix(Op.SOLVE, b.shape[-2:], right_side, self._a, self._packed, flags=flags)
 
-    def log_determinant(self) -> TracedScalar:
+    def log_determinant(self) -> Any:
         """``log(abs(det(a)))``"""
-        return _emit_matrix(Op.LOGDET, (1, 1), self._a, np.zeros((1, 1)), self._packed)[0, 0]
+        result = _emit_matrix(Op.LOGDET, (1, 1), self._a, np.zeros((1, 1)), self._packed)
+        return traced(result.recording, result.slots[..., 0, 0])
 
 
-def eigh(a: TracedArray, *, upper: bool = False) -> tuple[TracedArray, TracedArray, TracedScalar]:
+def eigh(a: TracedArray, *, upper: bool = False) -> tuple[Any, Any, Any]:
     """Eigenvalues, eigenvectors and whether they failed. `a` is symmetric, slot for slot.
 
     The vectors have the signs that LAPACK gives when it reads the lower triangle, or the `upper`.
     """
-    n = len(a)
-    flat = _emit_matrix(Op.EIGH, (1, n * n + n + 1), a, flags=TRANSPOSED if upper else 0)[0]
-    return flat[:n], flat[n:-1].reshape(n, n).T, flat[-1]
+    n = a.shape[-1]
+    rows = _factorised(Op.EIGH, n * n + n + 1, a, TRANSPOSED if upper else 0)
+    return _part(rows, 0, n), _part(rows, n, n, n).mT, _part(rows, n + n * n)
 
 
 def svd(
     a: TracedArray, *, transposed: bool = False
-) -> tuple[TracedArray, TracedArray, TracedArray, TracedScalar]:
+) -> tuple[TracedArray, TracedArray, TracedArray, Any]:
     """The thin U, s and ``V.T`` of a matrix that is not wide, and whether they failed.
 
     With `transposed`, the vectors have the signs that LAPACK gives those of ``a.T``.
     """
-    m, n = a.shape
-    flags = TRANSPOSED if transposed else 0
-    flat = _emit_matrix(Op.SVD, (1, n + m * n + n * n + 1), a, flags=flags)[0]
-    return (
-        flat[n : n + m * n].reshape(n, m).T,
-        flat[:n],
-        flat[n + m * n : -1].reshape(n, n).T,
-        flat[-1],
-    )
+    m, n = a.shape[-2:]
+    last = n + m * n + n * n
+    rows = _factorised(Op.SVD, last + 1, a, TRANSPOSED if transposed else 0)
+    u, vt = _part(rows, n, n, m).mT, _part(rows, n + m * n, n, n).mT
+    return u, _part(rows, 0, n), vt, _part(rows, last)

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.library.numpy_functions.signatures import Array, numpy_function
-from autodiff.library.numpy_functions.stacks import for_each, matrices
+from autodiff.library.numpy_functions.signatures import Array, as_float, numpy_function
+from autodiff.library.numpy_functions.stacks import matrices
+from autodiff.library.numpy_functions.systems import Factors, factorise
 from autodiff.tracing import primitives
+from autodiff.tracing.known_zeros import is_lower_triangular
 from autodiff.tracing.primitives import rule
 
 _SlogdetResult = type(np.linalg.slogdet(np.empty((0, 0))))
@@ -20,18 +22,24 @@ _SlogdetResult = type(np.linalg.slogdet(np.empty((0, 0))))
 _HEALTHY, _NOISE = 1e-5, 1e-13
 #: A product of three entries that are within this factor of one stays in the range of a double.
 _EXTREME = 1e100
+#: So does every part of a product, if the sum of abs(log(factor)) is less than this.
+_LARGEST_EXPONENT = 300.0
 
 
-def _sign(factors: primitives.LU) -> Any:
+def _sign_of(negatives: Any) -> Any:
+    """Of a product with that many negative factors."""
+    return 1 - 2 * negatives + 4 * np.floor(negatives / 2)
+
+
+def _sign(factors: Factors) -> Any:
     """P A = L U and L has a unit diagonal, so each swap and each negative pivot flips the sign."""
-    swapped = factors.swaps != np.arange(len(factors.swaps))
-    flips = np.sum(swapped ^ (factors.pivots < 0))
-    return rule("where", factors.singular, 0.0, 1 - 2 * rule("remainder", flips, 2.0))
+    flips = factors.count_swaps() + np.sum(as_float(factors.pivots < 0), -1)
+    return rule("where", factors.singular, 0.0, _sign_of(flips))
 
 
-def _slogdet(a: Any) -> tuple[Any, Any]:
-    factors = primitives.LU(a)
-    return _sign(factors), factors.log_determinant()
+def _diagonal_if_triangular(a: Any) -> Any:
+    is_triangular = is_lower_triangular(a) or is_lower_triangular(a.mT)
+    return np.diagonal(a, 0, -2, -1) if is_triangular else None
 
 
 @numpy_function(np.linalg.slogdet)
@@ -39,7 +47,12 @@ def slogdet(a: Array) -> Any:
     a = matrices(a, square=True)
     if not a.size:
         return np.linalg.slogdet(np.empty(a.shape))
-    return _SlogdetResult(*for_each(_slogdet, a))
+    if (diagonal := _diagonal_if_triangular(a)) is not None:
+        logarithm = np.sum(np.log(abs(diagonal)), -1)
+        if np.isfinite(np.sum(logarithm) + np.sum(a)):  # otherwise the factors decide
+            return _SlogdetResult(_sign_of(np.sum(as_float(diagonal < 0), -1)), logarithm)
+    factors = factorise(a)
+    return _SlogdetResult(_sign(factors), factors.log_determinant())
 
 
 def _first_column_cleared(a: Any) -> Any:
@@ -84,11 +97,11 @@ def _without_division(a: Any) -> Any:
     return x[0, 0] if len(a) % 2 else -x[0, 0]
 
 
-def _from_factors(factors: primitives.LU) -> Any:
+def _from_factors(factors: Factors) -> Any:
     return _sign(factors) * np.exp(factors.log_determinant())
 
 
-def _by_blocks(a: Any, factors: primitives.LU) -> Any:
+def _by_blocks(a: Any) -> Any:
     """Nearly singular directions are split off, so that only a healthy block is ever inverted.
 
     For orthogonal U and V, let B = U' A V have the blocks [[P, Q], [R, S]]. Eliminating R gives
@@ -98,25 +111,40 @@ def _by_blocks(a: Any, factors: primitives.LU) -> Any:
     u, s, vh, _ = primitives.svd(rule("detach", a))
     rank = int(np.sum(s > _HEALTHY * s[0]))
     if rank in (0, len(a)):
-        return _from_factors(factors) if rank else _without_division(a)
+        return _from_factors(primitives.LU(a)) if rank else _without_division(a)
     b = u.T @ a @ vh.T
     healthy = primitives.LU(b[:rank, :rank])
     rest = b[rank:, rank:] - b[rank:, :rank] @ healthy.solve(b[:rank, rank:])
     return _sign(primitives.LU(u @ vh)) * _from_factors(healthy) * _det(rest)
 
 
-def _det(a: Any) -> Any:
-    if len(a) <= 3:
-        return _by_cofactors(a)
-    factors = primitives.LU(a)
-    value, pivots = _from_factors(factors), np.sort(abs(factors.pivots))
-    ailing = pivots[0] <= np.maximum(_HEALTHY * pivots[2], _NOISE * pivots[-1])
-    if not ailing & np.isfinite(pivots[-1]):
-        return value
+def _is_ailing(pivots: Any) -> Any:
+    """Whether the smallest pivot is noise, or is far below the third smallest."""
+    sizes = abs(pivots)
+    least, most = np.min(sizes, -1, keepdims=True), np.max(sizes, -1)
+    is_far_below = np.sum(_HEALTHY * sizes < least, -1) < 3
+    return (is_far_below | (least[..., 0] <= _NOISE * most)) & np.isfinite(most)
+
+
+def _corrected(value: Any, a: Any) -> Any:
+    """`value`, with the derivatives of the determinant of one ailing matrix."""
     # Rotations blur the scales of rows and columns, so the value stays that of the factors.
-    exact = _by_blocks(a, factors)
+    exact = _by_blocks(a)
     corrected = rule("detach", value) + (exact - rule("detach", exact))
     return np.where(np.isfinite(exact), corrected, value)[()]
+
+
+def _det(a: Any) -> Any:
+    if a.shape[-1] <= 3:
+        return _by_cofactors(a)
+    factors = factorise(a)
+    value, ailing = _from_factors(factors), _is_ailing(factors.pivots)
+    if not (np.any(ailing) if ailing.ndim else ailing):
+        return value
+    if a.ndim == 2:
+        return _corrected(value, a)
+    value[ailing] = np.stack(list(map(_corrected, value[ailing], a[ailing])))
+    return value
 
 
 def _of_order_three(a: Any) -> Any:
@@ -124,7 +152,7 @@ def _of_order_three(a: Any) -> Any:
     value, sizes = _by_cofactors(a), abs(rule("detach", a))
     if not np.any((sizes > _EXTREME) | ((sizes < 1 / _EXTREME) & (sizes > 0))):
         return value
-    (by_logarithms,) = for_each(lambda one: (_from_factors(primitives.LU(one)),), a)
+    by_logarithms = _from_factors(primitives.LU(a))
     is_lost = ~np.isfinite(value) | ((value == 0) & (by_logarithms != 0))
     return np.where(is_lost, by_logarithms, value)[()]
 
@@ -134,6 +162,8 @@ def det(a: Array) -> Any:
     a = matrices(a, square=True)
     if not a.size:
         return np.linalg.det(np.empty(a.shape))
-    if a.shape[-1] == 3:
-        return _of_order_three(a)
-    return _by_cofactors(a) if a.shape[-1] < 3 else for_each(lambda one: (_det(one),), a)[0]
+    if a.shape[-1] > 2 and (diagonal := _diagonal_if_triangular(a)) is not None:
+        is_in_range = np.sum(abs(np.log(abs(diagonal))), -1) < _LARGEST_EXPONENT
+        if np.all(is_in_range) & np.isfinite(np.sum(a)):
+            return np.prod(diagonal, -1)
+    return _of_order_three(a) if a.shape[-1] == 3 else _det(a)

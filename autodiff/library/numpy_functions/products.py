@@ -18,6 +18,8 @@ from autodiff.library.numpy_functions.signatures import (
 )
 from autodiff.tracing import primitives
 from autodiff.tracing.lifting import dtype_of
+from autodiff.tracing.loop_order import LONG_ROW
+from autodiff.tracing.pieces import stacked
 from autodiff.tracing.primitives import SMALL, rule
 from autodiff.tracing.tracers import FLOAT
 
@@ -40,9 +42,7 @@ def _stacks(a: Any, b: Any) -> Any:
     if not count or rows * depth * columns <= _TINY or rows == columns == 1 or depth == 1:
         terms = rule("multiply", a[..., None], b[..., None, :, :])
         return primitives.total(terms, (terms.ndim - 2,))
-    a, b = np.broadcast_to(a, (*batch, rows, depth)), np.broadcast_to(b, (*batch, depth, columns))
-    products: list[Any] = [primitives.matrix_product(a[at], b[at]) for at in np.ndindex(batch)]
-    return np.stack(products).reshape(shape)
+    return primitives.matrix_product(a, b)
 
 
 @numpy_function(np.matmul, np.linalg.matmul)
@@ -150,7 +150,10 @@ def cross(
     (a0, a1, a2), (b0, b1, b2) = (*a, 0)[:3], (*b, 0)[:3]
     if len(a) == len(b) == 2:
         return a0 * b1 - a1 * b0
-    return np.stack([a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0], axisc)
+    parts: Any = [a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0]
+    if parts[0].size < LONG_ROW or dtype_of(*parts) != FLOAT:
+        return np.stack(parts, axisc)
+    return np.moveaxis(stacked(parts), -1, axisc)
 
 
 @numpy_function(np.linalg.cross)

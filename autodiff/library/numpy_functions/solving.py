@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from autodiff.library.numpy_functions import systems
 from autodiff.library.numpy_functions.signatures import Array, as_float, numpy_function
-from autodiff.library.numpy_functions.stacks import for_each, matrices, raise_if
+from autodiff.library.numpy_functions.stacks import matrices
 from autodiff.tape.operands import ONE, ZERO
-from autodiff.tracing import primitives
-from autodiff.tracing.tracers import TracedArray
 
 
 @numpy_function(np.linalg.cholesky)
@@ -19,32 +18,8 @@ def cholesky(a: Array, /, *, upper: bool = False) -> Any:
     a = matrices(a, square=True)
     if not a.size:
         return a.copy()
-    lower, failed = for_each(primitives.cholesky, a.mT if upper else a)
-    raise_if(failed, "Matrix is not positive definite")
+    lower = systems.lower_factor(a.mT if upper else a, "Matrix is not positive definite")
     return lower.mT.copy() if upper else lower
-
-
-def _solve_constant(a: np.ndarray, b: Any) -> tuple[Any, Any]:
-    """A plain matrix is factorised once, here, and not at each replay.
-
-    With A = P L U, the solution of A X = B comes from L Y = P' B and then U X = Y.
-    """
-    from scipy.linalg import lu
-
-    rows, lower, upper = lu(a, p_indices=True, check_finite=False)
-    halfway = primitives.solve_lower(lower, b[np.argsort(rows)])
-    return primitives.solve_lower(upper.T, halfway, transposed=True), not np.diag(upper).all()
-
-
-def _solve(a: Any, b: Any) -> tuple[Any, Any]:
-    """The solution for two matrices, and whether `a` is singular."""
-    if not isinstance(a, TracedArray):
-        return _solve_constant(a, b)
-    if side := primitives.cholesky_side(a):
-        upper = side == "upper"
-        return primitives.solve_lower(a.T if upper else a, b, transposed=upper), False
-    factors = primitives.LU(a)
-    return factors.solve(b), factors.singular
 
 
 @numpy_function(np.linalg.solve)
@@ -55,13 +30,7 @@ def solve(a: Array, b: Array) -> Any:
         raise ValueError(f"solve: shapes {a.shape} and {b.shape} are not aligned")
     if not (a.size and columns.size):
         return np.linalg.solve(np.zeros(a.shape) + np.eye(n), np.zeros(b.shape))
-    if a.ndim == 2 and columns.ndim > 2:  # one factorisation serves the whole stack
-        side_by_side = np.moveaxis(columns, -2, 0)
-        result, singular = _solve(a, side_by_side.reshape(n, -1))
-        result = np.moveaxis(result.reshape(side_by_side.shape), 0, -2).copy()
-    else:
-        result, singular = for_each(_solve, a, columns)
-    raise_if(singular, "Singular matrix")
+    result = systems.solve(a, columns)
     return result[..., 0] if b.ndim == 1 else result
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from autodiff.library.numpy_functions import systems
 from autodiff.library.numpy_functions.signatures import (
     Array,
     Given,
@@ -13,10 +14,8 @@ from autodiff.library.numpy_functions.signatures import (
     numpy_function,
     setting,
 )
-from autodiff.library.numpy_functions.stacks import for_each, raise_if
 from autodiff.library.scipy_functions.common import everywhere, real, require_finite
 from autodiff.library.scipy_functions.linalg.shape_checks import checked, symmetric
-from autodiff.tracing import primitives
 from autodiff.tracing.lifting import rearrange
 from autodiff.tracing.tracers import Tracer
 
@@ -28,37 +27,18 @@ def _lower_factor(a: Any, lower: bool) -> Any:
     a = a if lower else a.mT
     if not isinstance(a, Tracer):
         return np.linalg.cholesky(a)
-    factor, failed = for_each(primitives.cholesky, a)
-    raise_if(failed, "A leading minor of the array is not positive definite")
-    return factor
-
-
-def _as_computed(lower: Any) -> Any:
-    """The Cholesky factor whose lower triangle `lower` has, if any, which is read in place."""
-    if not isinstance(lower, Tracer):
-        return lower
-    n = lower.shape[0]
-    slots = lower.slots[0, 0] + np.arange(n * n).reshape(n, n)
-    if not np.array_equal(np.tril(slots), np.tril(lower.slots)):
-        return lower
-    whole = lower.with_slots(slots)
-    return whole if primitives.cholesky_side(whole) == "lower" else lower
+    return systems.lower_factor(a, "A leading minor of the array is not positive definite")
 
 
 def substitute(lower: Any, b: Any, *transposed: bool) -> Any:
     """Solve with the lower triangle of `lower` or its transpose, once for each of `transposed`."""
-
-    def one(matrix: Any, columns: Any) -> tuple[Any]:
-        matrix = _as_computed(matrix)
-        for turn in transposed:
-            if isinstance(matrix, Tracer) or isinstance(columns, Tracer):
-                columns = primitives.solve_lower(matrix, columns, transposed=turn)
-            else:
-                columns = linalg.solve_triangular(matrix, columns, turn, True, check_finite=False)
-        return (columns,)
-
-    (result,) = for_each(one, lower, b[:, None] if b.ndim == 1 else b)
-    return result[..., 0] if b.ndim == 1 else result
+    columns = b[:, None] if b.ndim == 1 else b
+    for turn in transposed:
+        if isinstance(lower, Tracer) or isinstance(columns, Tracer):
+            columns = systems.solve_lower(lower, columns, transposed=turn)
+        else:
+            columns = linalg.solve_triangular(lower, columns, turn, True, check_finite=False)
+    return columns[..., 0] if b.ndim == 1 else columns
 
 
 def is_transposed(trans: Any) -> bool:
