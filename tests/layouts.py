@@ -53,6 +53,12 @@ OPERATIONS = {
     "largest eigenvalue": ("nn", lambda a: primitives.eigh(a + a.T + 9)[0][-1]),
     "largest singular value": ("mn", lambda a: np.linalg.svd(a, compute_uv=False)[0]),
     "sort": ("mn", lambda a: np.sort(a + ramp(*a.shape))),
+    "max of rows": ("mn", lambda a: np.max(a + ramp(*a.shape), 1)),
+    "min of columns": ("mn", lambda a: np.min(a + ramp(*a.shape), 0)),
+    "nanmax": ("mn", lambda a: np.nanmax(a + ramp(*a.shape))),
+    "nanmin": ("mn", lambda a: np.nanmin(a + ramp(*a.shape), 1)),
+    "argmax": ("mn", lambda a: a[:, 0] * np.argmax(a + ramp(*a.shape), 1)),
+    "argmin": ("mn", lambda a: a[0] * np.argmin(a + ramp(*a.shape), 0)),
     "primitive": ("mn", sine),
 }
 

@@ -23,10 +23,11 @@ from autodiff.tape.arrays import packed
 from autodiff.tape.builder import Builder
 from autodiff.tape.format import COPY, Instruction, fields, instruction, operands
 from autodiff.tape.operands import ONE, WORK, ZERO, Operand, block_of, moved
-from autodiff.tape.operations import Op
+from autodiff.tape.operations import ROW_EXTREMES, ROW_MAXIMA, Op
 from autodiff.tape.tape import Tape
 
 _KINKED = [opcode for opcode, rule in enumerate(RULES) if rule.corner or rule.cusp]
+_KINKED += ROW_EXTREMES
 #: The relative distance to the points nearby. Its square must not be lost in rounding, so that
 #: even the kink in ``abs(1 - cos(x))`` is seen to move.
 _DISTANCE = 1e-5
@@ -67,6 +68,14 @@ def _is_met(step: Instruction, arguments: list[Symbol]) -> Symbol:
     return test(*arguments)
 
 
+def _write_ties(builder: Builder, step: Instruction) -> Operand:
+    """For the extremes of rows: a column that tells in which of them several entries tie."""
+    entries, rows = _Formulas(builder, step.a), _Formulas(builder, step.out)
+    chosen = entries.write(op.equal(entries.symbol(step.a), entries.symbol(step.out)))
+    builder.emit(Op.AXPY, count := builder.new_array(builder.array_of(step.out).shape), chosen, ONE)
+    return rows.write(rows.symbol(count) > 1)
+
+
 def _shifted(code: np.ndarray, distance: int) -> np.ndarray:
     """The same code, on work slots that lie further on."""
     code = code.copy()
@@ -97,8 +106,11 @@ class Kinks:
         for index in self._indices:
             step = instruction(self._code, index)
             builder.site, formulas = step.site, _Formulas(builder, step.out)
+            if step.op in ROW_EXTREMES:
+                yield _write_ties(builder, step)
+                continue
             met = _is_met(step, formulas.arguments(step))
-            # A reduction such as max compares the middle entry with itself, which is no kink.
+            # An entry that is compared with itself, as in maximum(a, a.T), makes no kink.
             distinct = self._tape.addresses(step.a) != self._tape.addresses(step.b)
             if not distinct.all():
                 mask = packed(builder.constant(1.0 * distinct.ravel()), distinct.shape)
@@ -156,9 +168,8 @@ class Kinks:
         code, done = _shifted(self._code, distance), 0
         for index in self._indices:
             builder.extend(code[done:index])
-            _write_smoothed(
-                builder, *(instruction(one, index) for one in (code, self._code, nearby))
-            )
+            steps = [instruction(one, index) for one in (code, self._code, nearby)]
+            (_write_untied if steps[0].op in ROW_EXTREMES else _write_smoothed)(builder, *steps)
             done = index + 1
         builder.extend(code[done:])
         return distance
@@ -180,3 +191,18 @@ def _write_smoothed(
         leaves = met * op.not_equal(there[-1], here[-1])
         model = Symbol(name, tuple(inputs)) + op.times(op.where(leaves, math.nan, 0), there[-1])
     builder.emit(OPCODE["graft"], step.out, original.out, formulas.write(model))
+
+
+def _write_untied(
+    builder: Builder, step: Instruction, original: Instruction, nearby: Instruction
+) -> None:
+    """The same for the extremes of rows. Of entries that tie, the winner nearby counts."""
+    builder.site, formulas = step.site, _Formulas(builder, step.a)
+    entries, here, there = (formulas.symbol(one.a) for one in (step, original, nearby))
+    is_chosen = op.equal(here, formulas.symbol(original.out))
+    rivals = op.where(is_chosen, there, -math.inf if step.op in ROW_MAXIMA else math.inf)
+    met = formulas.symbol(_write_ties(builder, original)) * op.isfinite(formulas.symbol(nearby.out))
+    ranked = formulas.write(op.graft(op.where(met, rivals, entries), entries))
+    model = builder.new_array(builder.array_of(step.out).shape)
+    builder.emit(step.op, model, ranked, flags=step.flags)
+    builder.emit(OPCODE["graft"], step.out, original.out, model)

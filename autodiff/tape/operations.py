@@ -141,6 +141,18 @@ OPERATIONS = (
     Operation("argsort", 1, lambda out, a, b, c: out.is_(*a),
               terms=_size_of_a, cost=ITERATIVE,
               kernel="argsort:argsort"),
+    # out = the largest or the smallest entry of each row, as the rule of that name would find it.
+    # The flag TRANSPOSED changes only the direction of the loops in the tangent.
+    *(Operation(f"row_{name}", 1, lambda out, a, b, c: out.is_(a.rows, 1),
+                terms=_size_of_a, cost=MOVE,
+                kernel=f"row_extremes:row_{name}",
+                active=ACTIVE_A, tangent=tangents.row_extreme)
+      for name in ("maximum", "minimum", "fmax", "fmin")),
+    # out = the place of the first such entry, or of the first NaN.
+    *(Operation(f"row_{name}", 1, lambda out, a, b, c: out.is_(a.rows, 1),
+                terms=_size_of_a, cost=MOVE,
+                kernel=f"row_extremes:row_{name}")
+      for name in ("argmax", "argmin")),
 )
 # fmt: on
 
@@ -152,6 +164,9 @@ def _opcodes() -> Any:
 #: The opcode of each operation, as in ``Op.MATMUL``. The opcodes before them are the rules'.
 Op = _opcodes()
 OPERATION_OF: dict[int, Operation] = dict(zip(Op, OPERATIONS, strict=True))
+#: The operations that choose one entry of each row.
+ROW_MAXIMA, ROW_MINIMA = (Op.ROW_MAXIMUM, Op.ROW_FMAX), (Op.ROW_MINIMUM, Op.ROW_FMIN)
+ROW_EXTREMES = ROW_MAXIMA + ROW_MINIMA
 for _entry in OPERATIONS:
     assert bool(_entry.active) == bool(_entry.tangent), f"{_entry.name}: active goes with a tangent"
     assert _entry.transpose or _entry.tangent is not tangents.itself, f"{_entry.name}: no transpose"

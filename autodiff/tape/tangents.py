@@ -14,7 +14,7 @@ from autodiff.tape.format import (
     TRANSPOSED,
     Instruction,
 )
-from autodiff.tape.operands import Operand, flip
+from autodiff.tape.operands import ONE, Operand, flip
 from autodiff.tape.operands import tangent_of as d
 from autodiff.tape.operation import TangentWriter
 
@@ -122,6 +122,16 @@ def svd(w: TangentWriter, step: Instruction, active: int) -> None:
     if m > n:
         outside = w.left(w.compute("negative", u), projected, w.scaled(moved))
         w.add(d(u), outside, w.compute("reciprocal", s))
+
+
+def row_extreme(w: TangentWriter, step: Instruction, active: int) -> None:
+    """It changes by the mean change of the entries that equal it. At NaN, every slope is NaN."""
+    a, out = (flip(step.a), flip(step.out)) if step.flags & TRANSPOSED else (step.a, step.out)
+    is_nan = w.compute("isnan", out)
+    chosen = w.compute("logical_or", w.compute("equal", a, out), is_nan)
+    count = w.evaluate("axpy", w.shape(out), chosen, ONE)
+    share = w.compute("where", is_nan, out, w.compute("reciprocal", count))
+    w.add(d(out), w.add(w.new_tangent(*w.shape(out)), d(a), chosen), share)
 
 
 def call(w: TangentWriter, step: Instruction, active: int) -> None:

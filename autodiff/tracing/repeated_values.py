@@ -18,7 +18,7 @@ from autodiff.tape.builder import Builder
 from autodiff.tape.format import COLUMNS, ON_THE_LEFT, Instruction, fields, view_table
 from autodiff.tape.opcodes import IN_PLACE, is_rule
 from autodiff.tape.operands import ONE, WORK, ZERO, Operand, block_of, moved, offset_of
-from autodiff.tape.operations import Op
+from autodiff.tape.operations import ROW_EXTREMES, Op
 from autodiff.tracing.layout import vector_operand
 from autodiff.tracing.primitives import rule, total
 from autodiff.tracing.recording import Recording
@@ -144,6 +144,10 @@ def _pass_doubt(builder: Builder, step: Instruction, shift: int) -> None:
             chosen = builder.new_array((*stack, rows, columns))
             builder.emit(OPCODE["equal"], chosen, operand, step.out)
             builder.emit(Op.AXPY, out, doubt, chosen)
+    elif step.op in ROW_EXTREMES:
+        chosen = builder.new_array(builder.array_of(step.a).shape)
+        builder.emit(OPCODE["equal"], chosen, step.a, step.out)
+        builder.emit(Op.AXPY, out, a, chosen)
     elif is_rule(step.op):
         for doubt, partial in zip((a, b, c), PARTIALS[step.op], strict=True):
             add(ZERO if partial == NO_PARTIAL else doubt)

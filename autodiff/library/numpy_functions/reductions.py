@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from autodiff.library.numpy_functions.extremes import extreme, place_of_extreme
 from autodiff.library.numpy_functions.ranges import is_in_range, running_products
 from autodiff.library.numpy_functions.signatures import (
     Array,
@@ -27,10 +28,10 @@ from autodiff.tracing.primitives import rule
 from autodiff.tracing.tracers import FLOAT, INTEGER, TRUTH
 from autodiff.tracing.ufuncs import convert, relabel
 
-_IDEMPOTENT = frozenset({np.maximum, np.minimum, np.fmax, np.fmin})
+_EXTREMES = frozenset({np.maximum, np.minimum, np.fmax, np.fmin})
 _LOGICAL = frozenset({np.logical_and, np.logical_or, np.logical_xor})
 #: The ufuncs whose operands may be taken in any order and grouping.
-_REORDERABLE = _IDEMPOTENT | _LOGICAL | {
+_REORDERABLE = _EXTREMES | _LOGICAL | {
     np.add, np.multiply, np.logaddexp, np.logaddexp2, np.hypot,
 }  # fmt: skip
 
@@ -75,23 +76,20 @@ def _total(a: Any, axes: tuple[int, ...]) -> Any:
     return in_dtype(lambda a: primitives.total(a, axes), _accumulator(np.add, a.dtype), a)
 
 
-def _by_halves(ufunc: np.ufunc, a: Any) -> Any:
-    """Reduce the first axis. Ties share their weight, and a product is exact at its zeros."""
+def by_halves(ufunc: np.ufunc, a: Any) -> Any:
+    """Reduce the first axis. A product is exact at its zeros."""
     odd_ones = []
     while len(a) > 1:
         half = len(a) // 2
-        if len(a) % 2 and ufunc in _IDEMPOTENT:
-            half += 1  # the middle meets itself, which does no harm
-        elif len(a) % 2:
+        if len(a) % 2:
             odd_ones.append(a[-1])
-            a = a[:-1]
-        a = ufunc(a[:half], a[-half:])
+        a = ufunc(a[:half], a[half : 2 * half])
     return functools.reduce(ufunc, odd_ones, a[0].copy())
 
 
 def _reordered(ufunc: np.ufunc, terms: Any) -> Any:
-    """`_by_halves`, unless that takes a product out of range where NumPy's order would not."""
-    result = _by_halves(ufunc, terms)
+    """`by_halves`, unless that takes a product out of range where NumPy's order would not."""
+    result = by_halves(ufunc, terms)
     if _may_leave_range(ufunc, terms) and not is_in_range(result):
         return running_products(functools.partial(scan, ufunc), terms)[-1]
     return result
@@ -128,6 +126,8 @@ def reduce(
         result = rule("greater", _total(convert(a, TRUTH), axes), 0.0, dtype=TRUTH)
     elif ufunc is np.logical_and:
         result = rule("equal", _total(np.logical_not(a), axes), 0.0, dtype=TRUTH)
+    elif ufunc in _EXTREMES and a.size:
+        result = extreme(ufunc, convert(a, dtype), axes)
     else:
         if len(axes) > 1 and ufunc not in _REORDERABLE:
             ufunc.reduce(np.ones((1, 1)), axis=None)  # NumPy's own error
@@ -191,20 +191,15 @@ def ptp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Any:
     return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
 
 
-def _first_extreme(ufunc: np.ufunc, a: Array, axis: Any = None, *, keepdims: bool = False) -> Any:
-    """The place of the first maximum or minimum, or of the first NaN. It needs no guard."""
+def _first_extreme(name: str, a: Array, axis: Any = None, *, keepdims: bool = False) -> Any:
     axes = axes_of(a, axis if axis is None else operator.index(axis))
-    terms = merged_first(a, axes)
-    if not len(terms):
-        raise ValueError("attempt to get the place of an extreme of an empty sequence")
-    hits = (terms == _by_halves(ufunc, terms)) | np.isnan(terms)
-    places = np.arange(len(terms)).reshape(-1, *[1] * (terms.ndim - 1))
-    first = _by_halves(np.minimum, rule("where", hits, places, len(terms)))
-    return kept(relabel(first, INTEGER), a, axes, keepdims)
+    if not a.size:
+        return getattr(np, name)(np.empty(a.shape), axis, keepdims=keepdims)  # or NumPy's error
+    return kept(place_of_extreme(name, merged_first(a, axes)), a, axes, keepdims)
 
 
-register(np.argmax, _first_extreme, np.maximum)
-register(np.argmin, _first_extreme, np.minimum)
+register(np.argmax, _first_extreme, "argmax")
+register(np.argmin, _first_extreme, "argmin")
 
 
 def scan(ufunc: np.ufunc, a: Any) -> Any:

@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from scipy import special
 from scipy.special import _ufuncs as sc
 
+from autodiff.library.numpy_functions.reductions import by_halves, merged_first
 from autodiff.library.scipy_functions.common import (
     choose,
     detached,
@@ -27,27 +28,11 @@ def _axes(axis: Any, ndim: int) -> tuple[int, ...]:
     return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
 
 
-def _terms_first(a: Any, axes: tuple[int, ...]) -> Any:
-    """`a` with these axes merged into one, in front of the others."""
-    rest = [axis for axis in range(a.ndim) if axis not in axes]
-    count = math.prod(a.shape[axis] for axis in axes)
-    return a.transpose(*axes, *rest).reshape(count, *(a.shape[axis] for axis in rest))
-
-
-def _fold(ufunc: np.ufunc, terms: Any) -> Any:
-    """The reduction of the first axis, by halves."""
-    if len(terms) <= 2:
-        return ufunc(terms[0], terms[1]) if len(terms) == 2 else +terms[0]
-    half = len(terms) // 2
-    result = _fold(ufunc, ufunc(terms[:half], terms[half : 2 * half]))
-    return ufunc(result, terms[-1]) if len(terms) % 2 else result
-
-
 def _peak(a: Any, axes: tuple[int, ...]) -> Any:
     """The maximum with its axes kept, as a shift that cancels out of the result."""
     if not a.size:
         return np.max(np.empty(a.shape), axes, keepdims=True)  # or NumPy's own error
-    return np.expand_dims(detached(_fold(np.maximum, _terms_first(a, axes))), axes)
+    return detached(np.max(a, axes, keepdims=True))
 
 
 def _finite_or_zero(value: Any) -> Any:
@@ -64,7 +49,7 @@ def logsumexp(
         return special.logsumexp(np.empty(shape), axis, None, keepdims, return_sign)
     a, axes = a if a.shape == shape else np.broadcast_to(a, shape), _axes(axis, len(shape))
     if b is None and not return_sign and math.prod(shape[axis] for axis in axes) <= _FEW:
-        result = _fold(np.logaddexp, _terms_first(a, axes))
+        result = by_halves(np.logaddexp, merged_first(a, axes))
         return np.expand_dims(result, axes) if keepdims else result
 
     with np.errstate(all="ignore"):
@@ -94,7 +79,7 @@ def softmax(x: Any, axis: Any = None) -> Any:
     x = real(x)
     axes = _axes(axis, x.ndim)
     terms = np.exp(x - _peak(x, axes))
-    return terms / np.sum(terms, axes, keepdims=True)
+    return terms * (1 / np.sum(terms, axes, keepdims=True))  # one division for each sum
 
 
 @implements(special.log_softmax)
