@@ -3,7 +3,9 @@
 import subprocess
 import sys
 
-NAMES = ("gradients", "startup", "scaling", "threads", "latency", "shards", "sampling", "soak")
+NAMES = (
+    "gradients", "large", "startup", "scaling", "threads", "latency", "shards", "sampling", "soak",
+)  # fmt: skip
 
 missed = []
 for name in NAMES:

@@ -1,7 +1,4 @@
-"""Value and gradient beside JAX, PyTensor, autograd and NumPy's value alone, on one core.
-
-Usage: python -m benchmarks.gradients [CHART.png]
-"""
+"""Value and gradient beside JAX, PyTensor, autograd and NumPy's value alone, on one core."""
 
 import functools
 import statistics
@@ -88,35 +85,7 @@ def measure(name):
     )
 
 
-def draw(times, path):
-    import matplotlib.pyplot as plt
-
-    styles = {
-        "JAX": ("o", "#0072b2"),
-        "PyTensor": ("s", "#d55e00"),
-        "NumPy value": ("^", "#888888"),
-        "by hand": ("D", "#009e73"),
-    }
-    figure, axes = plt.subplots(figsize=(7.5, 4.2), layout="constrained")
-    for label, (marker, colour) in styles.items():
-        rows = [
-            (row[label] / row["auto"], k) for k, row in enumerate(times.values()) if label in row
-        ]
-        axes.scatter(*zip(*rows, strict=True), marker=marker, color=colour, label=label, zorder=3)
-    axes.axvline(1, color="black", linewidth=1)
-    axes.set_xscale("log")
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.set_yticks(range(len(times)), times)
-    axes.invert_yaxis()
-    axes.grid(color="#eeeeee")
-    axes.set_xlabel(
-        "time, as a multiple of autodiff's value and gradient (left of 1, the peer wins)"
-    )
-    figure.legend(loc="outside upper center", ncols=len(styles), frameon=False)
-    figure.savefig(path, dpi=110)
-
-
-def main(arguments=()):
+def main():
     with one_core():
         times = {name: measure(name) for name in WORKLOADS}
 
@@ -133,8 +102,6 @@ def main(arguments=()):
         gains = ratios(peer, ours).values()
         mean = statistics.geometric_mean(gains)
         print(f"{ours} against {peer}: {mean:.1f} times, least {min(gains):.1f}")
-    if arguments:
-        draw(times, arguments[0])
     best_mode = {
         name: row["auto"] / min(row["forward"], row["reverse"]) for name, row in times.items()
     }
@@ -154,4 +121,4 @@ def main(arguments=()):
 
 
 if __name__ == "__main__":
-    sys.exit(not main(sys.argv[1:]))
+    sys.exit(not main())

@@ -6,6 +6,8 @@ import time
 
 import numpy as np
 
+from autodiff.specialise import first_budget
+
 
 def seconds_per_call(call, budget):
     calls, size, start = 0, 1, time.perf_counter()
@@ -20,9 +22,9 @@ def warm_up(config, call):
     """Call a config until it has compiled what it is going to."""
     call()
     deadline = time.perf_counter() + 10
-    while time.perf_counter() < deadline and not all(
-        program.is_specialised for program in config._store.paths[0].programs.values()
-    ):
+    programs = config._store.paths[0].programs.values()
+    waiting = [program for program in programs if first_budget(program)]
+    while time.perf_counter() < deadline and not all(one.is_specialised for one in waiting):
         seconds_per_call(call, 0.05)
 
 
