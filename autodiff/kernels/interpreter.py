@@ -41,9 +41,8 @@ def _apply_rule(builder: ir.IRBuilder, opcode: ir.Value, *operands: ir.Value) ->
         if rule.value is not None:
             builder.position_at_end(case := builder.append_basic_block(rule.name))
             switch.add_case(number, case)
-            results.append(
-                (rule.value(*map(Writer(builder).wrap, operands[: rule.arity])).ir, case)
-            )
+            value = rule.value(*map(Writer(builder).wrap, operands[: rule.arity]))
+            results.append((value.ir, builder.block))
             builder.branch(end)
     builder.position_at_end(end)
     merged = builder.phi(operands[0].type)

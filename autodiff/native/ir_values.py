@@ -182,6 +182,23 @@ def select(condition: Value, yes: Value | float, no: Value | float) -> Value:
     return condition.apply("select", condition, model.like(yes), model.like(no))
 
 
+def rarely(condition: Value, function: Callable[[Value], Value], x: Value, usual: Value) -> Value:
+    """``select(condition, function(x), usual)``, which skips `function` unless a lane needs it.
+
+    It leaves the builder in a new block.
+    """
+    builder = x.writer.builder
+    lanes, before = builder.bitcast(condition.ir, ir.IntType(x.width)), builder.block
+    with builder.if_then(builder.icmp_unsigned("!=", lanes, lanes.type(0)), likely=False):
+        # What is written here cannot be reused afterwards, so it has a writer of its own.
+        rare = function(Writer(builder).wrap(x.ir))
+        mixed, branch = builder.select(condition.ir, rare.ir, usual.ir), builder.block
+    merged = builder.phi(usual.ir.type)
+    merged.add_incoming(usual.ir, before)
+    merged.add_incoming(mixed, branch)
+    return x.writer.wrap(merged)
+
+
 def fma(a: Value, b: Value | float, c: Value | float) -> Value:
     """``a * b + c``, rounded once if the processor can."""
     return a.intrinsic("fma", b, c) if has_fma() else a * b + c

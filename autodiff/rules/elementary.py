@@ -11,7 +11,7 @@ from autodiff.native.ir_values import Value, fma, select
 
 # log(2) as a sum of two parts. The first ends in zero bits, so any exponent times it is exact.
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
-_ROUNDER = 1.5 * 2**52  # adding it leaves the nearest integer in the low bits
+ROUNDER = 1.5 * 2**52  # adding it leaves the nearest integer in the low bits
 _FRACTION_BITS, _BIAS = 52, 1023
 _ONE_BITS, _SQRT_HALF_BITS = 0x3FF0000000000000, 0x3FE6A09E667F3BCD
 
@@ -34,7 +34,7 @@ _TANH = (
 )  # fmt: skip
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     """Estrin's scheme: its short chains let the processor overlap neighbouring elements."""
     terms = [x.like(coefficient) for coefficient in coefficients]
     while True:
@@ -56,21 +56,21 @@ def _at_most(x: Value, bound: float) -> Value:
 def _reduce(x: Value) -> tuple[Value, Value, Value]:
     """Write ``x = k log(2) + r``, with k whole and ``|r| <= log(2) / 2``.
 
-    Return ``_ROUNDER + k``, which has k in its low bits, and a high and a low part that sum to r.
+    Return ``ROUNDER + k``, which has k in its low bits, and a high and a low part that sum to r.
     """
-    shifted = fma(x, 1 / math.log(2), _ROUNDER)
-    k = shifted - _ROUNDER
+    shifted = fma(x, 1 / math.log(2), ROUNDER)
+    k = shifted - ROUNDER
     return shifted, fma(k, -_LN2_HIGH, x), k * -_LN2_LOW
 
 
 def _power_of_two(shifted: Value, plus: int) -> Value:
-    """``2**(k + plus)``, for ``shifted = _ROUNDER + k``. It must be a normal number."""
+    """``2**(k + plus)``, for ``shifted = ROUNDER + k``. It must be a normal number."""
     return ((shifted.bits() + (_BIAS + plus)) << _FRACTION_BITS).from_bits()
 
 
 def _exp_near_zero(high: Value, low: Value) -> Value:
     r = high + low
-    return fma(r * r, _polynomial(r, _EXP), r) + 1
+    return fma(r * r, polynomial(r, _EXP), r) + 1
 
 
 def exp(x: Value) -> Value:
@@ -93,7 +93,7 @@ def expm1(x: Value) -> Value:
     shifted, high, low = _reduce(_at_most(_at_least(x, -40), 710))
     # Half of ``2**k exp(r) - 1`` is computed first, since 2**k can overflow when that does not.
     r, half_scale = high + low, _power_of_two(shifted, -1)
-    tail = fma(r * r, _polynomial(r, _EXP), low)
+    tail = fma(r * r, polynomial(r, _EXP), low)
     half = fma(half_scale, tail, fma(half_scale, high, half_scale - 0.5))
     return select(abs(x) < 1e-20, x, half + half)
 
@@ -103,7 +103,7 @@ def _log_near_one(f: Value, k: Value) -> Value:
     # log(1 + f) = 2 atanh(s), with the terms ordered so that the largest, f, is added unrounded.
     s, half_square = f / (f + 2), 0.5 * f * f
     z = s * s
-    small = fma(s, fma(z, _polynomial(z, _LOG), half_square), k * _LN2_LOW)
+    small = fma(s, fma(z, polynomial(z, _LOG), half_square), k * _LN2_LOW)
     return fma(k, _LN2_HIGH, f - (half_square - small))
 
 
@@ -163,7 +163,7 @@ def expit(x: Value) -> Value:
 
 def tanh(x: Value) -> Value:
     size, square = abs(x), x * x
-    near = fma(size * square, _polynomial(square, _TANH), size)
+    near = fma(size * square, polynomial(square, _TANH), size)
     e = _decay(x + x)
     return select(size < 0.625, near, 1 - (e + e) / (e + 1)).intrinsic("copysign", x)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from autodiff.native.ir_values import Value, libm, select
 from autodiff.native.memory import I64
-from autodiff.rules import elementary
+from autodiff.rules import elementary, trigonometric
 from autodiff.rules.rule import InTurn, Rule, op
 
 LN2, LN10 = math.log(2), math.log(10)
@@ -122,8 +122,8 @@ TABLE = (
     Rule("log_expit", lambda x: select(x > 0, -0.0, x) - elementary.softplus_tail(x),
          lambda x, y: op.expit(-x), 2 * POLYNOMIAL),
 
-    Rule("sin", libm("sin"), lambda x, y: op.cos(x), LIBRARY),
-    Rule("cos", libm("cos"), lambda x, y: -op.sin(x), LIBRARY),
+    Rule("sin", trigonometric.sin, lambda x, y: op.cos(x), POLYNOMIAL),
+    Rule("cos", trigonometric.cos, lambda x, y: -op.sin(x), POLYNOMIAL),
     Rule("tan", libm("tan"), lambda x, y: 1 + y * y, LIBRARY),
     Rule("arcsin", libm("asin"), lambda x, y: 1 / op.sqrt((1 - x) * (1 + x)), LIBRARY,
          cusp=_at_one),

@@ -1,4 +1,4 @@
-"""Our own exponentials and logarithms, against mpmath, on this processor and on one without FMA."""
+"""Our own elementary functions, against mpmath, on this processor and on one without FMA."""
 
 import math
 import os
@@ -12,6 +12,8 @@ from numpy import inf, nan
 from numpy.testing import assert_array_equal
 from rules.references import exact
 
+import autodiff as ad
+from autodiff.specialise.tiers import specialise
 from autodiff.tracing.lifting import peek, traced
 from autodiff.tracing.primitives import rule
 from autodiff.tracing.recording import Recording
@@ -26,10 +28,12 @@ LIMITS = {
     "tanh": {0.0: 0.0, inf: 1, -inf: -1, LARGEST: 1, TINY: TINY, -TINY: -TINY},
     "expit": {0.0: 0.5, inf: 1, -inf: 0.0, -745: TINY, -746: 0.0, LARGEST: 1},
     "log_expit": {inf: -0.0, -inf: -inf, 745: -TINY, 746: -0.0, -LARGEST: -LARGEST},
+    "sin": {0.0: 0.0, inf: nan, -inf: nan, TINY: TINY, -TINY: -TINY, math.pi / 2: 1},
+    "cos": {0.0: 1, inf: nan, -inf: nan, TINY: 1, math.pi: -1},
 }
 AT_MINUS_ZERO = {
     "exp": 1, "expm1": -0.0, "log": -inf, "log1p": -0.0, "tanh": -0.0, "expit": 0.5,
-    "log_expit": -math.log(2),
+    "log_expit": -math.log(2), "sin": -0.0, "cos": 1,
 }  # fmt: skip
 NAMES = [*LIMITS, "logaddexp"]
 
@@ -44,6 +48,12 @@ def sample(name, count=500):
     """Points of every size, and more where the algorithms change."""
     rng = np.random.default_rng(0)
     sizes = np.exp(rng.uniform(math.log(TINY), math.log(LARGEST), count))
+    if name in ("sin", "cos"):
+        spans = [rng.uniform(-span, span, count) for span in (0.8, 7, 1000, 2**20, 2**22)]
+        # Nearly all digits cancel at a multiple of pi / 2, and the formula changes between two.
+        eighths = np.concatenate([np.arange(200), 2 * rng.integers(2**20, size=count)])
+        seams = np.array([*(eighths * (math.pi / 4)), 321307.9594422229, 2**20, LARGEST])
+        return rng.permutation(np.concatenate([*spans, sizes, -seams, np.nextafter(seams, 0)]))
     if name.startswith("log") and name != "log_expit":
         near = [rng.uniform(0, 4, 2 * count), 1 + rng.normal(size=count) * 1e-6]
         points = np.concatenate([sizes, *near, [TINY, SMALLEST, LARGEST, 2**0.5, 0.5**0.5]])
@@ -81,9 +91,9 @@ def same_bits(actual, expected):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_within_two_ulp(name):
+def test_accuracy(name):
     error, point = worst_error(name)
-    assert error <= 2, point
+    assert error <= (1 if name in ("sin", "cos") else 2), point
 
 
 @pytest.mark.parametrize("name", LIMITS)
@@ -95,6 +105,18 @@ def test_limits(name):
     same_bits(
         np.concatenate([values(name, [point]) for point in points]), np.array(expected, float)
     )
+
+
+@pytest.mark.parametrize(("name", "integral"), [("sin", lambda x: -np.cos(x)), ("cos", np.sin)])
+def test_huge_neighbours_change_no_bits_in_either_tier(name, integral):
+    x = sample(name, 40)[:203]
+    alone = np.concatenate([values(name, [point]) for point in x])
+    same_bits(values(name, x), alone)
+    for f in (lambda x: np.sum(integral(x)), lambda x: sum(map(integral, x))):
+        config = ad.GradientConfig(f, np.ones(len(x)), mode="reverse")
+        assert_array_equal(config.gradient(x), alone)
+        specialise(config._first_program())
+        assert_array_equal(config.gradient(x), alone)
 
 
 def test_limits_of_logaddexp():
@@ -115,7 +137,7 @@ def test_on_a_processor_without_fma():
 
 if __name__ == "__main__":
     for function in NAMES:
-        test_within_two_ulp(function)
+        test_accuracy(function)
     for function in LIMITS:
         test_limits(function)
     test_limits_of_logaddexp()
