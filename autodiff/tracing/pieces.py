@@ -9,27 +9,16 @@ from typing import Any
 import numpy as np
 
 from autodiff.tape.format import COPY
-from autodiff.tape.operands import block_of
 from autodiff.tracing.layout import locate_slots
 from autodiff.tracing.lifting import recording_of, slots_in
 from autodiff.tracing.loop_order import loops_over
 from autodiff.tracing.recording import Recording
+from autodiff.tracing.strides import is_regular
 from autodiff.tracing.tracers import TracedArray
 
 Piece = tuple[slice, ...]
 
 _MOST_PIECES = 32
-
-
-def is_regular(slots: np.ndarray) -> bool:
-    """Whether an array that is not empty has one stride for each axis, and so is read in place."""
-    in_one_block = block_of(slots.min()) == block_of(slots.max())
-    while in_one_block and slots.ndim:
-        steps = slots[1:] - slots[:-1]
-        if steps.size and (steps != steps.item(0)).any():
-            return False
-        slots = slots[0]
-    return bool(in_one_block)
 
 
 def _cuts(slots: np.ndarray, axis: int) -> list[int]:

@@ -30,8 +30,9 @@ from autodiff.tracing.layout import (
 )
 from autodiff.tracing.lifting import locate, recording_of, slots_in, traced
 from autodiff.tracing.loop_order import LARGE_ARRAY, LONG_ROW, Loops, loops_over
-from autodiff.tracing.pieces import copied, is_regular
+from autodiff.tracing.pieces import copied
 from autodiff.tracing.recording import Recording
+from autodiff.tracing.strides import is_regular
 from autodiff.tracing.tracers import FLOAT, INTEGER, TracedArray, TracedScalar, Tracer
 
 #: Arrays of up to this many elements are cheaper as scalar instructions.

@@ -12,15 +12,16 @@ from typing import Any
 import numpy as np
 
 from autodiff.tracing.known_zeros import above_diagonal, note_zeros
-from autodiff.tracing.pieces import is_regular, stacked
+from autodiff.tracing.pieces import stacked
 from autodiff.tracing.primitives import contiguous
+from autodiff.tracing.strides import is_regular
 from autodiff.tracing.tracers import TracedArray
 
 Rows = list[list[Any]]
 
 #: A shorter stack, or more steps for each matrix, is better left to the kernels. Each step here is
 #: an instruction, which takes time to record and to compile.
-_SHORTEST_STACK, _MOST_STEPS = 32, 250
+_SHORTEST_STACK, _MOST_STEPS = 16, 550
 
 
 def pays(steps: int, *stacks: Any) -> bool:

@@ -1,7 +1,6 @@
 """Maxima and minima along any axes, and their places. None of them needs a guard."""
 
 import functools
-import math
 from typing import Any
 
 import numpy as np
@@ -11,26 +10,16 @@ from autodiff.native.ir_values import WIDTH
 from autodiff.tracing import primitives
 from autodiff.tracing.layout import is_evenly_spaced
 from autodiff.tracing.lifting import traced
+from autodiff.tracing.strides import as_stored
 from autodiff.tracing.tracers import INTEGER
 
 #: Up to this many terms are compared one by one, which fuses with the operations around it.
 _FEW = 4
 
 
-def _as_stored(a: Any, axes: Any) -> list[int]:
-    """These axes, from the one whose neighbours lie furthest apart in memory."""
-
-    def spacing(axis: int) -> float:
-        if a.shape[axis] == 1:
-            return math.inf
-        return abs(a.slots.item(math.prod(a.shape[axis + 1 :])) - a.slots.item(0))
-
-    return sorted(axes, key=spacing, reverse=True)
-
-
 def _of_each_line(name: str, lines: Any, dtype: np.dtype) -> Any:
     """Reduce the last axis. The others go in the order of memory, and as one if they can."""
-    order = _as_stored(lines, range(lines.ndim))
+    order = as_stored(lines.slots, range(lines.ndim))
     by_columns = order[-1] != lines.ndim - 1 or lines.shape[-1] < WIDTH
     order.remove(lines.ndim - 1)
     lines = lines.transpose(*order, -1)
@@ -44,7 +33,7 @@ def _of_each_line(name: str, lines: Any, dtype: np.dtype) -> Any:
 def extreme(ufunc: np.ufunc, a: Any, axes: tuple[int, ...]) -> Any:
     """``ufunc.reduce(a, axes)`` for `maximum`, `minimum`, `fmax` or `fmin`. `a` is not empty."""
     others = [axis for axis in range(a.ndim) if axis not in axes]
-    a = a.transpose(*others, *_as_stored(a, axes))
+    a = a.transpose(*others, *as_stored(a.slots, axes))
     lines = a.reshape(*a.shape[: len(others)], -1)
     if lines.shape[-1] <= _FEW:
         return scalar_if_0d(functools.reduce(ufunc, np.moveaxis(lines, -1, 0)).copy())

@@ -77,7 +77,7 @@ def _total(a: Any, axes: tuple[int, ...]) -> Any:
 
 
 def by_halves(ufunc: np.ufunc, a: Any) -> Any:
-    """Reduce the first axis. A product is exact at its zeros."""
+    """Reduce the first axis. Ties share their weight, and a product is exact at its zeros."""
     odd_ones = []
     while len(a) > 1:
         half = len(a) // 2
@@ -85,6 +85,11 @@ def by_halves(ufunc: np.ufunc, a: Any) -> Any:
             odd_ones.append(a[-1])
         a = ufunc(a[:half], a[half : 2 * half])
     return functools.reduce(ufunc, odd_ones, a[0].copy())
+
+
+def _is_tiny(a: Any, axes: tuple[int, ...]) -> bool:
+    """Whether `by_halves`, which compiles in line, is quicker than the call of a kernel."""
+    return a.size <= 256 and math.prod(a.shape[axis] for axis in axes) <= 16
 
 
 def _reordered(ufunc: np.ufunc, terms: Any) -> Any:
@@ -126,7 +131,7 @@ def reduce(
         result = rule("greater", _total(convert(a, TRUTH), axes), 0.0, dtype=TRUTH)
     elif ufunc is np.logical_and:
         result = rule("equal", _total(np.logical_not(a), axes), 0.0, dtype=TRUTH)
-    elif ufunc in _EXTREMES and a.size:
+    elif ufunc in _EXTREMES and a.size and not _is_tiny(a, axes):
         result = extreme(ufunc, convert(a, dtype), axes)
     else:
         if len(axes) > 1 and ufunc not in _REORDERABLE:

@@ -92,11 +92,12 @@ def test_the_length_does_not_matter_to_the_tape(function):
 
 
 def test_tied_entries_have_equal_shares():
-    assert_array_equal(ad.gradient(np.max, [3, 1, 3, 3, 0, 3]), np.array([1, 0, 1, 1, 0, 1]) / 4)
+    x = np.arange(20) % 5
+    assert_array_equal(ad.gradient(np.max, x), (x == 4) / 4)
 
 
 @pytest.mark.parametrize("function", [np.max, np.min, np.nanmax, np.nanmin])
-@pytest.mark.parametrize(("shape", "axis"), [((7,), 0), ((9, 6), 0), ((3, 6, 5), 1)])
+@pytest.mark.parametrize(("shape", "axis"), [((7,), 0), ((27,), 0), ((9, 60), 0), ((3, 6, 50), 1)])
 def test_a_shift_by_a_tied_extreme_leaves_the_curvature(function, shape, axis):
     def shifted(a):
         shift = function(a, axis, keepdims=True)
@@ -109,18 +110,18 @@ def test_a_shift_by_a_tied_extreme_leaves_the_curvature(function, shape, axis):
 
 
 def test_an_entry_that_is_nearly_tied_has_no_part_in_the_curvature():
-    x = np.array([1, 1, *[1 - 1e-9] * 6])
+    x = np.array([1, 1, *[1 - 1e-9] * 20])
     assert not ad.hessian(lambda x: np.max(x) ** 2, x)[2:].any()
 
 
 @pytest.mark.parametrize("function", [np.max, np.argmax])
 def test_explain_names_a_tie(function):
-    config = ad.GradientConfig(lambda x: x[0] * function(x), np.arange(9.0))
-    assert "A convention stood in" not in config.explain(np.arange(9.0))
-    assert "A convention stood in" in config.explain(np.minimum(np.arange(9.0), 7))
+    config = ad.GradientConfig(lambda x: x[0] * function(x), np.arange(20.0))
+    assert "A convention stood in" not in config.explain(np.arange(20.0))
+    assert "A convention stood in" in config.explain(np.minimum(np.arange(20.0), 18))
 
 
 def test_only_the_chosen_entry_passes_on_a_repeated_eigenvalue():
-    a = np.diag([1.0, 1, 2, 3, 4, 5])
-    assert np.isfinite(ad.hessian(lambda a: np.max(np.linalg.eigvalsh(a)), a)).all()
-    assert np.isnan(ad.hessian(lambda a: np.min(np.linalg.eigvalsh(a)), a)).any()
+    a = np.diag([1.0, *range(1, 18)])
+    assert np.isfinite(ad.hvp(lambda a: np.max(np.linalg.eigvalsh(a)), a, a + 1)).all()
+    assert np.isnan(ad.hvp(lambda a: np.min(np.linalg.eigvalsh(a)), a, a + 1)).any()
