@@ -4,10 +4,12 @@ import functools
 import itertools
 import math
 import string
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.library.numpy_functions.products import reshaped, reshapes_in_place
 from autodiff.library.numpy_functions.shapes import moved
 from autodiff.library.numpy_functions.signatures import (
     Given,
@@ -19,7 +21,8 @@ from autodiff.library.numpy_functions.signatures import (
     scalar_if_0d,
 )
 from autodiff.tracing.lifting import dtype_of
-from autodiff.tracing.tracers import FLOAT
+from autodiff.tracing.strides import as_stored
+from autodiff.tracing.tracers import FLOAT, Tracer
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
@@ -30,11 +33,24 @@ class _Term(NamedTuple):
     array: Any
     letters: str
 
-    def arranged(self, *groups: list[str]) -> Any:
-        """The array with an axis for each group of letters."""
-        axes = [[self.letters.index(letter) for letter in group] for group in groups]
+    def grouped(self, *groups: list[str]) -> tuple[Any, list[int]]:
+        """The array with its axes in this order, and its shape with one axis for each group."""
+        axes = [
+            [self.letters.index(one) for one in group if one in self.letters] for group in groups
+        ]
         shape = [math.prod(self.array.shape[axis] for axis in group) for group in axes]
-        return self.array.transpose([axis for group in axes for axis in group]).reshape(shape)
+        return self.array.transpose([axis for group in axes for axis in group]), shape
+
+    def along(self, letters: Iterable[str]) -> Any:
+        """The array with an axis for each of these, which has length one if it lacks the letter."""
+        array, shape = self.grouped(*([letter] for letter in letters))
+        return array.reshape(shape)
+
+    def as_stored(self) -> list[str]:
+        """Its letters in the order of memory, in which neighbours are most likely to merge."""
+        if not isinstance(self.array, Tracer):
+            return list(self.letters)
+        return [self.letters[axis] for axis in as_stored(self.array.slots, range(self.array.ndim))]
 
     def summed_to(self, wanted: set[str]) -> "_Term":
         axes = tuple(axis for axis, letter in enumerate(self.letters) if letter not in wanted)
@@ -83,15 +99,22 @@ def _term(array: Any, letters: str, lengths: dict[str, int]) -> _Term:
 
 def _contract(a: _Term, b: _Term, wanted: set[str], lengths: dict[str, int]) -> _Term:
     a, b = a.summed_to(wanted | set(b.letters)), b.summed_to(wanted | set(a.letters))
-    larger = max(a, b, key=lambda term: term.array.size)  # whose order of axes saves most
-    shared = [one for one in larger.letters if one in a.letters and one in b.letters]
+    # The larger one chooses the order of the axes that they share, unless it is a constant, which
+    # is rearranged once and for all.
+    leader = max(a, b, key=lambda term: (isinstance(term.array, Tracer), term.array.size))
+    shared = [one for one in leader.as_stored() if one in a.letters and one in b.letters]
     batch, inner = [s for s in shared if s in wanted], [s for s in shared if s not in wanted]
-    rows, columns = ([one for one in term.letters if one not in shared] for term in (a, b))
-    stack = [batch] if batch else []
-    left, right = a.arranged(*stack, rows, inner), b.arranged(*stack, inner, columns)
-    letters = "".join(batch + rows + columns)
-    product = left @ right if inner else left * right
-    return _Term(product.reshape([lengths[one] for one in letters]), letters)
+    rows, columns = ([one for one in term.as_stored() if one not in shared] for term in (a, b))
+    stack, letters = [[one] for one in batch], "".join(batch + rows + columns)
+    sides = a.grouped(*stack, rows, inner), b.grouped(*stack, inner, columns)
+    # With a vector on one side, the terms are no more than the entries that a copy would move.
+    if inner and (
+        (rows and columns) or all(reshapes_in_place(one, *shape) for one, shape in sides)
+    ):
+        left, right = (reshaped(array, *shape) for array, shape in sides)
+        return _Term((left @ right).reshape([lengths[one] for one in letters]), letters)
+    every = letters + "".join(inner)
+    return _Term(a.along(every) * b.along(every), every).summed_to(wanted)
 
 
 def _contract_all(terms: list[_Term], output: str, lengths: dict[str, int]) -> Any:
@@ -109,7 +132,7 @@ def _contract_all(terms: list[_Term], output: str, lengths: dict[str, int]) -> A
         i, j = min(pairs, key=cost) if len(pairs) > 1 else pairs[0]
         terms[i] = _contract(terms[i], terms[j], wanted((i, j)), lengths)
         del terms[j]
-    return terms[0].summed_to(set(output)).arranged(*([letter] for letter in output))
+    return terms[0].summed_to(set(output)).along(output)
 
 
 @numpy_function(np.einsum)

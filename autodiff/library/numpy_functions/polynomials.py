@@ -1,6 +1,9 @@
 """Polynomials with the highest power first: `np.polyval` and its family."""
 
 import functools
+import itertools
+import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -14,15 +17,46 @@ from autodiff.library.numpy_functions.signatures import (
     as_float,
     as_tracer,
     numpy_function,
+    scalar_if_0d,
 )
 from autodiff.tracing.lifting import dtype_of, has_derivative
+from autodiff.tracing.pieces import stacked
 from autodiff.tracing.registry import implements_method
+from autodiff.tracing.tracers import FLOAT, Tracer
 from autodiff.tracing.ufuncs import convert
+
+#: From this many coefficients, and this many terms in all, a polynomial is evaluated in blocks.
+_LONG, _MANY_TERMS = 32, 4096
+
+
+def in_blocks(c: Any, x: Any) -> Any:
+    """A long polynomial, from its coefficients by rising power. None if Horner's scheme is better.
+
+    This is Paterson and Stockmeyer's scheme. One matrix product with the first k powers of x gives
+    a polynomial for each block of k coefficients, and those are the coefficients of a polynomial in
+    ``x ** k``. So instructions and memory grow only with the root of the degree.
+    """
+    if c.ndim != 1 or len(c) < _LONG or len(c) * x.size < _MANY_TERMS or x.dtype != FLOAT:
+        return None
+    k, flat = math.isqrt(len(c)), x.reshape(-1)
+    with np.errstate(all="ignore"):
+        *powers, stride = itertools.accumulate([flat] * k, operator.mul)
+    powers.insert(0, np.broadcast_to(1.0, x.size))
+    basis = stacked(powers).T if isinstance(x, Tracer) else np.array(powers)
+    whole = len(c) // k * k
+    blocks = list(as_float(c[:whole]).reshape(-1, k) @ basis)
+    if whole < len(c):
+        blocks.append(as_float(c[whole:]) @ basis[: len(c) - whole])
+    result = functools.reduce(lambda result, block: result * stride + block, blocks[::-1])
+    # A power may overflow where no step of Horner's scheme does.
+    return scalar_if_0d(result.reshape(x.shape)) if np.isfinite(np.sum(result)) else None
 
 
 @numpy_function(np.polyval)
 def polyval(p: Array, x: Array) -> Any:
     """By Horner's scheme, with the highest power first."""
+    if p.ndim and (result := in_blocks(p[::-1], x)) is not None:
+        return result
     result = np.zeros(x.shape, x.dtype)[()]
     for coefficient in p:
         result = result * x + coefficient

@@ -21,10 +21,27 @@ from autodiff.tracing.lifting import dtype_of
 from autodiff.tracing.loop_order import LONG_ROW
 from autodiff.tracing.pieces import stacked
 from autodiff.tracing.primitives import SMALL, rule
-from autodiff.tracing.tracers import FLOAT
+from autodiff.tracing.strides import is_regular
+from autodiff.tracing.tracers import FLOAT, Tracer
 
 #: In a stack, products of up to this many terms are cheaper side by side than one by one.
-_TINY = 256
+_TINY = 216
+
+
+def reshapes_in_place(a: Any, *shape: int) -> bool:
+    """Whether `a` can be read in this shape as cheaply as in its own. A constant always can."""
+    if not isinstance(a, Tracer) or a.size <= SMALL:
+        return True
+    wanted = a.slots.reshape(shape)
+    is_alike = [n for n in wanted.shape if n > 1] == [n for n in a.shape if n > 1]
+    return is_alike or is_regular(wanted) or not is_regular(a.slots)
+
+
+def reshaped(a: Any, *shape: int) -> Any:
+    """``a.reshape(shape)``, after one strided copy if it would otherwise have to be gathered."""
+    if not reshapes_in_place(a, *shape):
+        a = a.with_slots(primitives.contiguous(a).slots)
+    return a.reshape(shape)
 
 
 def _stacks(a: Any, b: Any) -> Any:
@@ -34,10 +51,11 @@ def _stacks(a: Any, b: Any) -> Any:
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     count, shape = math.prod(batch), (*batch, rows, columns)
-    if math.prod(b.shape[:-2]) == 1:
+    # Where one matrix serves the whole stack, the stack's rows or columns make one tall matrix.
+    if math.prod(b.shape[:-2]) == 1 and reshapes_in_place(a, count * rows, depth):
         tall = a.reshape(count * rows, depth)
         return primitives.matrix_product(tall, b.reshape(depth, columns)).reshape(shape)
-    if math.prod(a.shape[:-2]) == 1:
+    if math.prod(a.shape[:-2]) == 1 and reshapes_in_place(b.mT, count * columns, depth):
         return _stacks(b.mT, a.mT).mT.copy()
     if not count or rows * depth * columns <= _TINY or rows == columns == 1 or depth == 1:
         terms = rule("multiply", a[..., None], b[..., None, :, :])
@@ -88,7 +106,7 @@ def tensordot(a: Array, b: Array, axes: Any = 2) -> Any:
     a = a.transpose(*(axis for axis in range(a.ndim) if axis not in left), *left)
     b = b.transpose(*right, *(axis for axis in range(b.ndim) if axis not in right))
     rows, columns, depth = a.shape[: a.ndim - len(left)], b.shape[len(left) :], math.prod(lengths)
-    product = matmul(a.reshape(math.prod(rows), depth), b.reshape(depth, math.prod(columns)))
+    product = matmul(reshaped(a, math.prod(rows), depth), reshaped(b, depth, math.prod(columns)))
     return product.reshape(rows + columns)
 
 

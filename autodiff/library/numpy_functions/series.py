@@ -20,6 +20,7 @@ from numpy.polynomial import (
     polynomial,
 )
 
+from autodiff.library.numpy_functions.polynomials import in_blocks
 from autodiff.library.numpy_functions.signatures import Array, as_array, as_float, register
 from autodiff.tracing.registry import implementation_of, implements_method
 
@@ -41,12 +42,15 @@ _FAMILIES: dict[tuple[Any, Any], Recurrence] = {
 def _evaluate(recurrence: Recurrence, x: Array, c: Array, tensor: bool = True) -> Any:
     """By Clenshaw's scheme."""
     c = as_float(np.atleast_1d(c))
+    is_power_series = not recurrence(0.0, 1)[1]
+    if is_power_series and (result := in_blocks(c, x)) is not None:
+        return result
     c = c.reshape(c.shape + (1,) * x.ndim) if tensor else c
     # As in NumPy, only a constant and a power series begin with 0 * x, which is NaN at infinity.
-    is_plain = len(c) == 1 or not recurrence(0.0, 1)[1]
+    is_plain = len(c) == 1 or is_power_series
     current, later = c[-1] + 0 * x if is_plain else c[-1], 0.0
     for k in reversed(range(len(c) - 1)):
-        step, back = c[k] + recurrence(x, k)[0] * current, recurrence(x, k + 1)[1]
+        step, back = c[k] + recurrence(x, k)[0] * current, recurrence(0.0, k + 1)[1]
         current, later = step - back * later if back else step, current
     return current
 

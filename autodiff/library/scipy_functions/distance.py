@@ -4,12 +4,18 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.spatial import distance
 
 from autodiff.library.numpy_functions.signatures import Array, UnsupportedError, numpy_function
 from autodiff.library.scipy_functions.common import detached, everywhere, real
 from autodiff.library.scipy_functions.linalg.factorisations import norm
 from autodiff.tape.operands import ZERO
+from autodiff.tracing.pieces import copied
+from autodiff.tracing.tracers import Tracer
+
+#: With fewer points than this, `pdist` gathers both ends of each pair.
+_MANY_POINTS = 16
 
 # A running maximum passes over NaN, since no comparison with it holds. Whether SciPy's Chebyshev
 # distances use one depends on its release.
@@ -75,10 +81,26 @@ def cdist(XA: Array, XB: Array, metric: Any = "euclidean", *, p: float | None = 
     return _between(a[:, None], b[None], metric, p)
 
 
+def _around_a_ring(points: Any, metric: Any, p: float | None) -> Any:
+    """In row k, the distance from each point to the one that is k + 1 places further round.
+
+    Half a turn meets every pair, and the other points are a strided view that needs no gather.
+    """
+    n = len(points)
+    twice = np.stack([points.T.slots] * 2, 1)
+    ring = copied(points.recording, twice, [...]).reshape(-1, 2 * n).T
+    turned = points.with_slots(sliding_window_view(ring, n, 0).mT)
+    return _between(turned[0], turned[1 : n // 2 + 1], metric, p)
+
+
 @numpy_function(distance.pdist)
 def pdist(X: Array, metric: Any = "euclidean", *, p: float | None = None) -> Any:
-    first, second = np.triu_indices(len(points := _points(X)), 1)
-    return _between(points[first], points[second], metric, p)
+    first, second = np.triu_indices(n := len(points := _points(X)), 1)
+    if n < _MANY_POINTS or not (isinstance(points, Tracer) and points.size):
+        return _between(points[first], points[second], metric, p)
+    is_near = second - first <= n // 2
+    places, start = np.where(is_near, [second - first, first], [n + first - second, second])
+    return _around_a_ring(points, metric, p)[places - 1, start]
 
 
 @numpy_function(distance.squareform)
