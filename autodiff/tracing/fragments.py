@@ -48,6 +48,12 @@ def note_assignment(array: TracedArray, count: int) -> None:
         array.recording.attach(_Accounts()).of(array.slots).credit += count
 
 
+def _make_regular(array: Tracer) -> None:
+    with array.recording:  # or an assignment by another thread could be undone
+        if pieces := regular_pieces(array.slots):
+            array.slots[...] = copied(array.recording, array.slots, pieces)
+
+
 def subscript(array: Tracer, key: Any) -> Any:
     """``array[key]``, for a plain key."""
     slots = array.slots
@@ -59,6 +65,5 @@ def subscript(array: Tracer, key: Any) -> Any:
             account.credit -= _LOOK * slots.size
             if slots.flags.writeable and not is_regular(view):
                 account.credit = 0.0
-                if pieces := regular_pieces(slots):
-                    slots[...] = copied(array.recording, slots, pieces)
+                _make_regular(array)
     return array.with_slots(view)

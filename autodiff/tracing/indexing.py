@@ -164,7 +164,8 @@ def assign(array: TracedArray, key: Any, value: Any) -> None:
             key, value = Ellipsis, whole
         else:
             key = tuple(map(concrete, parts))
-    array.slots[key] = slots = slots_in(array.recording, value)
+    slots = slots_in(array.recording, value)
+    array.recording.store(array.slots, key, slots)
     note_assignment(array, slots.size)
 
 
@@ -223,4 +224,4 @@ class Flat(Traced):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         slots = slots_in(self.base.recording, stored(value, self.base.dtype))
-        self.base.slots.flat[concrete(key)] = slots
+        self.base.recording.store(self.base.slots.flat, concrete(key), slots)

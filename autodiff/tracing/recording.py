@@ -172,6 +172,11 @@ class Recording:
             builder.code += pack_instruction(op, 0, builder.site, out, a, b, ZERO)
             return out  # type: ignore[return-value]
 
+    def store(self, slots: Any, key: Any, new: Any) -> None:
+        """``slots[key] = new``, but not while another thread is renumbering that whole array."""
+        with self._lock:
+            slots[key] = new
+
     def add_live_block(self, data: np.ndarray) -> Operand:
         """The address of a flat array that each replay supplies anew."""
         with self._lock:

@@ -156,6 +156,6 @@ class _ArrayOperators:
             and value.recording is self.recording
             and value.dtype is self.dtype
         ):
-            self.slots[key] = value.slot
+            self.recording.store(self.slots, key, value.slot)
         else:
             indexing.assign(self, key, value)

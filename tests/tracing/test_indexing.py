@@ -1,5 +1,7 @@
 """Subscripts with traced indices and masks, and arithmetic on traced integers, against NumPy."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -274,3 +276,19 @@ def test_filling_an_array_row_by_row_takes_linear_space():
 
     small, large = (tape_of(lambda x, n=n: fill(x, n), np.ones(50)).size for n in (100, 400))
     assert large < 5 * small
+
+
+def test_an_assignment_by_another_thread_survives_the_repair_of_fragments():
+    def f(x):
+        u = 1.0 * x
+
+        def work(rows):
+            for _ in range(60):
+                u[rows, 1:-1] = u[rows][:, 1:-1] + 1
+
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(work, [slice(0, 150), slice(150, None)]))
+        return u
+
+    x = np.zeros((200, 200))
+    assert_array_equal(ad.jvp(f, x, x)[0], f(x))
