@@ -102,16 +102,6 @@ def fill(address: int, count: int, number: float) -> None:
 
 
 @helper
-def copy(target: Matrix, source: Matrix) -> None:
-    for i in range(target.rows):
-        for j in range(0, target.columns, WIDTH):
-            count = target.columns - j
-            write(
-                at(target, i, j), target.across, count, read(at(source, i, j), source.across, count)
-            )
-
-
-@helper
 def any_nan_in(address: int, count: int) -> bool:
     found = False
     for i in range(count):

@@ -52,7 +52,8 @@ def _registers(columns: int) -> tuple[int, ...]:
         return 2, 2
     widest = LANES if columns >= LANES else 4
     whole, rest = divmod(columns, widest)
-    return (widest,) * whole + (() if rest == 0 else (4,) if rest <= 4 else (widest,))
+    last = 2 if rest <= 2 else 4 if rest <= 4 else widest
+    return (widest,) * whole + ((last,) if rest else ())
 
 
 def _pointer(address: Value, lanes: int) -> ir.Value:
@@ -127,9 +128,11 @@ def _write_tile(
         shift, b, *sums = carried
         factors = [_load(b + at, lanes) for at, lanes in zip(offsets, registers, strict=True)]
         for i, row in enumerate(weights):
-            weight = _load(row + shift, 1)
+            weight = _load(row + shift, 1).splat(registers[0])
+            if registers[-1] < registers[0]:  # or LLVM broadcasts again, for each width
+                weight = weight.intrinsic("arithmetic.fence")
             for k, factor in enumerate(factors, i * len(factors)):
-                sums[k] = fma(weight.splat(factor.width), factor, sums[k])
+                sums[k] = fma(weight.shuffle(range(factor.width)), factor, sums[k])
         carried[:] = shift + strip.a_across, b + strip.b_down, *sums
 
     targets = places(out, strip.out_down)
