@@ -15,8 +15,8 @@ PACKAGE = pathlib.Path(autodiff.__file__).parent
 SOURCES = sorted(path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py")
 #: Each imports only from those before it.
 LAYERS = [
-    "errors", "parallel", "native", "rules", "tape", "passes", "kernels", "specialise", "tracing",
-    "interception", "library", "pipeline", "configs", "derivatives",
+    "errors", "parallel", "native", "rules", "tape", "passes", "tiling", "kernels", "specialise",
+    "tracing", "interception", "library", "pipeline", "configs", "derivatives",
     "logdensity", "constraints", "sampling", "interop",
 ]  # fmt: skip
 

@@ -11,6 +11,7 @@ from autodiff.kernels.stepping import new_frame, run_in_steps
 from autodiff.pipeline.inputs import unflatten
 from autodiff.pipeline.record import Recorded
 from autodiff.tape.tape import Tape
+from autodiff.tiling import tiled_if_large
 
 #: A value must agree to this share of itself, plus `CANCELLATION` of the largest number on the way.
 TOLERANCE, CANCELLATION = 1e-6, 1e-12
@@ -32,22 +33,29 @@ def same_tapes(first: Tape, second: Tape) -> bool:
     return len(mine) == len(theirs) and all(map(same, mine, theirs))
 
 
-def _disagreement(store: Any, x: np.ndarray, recorded: Recorded) -> str | None:
-    program = Program(recorded.tape, store.arguments.blocks)
+def _replay(store: Any, tape: Tape, x: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
+    """The value, unless a guard fails; and the work block."""
+    program = Program(tape, store.arguments.blocks)
     frame, struct = new_frame(program.struct.frame_bytes), program.struct
     value = np.empty(struct.value_size)
-    if run_in_steps(program, frame, x, [value]) is None:
+    holds = run_in_steps(program, frame, x, [value]) is not None
+    return value if holds else None, frame[struct.work_offset // 8 :][: struct.size]
+
+
+def _disagreement(store: Any, x: np.ndarray, recorded: Recorded) -> str | None:
+    value = _replay(store, tiled_if_large(recorded.tape), x)[0]
+    if value is None:
         return "it takes another branch when it is replayed"
     with np.errstate(all="ignore"):
         point = unflatten(x.copy(), store.form, scalars=True)
         plain = np.asarray(store.f(point, *store.arguments.plain()), dtype=float)
         if plain.shape == recorded.shape:
-            work = frame[struct.work_offset // 8 :][: struct.size]
-            for largest in (0, None):
-                if largest is None:
-                    largest = np.abs(work).max(where=np.isfinite(work), initial=0)
-                if np.allclose(value, plain.ravel(), TOLERANCE, CANCELLATION * largest, True):
-                    return None
+            if np.allclose(value, plain.ravel(), TOLERANCE, 0, True):
+                return None
+            work = _replay(store, recorded.tape, x)[1]  # which keeps every number
+            largest = np.abs(work).max(where=np.isfinite(work), initial=0)
+            if np.allclose(value, plain.ravel(), TOLERANCE, CANCELLATION * largest, True):
+                return None
     return f"its recording gives {value.reshape(recorded.shape)}, but a plain call gives {plain}"
 
 

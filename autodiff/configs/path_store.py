@@ -17,7 +17,7 @@ from autodiff.interception.snapshots import Baseline, Snapshot
 from autodiff.kernels.program import Program
 from autodiff.parallel.locks import ProcessLock
 from autodiff.pipeline.contexts import isolated
-from autodiff.pipeline.derive import Kind, Options, derive, simplify
+from autodiff.pipeline.derive import Kind, Options, derive, for_many_calls, simplify
 from autodiff.pipeline.inputs import Form, require_scalar
 from autodiff.pipeline.record import Recorded, record
 from autodiff.specialise import first_budget
@@ -219,7 +219,7 @@ class PathStore:
             if kind not in path.programs:
                 derived = derive(path.tape, kind, self.options, self.limits.tape_bytes, simplify)
                 defaults = self.arguments.blocks if path.arguments == self.arguments.form else ()
-                program = Program(derived, defaults)
+                program = Program(for_many_calls(derived), defaults)
                 program.prepare_for_plans(first_budget(program))
                 path.programs[kind] = program
             return path.programs[kind]

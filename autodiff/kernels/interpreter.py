@@ -10,11 +10,13 @@ from autodiff.kernels.matrix import (
     Matrix,
     address_of,
     at,
+    fill,
     layer_count,
     matrix_of,
     read,
     run_kernel,
     transposed,
+    view_at,
     write,
 )
 from autodiff.kernels.structs import library_at, program_at
@@ -26,7 +28,7 @@ from autodiff.rules import RULES
 from autodiff.rules.templates import MAX_OPERANDS
 from autodiff.tape.format import INSTRUCTION_BYTES, TRANSPOSED, instruction_at
 from autodiff.tape.opcodes import IN_PYTHON, is_inline_rule, is_rule
-from autodiff.tape.operands import are_scalars
+from autodiff.tape.operands import TURN, WORK, are_scalars, block_of, view_number
 from autodiff.tape.operations import Op
 
 _ufunc_arguments = scratch(DOUBLE * (2 * (MAX_OPERANDS + 1) + 1))
@@ -85,21 +87,24 @@ def _strong_fma(total: Any, a: Any, b: Any) -> Any:
 
 
 @helper
-def _axpy(out: Matrix, a: Matrix, b: Matrix) -> None:
+def _axpy(out: Matrix, a: Matrix, b: Matrix, keeps_lanes: bool) -> None:
     """A sum goes through `WIDTH` partial sums, each of every `WIDTH`-th term."""
-    columns = max(out.columns, a.columns, b.columns)
+    columns = a.columns if keeps_lanes else max(out.columns, a.columns, b.columns)
+    is_sum = keeps_lanes or not out.across
     for i in range(max(out.rows, a.rows, b.rows)):
-        total = splat(-0.0)
+        total = read(at(out, i, 0), out.across, WIDTH) if keeps_lanes else splat(-0.0)
         for j in range(0, columns, WIDTH):
             count, target = columns - j, at(out, i, j)
             first, second = read(at(a, i, j), a.across, count), read(at(b, i, j), b.across, count)
-            if out.across:
+            if not is_sum:
                 before = read(target, out.across, count)
                 write(target, out.across, count, _strong_fma(before, first, second))
             else:
                 more = _strong_fma(total, first, second)
                 total = more if count >= WIDTH else blend(count, more, total)
-        if not out.across:
+        if keeps_lanes:
+            write(at(out, i, 0), out.across, WIDTH, total)
+        elif is_sum:
             put(at(out, i, 0), get(at(out, i, 0)) + add_lanes(total))
 
 
@@ -141,8 +146,11 @@ def _run_layer(library: Any, frame: int, views: int, step: Any, layer: int) -> b
         _elementwise(op, out, a, b, c)
     elif is_rule(op):
         _special(integers_at(library.special + 3 * DOUBLE * op), out, (a, b, c))
-    elif op == Op.AXPY:
-        _axpy(out, a, b)
+    elif op == Op.AXPY or op == Op.LANE_SUMS:
+        _axpy(out, a, b, op == Op.LANE_SUMS)
+    elif op == Op.CLEAR or op == Op.REPEAT:
+        for i in range(out.rows if block_of(step.out) == WORK else 0):
+            fill(at(out, i, 0), out.columns, -0.0)
     elif op == Op.GATHER:
         _gather(out, a, b, step.flags & TRANSPOSED != 0)
     elif op == Op.GUARD:
@@ -159,8 +167,14 @@ def evaluate(program_address: int, frame: int, start: int, stop: int) -> int:
     """Run the instructions from `start`. Returns `stop`, or the guard or call that came first."""
     program = program_at(program_address)
     code, views, library = program.code, program.views, library_at(program.library)
-    for index in range(start, stop):
-        step = instruction_at(code + index * INSTRUCTION_BYTES)
+    index, head, end, turns = start, -1, -1, 0  # the last three are of the present region
+    while True:
+        if index == end and integers_at(frame)[TURN] + 1 < turns:
+            integers_at(frame)[TURN] += 1
+            index = head
+        if index >= stop:
+            return stop
+        step, index = instruction_at(code + index * INSTRUCTION_BYTES), index + 1
         op = step.op + 0
         if are_scalars(step.out, step.a, step.b) and (is_inline_rule(op) or op == Op.AXPY):
             target = address_of(frame, step.out)
@@ -170,7 +184,9 @@ def evaluate(program_address: int, frame: int, start: int, stop: int) -> int:
             else:
                 put(target, _apply_rule(op, x, y, get(address_of(frame, step.c))))
             continue
+        if op == Op.REPEAT and head != index - 1:
+            shape = view_at(views, view_number(step.a))
+            head, end, turns, integers_at(frame)[TURN] = index - 1, index + shape[1], shape[0], 0
         for layer in range(layer_count(views, step)):
             if not _run_layer(library, frame, views, step, layer):
-                return index
-    return stop
+                return index - 1

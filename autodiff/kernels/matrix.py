@@ -10,8 +10,8 @@ from autodiff.native.compile import Kernel, c_kernel, helper
 from autodiff.native.ir_values import WIDTH
 from autodiff.native.memory import call, floats_at, get, integers_at, put
 from autodiff.native.simd import lane, load, load_first, load_spaced, splat, store, store_half
-from autodiff.tape.format import LAYERS, STACK, VIEW_COLUMNS
-from autodiff.tape.operands import Operand, block_of, offset_of, view_number
+from autodiff.tape.format import LAYERS, PACE, STACK, VIEW_COLUMNS
+from autodiff.tape.operands import TURN, Operand, block_of, offset_of, view_number
 
 #: Bytes in a double.
 DOUBLE = 8
@@ -61,7 +61,9 @@ def viewed(views: int, operand: Operand, layer: int, address: int, step: int) ->
 
 @helper
 def matrix_of(frame: int, views: int, operand: Operand, layer: int) -> Matrix:
-    return viewed(views, operand, layer, address_of(frame, operand), DOUBLE)
+    """A layer of the operand, in the present turn."""
+    distance = integers_at(frame)[TURN] * view_at(views, view_number(operand))[PACE]
+    return viewed(views, operand, layer, address_of(frame, operand) + DOUBLE * distance, DOUBLE)
 
 
 @helper

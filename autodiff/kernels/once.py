@@ -87,7 +87,7 @@ def _gradient(
     split = len(linear) - count
     whole = _embed(_transpose(linear, split), split, size, tangent_of(output), ONE)
     recorded, lengths[WORK] = lengths[WORK], size + tangents
-    fault, _ = _first_fault(whole, views, lengths, 0)
+    fault, _ = _first_fault(whole, views, lengths, 0, 0)
     lengths[WORK] = recorded
     if fault:
         return _UNUSUAL

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from autodiff.passes.linear_writer import LinearWriter
-from autodiff.tape.arrays import Shape, Strided
 from autodiff.tape.format import (
     ON_THE_LEFT,
     TRANSPOSED,
@@ -21,6 +20,7 @@ from autodiff.tape.format import (
 )
 from autodiff.tape.operands import ONE, ZERO, Operand, first_slot, flip, is_scalar, moved, offset_of
 from autodiff.tape.operations import Op
+from autodiff.tape.strided import Shape, Strided
 from autodiff.tape.tape import Tape
 
 _MOST_TERMS = 12

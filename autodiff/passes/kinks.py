@@ -19,11 +19,11 @@ import numpy as np
 from autodiff.passes.linearize import activity_of
 from autodiff.rules import OPCODE, RULES
 from autodiff.rules.rule import Symbol, op
-from autodiff.tape.arrays import packed
 from autodiff.tape.builder import Builder
 from autodiff.tape.format import COPY, Instruction, fields, instruction, operands
 from autodiff.tape.operands import ONE, WORK, ZERO, Operand, block_of, moved
 from autodiff.tape.operations import ROW_EXTREMES, ROW_MAXIMA, Op
+from autodiff.tape.strided import packed
 from autodiff.tape.tape import Tape
 
 _KINKED = [opcode for opcode, rule in enumerate(RULES) if rule.corner or rule.cusp]

@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from autodiff.rules import OPCODE, RULES
-from autodiff.tape.arrays import Shape, Strided, packed
 from autodiff.tape.builder import Builder
 from autodiff.tape.footprint import view_overlaps_itself
 from autodiff.tape.format import COLUMNS, COPY, ON_THE_LEFT, STRONG, Instruction, pack_instruction
 from autodiff.tape.opcodes import IS_LINEAR, IS_PRODUCT, opcode_named
 from autodiff.tape.operands import ONE, TANGENT, ZERO, Operand, address, block_of, moved, tangent_of
 from autodiff.tape.operations import Op
+from autodiff.tape.strided import Shape, Strided, packed
 from autodiff.tape.tape import Tape
 
 

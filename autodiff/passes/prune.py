@@ -30,6 +30,11 @@ def _needed(
     return keep
 
 
+def leads_to_value(tape: Tape) -> np.ndarray:
+    """For each value instruction, whether the function's value or a guard depends on it."""
+    return _needed(tape.value_code, tape.views, WORK, tape.size, np.array(tape.outputs[:1]))
+
+
 def drop_dead_code(tape: Tape) -> Tape:
     """The tape without the instructions that no output and no guard depends on."""
     if tape.linear_count:

@@ -18,6 +18,7 @@ from autodiff.passes.transpose import apply_linear, transpose
 from autodiff.tape.costs import estimate
 from autodiff.tape.operands import DIRECTION, ONE, address, placed_at
 from autodiff.tape.tape import Tape
+from autodiff.tiling import tiled_if_large
 
 MODES = ("auto", "forward", "reverse")
 _WIDEST_CHUNK = 32
@@ -160,6 +161,12 @@ def _second_order(
         return differentiate(gradient)
     usual = differentiate(kinks.guarded(gradient))
     return usual._replace(detour=detour)
+
+
+def for_many_calls(derived: Derived) -> Derived:
+    """The same, laid out for the cache."""
+    tape, sweeps, detour = derived
+    return Derived(tiled_if_large(tape), sweeps, detour and (lambda: for_many_calls(detour())))
 
 
 def derive(

@@ -8,8 +8,8 @@ import numpy as np
 from autodiff.native.ir_values import Value, Writer, add_product, fma
 from autodiff.specialise.decoding import Step
 from autodiff.specialise.module import Part
-from autodiff.tape.arrays import Strided
 from autodiff.tape.format import STRONG
+from autodiff.tape.strided import Strided
 from autodiff.tape.tape import Tape
 
 
@@ -29,9 +29,10 @@ def multiply_add(total: Value, a: Value, b: Value, careful: bool) -> Value:
 
 def scalar_from_memory(tape: Tape, part: Part, writer: Writer, access: Strided) -> Value:
     data = tape.blocks[access.block]
-    if isinstance(data, np.ndarray) and not math.isnan(number := data.item(access.offset)):
+    is_fixed = isinstance(data, np.ndarray) and not access.pace
+    if is_fixed and not math.isnan(number := np.asarray(data).item(access.offset)):
         return writer.constant(number)
-    return writer.wrap(part.load(part.base(access.block), access.offset))
+    return writer.wrap(part.load(part.base(access.block, access.pace), access.offset))
 
 
 def careful_until(tape: Tape, steps: Sequence[Step], careful: bool) -> int:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.tape.arrays import Shape, Strided, unpacked
 from autodiff.tape.format import TRANSPOSED, fields
-from autodiff.tape.opcodes import ENTRIES, IS_LINEAR, is_inline_rule
+from autodiff.tape.opcodes import ACCUMULATES, ENTRIES, is_inline_rule
 from autodiff.tape.operands import is_scalar
 from autodiff.tape.operations import Op
+from autodiff.tape.strided import Shape, Strided
 from autodiff.tape.tape import Tape
 
 
@@ -25,13 +25,13 @@ class Step(NamedTuple):
     form: Form
     op: int
     flags: int
-    shape: Shape  # of its loops, which its operands have too, apart from what is indexed
+    shape: Shape  # of its loops, which its operands have too, but for lanes and what is indexed
     out: Strided
     inputs: tuple[Strided, ...]
 
     @property
     def accumulates(self) -> bool:
-        return bool(IS_LINEAR[self.op])
+        return bool(ACCUMULATES[self.op])
 
     @property
     def scatters(self) -> bool:
@@ -44,24 +44,24 @@ class Step(NamedTuple):
     @property
     def is_sum(self) -> bool:
         """Whether its loop adds each row up."""
-        return self.op == Op.AXPY and not self.out.strides[-1]
+        return self.op == Op.LANE_SUMS or (self.op == Op.AXPY and not self.out.strides[-1])
 
 
 #: The opcodes that become machine code, with their arities. For others it calls the interpreter.
 _ARITY = {
     opcode: entry.arity
     for opcode, entry in enumerate(ENTRIES)
-    if is_inline_rule(opcode) or opcode in (Op.AXPY, Op.GATHER, Op.GUARD)
+    if is_inline_rule(opcode) or opcode in (Op.AXPY, Op.LANE_SUMS, Op.GATHER, Op.GUARD)
 }
 
 
 def _as_loops(op: int, parts: list[Strided]) -> tuple[Shape, list[Strided]]:
     """The shape of an instruction's loops, and its operands along them."""
-    shape = np.broadcast_shapes(*(part.shape for part in parts[2 * (op == Op.GATHER) :]))
-    if op == Op.GATHER:
-        shape = max((part.shape for part in parts), key=len)[:-1] + shape[-1:]
+    if op in (Op.GATHER, Op.LANE_SUMS):  # the rows of some operands have lengths of their own
+        shape = max((part.shape for part in parts), key=len)[:-1] + parts[2].shape[-1:]
         parts = [part.stretched(shape[:-1] + part.shape[-1:]) for part in parts]
     else:
+        shape = np.broadcast_shapes(*(part.shape for part in parts))
         parts = [part.stretched(shape) for part in parts]
     inner = len(shape) - (2 if shape[-1] == 1 else 1)  # the interpreter takes a column as a row
     axes = [axis for axis in range(inner) if shape[axis] > 1] + [inner]
@@ -69,7 +69,7 @@ def _as_loops(op: int, parts: list[Strided]) -> tuple[Shape, list[Strided]]:
 
 
 def decode(tape: Tape, start: int, stop: int) -> list[Step]:
-    array_of = functools.cache(functools.partial(unpacked, tape.views.tolist().__getitem__))
+    array_of = functools.cache(tape.array_of)
     steps = []
     for index, (op, flags, _, *operands) in enumerate(
         fields(tape.code)[start:stop].tolist(), start

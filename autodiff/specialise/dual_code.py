@@ -49,7 +49,7 @@ class DualCode:
             self._parts.part_for(1).interpret(push.address, unit[0].index, unit[-1].index + 1)
             for step in unit:
                 step.out.within(self._state)[...] = _FLAGGED
-        return self._parts.finish()
+        return self._parts.finish().name
 
     def _write_scalars(self, part: Part, unit: list[Step], number: int) -> None:
         writer, width = Writer(part.builder), self._struct.width

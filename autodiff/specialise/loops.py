@@ -13,17 +13,33 @@ from autodiff.specialise.decoding import Step
 from autodiff.specialise.module import Part
 from autodiff.specialise.schedule import rows_of
 from autodiff.specialise.slots import Slots
-from autodiff.tape.arrays import Strided
 from autodiff.tape.opcodes import is_rule
 from autodiff.tape.operands import WORK
 from autodiff.tape.operations import Op
+from autodiff.tape.strided import Strided
+
+
+def write_fill(part: Part, rows: Strided) -> None:
+    """Set rows of adjacent work slots to -0.0."""
+    (count, columns), work = rows.shape, part.base(WORK, rows.pace)
+    whole = columns // WIDTH * WIDTH
+    with part.loop(count) if count > 1 else contextlib.nullcontext([I64(0)]) as (i, *_):
+        writer = Writer(part.builder)
+        start = writer.wrap(i) * rows.strides[0] + rows.offset
+        if whole:
+            with part.loop(whole, WIDTH) as (j, _):
+                part.store(work, part.builder.add(j, start.ir), writer.constant(-0.0, WIDTH))
+        if whole < columns:
+            part.store(work, (start + whole).ir, writer.constant(-0.0, columns - whole))
 
 
 class Loop:
     """Instructions of one shape, fused: a vector goes through them all while it is in registers."""
 
-    def __init__(self, slots: Slots, part: Part, steps: list[Step], careful_until: int) -> None:
-        self._slots, self._part, self._steps = slots, part, steps
+    def __init__(
+        self, slots: Slots, part: Part, steps: list[Step], turns: int, careful_until: int
+    ) -> None:
+        self._slots, self._part, self._steps, self._turns = slots, part, steps, turns
         self._careful_until = careful_until
         *self._outer, self._columns = steps[0].shape
         self._sums = [step for step in steps if step.is_sum]
@@ -56,13 +72,27 @@ class Loop:
         revisited = {out for out in plain if not out.visits_once()}
         self._stored = {out for out in plain if out in revisited or slots.outlives_unit(out)}
 
+    def are_below(self, indices: Strided, count: int) -> bool:
+        """Whether these are constants, and in ``range(count)`` in every turn."""
+        data = self._slots.tape.blocks[indices.block]
+        if not isinstance(data, np.ndarray):
+            return False
+        table = indices.in_all(self._turns).within(data.view(np.int64))
+        return table.min() >= 0 and table.max() < count
+
     def write(self) -> None:
         with contextlib.ExitStack() as loops:
             self._write_row([loops.enter_context(self._part.loop(n))[0] for n in self._outer])
 
     def _write_row(self, i: list[ir.Value]) -> None:
         part, whole = self._part, self._columns // WIDTH * WIDTH
-        sums = [self._outside.constant(-0.0, WIDTH) for _ in self._sums]
+        lanes, blank = _Turn(self, i, I64(0), WIDTH), set(self._blank)
+        sums = [
+            lanes.load(step.out)
+            if step.op == Op.LANE_SUMS and step.out not in blank
+            else self._outside.constant(-0.0, WIDTH)
+            for step in self._sums
+        ]
         if whole == WIDTH:
             sums = _Turn(self, i, I64(0), WIDTH).write(sums)
         elif whole:
@@ -70,9 +100,12 @@ class Loop:
                 sums[:] = _Turn(self, i, j, WIDTH).write(sums)
         if rest := self._columns - whole:
             sums = _Turn(self, i, I64(whole), rest).write(sums)
-        end, blank = _Turn(self, i, I64(0), 1), set(self._blank)
-        for step, lanes in zip(self._sums, sums, strict=True):
-            total = add_lanes(end.adopt(lanes))
+        end, lanes = (_Turn(self, i, I64(0), width) for width in (1, WIDTH))
+        for step, partial in zip(self._sums, sums, strict=True):
+            if step.op == Op.LANE_SUMS:
+                lanes.store(step.out, partial)
+                continue
+            total = add_lanes(end.adopt(partial))
             end.store(step.out, total if step.out in blank else end.load(step.out) + total)
             blank.discard(step.out)
 
@@ -95,6 +128,9 @@ class _Turn:
             own if width == WIDTH else own.lanes()[0] if width == 1 else own.shuffle(range(width))
         )
 
+    def _base(self, access: Strided) -> ir.Value:
+        return self._part.base(access.block, access.pace)
+
     def _row_start(self, access: Strided) -> Value:
         start = self._writer.constant(0, element=I64)
         for index, stride in zip(self._i, access.strides, strict=False):
@@ -108,7 +144,7 @@ class _Turn:
         return (offset + (access.offset + lane * across)).ir
 
     def load(self, access: Strided) -> Value:
-        part, base, wrap = self._part, self._part.base(access.block), self._writer.wrap
+        part, base, wrap = self._part, self._base(access), self._writer.wrap
         if access.strides[-1] == 1:
             return wrap(part.load(base, self._offset(access), self._width))
         if access.strides[-1] == 0:
@@ -118,7 +154,7 @@ class _Turn:
         )
 
     def store(self, access: Strided, value: Value) -> None:
-        base = self._part.base(WORK)
+        base = self._base(access)
         for k, piece in enumerate([value] if access.strides[-1] == 1 else value.lanes()):
             self._part.store(base, self._offset(access, k), piece)
 
@@ -134,12 +170,10 @@ class _Turn:
 
     def _places(self, indices: Strided, extent: Strided) -> list[ir.Value]:
         """The offset in `extent` that each lane's index names."""
-        data, part, places = self._loop._slots.tape.blocks[indices.block], self._part, []
-        table = indices.within(data.view(np.int64)) if isinstance(data, np.ndarray) else None
-        count = extent.shape[-1]
-        trusted = table is not None and table.min() >= 0 and table.max() < count
+        part, places, count = self._part, [], extent.shape[-1]
+        trusted = self._loop.are_below(indices, count)
         for k in range(self._width):
-            pointer = part.at(part.base(indices.block), self._offset(indices, k), I64)
+            pointer = part.at(self._base(indices), self._offset(indices, k), I64)
             index = self._writer.wrap(part.builder.load(pointer))
             if not trusted:
                 index = select(index < 0, 0, select(index < count, index, count - 1))
@@ -150,9 +184,7 @@ class _Turn:
     def _write_gather(self, step: Step) -> None:
         (source, indices), part, wrap = step.inputs, self._part, self._writer.wrap
         if step.gathers:
-            lanes = [
-                wrap(part.load(part.base(source.block), p)) for p in self._places(indices, source)
-            ]
+            lanes = [wrap(part.load(self._base(source), p)) for p in self._places(indices, source)]
             terms = self._writer.pack(lanes)
             self._registers[step.out] = multiply_add(
                 self._read(step.out), terms, terms.like(1), False
@@ -161,7 +193,8 @@ class _Turn:
         for place, term in zip(
             self._places(indices, step.out), self._read(source).lanes(), strict=True
         ):
-            part.store(part.base(WORK), place, wrap(part.load(part.base(WORK), place)) + term)
+            base = self._base(step.out)
+            part.store(base, place, wrap(part.load(base, place)) + term)
 
     def write(self, sums: list[Value]) -> list[Value]:
         """Write every step, and return the partial sums after this turn."""

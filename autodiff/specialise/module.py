@@ -2,7 +2,7 @@
 
 import contextlib
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import llvmlite.binding as llvm
 from llvmlite import ir
@@ -11,6 +11,7 @@ from autodiff.native import internals
 from autodiff.native.ir_values import DOUBLE, Value, Writer, shaped
 from autodiff.native.memory import I64, c_call
 from autodiff.specialise.light_builder import LightBuilder
+from autodiff.tape.operands import TURN
 
 #: Like `evaluate` and `push`: the program, the frame, the first instruction and the end.
 _SIGNATURE = ir.FunctionType(I64, [I64] * 4)
@@ -27,17 +28,30 @@ class Part:
         self._entry = ir.IRBuilder(self.function.append_basic_block())
         self.builder = LightBuilder(self.function.append_basic_block())
         self._first_block = self.builder.block
-        self._bases: dict[int, ir.Value] = {}
+        self._bases: dict[object, ir.Value] = {}
         self.length = 0
 
-    def base(self, block: int) -> ir.Value:
-        """The start of a block, which is read from the frame once."""
-        if block not in self._bases:
-            entry = self._entry.inttoptr(
-                self._entry.add(self.frame, I64(8 * block)), DOUBLE.as_pointer().as_pointer()
-            )
-            self._bases[block] = self._entry.load(entry)
-        return self._bases[block]
+    def base(self, block: int, pace: int = 0) -> ir.Value:
+        """The start of a block, moved on by `pace` for each turn. It is worked out once."""
+        entry = self._entry
+        if (block, pace) not in self._bases:
+            start = entry.load(self._word(block))
+            if pace:
+                start = entry.add(start, entry.mul(entry.load(self._word(TURN)), I64(8 * pace)))
+            self._bases[block, pace] = entry.inttoptr(start, DOUBLE.as_pointer())
+        return self._bases[block, pace]
+
+    def _word(self, block: int) -> ir.Value:
+        return self._entry.inttoptr(self._entry.add(self.frame, I64(8 * block)), I64.as_pointer())
+
+    def set_turn(self, turn: ir.Value) -> None:
+        """For the functions that this one goes on to call."""
+        self.builder.store(turn, self._word(TURN))
+
+    def run(self, function: ir.Function) -> None:
+        """Call another part."""
+        reached = self.builder.call(function, self.function.args)
+        self.leave_unless(self.builder.icmp_signed("==", reached, self.end), reached)
 
     def within_frame(self, offset: int, element: ir.Type) -> ir.Value:
         """A pointer to `offset` bytes into the frame."""
@@ -108,17 +122,23 @@ class Parts:
         self._parts[-1].length += length
         return self._parts[-1]
 
-    def finish(self, prologue: Callable[[Part], None] = lambda part: None) -> str:
-        """The name of the function that runs `prologue`, and then it all."""
+    def put_first(self) -> Part:
+        """A new part, which runs before all that has been written."""
+        self._parts.insert(0, Part(self.module))
+        return self._parts[0]
+
+    def finish(self, turns: int = 1) -> ir.Function:
+        """The function that runs it all, so many times."""
         whole = Part(self.module)
-        prologue(whole)
-        for part in self._parts:
-            part.finish()
-            part.function.linkage = "internal"
-            reached = whole.builder.call(part.function, whole.function.args)
-            whole.leave_unless(whole.builder.icmp_signed("==", reached, whole.end), reached)
+        with whole.loop(turns) if turns > 1 else contextlib.nullcontext() as counters:
+            if counters:
+                whole.set_turn(counters[0])
+            for part in self._parts:
+                part.finish()
+                part.function.linkage = "internal"
+                whole.run(part.function)
         whole.finish()
-        return whole.function.name
+        return whole.function
 
 
 # Freeing an engine takes LLVM's lock, which a finalizer must not do: it may run on the main thread,

@@ -12,9 +12,9 @@ import itertools
 import numpy as np
 
 from autodiff.specialise.decoding import Form, Step
-from autodiff.tape.arrays import Shape, Strided
 from autodiff.tape.operands import WORK
 from autodiff.tape.operations import Op
+from autodiff.tape.strided import Shape, Strided
 
 #: Instructions that are compiled together. LLVM's time grows faster than a block's length.
 LONGEST_UNIT = 300
@@ -27,8 +27,11 @@ class _Stage:
     loop: list[Step] = dataclasses.field(default_factory=list)
 
 
-def _overlap(a: Strided, b: Strided) -> bool:
-    return a.block == b.block and a.span.start < b.span.stop and b.span.start < a.span.stop
+def _overlap(a: Strided, b: Strided, turns: int) -> bool:
+    if a.block != b.block:
+        return False
+    first, second = a.in_all(turns).span, b.in_all(turns).span
+    return first.start < second.stop and second.start < first.stop
 
 
 def rows_of(array: Strided) -> Strided:
@@ -36,22 +39,23 @@ def rows_of(array: Strided) -> Strided:
     return array.along(range(len(array.shape) - 1))
 
 
-def _can_join(step: Step, loop: list[Step]) -> bool:
+def _can_join(step: Step, loop: list[Step], turns: int) -> bool:
     """Whether every slot that it takes from this loop is complete in the same turn."""
     for other in loop:
         plain = not other.scatters and not other.is_sum and other.out.visits_once()
         for k, access in enumerate(step.inputs):
             from_memory = step.op == Op.GATHER and (step.gathers or k == 1)
-            if _overlap(access, other.out) and (from_memory or not plain or access != other.out):
+            is_at_hand = plain and not from_memory and access == other.out
+            if not is_at_hand and _overlap(access, other.out, turns):
                 return False
-        if _overlap(step.out, other.out):
+        if _overlap(step.out, other.out, turns):
             both_sums = step.is_sum and other.is_sum and rows_of(step.out).visits_once()
             if step.scatters or step.out != other.out or not (plain or both_sums):
                 return False
     return True
 
 
-def schedule(steps: list[Step], size: int) -> list[list[Step]]:
+def schedule(steps: list[Step], size: int, turns: int) -> list[list[Step]]:
     """Units in the order to run them: scalar instructions, calls, or the body of a loop."""
     # When each slot is complete: 2 s before the loop of stage s, and 2 s + 1 within it.
     ready = np.zeros(size, np.int32)
@@ -62,17 +66,16 @@ def schedule(steps: list[Step], size: int) -> list[list[Step]]:
         time = 0
         for access in (step.out, *step.inputs):
             if access.block == WORK:
-                time = max(
-                    time,
-                    ready.item(access.offset)
-                    if access.is_one_slot
-                    else int(access.within(ready).max()),
-                )
+                if access.is_one_slot and not access.pace:
+                    time = max(time, ready.item(access.offset))
+                else:
+                    time = max(time, int(access.in_all(turns).within(ready).max()))
         if step.form is Form.LOOP:
             alike = by_shape[step.shape]
             for number in itertools.islice(alike, bisect.bisect_left(alike, time // 2), None):
                 loop = stages[number].loop
-                if len(loop) < _LONGEST_LOOP and (time <= 2 * number or _can_join(step, loop)):
+                fits = len(loop) < _LONGEST_LOOP
+                if fits and (time <= 2 * number or _can_join(step, loop, turns)):
                     break
             else:
                 number, loops = loops, loops + 1
@@ -84,10 +87,10 @@ def schedule(steps: list[Step], size: int) -> list[list[Step]]:
             if step.op == Op.GUARD:  # the first to fail must be the first on the tape
                 time = last_guard = max(time, last_guard)
             stages[time // 2].before.append(step)
-        if step.out.block == WORK and step.out.is_one_slot:
+        if step.out.block == WORK and step.out.is_one_slot and not step.out.pace:
             ready[step.out.offset] = time
         elif step.out.block == WORK:
-            step.out.within(ready)[...] = time
+            step.out.in_all(turns).within(ready)[...] = time
     units: list[list[Step]] = []
     for number in sorted(stages):
         units += split_runs(stages[number].before)

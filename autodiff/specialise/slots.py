@@ -1,38 +1,60 @@
 """Tracks work slots as code is written, to keep in memory only what has to be there."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
 from autodiff.native.ir_values import Value, Writer
 from autodiff.specialise.arithmetic import scalar_from_memory
 from autodiff.specialise.decoding import Step
 from autodiff.specialise.module import Part
-from autodiff.tape.arrays import Strided
-from autodiff.tape.operands import WORK
+from autodiff.tape.operands import WORK, address, moved
+from autodiff.tape.strided import Strided
 from autodiff.tape.tape import Tape
 
 _FILL_GAP = 32
 
 
 class Slots:
-    """What is known of each work slot, as the units are written in turn."""
+    """What is known of each work slot, as the units of one region are written in turn.
 
-    def __init__(self, tape: Tape, units: list[list[Step]], later: list[Step]) -> None:
-        self.tape = tape
-        self._written, self._needs_fill = np.zeros((2, tape.size), bool)
-        self._written[: tape.length(tape.inputs)] = True
+    The `local` slots and the `cleared` ones begin blank. Any other is in memory, and must stay so.
+    Of the local ones, only those that are `kept` matter afterwards.
+    """
+
+    def __init__(
+        self,
+        tape: Tape,
+        units: list[list[Step]],
+        local: range,
+        cleared: Sequence[Strided],
+        kept: Sequence[Strided],
+    ) -> None:
+        self.tape, self.unit = tape, 0
+        self._local, self._kept = local, [*cleared, *kept]
+        self._fresh = [Strided(address(WORK, local.start), (1, len(local)), (0, 1)), *cleared]
+        self._blank, self._needs_fill = np.zeros((2, tape.size), bool)
+        for array in self._fresh:
+            array.within(self._blank)[...] = True
         self._last_use = np.zeros(tape.size, np.int32)
-        self.kept = [tape.array_of(output) for output in tape.outputs if tape.length(output)]
-        self.kept += [access for step in later for access in step.inputs if access.block == WORK]
         uses = [[one for step in unit for one in (step.out, *step.inputs)] for unit in units]
-        for number, accesses in enumerate([*uses, self.kept]):
+        for number, accesses in enumerate([*uses, kept]):
             for access in accesses:
-                if access.block == WORK and access.is_one_slot:
+                if access.block != WORK or not self._meets_local(access):
+                    pass
+                elif access.is_one_slot:
                     self._last_use[access.offset] = number
-                elif access.block == WORK:
+                else:
                     access.within(self._last_use)[...] = number
-        self.unit = 0
+
+    def _meets_local(self, access: Strided) -> bool:
+        if access.offset in self._local:
+            return True
+        return access.span.start < self._local.stop and self._local.start < access.span.stop
 
     def outlives_unit(self, access: Strided) -> bool:
+        if access.offset not in self._local:
+            return True
         if access.is_one_slot:
             return self._last_use.item(access.offset) > self.unit
         return bool(access.within(self._last_use).max() > self.unit)
@@ -42,8 +64,8 @@ class Slots:
         if access.block != WORK:
             return False
         if access.is_one_slot:
-            return not self._written.item(access.offset)
-        return not access.within(self._written).any()
+            return self._blank.item(access.offset)
+        return bool(access.within(self._blank).all())
 
     def scalar(self, part: Part, writer: Writer, access: Strided) -> Value:
         """A scalar that is not in a register."""
@@ -53,17 +75,24 @@ class Slots:
 
     def mark_written(self, access: Strided) -> None:
         if access.is_one_slot:
-            self._written[access.offset] = True
+            self._blank[access.offset] = False
         else:
-            access.within(self._written)[...] = True
+            access.within(self._blank)[...] = False
 
     def need_in_memory(self, access: Strided) -> None:
         """Have those that are still blank set to -0.0 before everything else."""
-        if access.block == WORK:
-            access.within(self._needs_fill)[~access.within(self._written)] = True
+        if access.block == WORK and (blank := access.within(self._blank)).any():
+            access.within(self._needs_fill)[...] |= blank
             self.mark_written(access)
 
-    def ranges_to_fill(self) -> list[range]:
-        slots = np.flatnonzero(self._needs_fill)
-        runs = np.split(slots, np.flatnonzero(np.diff(slots) > _FILL_GAP) + 1) if len(slots) else []
-        return [range(run[0].item(), run[-1].item() + 1) for run in runs]
+    def to_fill(self) -> Iterator[Strided]:
+        """Once all is written: rows of adjacent slots that have to be set to -0.0 first."""
+        for access in self._kept:
+            self.need_in_memory(access)
+        for array in self._fresh:
+            needed = np.pad(array.within(self._needs_fill).any(axis=0), 1)
+            edges = np.flatnonzero(needed[1:] != needed[:-1]).reshape(-1, 2)
+            apart = np.flatnonzero(edges[1:, 0] - edges[:-1, 1] > _FILL_GAP)
+            for run in np.split(edges, apart + 1) if len(edges) else ():
+                start, shape = run.item(0), (array.shape[0], run.item(-1) - run.item(0))
+                yield array._replace(address=moved(array.address, start), shape=shape)

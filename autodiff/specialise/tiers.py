@@ -13,7 +13,7 @@ from autodiff.kernels.structs import SHORT, ProgramStruct, field_offset
 from autodiff.native.internals import away_from_ctrl_c
 from autodiff.specialise.dual_code import DualCode
 from autodiff.specialise.module import MachineCode
-from autodiff.specialise.value_code import ValueCode
+from autodiff.specialise.value_code import write_values
 from autodiff.tape.format import operands
 from autodiff.tape.operands import is_scalar
 
@@ -69,7 +69,7 @@ def specialise(program: Program) -> None:
     repeated in the interpreter. If that makes the program hot again, the second code has the test.
     """
     careful, module = program.is_specialised, ir.Module()
-    names = {"machine": ValueCode(program.tape, module, careful).write()}
+    names = {"machine": write_values(program.tape, module, careful)}
     if _scalar_duals(program):
         names = {"machine_push": DualCode(program, module, careful).write(), **names}
     program.keep(code := MachineCode(module))

@@ -1,67 +1,83 @@
 """Writes the machine code for a program's value instructions."""
 
 import collections
+from collections.abc import Sequence
 
 from llvmlite import ir
 
 from autodiff.kernels.interpreter import evaluate
-from autodiff.native.ir_values import DOUBLE, WIDTH, Value, Writer
+from autodiff.native.ir_values import DOUBLE, Value, Writer
 from autodiff.native.memory import I64
 from autodiff.rules import RULES
 from autodiff.rules.table import DIVISION
 from autodiff.specialise.arithmetic import careful_until, multiply_add
 from autodiff.specialise.decoding import Form, Step, decode
-from autodiff.specialise.loops import Loop
+from autodiff.specialise.loops import Loop, write_fill
 from autodiff.specialise.module import Part, Parts
 from autodiff.specialise.schedule import schedule
 from autodiff.specialise.slots import Slots
-from autodiff.tape.arrays import Strided
+from autodiff.tape.costs import cost_of_each
 from autodiff.tape.operands import WORK
 from autodiff.tape.operations import Op
+from autodiff.tape.regions import Region, regions_of
+from autodiff.tape.strided import Strided
 from autodiff.tape.tape import Tape
 
 _MOST_INLINED = 8  # scalar uses of a long rule; more share one copy of it
+_NEGLIGIBLE = 0.003  # a region with less than this share of the cost is left to the interpreter
 
 
-class ValueCode:
-    def __init__(self, tape: Tape, module: ir.Module, careful: bool) -> None:
-        count = len(tape.code) - tape.linear_count
-        steps, later = decode(tape, 0, count), decode(tape, count, len(tape.code))
-        self._parts = Parts(module)
-        self._units = schedule(steps, tape.size)
-        self._slots = Slots(tape, self._units, later)
-        self._careful_until = careful_until(tape, steps + later, careful)
+def write_values(tape: Tape, module: ir.Module, careful: bool) -> str:
+    """Write all the value instructions, and return the name of their function."""
+    count, inputs = len(tape.value_code), tape.length(tape.inputs)
+    steps = decode(tape, 0, len(tape.code))
+    code = _ValueCode(tape, module, careful_until(tape, steps, careful), steps[:count])
+    if not (regions := list(regions_of(tape))):
+        kept = [tape.array_of(output) for output in tape.outputs if tape.length(output)]
+        kept += [one for step in steps[count:] for one in step.inputs if one.block == WORK]
+        return code.write(Region(1, range(count), range(inputs, tape.size)), kept).name
+    whole, costs = Parts(module), cost_of_each(tape)[:count]
+    least = _NEGLIGIBLE * costs.sum() / len(regions)
+    for region in regions:
+        start, stop = region.body.start - 1, region.body.stop
+        if costs[start:stop].sum() < least:
+            whole.part_for(1).interpret(evaluate.address, start, stop)
+        else:
+            whole.part_for(1).run(code.write(region))
+    return whole.finish().name
+
+
+class _ValueCode:
+    def __init__(
+        self, tape: Tape, module: ir.Module, careful_until: int, steps: list[Step]
+    ) -> None:
+        self._tape, self._module, self._steps = tape, module, steps
+        self._careful_until = careful_until
         self._scalar_uses = collections.Counter(
             step.op for step in steps if step.form is Form.SCALAR
         )
         self._shared_rules: dict[int, ir.Function] = {}
 
-    def write(self) -> str:
-        """Write it all, and return the name of its function."""
-        for number, unit in enumerate(self._units):
+    def write(self, region: Region, kept: Sequence[Strided] = ()) -> ir.Function:
+        """A function for all its turns. The local slots that are `kept` are read afterwards."""
+        steps, parts = self._steps[region.body.start : region.body.stop], Parts(self._module)
+        cleared = [step.out for step in steps if step.op == Op.CLEAR]
+        units = schedule(steps[len(cleared) :], self._tape.size, region.turns)
+        self._slots = Slots(self._tape, units, region.local, cleared, kept)
+        for number, unit in enumerate(units):
             self._slots.unit = number
-            part = self._parts.part_for(len(unit) * (4 if unit[0].form is Form.LOOP else 1))
+            part = parts.part_for(len(unit) * (4 if unit[0].form is Form.LOOP else 1))
             if unit[0].form is Form.LOOP:
-                Loop(self._slots, part, unit, self._careful_until).write()
+                Loop(self._slots, part, unit, region.turns, self._careful_until).write()
             elif unit[0].form is Form.SCALAR:
                 self._write_scalars(part, unit)
             else:
                 self._write_calls(part, unit)
-        for access in self._slots.kept:
-            self._slots.need_in_memory(access)
-        return self._parts.finish(self._write_fills)
-
-    def _write_fills(self, part: Part) -> None:
-        writer, work = Writer(part.builder), part.base(WORK)
-        for slots in self._slots.ranges_to_fill():
-            whole = len(slots) // WIDTH * WIDTH
-            if whole:
-                with part.loop(whole, WIDTH) as (j, _):
-                    part.store(
-                        work, part.builder.add(j, I64(slots.start)), writer.constant(-0.0, WIDTH)
-                    )
-            if rest := len(slots) - whole:
-                part.store(work, slots.start + whole, writer.constant(-0.0, rest))
+        if fills := list(self._slots.to_fill()):
+            part = parts.put_first()
+            for rows in fills:
+                write_fill(part, rows)
+        return parts.finish(region.turns)
 
     def _write_calls(self, part: Part, unit: list[Step]) -> None:
         for step in unit:
@@ -78,7 +94,7 @@ class ValueCode:
             return rule.value(*operands)
         if opcode not in self._shared_rules:
             signature = ir.FunctionType(DOUBLE, [DOUBLE] * rule.arity)
-            function = ir.Function(self._parts.module, signature, f"rule_{rule.name}")
+            function = ir.Function(self._module, signature, f"rule_{rule.name}")
             function.linkage, builder = "internal", ir.IRBuilder(function.append_basic_block())
             builder.ret(rule.value(*map(Writer(builder).wrap, function.args)).ir)
             self._shared_rules[opcode] = function

@@ -7,7 +7,6 @@ import numpy as np
 
 from autodiff.errors import TapeLimitError
 from autodiff.rules.templates import CONSTANTS
-from autodiff.tape.arrays import Shape, Strided, packed, unpacked
 from autodiff.tape.constants import ConstantStore
 from autodiff.tape.format import COLUMNS, LAYERS, VIEW, pack_instruction, view_table
 from autodiff.tape.operands import (
@@ -16,6 +15,7 @@ from autodiff.tape.operands import (
     MAX_BLOCKS,
     MAX_SLOTS,
     MAX_VIEWS,
+    ONE,
     RULE_CONSTANTS,
     ZERO,
     Operand,
@@ -23,6 +23,7 @@ from autodiff.tape.operands import (
     view_number,
     with_view,
 )
+from autodiff.tape.strided import Shape, Strided, packed, unpacked
 from autodiff.tape.tape import Site, Tape
 
 _SCALAR_VIEWS = VIEW.pack(1, 1, 0, 0, 1, 0, 0) * 2
@@ -32,6 +33,7 @@ _NO_SITE = Site()
 #: Constants of at least this many numbers have a block of their own, which tapes can share.
 LARGE = 2048
 _pack_number = struct.Struct("d").pack
+_PACKED_ONE = _pack_number(1.0)  # which is shared with the rules, so that ``1 / x`` is found twice
 
 
 class Builder:
@@ -47,7 +49,7 @@ class Builder:
         self.site = 0  # of the instructions to come
         self._store = store
         self._view_numbers: dict[tuple[int, ...], int] = {(1, 1, 0, 0, 0, 0): 0}
-        self._literal_addresses: dict[bytes, Operand] = {}
+        self._literal_addresses: dict[bytes, Operand] = {_PACKED_ONE: ONE}
         self._block_numbers: dict[int, int] = {}
 
     @classmethod

@@ -19,6 +19,7 @@ from autodiff.tape.opcodes import (
 )
 from autodiff.tape.operands import TANGENT, block_of
 from autodiff.tape.operation import INTERPRETER
+from autodiff.tape.regions import follow_regions
 from autodiff.tape.tape import Tape
 
 _SCALAR_STEP, _VECTOR_STEP, _PYTHON_CALL = 4.0, 20.0, 5000.0  # nanoseconds to interpret one
@@ -51,9 +52,12 @@ def _cost(views: np.ndarray, step: Any) -> tuple[int, float]:
 def total_costs(code: np.ndarray, views: np.ndarray) -> tuple:
     """The fields of `Costs`."""
     values, fusable, steps, products = 0.0, 0.0, 0, 0
+    turns, end = 1, 0
     for i in range(len(code)):
         step = row(code, i)
         terms, cost = _cost(views, step)
+        turns, end = follow_regions(views, step, i, turns, end)
+        cost *= turns
         if block_of(step.out) != TANGENT:
             fuses = is_inline_rule(step.op) if is_rule(step.op) else _IN_INTERPRETER[step.op]
             values, fusable = values + cost, fusable + (cost if fuses else 0.0)
@@ -66,8 +70,11 @@ def total_costs(code: np.ndarray, views: np.ndarray) -> tuple:
 
 @kernel(types.void(CODE, VIEWS, types.float64[::1]))
 def _fill_costs(code: np.ndarray, views: np.ndarray, costs: np.ndarray) -> None:
+    turns, end, head = 1, 0, 0
     for i in range(len(code)):
-        costs[i] = _cost(views, row(code, i))[1]
+        head = i if i >= end else head
+        turns, end = follow_regions(views, row(code, i), i, turns, end)
+        costs[head if turns > 1 else i] += turns * _cost(views, row(code, i))[1]
 
 
 def estimate(tape: Tape) -> Costs:
@@ -75,6 +82,9 @@ def estimate(tape: Tape) -> Costs:
 
 
 def cost_of_each(tape: Tape) -> np.ndarray:
-    """The cost of each instruction, for one direction in the linear program."""
-    _fill_costs(tape.code, tape.views, each := np.empty(len(tape.code)))
+    """The cost of each instruction, for one direction in the linear program.
+
+    A region of several turns cannot be paused, so all of its cost is put on its REPEAT.
+    """
+    _fill_costs(tape.code, tape.views, each := np.zeros(len(tape.code)))
     return each

@@ -8,7 +8,8 @@ An operand may be a *stack* of matrices, which are its *layers*. The instruction
 layer in turn. All its stacks have one shape, and a plain matrix stands for every layer.
 
 **A slot is never written again once it has been read.** So every tape can be differentiated, a
-derivative's own tape included.
+derivative's own tape included. Only the last pass, which tiles a tape, gives a slot a second life.
+It writes *regions*, as `autodiff.tape.regions` describes.
 """
 
 import struct

@@ -57,6 +57,7 @@ ENTRIES = (
             rule.cost + MOVE,
             INTERPRETER,
             active=sum(1 << k for k, partial in enumerate(partials) if partial != NO_PARTIAL),
+            axes="ij ij ij ij",
         )
         for rule, partials in zip(RULES, PARTIALS, strict=True)
     ),
@@ -71,6 +72,7 @@ def by_opcode(fact: Callable[[Operation], Any]) -> np.ndarray:
 
 ACTIVE = by_opcode(lambda entry: entry.active)
 IS_LINEAR = by_opcode(lambda entry: entry.transpose is not None)
+ACCUMULATES = IS_LINEAR | (np.arange(OPCODE_COUNT) == Op.LANE_SUMS)
 IS_OWN_TANGENT = by_opcode(lambda entry: entry.tangent is tangents.itself)
 IS_PRODUCT = by_opcode(lambda entry: entry.is_product)
 IN_PYTHON = by_opcode(lambda entry: entry.kernel == PYTHON)

@@ -29,6 +29,8 @@ RULE_CONSTANTS = 2  # the numbers in the rules' formulas
 LITERALS = 3  # the recording's small constants
 DIRECTION = 4  # the vector of a product with a derivative
 FIXED_BLOCKS = 5
+#: A frame has no use for the address of the tangent block. It keeps a region's turn in that place.
+TURN = TANGENT
 
 
 @everywhere

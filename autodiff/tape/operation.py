@@ -148,6 +148,9 @@ class Operation(NamedTuple):
     in_place: bool = False
     #: Whether its kernel may call BLAS or LAPACK, which are loaded only for a tape that does.
     lapack: Formula | None = None
+    #: The axes along which it can be cut into tiles, besides those of a stack. They are letters for
+    #: the rows and columns of `out`, `a` and so on, as in an einsum. A "-" has to stay whole.
+    axes: str = ""
 
 
 #: In place of a kernel: the interpreter has its own code for it, or it calls the site's callback.

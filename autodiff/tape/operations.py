@@ -7,7 +7,7 @@ import enum
 import functools
 from typing import Any
 
-from autodiff.native.ir_values import select
+from autodiff.native.ir_values import WIDTH, select
 from autodiff.rules import RULES
 from autodiff.tape import tangents
 from autodiff.tape.format import ACTIVE_A, ACTIVE_B, LARGE_ORDER
@@ -60,22 +60,22 @@ OPERATIONS = (
     # out += a * b. All three broadcast, so where `out` is the smaller, this is a sum.
     Operation("axpy", 2, _all_broadcast,
               terms=lambda out, a, b, c: _broadcast(out, a, b).size, cost=MOVE,
-              kernel=INTERPRETER,
+              kernel=INTERPRETER, axes="ij ij ij",
               active=_BOTH, tangent=tangents.itself, transpose=Transpose.NOTHING),
     # out += a @ b, or b @ a with the flag ON_THE_LEFT.
     Operation("matmul", 2, lambda out, a, b, c: out.is_(a.rows, b.columns) & (a.columns == b.rows),
               terms=lambda out, a, b, c: out.size * b.rows, cost=FUSED, is_product=True,
               kernel="linalg.matmul:matmul", lapack=lambda out, a, b, c: _is_large(b),
-              active=_BOTH, tangent=tangents.itself, transpose=Transpose.FLIP_B),
+              active=_BOTH, tangent=tangents.itself, transpose=Transpose.FLIP_B, axes="ij ik kj"),
     # out += a[b], where `b` holds the bits of integers. Its transpose scatters.
     Operation("gather", 2, lambda out, a, b, c: out.is_(*b) & (a.rows == 1) & (b.rows == 1),
               terms=lambda out, a, b, c: b.size, cost=SERIAL,
-              kernel=INTERPRETER,
+              kernel=INTERPRETER, axes="-j -- -j",
               active=ACTIVE_A, tangent=tangents.itself, transpose=Transpose.FLAG),
     # out += the running sums of each row. Its transpose sums from the right.
     Operation("cumsum", 1, lambda out, a, b, c: out.is_(*a),
               terms=_size_of_a, cost=SERIAL,
-              kernel="cumsum:cumsum",
+              kernel="cumsum:cumsum", axes="i- i-",
               active=ACTIVE_A, tangent=tangents.itself, transpose=Transpose.FLAG),
     # out += inv(b) @ a, for a lower triangular `b`.
     Operation("solve_lower", 2, lambda out, a, b, c: _is_system(out, a, b),
@@ -140,19 +140,34 @@ OPERATIONS = (
     # out = the order that sorts each row. It is stable, and puts NaN last.
     Operation("argsort", 1, lambda out, a, b, c: out.is_(*a),
               terms=_size_of_a, cost=ITERATIVE,
-              kernel="argsort:argsort"),
+              kernel="argsort:argsort", axes="i- i-"),
     # out = the largest or the smallest entry of each row, as the rule of that name would find it.
     # The flag TRANSPOSED changes only the direction of the loops in the tangent.
     *(Operation(f"row_{name}", 1, lambda out, a, b, c: out.is_(a.rows, 1),
                 terms=_size_of_a, cost=MOVE,
-                kernel=f"row_extremes:row_{name}",
+                kernel=f"row_extremes:row_{name}", axes="i- i-",
                 active=ACTIVE_A, tangent=tangents.row_extreme)
       for name in ("maximum", "minimum", "fmax", "fmin")),
     # out = the place of the first such entry, or of the first NaN.
     *(Operation(f"row_{name}", 1, lambda out, a, b, c: out.is_(a.rows, 1),
                 terms=_size_of_a, cost=MOVE,
-                kernel=f"row_extremes:row_{name}")
+                kernel=f"row_extremes:row_{name}", axes="i- i-")
       for name in ("argmax", "argmin")),
+
+    # These three are written only by tiling, after which nothing is differentiated.
+    # Begins a region.
+    Operation("repeat", 1, _always,
+              terms=lambda out, a, b, c: out.size, cost=FUSED,
+              kernel=INTERPRETER),
+    # out = -0.0, as if it had never been used.
+    Operation("clear", 0, _always,
+              terms=lambda out, a, b, c: out.size, cost=FUSED,
+              kernel=INTERPRETER),
+    # out += the partial sums that "axpy" forms of each row of a * b, before it adds them up. So a
+    # sum that is cut at a multiple of WIDTH keeps its bits.
+    Operation("lane_sums", 2, lambda out, a, b, c: out.is_(a.rows, WIDTH) & a.is_(*b),
+              terms=_size_of_a, cost=MOVE,
+              kernel=INTERPRETER),
 )
 # fmt: on
 

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tape.arrays import packed_strides, unpacked
 from autodiff.tape.format import COPY, ON_THE_LEFT, TRANSPOSED, Instruction, instructions
-from autodiff.tape.opcodes import ENTRIES, IS_LINEAR
+from autodiff.tape.opcodes import ACCUMULATES, ENTRIES
 from autodiff.tape.operands import (
     DIRECTION,
     LITERALS,
@@ -19,8 +18,10 @@ from autodiff.tape.operands import (
     Operand,
     block_of,
     offset_of,
+    view_number,
 )
 from autodiff.tape.operations import Op
+from autodiff.tape.strided import packed_strides, unpacked
 
 _LETTERS = {WORK: "w", TANGENT: "t", RULE_CONSTANTS: "r", LITERALS: "c", DIRECTION: "v"}
 _COMMENT_COLUMN = 44
@@ -59,15 +60,22 @@ class Printer:
             return f"{out} += {b} @ {a}" if step.flags & ON_THE_LEFT else f"{out} += {a} @ {b}"
         if step.op == Op.GUARD:
             return f"guard {a} == {b}"
+        if step.op == Op.CLEAR:
+            return f"clear {out}"
+        if step.op == Op.REPEAT:
+            turns = self._views[view_number(step.a), 0]
+            local = f", with local {out}" if block_of(step.out) == WORK else ""
+            return ("once" if turns == 1 else f"for t in range({turns})") + f"{local}:"
         name = entry.name + (".T" if step.flags & TRANSPOSED else "")
         inputs = ", ".join([a, b, self.operand(step.c)][: entry.arity])
-        return f"{out} {'+=' if IS_LINEAR[step.op] else '='} {name}({inputs})"
+        return f"{out} {'+=' if ACCUMULATES[step.op] else '='} {name}({inputs})"
 
     def lines(self, code: np.ndarray) -> Iterator[str]:
         """A line for each instruction. The user's line stands beside the first that it caused."""
-        previous = None
+        previous, indent = None, ""
         for step in instructions(code):
             text, (filename, line, _) = self.instruction(step), self._sites[step.site]
+            text, indent = (text, "  ") if step.op == Op.REPEAT else (indent + text, indent)
             if filename and (filename, line) != previous:
                 source = linecache.getline(filename, line).strip()
                 text = f"{text:{_COMMENT_COLUMN}} # {os.path.basename(filename)}:{line} {source}"

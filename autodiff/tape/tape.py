@@ -6,7 +6,6 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from autodiff.tape.arrays import Strided, slots_of, unpacked
 from autodiff.tape.format import LAYERS, fields
 from autodiff.tape.operands import (
     TANGENT,
@@ -19,6 +18,7 @@ from autodiff.tape.operands import (
 )
 from autodiff.tape.operations import Op
 from autodiff.tape.printing import Printer
+from autodiff.tape.strided import Strided, slots_of, unpacked
 
 
 class Callback(Protocol):

@@ -2,7 +2,8 @@
 
 Each instruction must be known, its operands' shapes must agree, and they must lie inside their
 blocks. Only the linear program may touch tangents.
-A slot must be blank, then assigned once or added to many times, and then only read.
+A slot must be blank, then assigned once or added to many times, and then only read, until it is
+cleared. Regions are followed turn by turn.
 """
 
 from typing import Any
@@ -19,9 +20,11 @@ from autodiff.tape.footprint import (
     overlaps_itself,
     size_of,
     span_of,
+    view_of,
 )
-from autodiff.tape.format import CODE, STACK, VIEWS, instruction, row
+from autodiff.tape.format import CODE, PACE, STACK, VIEWS, instruction, row
 from autodiff.tape.opcodes import (
+    ACCUMULATES,
     IN_PLACE,
     IN_PYTHON,
     IS_LINEAR,
@@ -39,17 +42,20 @@ from autodiff.tape.operands import (
 )
 from autodiff.tape.operations import Op
 from autodiff.tape.printing import Printer
+from autodiff.tape.regions import follow_regions
 from autodiff.tape.tape import Tape
 
-# What has happened to a slot, as bits. Nothing may write to one that is closed.
-_WRITTEN, _CLOSED = 1, 2
-_SOUND, _UNKNOWN, _OUTSIDE, _SHAPES, _MIXED, _OUT_OF_TURN = range(6)
+# What has happened to a slot, as bits. Nothing may write to one that is closed, or use one that is
+# stale, as it is until it is first cleared and when the turn is over that it was local to.
+_BLANK, _WRITTEN, _CLOSED, _STALE = 0, 1, 2, 4
+_SOUND, _UNKNOWN, _OUTSIDE, _SHAPES, _MIXED, _OUT_OF_TURN, _REGION = range(7)
 _FAULTS = {
     _UNKNOWN: "its operation, a view or a block does not exist",
     _OUTSIDE: "an operand lies outside its block",
     _SHAPES: "its operands do not have the `shapes` of its entry, or one of them is empty",
     _MIXED: "a linear step must add a tangent `a`, times values, to a tangent",
-    _OUT_OF_TURN: "it writes twice to one slot, or to a slot that has been read",
+    _OUT_OF_TURN: "it writes twice to one slot, or to one that was read, or uses a stale one",
+    _REGION: "it breaks the rules for regions",
 }
 _shapes_agree = formula_switch(lambda entry: entry.shapes)
 
@@ -77,22 +83,79 @@ def _note(history: np.ndarray, start: int, views: np.ndarray, operand: Operand, 
 
 
 @helper
-def _is_in_turn(history: np.ndarray, first: int, block: int, views: np.ndarray, step: Any) -> bool:
+def _start(views: np.ndarray, operand: Operand, layer: int, turn: int) -> int:
+    return layer_start(views, operand, layer) + turn * views[view_number(operand), PACE]
+
+
+@helper
+def _reset(history: np.ndarray, views: np.ndarray, operand: Operand, turn: int, state: int) -> None:
+    """For rows of adjacent work slots, in a history of the whole block."""
+    rows, columns, down, _ = view_of(views, operand)
+    for i in range(rows if block_of(operand) == WORK else 0):
+        start = _start(views, operand, 0, turn) + i * down
+        for slot in range(start, start + columns):
+            history[np.uint64(slot)] = state
+
+
+@helper
+def _is_in_turn(
+    history: np.ndarray, first: int, block: int, views: np.ndarray, step: Any, turn: int
+) -> bool:
     """Add an instruction to the `history` of `block`, which begins at the slot `first`."""
     for operand in (step.a, step.b, step.c):
         for layer in range(layers_of(views, operand) if block_of(operand) == block else 0):
-            _note(history, layer_start(views, operand, layer) - first, views, operand, _CLOSED)
+            start = _start(views, operand, layer, turn) - first
+            if _note(history, start, views, operand, _CLOSED) & _STALE:
+                return False
     if block_of(step.out) != block:
+        return True
+    if step.op == Op.CLEAR or step.op == Op.REPEAT:
+        _reset(history, views, step.out, turn, _BLANK)
         return True
     if step.op != Op.AXPY and overlaps_itself(views, step.out):
         return False
     event = _CLOSED if IN_PLACE[step.op] else _WRITTEN
-    forbidden = _CLOSED if IS_LINEAR[step.op] and not IN_PLACE[step.op] else _CLOSED | _WRITTEN
+    allowed = _WRITTEN if ACCUMULATES[step.op] and not IN_PLACE[step.op] else _BLANK
     for layer in range(layers_in(views, step)):
-        start = layer_start(views, step.out, layer) - first
-        if _note(history, start, views, step.out, event) & forbidden:
+        start = _start(views, step.out, layer, turn) - first
+        if _note(history, start, views, step.out, event) & ~allowed:
             return False
     return True
+
+
+@helper
+def _first_out_of_turn(
+    code: np.ndarray, views: np.ndarray, history: np.ndarray, first: int, block: int
+) -> int:
+    """The first instruction that is, or else the end."""
+    start = 0
+    while start < len(code):
+        head = row(code, start)
+        turns, end = follow_regions(views, head, start, 1, start + 1)
+        for turn in range(turns if block == WORK else 1):
+            for i in range(start, end):
+                if not _is_in_turn(history, first, block, views, row(code, i), turn):
+                    return i
+        if head.op == Op.REPEAT and block == WORK:
+            _reset(history, views, head.out, 0, _STALE)
+        start = end
+    return start
+
+
+@helper
+def _fits_regions(code: np.ndarray, views: np.ndarray, i: int, turns: int, end: int) -> bool:
+    """For a value instruction. `turns` and `end` are those of the instruction before."""
+    step, is_tiled = row(code, i), row(code, 0).op == Op.REPEAT
+    if step.op == Op.REPEAT or step.op == Op.CLEAR:
+        _, columns, _, across = view_of(views, step.out)
+        is_first = step.op == Op.REPEAT or row(code, max(i - 1, 0)).op in (Op.REPEAT, Op.CLEAR)
+        if layers_of(views, step.out) > 1 or across != (columns > 1) or not (is_tiled and is_first):
+            return False
+    if step.op == Op.REPEAT:
+        return i == end and view_of(views, step.a)[0] > 0
+    if turns > 1 and (step.op == Op.GUARD or IN_PYTHON[step.op]):
+        return False
+    return is_tiled == (i < end)
 
 
 @helper
@@ -111,7 +174,7 @@ def _stacks_agree(views: np.ndarray, step: Any) -> bool:
 
 
 @helper
-def _fault(step: Any, views: np.ndarray, lengths: np.ndarray, is_linear: bool) -> int:
+def _fault(step: Any, views: np.ndarray, lengths: np.ndarray, is_linear: bool, turns: int) -> int:
     """What is wrong with one instruction, which `is_linear` if it is in the linear program."""
     if not 0 <= step.op < OPCODE_COUNT:
         return _UNKNOWN
@@ -121,7 +184,11 @@ def _fault(step: Any, views: np.ndarray, lengths: np.ndarray, is_linear: bool) -
         if (block_of(operand) == TANGENT) != (is_linear and k < 2):
             return _MIXED
         low, high = span_of(views, operand)
-        if low < 0 or high > lengths[block_of(operand)]:
+        pace = views[view_number(operand), PACE]
+        if pace and turns == 1:
+            return _REGION
+        reach = (turns - 1) * pace
+        if low + min(reach, 0) < 0 or high + max(reach, 0) > lengths[block_of(operand)]:
             return _OUTSIDE
     if is_linear and not IS_LINEAR[step.op]:
         return _MIXED
@@ -140,28 +207,43 @@ def _written_span(code: np.ndarray, views: np.ndarray, block: int) -> tuple[int,
     return first, max(first, end)
 
 
-@kernel(types.UniTuple(types.int64, 2)(CODE, VIEWS, types.int64[::1], types.int64), allocates=True)
+@kernel(
+    types.UniTuple(types.int64, 2)(CODE, VIEWS, types.int64[::1], types.int64, types.int64),
+    allocates=True,
+)
 def first_fault(
-    code: np.ndarray, views: np.ndarray, lengths: np.ndarray, linear_count: int
+    code: np.ndarray, views: np.ndarray, lengths: np.ndarray, linear_count: int, input_count: int
 ) -> tuple[int, int]:
     """A fault, which is 0 if there is none, and its instruction. `lengths` are the blocks'."""
+    turns, end, values = 1, 0, len(code) - linear_count
     for i in range(len(code)):
-        fault = _fault(row(code, i), views, lengths, i >= len(code) - linear_count)
+        step = row(code, i)
+        fault = _fault(step, views, lengths, i >= values, turns if i < end else 1)
         if fault:
             return fault, i
+        if i < values and not _fits_regions(code, views, i, turns, end):
+            return _REGION, i
+        turns, end = follow_regions(views, step, i, turns, end)
+        if end > values:
+            return _REGION, i
     for block in (WORK, TANGENT):
-        first, end = _written_span(code, views, block)
-        history = np.zeros(end - first, np.uint8)
-        for i in range(len(code) if len(history) else 0):
-            if not _is_in_turn(history, first, block, views, row(code, i)):
-                return _OUT_OF_TURN, i
+        is_reused = block == WORK and end > 0
+        first, stop = (0, lengths[WORK]) if is_reused else _written_span(code, views, block)
+        history = np.zeros(stop - first, np.uint8)
+        for slot in range(input_count, stop if is_reused else 0):
+            history[np.uint64(slot)] = _STALE
+        index = _first_out_of_turn(code, views, history, first, block) if stop > first else -1
+        if 0 <= index < len(code):
+            return _OUT_OF_TURN, index
     return _SOUND, 0
 
 
 def verify(tape: Tape) -> None:
     """Raise AssertionError unless the tape is sound. No program is made of one that is not."""
     lengths = np.array(tape.block_lengths())
-    fault, index = first_fault(tape.code, tape.views, lengths, tape.linear_count)
+    fault, index = first_fault(
+        tape.code, tape.views, lengths, tape.linear_count, tape.length(tape.inputs)
+    )
     if fault:
         step, printer = instruction(tape.code, index), Printer(tape.views, tape.blocks, tape.sites)
         text = repr(step) if fault == _UNKNOWN else printer.instruction(step)

@@ -5,11 +5,11 @@ from numba import types
 
 from autodiff.native.compile import kernel
 from autodiff.native.memory import integers_at
-from autodiff.tape.arrays import Shape, Strided, packed, packed_strides
 from autodiff.tape.builder import Builder
 from autodiff.tape.format import COPY
 from autodiff.tape.operands import Operand, block_of, moved
 from autodiff.tape.operations import Op
+from autodiff.tape.strided import Shape, Strided, packed, packed_strides
 from autodiff.tracing.loop_order import LARGE_ARRAY, LONG_ROW, loops_over
 
 _IRREGULAR = 1 << 62  # in place of a stride, for slots that are not evenly spaced
@@ -132,10 +132,10 @@ def adjacent(builder: Builder, slots: np.ndarray) -> Operand:
     return flat.item(0) if len(flat) == 1 or _stride_of(flat) == 1 else _gather(builder, flat)
 
 
-def _gathered(builder: Builder, slots: np.ndarray) -> Strided:
+def _gathered(builder: Builder, slots: np.ndarray, by_rows: bool) -> Strided:
     """A regular copy. A large one is stored as its loops will want it, unless it is in runs."""
     order = tuple(range(slots.ndim))
-    if slots.size >= LARGE_ARRAY and slots.shape[-1] < LONG_ROW:
+    if not by_rows and slots.size >= LARGE_ARRAY and slots.shape[-1] < LONG_ROW:
         wanted, flat = loops_over(slots.shape, ()).order, slots.ravel()
         if not _has_few_runs(flat, _heads(flat)):
             order = _with_units(wanted, slots.ndim)
@@ -147,11 +147,24 @@ def _with_units(order: Shape, count: int) -> Shape:
     return (*(axis for axis in range(count) if axis not in order), *order)
 
 
-def locate_slots(builder: Builder, slots: np.ndarray) -> Strided:
+def locate_slots(builder: Builder, slots: np.ndarray, by_rows: bool = False) -> Strided:
     """Where a traced array is. It is not empty."""
     core = _without_repeats(slots)
-    found = _regular(core) or _gathered(builder, core)
+    found = _regular(core) or _gathered(builder, core, by_rows)
     return Strided(found.address, slots.shape, found.strides)
+
+
+def side_by_side(builder: Builder, array: Strided, shape: Shape, order: Shape) -> Strided:
+    """An array that is broadcast to `shape`; or a copy, if loops in that order would stride."""
+    strides = array.strides_for(shape)
+    if abs(strides[order[-1]]) <= 1:
+        return array
+    core = tuple(length if stride else 1 for length, stride in zip(shape, strides, strict=True))
+    source = Strided(array.address, core, strides)
+    copy = packed(builder.allocate(source.size), core, _with_units(order, len(shape)))
+    loops = loops_over(core, (copy, source))
+    builder.emit(COPY, loops.operand(builder, copy), loops.operand(builder, source))
+    return copy
 
 
 def locate_constant(builder: Builder, array: np.ndarray, order: Shape | None = None) -> Strided:

@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tape.arrays import Strided, slots_of
+from autodiff.tape.strided import Strided, slots_of
 from autodiff.tracing.dtypes import NARROW, require_exact
 from autodiff.tracing.layout import locate_constant, locate_slots
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.refusal import GIVE_A_RULE, public_name, refuse
 from autodiff.tracing.traced import Traced, holds_traced
 from autodiff.tracing.tracers import FLOAT, TracedArray, TracedScalar, Tracer
+from autodiff.tracing.unlisted import TracedResult, unlisted
 
-_READY = frozenset({TracedArray, TracedScalar, float, int, bool, np.float64})
+_READY = frozenset({TracedArray, TracedResult, TracedScalar, float, int, bool, np.float64})
 _NUMERIC = (Tracer, np.ndarray, np.generic, numbers.Number, list, tuple, range)
 
 
@@ -96,11 +97,18 @@ def slots_in(recording: Recording, value: Any) -> np.ndarray:
         return slots_of(locate_constant(builder, array))
 
 
-def locate(recording: Recording, builder: Any, value: Any) -> Strided:
-    """Where a lifted value, which is not empty, is in the memory of `recording`."""
+def locate(recording: Recording, builder: Any, value: Any, *, by_rows: bool = False) -> Strided:
+    """Where a lifted value, which is not empty, is in the memory of `recording`.
+
+    If it has to be gathered, that is done `by_rows`, or else as suits an elementwise operation.
+    """
+    if (found := unlisted(value)) and value.recording is recording:
+        return found.place
     if isinstance(value, Tracer):
         slots = slots_in(recording, value)
-        return locate_slots(builder, slots) if slots.ndim else Strided(slots.item(), (), ())
+        if not slots.ndim:
+            return Strided(slots.item(), (), ())
+        return locate_slots(builder, slots, by_rows)
     if np.ndim(value):
         return locate_constant(builder, value)
     return Strided(builder.number(float(value)), (), ())

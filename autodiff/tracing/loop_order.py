@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 
 from autodiff.native.ir_values import WIDTH
-from autodiff.tape.arrays import Shape, Strided
 from autodiff.tape.builder import Builder
 from autodiff.tape.operands import Operand
+from autodiff.tape.strided import Shape, Strided
 
 #: An array of this many elements keeps its long axes apart, so that they can be cut into tiles.
 LARGE_ARRAY = 4096

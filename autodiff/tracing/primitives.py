@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from autodiff.rules import OPCODE
-from autodiff.tape.arrays import Shape, Strided, packed, slots_of
 from autodiff.tape.builder import Builder
 from autodiff.tape.format import INDEX, TRANSPOSED
 from autodiff.tape.operands import ONE, ZERO, Operand, first_slot, flip
 from autodiff.tape.operations import Op
+from autodiff.tape.strided import Shape, Strided, packed
 from autodiff.tracing.known_zeros import (
     above_diagonal,
     are_written_zeros,
@@ -26,6 +26,7 @@ from autodiff.tracing.layout import (
     adjacent,
     is_evenly_spaced,
     locate_constant,
+    side_by_side,
     vector_operand,
 )
 from autodiff.tracing.lifting import locate, recording_of, slots_in, traced
@@ -34,9 +35,11 @@ from autodiff.tracing.pieces import copied
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.strides import is_regular
 from autodiff.tracing.tracers import FLOAT, INTEGER, TracedArray, TracedScalar, Tracer
+from autodiff.tracing.unlisted import array_at, in_order, order_of_result, unlisted
 
 #: Arrays of up to this many elements are cheaper as scalar instructions.
 SMALL = 4
+_REPEATS = 8  # reading an array this often pays for a copy of it
 _ADD = OPCODE["add"]
 _broadcast_shapes = functools.lru_cache(maxsize=1024)(np.broadcast_shapes)
 
@@ -66,6 +69,8 @@ def _vector(recording: Recording, builder: Builder, value: Any) -> Operand:
     """The operand for a scalar or a vector."""
     if type(value) is TracedScalar and value.recording is recording:
         return value.slot
+    if (found := unlisted(value)) and value.recording is recording and _is_flat(value, value.shape):
+        return builder.vector(found.place.address, value.size)
     if isinstance(value, Tracer):
         return vector_operand(builder, slots_in(recording, value).reshape(-1))
     if isinstance(value, np.ndarray) and value.ndim:
@@ -78,6 +83,8 @@ def _is_flat(value: Any, shape: tuple[int, ...]) -> bool:
     """Whether an operand is a scalar, or has this shape and can be read as one vector."""
     if not getattr(value, "ndim", 0):
         return True
+    if found := unlisted(value):
+        return found.order is None and found.place == packed(found.place.address, shape)
     array = value.slots if isinstance(value, Tracer) else value
     whole = array.shape == shape and array.flags.c_contiguous
     return whole and (array is value or is_evenly_spaced(array.reshape(-1)))
@@ -95,39 +102,31 @@ def _arranged(
     recording: Recording, builder: Builder, operands: Sequence[Any], shape: Shape
 ) -> tuple[Loops, list[Strided]]:
     """The loops of an elementwise operation, and where its operands are."""
-    # A large operation's constants are copied in whatever order suits the others.
-    is_large = math.prod(shape) >= LARGE_ARRAY
+    size = math.prod(shape)
+    if size < LARGE_ARRAY:
+        arrays = [locate(recording, builder, operand) for operand in operands]
+        return loops_over(shape, arrays), arrays
+    # Constants, and what is repeated many times, are copied in whatever order suits the others.
     found = [
-        None if is_large and isinstance(one, np.ndarray) else locate(recording, builder, one)
-        for one in operands
+        None if isinstance(one, np.ndarray) else locate(recording, builder, one) for one in operands
     ]
-    loops = loops_over(shape, [array for array in found if array])
-    arrays = [
-        array or locate_constant(builder, np.broadcast_to(one, shape), loops.order)
-        for array, one in zip(found, operands, strict=True)
-    ]
-    if is_large and not all(map(loops.suits, arrays)):
-        loops = loops_over(shape, arrays)
-    return loops, arrays
+    fixed = [one for one in found if one and _REPEATS * one.count_slots() > size]
+    loops = loops_over(shape, fixed)
 
+    def arranged(operand: Any, array: Strided | None) -> Strided:
+        if array is None:
+            return locate_constant(builder, np.broadcast_to(operand, shape), loops.order)
+        return array if array in fixed else side_by_side(builder, array, shape, loops.order)
 
-def _laid_out_like(slots: np.ndarray, operands: Sequence[Any]) -> np.ndarray:
-    """`slots` in the memory order of NumPy's result, which decides what later aliases it."""
-    arrays = [getattr(one, "slots", one) for one in operands if getattr(one, "ndim", 0) > 1]
-    if all(array.flags.c_contiguous for array in arrays):
-        return slots
-    models = [np.broadcast_to(array, slots.shape) for array in arrays]
-    types: Any = [None] * len(models) + [np.int64]
-    result = np.nditer([*models, None], op_dtypes=types).operands[-1]
-    result[...] = slots
-    return result
+    arrays = list(map(arranged, operands, found))
+    return loops if all(map(loops.suits, arrays)) else loops_over(shape, arrays), arrays
 
 
 def laid_out_like(result: Any, model: Any) -> Any:
     """A new array in the memory order of `model`, which has its shape."""
     if result.ndim < 2 or not result.size or not isinstance(result, Tracer):
         return result
-    return result.with_slots(_laid_out_like(np.ascontiguousarray(result.slots), [model]))
+    return result.with_slots(in_order(result.slots, order_of_result(result.shape, [model])))
 
 
 def elementwise(opcode: int, operands: Sequence[Any], dtype: np.dtype = FLOAT) -> Any:
@@ -156,18 +155,20 @@ def elementwise(opcode: int, operands: Sequence[Any], dtype: np.dtype = FLOAT) -
             return TracedScalar(recording, results[0], dtype)
         slots = np.array(results, np.int64)
         if len(shape) > 1 and size:
-            return TracedArray(recording, _laid_out_like(slots.reshape(shape), operands), dtype)
+            slots = in_order(slots.reshape(shape), order_of_result(shape, operands))
         return TracedArray(recording, slots.reshape(shape), dtype)
     with recording as builder:
         if _is_one_row(operands, shape, size):
             inputs = [_vector(recording, builder, operand) for operand in operands]
             start = recording.reserve(size)
             builder.emit(opcode, builder.vector(start, size), *inputs)
+            if size >= LARGE_ARRAY:
+                return array_at(recording, packed(start, shape), dtype)
             return TracedArray(recording, np.arange(start, start + size).reshape(shape), dtype)
         loops, arrays = _arranged(recording, builder, operands, shape)
         out = packed(recording.reserve(size), shape, loops.order)
         builder.emit(opcode, *[loops.operand(builder, array) for array in (out, *arrays)])
-    return TracedArray(recording, _laid_out_like(slots_of(out), operands), dtype)
+    return array_at(recording, out, dtype, order_of_result(shape, operands))
 
 
 def rule(name: str, *operands: Any, dtype: np.dtype = FLOAT) -> Any:
@@ -181,29 +182,32 @@ def zeros(recording: Recording, shape: tuple[int, ...], dtype: np.dtype = FLOAT)
 
 def total(array: Tracer, axes: Sequence[int], dtype: np.dtype = FLOAT) -> Any:
     """The sum over these axes, which are not negative, and are dropped."""
-    recording, slots = array.recording, array.slots
-    shape = tuple(length for axis, length in enumerate(slots.shape) if axis not in axes)
+    recording, whole = array.recording, array.shape
+    others = [axis for axis in range(len(whole)) if axis not in axes]
+    shape = tuple([whole[axis] for axis in others])
     size = math.prod(shape)
-    if not slots.size:
+    if not array.size:
         return zeros(recording, shape, dtype)
-    if slots.size == size:
-        return traced(recording, slots.reshape(shape).copy(), dtype)
-    if slots.size <= SMALL:
-        rows = np.moveaxis(slots, axes, range(-len(axes), 0)) if shape else slots
+    if array.size == size:
+        return traced(recording, array.slots.reshape(shape).copy(), dtype)
+    if array.size <= SMALL:
+        rows = np.moveaxis(array.slots, axes, range(-len(axes), 0)) if shape else array.slots
         add = functools.partial(recording.scalar, _ADD)
         sums = [functools.reduce(add, row) for row in rows.reshape(size, -1).tolist()]
         return traced(recording, np.array(sums).reshape(shape), dtype)
     with recording as builder:
-        if slots.ndim == 1:
-            terms = vector_operand(builder, slots)
+        if len(whole) == 1:
+            terms = _vector(recording, builder, array)
             builder.emit(Op.AXPY, out := builder.allocate(1), terms, ONE)
             return TracedScalar(recording, out, dtype)
         source = locate(recording, builder, array)
-        kept = tuple(1 if axis in axes else length for axis, length in enumerate(slots.shape))
-        result = packed(recording.reserve(size), kept, loops_over(slots.shape, [source]).order)
-        loops = loops_over(slots.shape, (source, result))
+        kept = tuple(1 if axis in axes else length for axis, length in enumerate(whole))
+        result = packed(recording.reserve(size), kept, loops_over(whole, [source]).order)
+        loops = loops_over(whole, (source, result))
         builder.emit(Op.AXPY, loops.operand(builder, result), loops.operand(builder, source), ONE)
-    return traced(recording, slots_of(result).reshape(shape), dtype)
+    if not shape:
+        return TracedScalar(recording, result.address, dtype)
+    return array_at(recording, result.along(others), dtype)
 
 
 class _Squares(dict[Operand, Operand]):
@@ -246,7 +250,7 @@ def _emit_matrix(
     stack = _broadcast_shapes(*(one.shape[:-2] for one in matrices))
     order = (*range(len(stack)), len(stack) + by_columns, len(stack) + 1 - by_columns)
     with recording as builder:
-        arrays = [locate(recording, builder, matrix) for matrix in matrices]
+        arrays = [locate(recording, builder, matrix, by_rows=True) for matrix in matrices]
         inputs = [
             builder.array(one.stretched(stack + one.shape[-2:]) if len(one.shape) > 2 else one)
             for one in arrays
@@ -254,7 +258,7 @@ def _emit_matrix(
         a, b, c = (*inputs, ZERO, ZERO)[:3]
         out = packed(recording.reserve(math.prod(stack + shape)), stack + shape, order)
         builder.emit(op, builder.array(out), a, b, c, flags)
-    return TracedArray(recording, slots_of(out), dtype)
+    return array_at(recording, out, dtype)
 
 
 def matrix_product(a: Any, b: Any) -> TracedArray:
@@ -272,7 +276,7 @@ def matrix_vector_product(matrix: Any, vector: Any, *, on_the_left: bool = False
     """``matrix @ vector`` or ``vector @ matrix``. The shapes agree, and neither is empty."""
     recording, size = _recording(matrix, vector), matrix.shape[on_the_left]
     with recording as builder:
-        a = builder.array(locate(recording, builder, matrix))
+        a = builder.array(locate(recording, builder, matrix, by_rows=True))
         row = _vector(recording, builder, vector)
         out = builder.vector(start := recording.reserve(size), size)
         builder.emit(Op.MATMUL, *((out, row, a) if on_the_left else (flip(out), a, flip(row))))

@@ -20,6 +20,7 @@ from autodiff.tracing.primitives import elementwise, rule, square, total
 from autodiff.tracing.refusal import refuse
 from autodiff.tracing.registry import implementation_of, on_subtraction
 from autodiff.tracing.tracers import FLOAT, TRUTH, TracedArray, TracedScalar, Tracer
+from autodiff.tracing.unlisted import TracedResult
 
 #: NumPy's ufuncs that are rules. Other libraries' are in the registry.
 RULE_OF = {
@@ -38,7 +39,7 @@ _ON_INTEGERS = frozenset({
     np.floor, np.ceil, np.trunc,
 })  # fmt: skip
 #: The classes whose dtype counts in NumPy's promotion, as that of a Python float does not.
-_STRONG = frozenset({TracedArray, TracedScalar, np.ndarray, np.float64})
+_STRONG = frozenset({TracedArray, TracedResult, TracedScalar, np.ndarray, np.float64})
 
 
 def call(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:

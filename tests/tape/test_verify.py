@@ -8,11 +8,13 @@ from autodiff.kernels.program import Program
 from autodiff.passes.linear_writer import LinearWriter
 from autodiff.passes.linearize import linearize
 from autodiff.pipeline.debugging import tape_of
-from autodiff.tape.format import fields
+from autodiff.tape.format import PACE, STACK, fields
 from autodiff.tape.opcodes import OPCODE_COUNT
 from autodiff.tape.operands import first_slot, view_number, with_view
 from autodiff.tape.operation import PYTHON
-from autodiff.tape.operations import OPERATION_OF
+from autodiff.tape.operations import OPERATION_OF, Op
+from autodiff.tiling import tiled
+from autodiff.tiling.jobs import Sizes
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +26,12 @@ def tapes():
             tape_of(function_of(name, ["rows"] * 2, (5, 9, 7)), np.linspace(-1, 1, 23))
         )
         found |= dict.fromkeys(fields(tape.code)["op"].tolist(), tape)
-    return found
+    return dict.fromkeys(fields(in_regions().code)["op"].tolist(), in_regions()) | found
+
+
+def in_regions():
+    tape = tape_of(lambda x: np.sum(np.exp(np.sin(np.cos(x)))), np.ones(64))
+    return tiled(tape, Sizes(tile=32, array=8, row=8))
 
 
 def test_the_operations_in_every_layout_cover_the_table(tapes):
@@ -34,7 +41,11 @@ def test_the_operations_in_every_layout_cover_the_table(tapes):
 
 @pytest.mark.parametrize(
     "opcode",
-    [opcode for opcode, entry in OPERATION_OF.items() if entry.kernel != PYTHON],
+    [
+        opcode
+        for opcode, entry in OPERATION_OF.items()
+        if entry.kernel != PYTHON and opcode not in (Op.REPEAT, Op.CLEAR)
+    ],
     ids=lambda opcode: opcode.name,
 )
 def test_an_operand_of_another_shape_is_refused(tapes, opcode):
@@ -89,6 +100,56 @@ def test_a_write_out_of_turn_never_reaches_a_kernel(change):
     Program(rewritten(lambda code, views: None))
     with pytest.raises(AssertionError, match="unsound"):
         Program(rewritten(change))
+
+
+def run_one_turn_more(code, views):
+    views[view_number(code["a"][code["op"] == Op.REPEAT][1]), 0] += 1
+
+
+def stand_still(code, views):
+    views[:, PACE] = 0
+    code["out"][code["op"] == Op.REPEAT] = code["c"][0]
+
+
+def forget_to_clear(code, views):
+    code["out"][code["op"] == Op.CLEAR] = code["c"][0]
+
+
+def leave_the_region_early(code, views):
+    views[view_number(code["a"][code["op"] == Op.REPEAT][1]), 1] -= 1
+
+
+def read_a_local_slot_later(code, views):
+    code["a"][-1] = first_slot(code["out"][code["op"] == Op.REPEAT][1]) + 20
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        run_one_turn_more,
+        stand_still,
+        forget_to_clear,
+        leave_the_region_early,
+        read_a_local_slot_later,
+    ],
+)
+def test_an_unsound_region_never_reaches_a_kernel(change):
+    tape = in_regions()
+    tape = tape._replace(code=tape.code.copy(), views=tape.views.copy())
+    Program(tape)
+    change(fields(tape.code), tape.views)
+    with pytest.raises(AssertionError, match="unsound"):
+        Program(tape)
+
+
+@pytest.mark.parametrize(("column", "number"), [(1, 2), (3, 0), (3, 1000)])
+def test_an_unsound_stack_never_reaches_a_kernel(column, number):
+    """The result's stack gets another length, is written twice, or leaves the block."""
+    tape = tape_of(lambda x: np.sin(x.reshape(4, 6, 9)[1:, 1:, 1:]), np.ones(216))
+    Program(tape := tape._replace(views=tape.views.copy()))
+    tape.views[tape.views[view_number(fields(tape.code)["out"][0]), STACK], column] = number
+    with pytest.raises(AssertionError, match="unsound"):
+        Program(tape)
 
 
 @pytest.mark.parametrize("field", ["out", "a", "b"])

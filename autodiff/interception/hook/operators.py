@@ -31,6 +31,7 @@ from autodiff.tracing.python_floats import TracedFloat
 from autodiff.tracing.registry import method_entry
 from autodiff.tracing.traced import Traced, holds_traced
 from autodiff.tracing.tracers import TracedArray, TracedScalar
+from autodiff.tracing.unlisted import TracedResult
 from autodiff.tracing.user_code import class_attribute
 
 _ARITHMETIC = (
@@ -42,7 +43,7 @@ _MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "
 # Classes that are known to need no help, so that the usual case is one look-up.
 _SCALARS = frozenset({bool, int, float, str, np.float64, np.int64, np.bool_})
 _ORDINARY = _SCALARS | {list, tuple, dict, range, np.ndarray, ModuleType}
-_OPERANDS = _SCALARS | {np.ndarray, TracedArray, LazyArray, TracedScalar, TracedFloat}
+_OPERANDS = _SCALARS | {np.ndarray, TracedArray, TracedResult, LazyArray, TracedScalar, TracedFloat}
 _ITEMS: Any = type({}.items())
 _SEQUENCES = (list, tuple, str)
 

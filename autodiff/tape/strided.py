@@ -45,6 +45,10 @@ class Strided(NamedTuple):
             low, high = low + (length - 1) * min(stride, 0), high + (length - 1) * max(stride, 0)
         return range(low, high + 1)
 
+    def count_slots(self) -> int:
+        """Its size, without the axes along which it is repeated."""
+        return math.prod(n for n, stride in zip(self.shape, self.strides, strict=True) if stride)
+
     def strides_for(self, shape: Shape) -> Shape:
         """Its strides when it is broadcast to `shape`."""
         return (0,) * (len(shape) - len(self.shape)) + self.strides
@@ -57,6 +61,12 @@ class Strided(NamedTuple):
         """It with these axes, in this order."""
         shape, strides = (tuple([each[k] for k in axes]) for each in (self.shape, self.strides))
         return Strided(self.address, shape, strides, self.pace)
+
+    def in_all(self, turns: int) -> "Strided":
+        """It with one more axis, the first, for the turns of its region."""
+        if not self.pace:
+            return self
+        return Strided(self.address, (turns, *self.shape), (self.pace, *self.strides))
 
     def visits_once(self) -> bool:
         """Whether its entries are sure to be different slots."""
