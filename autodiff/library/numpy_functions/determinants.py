@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.library.numpy_functions import entrywise
+from autodiff.library.numpy_functions.reductions import by_halves
 from autodiff.library.numpy_functions.signatures import Array, as_float, numpy_function
 from autodiff.library.numpy_functions.stacks import matrices
 from autodiff.library.numpy_functions.systems import Factors, factorise
@@ -37,9 +39,9 @@ def _sign(factors: Factors) -> Any:
     return rule("where", factors.singular, 0.0, _sign_of(flips))
 
 
-def _diagonal_if_triangular(a: Any) -> Any:
-    is_triangular = is_lower_triangular(a) or is_lower_triangular(a.mT)
-    return np.diagonal(a, 0, -2, -1) if is_triangular else None
+def _lower_if_triangular(a: Any) -> Any:
+    """`a` or its transpose, whichever is lower triangular by construction; otherwise None."""
+    return a if is_lower_triangular(a) else a.mT if is_lower_triangular(a.mT) else None
 
 
 @numpy_function(np.linalg.slogdet)
@@ -47,7 +49,8 @@ def slogdet(a: Array) -> Any:
     a = matrices(a, square=True)
     if not a.size:
         return np.linalg.slogdet(np.empty(a.shape))
-    if (diagonal := _diagonal_if_triangular(a)) is not None:
+    if _lower_if_triangular(a) is not None:
+        diagonal = np.diagonal(a, 0, -2, -1)
         logarithm = np.sum(np.log(abs(diagonal)), -1)
         if np.isfinite(np.sum(logarithm) + np.sum(a)):  # otherwise the factors decide
             return _SlogdetResult(_sign_of(np.sum(as_float(diagonal < 0), -1)), logarithm)
@@ -157,13 +160,23 @@ def _of_order_three(a: Any) -> Any:
     return np.where(is_lost, by_logarithms, value)[()]
 
 
+def _of_triangle(lower: Any) -> tuple[Any, Any]:
+    """The product of the diagonal, and whether the triangle is finite and that stays in range."""
+    if entrywise.pays(lower.shape[-1] ** 2, lower):
+        return entrywise.determinant_of_lower(lower)
+    diagonal = np.diagonal(lower, 0, -2, -1)
+    is_in_range = np.sum(abs(np.log(abs(diagonal))), -1) < _LARGEST_EXPONENT
+    value = by_halves(np.multiply, np.moveaxis(diagonal, -1, 0))
+    return value, is_in_range & np.isfinite(np.sum(lower))
+
+
 @numpy_function(np.linalg.det)
 def det(a: Array) -> Any:
     a = matrices(a, square=True)
     if not a.size:
         return np.linalg.det(np.empty(a.shape))
-    if a.shape[-1] > 2 and (diagonal := _diagonal_if_triangular(a)) is not None:
-        is_in_range = np.sum(abs(np.log(abs(diagonal))), -1) < _LARGEST_EXPONENT
-        if np.all(is_in_range) & np.isfinite(np.sum(a)):
-            return np.prod(diagonal, -1)
+    if a.shape[-1] > 2 and (lower := _lower_if_triangular(a)) is not None:
+        value, is_ordinary = _of_triangle(lower)
+        if np.all(is_ordinary):
+            return value
     return _of_order_three(a) if a.shape[-1] == 3 else _det(a)

@@ -6,7 +6,9 @@ own. The arithmetic and the choice of pivots are those of the kernels for one ma
 """
 
 import functools
+import itertools
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -85,6 +87,15 @@ def solve_lower(lower: Any, b: Any, *, transposed: bool = False) -> Any:
     if transposed:
         return _matrices(_backwards(_entries(lower.mT), _entries(b)))
     return _matrices(_forwards(_entries(lower), _entries(b)))
+
+
+def determinant_of_lower(lower: Any) -> tuple[Any, Any]:
+    """The product of the diagonal, and whether the triangle is finite and that stays in range."""
+    triangle = [row[: i + 1] for i, row in enumerate(_entries(lower))]
+    products = list(itertools.accumulate((row[-1] for row in triangle), operator.mul))
+    least = functools.reduce(np.minimum, map(abs, products))
+    finite = np.isfinite(sum(itertools.chain(*triangle), products[-1]))
+    return products[-1], finite & (least > np.finfo(float).tiny)
 
 
 def _swap_where(wanted: Any, rows: Rows, i: int, k: int, start: int = 0) -> None:

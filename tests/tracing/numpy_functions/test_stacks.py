@@ -233,14 +233,16 @@ def test_extreme_scales(scale):
     assert_near(change * scale, -la.inv(a), 1e-10)
 
 
-def test_det_of_a_diagonal_whose_products_leave_the_range():
-    sizes = np.array([1e-170, 1e-150, 1e150, 1e170])
-    for order in ([0, 1, 2, 3], [0, 2, 1, 3], [3, 2, 1, 0]):
-        assert_near(ad.jvp(lambda d: la.det(np.diag(d)), sizes[order], sizes)[0], 1.0, 1e-12)
+@pytest.mark.parametrize("batch", [(), (LONG,)])
+@pytest.mark.parametrize("order", [[0, 1, 2, 3], [0, 2, 1, 3], [3, 2, 1, 0]])
+def test_det_of_a_triangle_whose_products_leave_the_range(order, batch):
+    a = np.diag(np.array([1e-170, 1e-150, 1e150, 1e170])[order]) + np.zeros((*batch, 4, 4))
+    assert_near(ad.jvp(lambda a: la.det(np.tril(a)), a, a)[0], np.ones(batch), 1e-12)
 
 
-def test_a_nan_beside_the_diagonal_is_not_overlooked():
-    a = np.eye(4)
-    a[0, 3] = np.nan
-    for function in (la.det, lambda a: la.slogdet(a)[1]):
-        assert_array_equal(ad.jvp(lambda a, f=function: f(np.triu(a)), a, a)[0], np.nan)
+@pytest.mark.parametrize("batch", [(), (LONG,)])
+@pytest.mark.parametrize("function", [la.det, lambda a: la.slogdet(a)[1]])
+def test_a_nan_beside_the_diagonal_is_not_overlooked(function, batch):
+    a = np.eye(4) + np.zeros((*batch, 4, 4))
+    a[..., 0, 3] = np.nan
+    assert_array_equal(ad.jvp(lambda a: function(np.triu(a)), a, a)[0], np.nan)
