@@ -20,7 +20,7 @@ from autodiff.native.memory import Words
 from autodiff.pipeline.derive import Kind, result_sizes
 from autodiff.pipeline.inputs import Shape
 from autodiff.pipeline.nesting import nested_results
-from autodiff.specialise import specialise_if_first
+from autodiff.specialise import count_long_run, specialise_if_first
 from autodiff.tape.operands import FIXED_BLOCKS
 from autodiff.tracing.lifting import concrete, peek
 from autodiff.tracing.refusal import refuse
@@ -167,7 +167,10 @@ class Runner:
             return run_in_steps(plan, frame, call.x, results, live, call.direction, lend=lend)
 
         index = run(self.workspace.frame) if self.workspace else lend(plan.frame_bytes, run)
-        return None if index is None else plan.paths[index]
+        if index is None:
+            return None
+        count_long_run(plan.programs[index])
+        return plan.paths[index]
 
     def path_at(self, x: np.ndarray, arguments: Arguments) -> Path:
         """The path that holds at `x`, which is recorded if need be. It uses no workspace."""

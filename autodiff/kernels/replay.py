@@ -15,6 +15,7 @@ from autodiff.kernels.structs import (
     AT_A_PAUSE,
     DONE,
     HOT,
+    LONG,
     NOT_BEGUN,
     STATUSES,
     TAKE_STEPS,
@@ -105,7 +106,9 @@ def _run(address: int, frame: int, request: Any, progress: Any, specialised: boo
     if progress.step == NOT_BEGUN:
         _begin(program, frame, request, progress, specialised)
     if progress.step < program.value_count or specialised:
-        evaluate = atomic_load(address + _MACHINE) if specialised else library.evaluate
+        # A LONG program has only careful machine code, which can take over at any pause.
+        machine = atomic_load(address + _MACHINE) if specialised or program.duration == LONG else 0
+        evaluate = machine or library.evaluate
         status = _advance(evaluate, address, frame, progress, program.value_count, pauses)
         if status == _GUARD_FAILED and progress.step == program.detour_guard:
             status = AT_A_KINK  # the value and the gradient are ready all the same

@@ -4,6 +4,6 @@ Scalar instructions become straight-line code in registers, and chains of vector
 single loops. Matrix kernels and SciPy's functions are called as the interpreter calls them.
 """
 
-from autodiff.specialise.tiers import first_budget, specialise_if_first
+from autodiff.specialise.tiers import count_long_run, first_budget, specialise_if_first
 
-__all__ = ["first_budget", "specialise_if_first"]
+__all__ = ["count_long_run", "first_budget", "specialise_if_first"]

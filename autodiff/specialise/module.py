@@ -3,6 +3,7 @@
 import contextlib
 import weakref
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
@@ -24,7 +25,7 @@ class Part:
     def __init__(self, module: ir.Module) -> None:
         self.function = ir.Function(module, _SIGNATURE, module.get_unique_name("part"))
         self.function.attributes.add("nounwind")
-        self.program, self.frame, _, self.end = self.function.args
+        self.program, self.frame, self.start, self.end = self.function.args
         self._entry = ir.IRBuilder(self.function.append_basic_block())
         self.builder = LightBuilder(self.function.append_basic_block())
         self._first_block = self.builder.block
@@ -47,6 +48,11 @@ class Part:
     def set_turn(self, turn: ir.Value) -> None:
         """For the functions that this one goes on to call."""
         self.builder.store(turn, self._word(TURN))
+
+    def if_asked_for(self, index: int) -> Any:
+        """A context whose code is run only if this instruction is among those of the call."""
+        start, end = map(Writer(self.builder).wrap, (self.start, self.end))
+        return self.builder.if_then(((start <= index) & (end > index)).ir)
 
     def run(self, function: ir.Function) -> None:
         """Call another part."""

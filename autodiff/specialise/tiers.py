@@ -9,13 +9,14 @@ from llvmlite import ir
 from autodiff.kernels.program import Program
 from autodiff.kernels.replay import exchange, publish
 from autodiff.kernels.stepping import invoke
-from autodiff.kernels.structs import SHORT, ProgramStruct, field_offset
+from autodiff.kernels.structs import LONG, SHORT, ProgramStruct, field_offset
 from autodiff.native.internals import away_from_ctrl_c
 from autodiff.specialise.dual_code import DualCode
 from autodiff.specialise.module import MachineCode
 from autodiff.specialise.value_code import write_values
 from autodiff.tape.format import operands
 from autodiff.tape.operands import is_scalar
+from autodiff.tape.regions import regions_of
 
 # Rough nanoseconds to compile: anything at all, a scalar instruction, and one on vectors.
 _FIXED, _SCALAR, _VECTOR = 1e7, 4e4, 1e6
@@ -25,6 +26,7 @@ LONGEST_COMPILE = 6e9
 #: config that has been called that often is usually called far more.
 _INTERPRETED_SHARE = 0.15
 _WIDEST_DUALS = 16
+_BUDGET = field_offset(ProgramStruct, "budget")
 
 
 def _count_scalars(code: np.ndarray) -> int:
@@ -43,16 +45,27 @@ def first_budget(program: Program) -> int:
     scalars = _count_scalars(code)
     duals = _scalar_duals(program) * max(program.struct.width // 8, 1)
     cost = _FIXED + _SCALAR * (scalars + duals) + _VECTOR * (len(code) - scalars)
-    if cost > LONGEST_COMPILE or program.struct.duration != SHORT:
+    duration = program.struct.duration
+    can_pause = duration == LONG and any(regions_of(program.tape))
+    if cost > LONGEST_COMPILE or not (duration == SHORT or can_pause):
         return 0
     return 2 + math.ceil(_INTERPRETED_SHARE * cost / (program.cost + 100))
+
+
+def count_long_run(program: Program) -> None:
+    """What the replay does for other programs, for one that Python has taken through its steps."""
+    budget = ProgramStruct._make(program.words).budget if program.struct.duration == LONG else 0
+    if budget > 1:
+        invoke(exchange, 0, program.address + _BUDGET, budget, budget - 1)
+    if budget in (1, 2):
+        specialise_if_first(program)
 
 
 def specialise_if_first(program: Program) -> None:
     """Of all the threads that find a program hot, one compiles it. If that fails, nobody does."""
 
     def attempt() -> None:
-        if invoke(exchange, 0, program.address + field_offset(ProgramStruct, "budget"), 1, 0):
+        if invoke(exchange, 0, program.address + _BUDGET, 1, 0):
             try:
                 specialise(program)
             except Exception:  # The interpreter gives the same bits, so only speed is lost.
@@ -67,8 +80,9 @@ def specialise(program: Program) -> None:
 
     The first code leaves out the test for zero times infinity, and a run that meets a NaN is
     repeated in the interpreter. If that makes the program hot again, the second code has the test.
+    A LONG program is never repeated, so it has the test from the start.
     """
-    careful, module = program.is_specialised, ir.Module()
+    careful, module = program.is_specialised or program.struct.duration == LONG, ir.Module()
     names = {"machine": write_values(program.tape, module, careful)}
     if _scalar_duals(program):
         names = {"machine_push": DualCode(program, module, careful).write(), **names}

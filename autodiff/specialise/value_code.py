@@ -28,7 +28,10 @@ _NEGLIGIBLE = 0.003  # a region with less than this share of the cost is left to
 
 
 def write_values(tape: Tape, module: ir.Module, careful: bool) -> str:
-    """Write all the value instructions, and return the name of their function."""
+    """Write all the value instructions, and return the name of their function.
+
+    For a tape of regions, it can begin and end at any of them.
+    """
     count, inputs = len(tape.value_code), tape.length(tape.inputs)
     steps = decode(tape, 0, len(tape.code))
     code = _ValueCode(tape, module, careful_until(tape, steps, careful), steps[:count])
@@ -40,10 +43,11 @@ def write_values(tape: Tape, module: ir.Module, careful: bool) -> str:
     least = _NEGLIGIBLE * costs.sum() / len(regions)
     for region in regions:
         start, stop = region.body.start - 1, region.body.stop
-        if costs[start:stop].sum() < least:
-            whole.part_for(1).interpret(evaluate.address, start, stop)
-        else:
-            whole.part_for(1).run(code.write(region))
+        with (part := whole.part_for(1)).if_asked_for(start):
+            if costs[start:stop].sum() < least:
+                part.interpret(evaluate.address, start, stop)
+            else:
+                part.run(code.write(region))
     return whole.finish().name
 
 

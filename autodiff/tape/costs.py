@@ -74,7 +74,7 @@ def _fill_costs(code: np.ndarray, views: np.ndarray, costs: np.ndarray) -> None:
     for i in range(len(code)):
         head = i if i >= end else head
         turns, end = follow_regions(views, row(code, i), i, turns, end)
-        costs[head if turns > 1 else i] += turns * _cost(views, row(code, i))[1]
+        costs[head] += turns * _cost(views, row(code, i))[1]
 
 
 def estimate(tape: Tape) -> Costs:
@@ -84,7 +84,7 @@ def estimate(tape: Tape) -> Costs:
 def cost_of_each(tape: Tape) -> np.ndarray:
     """The cost of each instruction, for one direction in the linear program.
 
-    A region of several turns cannot be paused, so all of its cost is put on its REPEAT.
+    A region is never paused, so all of its cost is put on its REPEAT.
     """
     _fill_costs(tape.code, tape.views, each := np.zeros(len(tape.code)))
     return each

@@ -18,7 +18,7 @@ from autodiff.native.memory import Words, address_in_memory, aligned_doubles
 from autodiff.passes.linearize import linearize
 from autodiff.pipeline.debugging import tape_of
 from autodiff.pipeline.derive import gradient_tape, simplify
-from autodiff.specialise.tiers import specialise
+from autodiff.specialise.tiers import first_budget, specialise
 from autodiff.tape.regions import regions_of
 from autodiff.tiling import tiled
 from autodiff.tiling.jobs import Sizes
@@ -169,12 +169,16 @@ def test_a_large_hessian_takes_its_detour_at_a_kink():
         assert_allclose(config.hvp(x, np.arange(3.0)), hessian @ np.arange(3.0), 1e-10)
 
 
-def test_a_long_call_pauses_only_between_regions(monkeypatch):
+def test_a_long_call_pauses_between_regions_and_is_compiled_all_the_same(monkeypatch):
     def f(x):
-        return np.sum(np.exp(x - np.log(np.sum(np.exp(x)))) * x)
+        return np.sum(np.exp(x - np.log(np.sum(np.exp(x)))) * np.where(x > 0, np.sqrt(x), 0))
 
     x = np.linspace(0, 1, 100_001)
     expected = ad.GradientConfig(f, x).gradient(x)
     monkeypatch.setattr("autodiff.kernels.program.STEP_COST", 1e4)
-    assert reverse_program(f, x).struct.pauses
-    assert ad.GradientConfig(f, x).gradient(x).tobytes() == expected.tobytes()
+    config = ad.GradientConfig(f, x)
+    program = config._first_program()
+    assert program.struct.duration == LONG and np.isfinite(expected).all()
+    for _ in range(first_budget(program) + 1):
+        assert config.gradient(x).tobytes() == expected.tobytes()
+    assert program.is_specialised
