@@ -13,7 +13,7 @@ from autodiff.kernels.structs import CALLS_PYTHON, LONG, SHORT, ProgramStruct, T
 from autodiff.native.memory import ALIGNMENT, Words, address_in_memory
 from autodiff.tape.costs import Costs, cost_of_each, estimate
 from autodiff.tape.format import fields
-from autodiff.tape.operands import FIXED_BLOCKS, ZERO, offset_of
+from autodiff.tape.operands import FIXED_BLOCKS, POINT, ZERO, block_of, offset_of
 from autodiff.tape.operations import Op
 from autodiff.tape.tape import Tape
 from autodiff.tape.verify import verify
@@ -136,6 +136,7 @@ class Program:
             block_count=len(blocks),
             live_count=[*map(type, tape.blocks[FIXED_BLOCKS:])].count(int),
             input_count=0 if tape.inputs == ZERO else tape.length(tape.inputs),
+            reads_point=block_of(tape.inputs) == POINT,
             duration=CALLS_PYTHON if self.needs & NEEDS_PYTHON else duration,
             pauses=self._hold(_pauses(tape, width)) if self.cost > STEP_COST else 0,
             detour_guard=int(tape.guards()[-1]) if detour else -1,

@@ -42,7 +42,7 @@ from autodiff.native.memory import (
     scratch,
 )
 from autodiff.tape.format import INSTRUCTION_BYTES, instruction_at
-from autodiff.tape.operands import DIRECTION, FIXED_BLOCKS, MAX_SLOTS, WORK
+from autodiff.tape.operands import DIRECTION, FIXED_BLOCKS, MAX_SLOTS, POINT, WORK
 from autodiff.tape.operations import Op
 
 _BUDGET, _MACHINE, _MACHINE_PUSH = (
@@ -73,8 +73,8 @@ def _begin(program: Any, frame: int, request: Any, progress: Any, specialised: b
         blocks[block] = integers_at(program.blocks)[block]
     for k in range(program.live_count if request.live else 0):
         blocks[FIXED_BLOCKS + k] = integers_at(request.live)[k]
-    blocks[WORK], blocks[DIRECTION] = work, request.direction
-    known = max(progress.known, program.input_count)
+    blocks[WORK], blocks[DIRECTION], blocks[POINT] = work, request.direction, request.x
+    known = 0 if program.reads_point else max(progress.known, program.input_count)
     _hand_over(request.x, 0, known, work, -0.0)
     if not specialised:  # Machine code blanks only the slots that need it, by itself.
         fill(work + DOUBLE * known, program.size - known, -0.0)

@@ -48,6 +48,7 @@ class ProgramStruct(NamedTuple):
     frame_bytes: int
     # Where the inputs and the results are among the work slots.
     input_count: int = 0
+    reads_point: int = 0  # whether x is read where the caller has it, and so is not among them
     value_at: int = 0
     value_size: int = 0
     product_at: int = 0  # a gradient, or another product with a derivative

@@ -28,7 +28,8 @@ TANGENT = 1  # the derivatives of work slots, while they are a linear program of
 RULE_CONSTANTS = 2  # the numbers in the rules' formulas
 LITERALS = 3  # the recording's small constants
 DIRECTION = 4  # the vector of a product with a derivative
-FIXED_BLOCKS = 5
+POINT = 5  # the caller's own x, which a tiled tape reads in place of a copy
+FIXED_BLOCKS = 6
 #: A frame has no use for the address of the tangent block. It keeps a region's turn in that place.
 TURN = TANGENT
 

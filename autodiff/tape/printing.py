@@ -12,6 +12,7 @@ from autodiff.tape.opcodes import ACCUMULATES, ENTRIES
 from autodiff.tape.operands import (
     DIRECTION,
     LITERALS,
+    POINT,
     RULE_CONSTANTS,
     TANGENT,
     WORK,
@@ -23,7 +24,7 @@ from autodiff.tape.operands import (
 from autodiff.tape.operations import Op
 from autodiff.tape.strided import packed_strides, unpacked
 
-_LETTERS = {WORK: "w", TANGENT: "t", RULE_CONSTANTS: "r", LITERALS: "c", DIRECTION: "v"}
+_LETTERS = {WORK: "w", TANGENT: "t", RULE_CONSTANTS: "r", LITERALS: "c", DIRECTION: "v", POINT: "x"}
 _COMMENT_COLUMN = 44
 
 

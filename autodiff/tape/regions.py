@@ -17,7 +17,7 @@ import numpy as np
 from autodiff.native.compile import helper
 from autodiff.tape.footprint import view_of
 from autodiff.tape.format import fields, instruction
-from autodiff.tape.operands import WORK, block_of, offset_of
+from autodiff.tape.operands import WORK, block_of
 from autodiff.tape.operations import Op
 from autodiff.tape.tape import Tape
 
@@ -32,8 +32,8 @@ def regions_of(tape: Tape) -> Iterator[Region]:
     for index in np.flatnonzero(fields(tape.code)["op"] == Op.REPEAT).tolist():
         step = instruction(tape.code, index)
         turns, length = tape.array_of(step.a).shape
-        first, count = offset_of(step.out), tape.length(step.out) * (block_of(step.out) == WORK)
-        yield Region(turns, range(index + 1, index + 1 + length), range(first, first + count))
+        local = tape.array_of(step.out).span if block_of(step.out) == WORK else range(0)
+        yield Region(turns, range(index + 1, index + 1 + length), local)
 
 
 @helper

@@ -55,7 +55,7 @@ class Tape(NamedTuple):
     blocks: tuple[np.ndarray | int, ...]
     sites: Sequence[Site]
     size: int  # of the work block
-    inputs: Operand  # the operand for x, at the start of the work block
+    inputs: Operand  # the operand for x, at the start of the work block or of its own
     #: Flat operands in the work block: the value, and then any derivative of it.
     outputs: tuple[Operand, ...]
     #: Whether it uses a derivative as an ordinary value, and so might hide a NaN in one.

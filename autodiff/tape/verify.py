@@ -241,9 +241,8 @@ def first_fault(
 def verify(tape: Tape) -> None:
     """Raise AssertionError unless the tape is sound. No program is made of one that is not."""
     lengths = np.array(tape.block_lengths())
-    fault, index = first_fault(
-        tape.code, tape.views, lengths, tape.linear_count, tape.length(tape.inputs)
-    )
+    inputs = tape.length(tape.inputs) if block_of(tape.inputs) == WORK else 0
+    fault, index = first_fault(tape.code, tape.views, lengths, tape.linear_count, inputs)
     if fault:
         step, printer = instruction(tape.code, index), Printer(tape.views, tape.blocks, tape.sites)
         text = repr(step) if fault == _UNKNOWN else printer.instruction(step)

@@ -15,7 +15,7 @@ from autodiff.tiling.recompute import recompute_cheap_values
 from autodiff.tiling.reuse import laid_out
 
 _IN_CACHE = Sizes()
-_LEAST_AVERAGE = 64  # slots for an instruction. Below that, the code outweighs the data
+_LEAST_AVERAGE = 512  # slots for an instruction. Below that, tiling takes longer than it saves
 
 
 def tiled(tape: Tape, sizes: Sizes = _IN_CACHE) -> Tape:

@@ -18,7 +18,7 @@ from autodiff.tape.format import (
     operands,
 )
 from autodiff.tape.opcodes import ENTRIES, IN_PLACE, IS_LINEAR, TRANSPOSES_BY_FLAG, is_rule
-from autodiff.tape.operands import WORK
+from autodiff.tape.operands import POINT, WORK, address, offset_of, placed_at
 from autodiff.tape.operations import Op
 from autodiff.tape.strided import Strided
 from autodiff.tape.tape import Tape
@@ -120,11 +120,28 @@ def _arrays(tape: Tape, step: Instruction) -> list[Strided]:
     return arrays
 
 
+def _reading_x_in_place(tape: Tape) -> Tape:
+    """The tape with x in a block of its own, which saves copying it.
+
+    Not if an operand reaches beyond x, nor for dual numbers, which write results while they read.
+    """
+    count, code = tape.length(tape.inputs), tape.code.copy()
+    every = np.append(operands(code), [tape.inputs, *tape.outputs])
+    found = Buffers(every, tape.views, WORK)
+    in_x = found.numbers(every) == 0
+    if tape.tangent_size or not count or found.sizes[0] > count or in_x[-len(tape.outputs) :].any():
+        return tape
+    every[in_x] = placed_at(every[in_x], address(POINT, offset_of(every[in_x])))
+    operands(code)[:] = every[: 4 * len(code)].reshape(-1, 4)
+    blocks = (*tape.blocks[:POINT], count, *tape.blocks[POINT + 1 :])
+    return tape._replace(code=code, blocks=blocks, inputs=every.item(4 * len(code)))
+
+
 class Work:
     """The jobs of a tape, and its buffers. Added buffers may have the addresses of others."""
 
     def __init__(self, tape: Tape, sizes: Sizes) -> None:
-        self.tape, self.sizes = tape, sizes
+        self.tape, self.sizes = (tape := _reading_x_in_place(tape)), sizes
         ends = np.array([tape.inputs, *tape.outputs])
         every = np.concatenate([ends, operands(tape.code).ravel()])
         self.found = found = Buffers(every, tape.views, WORK)
@@ -137,7 +154,7 @@ class Work:
             )
         ]
         later = np.concatenate([ends, operands(tape.linear_code).ravel()])
-        #: The buffers that are read after the value code, and that of x.
+        #: The buffers that are read after the value code, and that of x if it is among them.
         self.kept = set(found.numbers(later).tolist()) - {ELSEWHERE}
 
     def new_buffer(self, span: range) -> int:

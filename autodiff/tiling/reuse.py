@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from autodiff.native.ir_values import WIDTH
-from autodiff.tape.operands import ONE, WORK, address
+from autodiff.tape.operands import ONE, WORK, address, block_of
 from autodiff.tape.operations import Op
 from autodiff.tape.strided import packed
 from autodiff.tape.tape import Tape
@@ -103,7 +103,9 @@ def laid_out(work: Work, stages: list[Stage]) -> Tape:
     tape, final = work.tape, [(Stage([]), 0), *_final(work, stages)]
     lives, writer = _lives(work, [stage for stage, _ in final]), RegionWriter(work)
     heap, inputs = _Heap(0), tape.length(tape.inputs)
-    if inputs:  # x stays where it is, with whatever shares its buffer
+    if (
+        inputs and block_of(tape.inputs) == WORK
+    ):  # x stays where it is, with whatever shares its buffer
         writer.starts[0] = heap.take(len(work.spans[0])).start
         writer.region(1, range(0), [row_of(range(inputs, len(work.spans[0])))], [])
         del lives[0]

@@ -14,6 +14,8 @@ from autodiff.tracing.loop_order import LARGE_ARRAY, LONG_ROW, loops_over
 
 _IRREGULAR = 1 << 62  # in place of a stride, for slots that are not evenly spaced
 _GAP = 8  # copying this many slots that are not needed costs about as much as an instruction
+#: Beyond this many, an instruction for each run makes a tape slow to compile, unless runs are long.
+_MANY_RUNS, _LONG_RUN = 64, 4096
 
 
 @kernel(types.int64(types.Array(types.int64, 1, "A", readonly=True)))
@@ -70,11 +72,23 @@ def _regular(slots: np.ndarray) -> Strided | None:
 
 
 def _copy_runs(builder: Builder, starts: np.ndarray, lengths: np.ndarray) -> Operand:
-    """Copy ranges of slots end to end, and return where they begin."""
+    """Copy ranges of slots end to end, and return where they begin.
+
+    Among many, those that are equally long and evenly spaced go together, as the rows of a matrix.
+    """
     place = first = builder.allocate(int(lengths.sum()))
-    for start, length in zip(starts.tolist(), lengths.tolist(), strict=True):
-        builder.emit(COPY, builder.vector(place, length), builder.vector(start, length))
-        place = moved(place, length)
+    steps, begins = np.diff(starts, prepend=0), np.ones(len(starts), bool)
+    if len(starts) > _MANY_RUNS:
+        begins[1:] = (
+            (np.diff(lengths) != 0) | (np.diff(steps) != 0) | (np.diff(block_of(starts)) != 0)
+        )
+    heads = np.flatnonzero(begins)
+    counts = np.diff(heads, append=len(starts))
+    columns = (starts[heads], counts, lengths[heads], steps[heads])
+    for start, rows, length, down in zip(*(one.tolist() for one in columns), strict=True):
+        source = builder.operand(start, rows, length, down, 1)
+        builder.emit(COPY, builder.matrix(place, rows, length), source)
+        place = moved(place, rows * length)
     return first
 
 
@@ -84,7 +98,7 @@ def _heads(flat: np.ndarray) -> np.ndarray:
 
 
 def _has_few_runs(flat: np.ndarray, heads: np.ndarray) -> bool:
-    return len(heads) <= _GAP + len(flat) // 64
+    return len(heads) <= _GAP + min(len(flat) // 64, _MANY_RUNS + len(flat) // _LONG_RUN)
 
 
 def _gather(builder: Builder, slots: np.ndarray) -> Operand:
@@ -93,8 +107,8 @@ def _gather(builder: Builder, slots: np.ndarray) -> Operand:
     if _has_few_runs(flat, heads):
         return _copy_runs(builder, flat[heads], np.diff(heads, append=len(flat)))
     low, span = Operand(int(flat.min())), int(np.ptp(flat)) + 1
-    indices = flat - low
-    if span > _GAP * len(flat):
+    indices, in_two_blocks = flat - low, block_of(low) != block_of(moved(low, span - 1))
+    if span > max(_GAP * len(flat), _LONG_RUN * (len(heads) - _MANY_RUNS)) or in_two_blocks:
         # Passes treat a gather as reading its whole span, so first bring the slots together.
         distinct = np.unique(flat)
         gaps = np.diff(distinct)

@@ -69,7 +69,7 @@ def test_repeats_constants_and_dead_code_are_dropped():
         "input w0[9]",
         "w9[9] = exp(w0[9])",
         "w18[9] = multiply(w9[9], w9[9])",
-        "w27[9] = multiply(w18[9], data5:9[9])",
+        "w27[9] = multiply(w18[9], data6:9[9])",
         "w36 += w27[9] * 1",
         "w37 = w36",
         "output w37",

@@ -108,7 +108,7 @@ def test_a_new_branch_at_every_point_leaves_nothing():
 
 
 def test_buffers_of_tens_of_megabytes():
-    x = np.linspace(0, 1, 2_500_000)
+    x = np.linspace(0, 1, 4_500_000)
     config = ad.GradientConfig(lambda x: np.sum(np.exp(x) * x), x, check=False)
     assert config._first_program().struct.frame_bytes > 32 << 20
     np.testing.assert_allclose(config.gradient(x), np.exp(x) * (x + 1), rtol=1e-14)

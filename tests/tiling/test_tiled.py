@@ -93,11 +93,11 @@ def reverse_program(f, x):
     return config._first_program()
 
 
-def test_a_chain_needs_memory_for_x_and_its_gradient_and_one_tile():
+def test_a_chain_needs_memory_for_its_gradient_and_little_else():
     def f(x):
         return np.log(np.sum(np.exp(np.sin(x) * x) ** 2))
 
-    assert reverse_program(f, np.ones(10**6)).struct.frame_bytes < 2.1 * 8e6 + 8e6
+    assert reverse_program(f, np.ones(10**6)).struct.frame_bytes < 2.1 * 8e6
 
 
 def test_all_pairs_are_never_stored_although_a_sum_comes_between():
