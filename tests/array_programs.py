@@ -59,10 +59,10 @@ def _gram(a, b, random):
 
 
 def _solved(a, b, random):
-    if a.ndim < 2 or a.shape[-1] > 12:
+    if a.ndim < 2 or a.shape[-1] > 12 or a.size * a.shape[-1] >= 1e5:
         return a
     matrix = np.tanh(_gram(a, b, random)) + 13 * np.eye(a.shape[-1])
-    return np.linalg.solve(matrix, a.mT).mT if matrix.shape[:-2] == a.shape[:-2] else a
+    return np.linalg.solve(matrix, a.mT).mT
 
 
 STEPS = {

@@ -134,7 +134,7 @@ def test_a_failed_allocation():
         import numpy as np, autodiff as ad
 
         grid, x = np.linspace(0, 1, 2000), np.zeros(2000)
-        config = ad.GradientConfig(lambda x: np.sum(np.exp(np.outer(x, grid)) ** 2), x, check=False)
+        config = ad.GradientConfig(lambda x: np.sum(np.cumsum(np.outer(x, grid))), x, check=False)
         expected, most = config.gradient(x), resource.getrlimit(resource.RLIMIT_AS)
         config.batch([x], threads=1)
         config = config.refresh()  # which has no frame yet
