@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.tracing.layout import is_regular
 from autodiff.tracing.pieces import copied, regular_pieces
-from autodiff.tracing.strides import is_regular
 from autodiff.tracing.tracers import TracedArray, Tracer
 
 #: A smaller array is gathered as quickly as it is copied in pieces.

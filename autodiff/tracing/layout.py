@@ -71,6 +71,11 @@ def _regular(slots: np.ndarray) -> Strided | None:
     return guess if fits else None
 
 
+def is_regular(slots: np.ndarray) -> bool:
+    """Whether an array that is not empty has one stride for each axis, and so is read in place."""
+    return _regular(slots) is not None
+
+
 def _copy_runs(builder: Builder, starts: np.ndarray, lengths: np.ndarray) -> Operand:
     """Copy ranges of slots end to end, and return where they begin.
 

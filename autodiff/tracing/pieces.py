@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from autodiff.tape.format import COPY
-from autodiff.tracing.layout import locate_slots
+from autodiff.tracing.layout import is_regular, locate_slots
 from autodiff.tracing.lifting import recording_of, slots_in
 from autodiff.tracing.loop_order import loops_over
 from autodiff.tracing.recording import Recording
-from autodiff.tracing.strides import is_regular
 from autodiff.tracing.tracers import TracedArray
 
 Piece = tuple[slice, ...]

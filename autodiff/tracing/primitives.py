@@ -25,6 +25,7 @@ from autodiff.tracing.known_zeros import (
 from autodiff.tracing.layout import (
     adjacent,
     is_evenly_spaced,
+    is_regular,
     locate_constant,
     side_by_side,
     vector_operand,
@@ -33,7 +34,6 @@ from autodiff.tracing.lifting import locate, recording_of, slots_in, traced
 from autodiff.tracing.loop_order import LARGE_ARRAY, LONG_ROW, Loops, loops_over
 from autodiff.tracing.pieces import copied
 from autodiff.tracing.recording import Recording
-from autodiff.tracing.strides import is_regular
 from autodiff.tracing.tracers import FLOAT, INTEGER, TracedArray, TracedScalar, Tracer
 from autodiff.tracing.unlisted import array_at, in_order, order_of_result, unlisted
 

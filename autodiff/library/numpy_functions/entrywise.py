@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from autodiff.tracing.known_zeros import above_diagonal, note_zeros
+from autodiff.tracing.layout import is_regular
 from autodiff.tracing.pieces import stacked
 from autodiff.tracing.primitives import contiguous
-from autodiff.tracing.strides import is_regular
 from autodiff.tracing.tracers import TracedArray
 
 Rows = list[list[Any]]

@@ -17,11 +17,11 @@ from autodiff.library.numpy_functions.signatures import (
     scalar_if_0d,
 )
 from autodiff.tracing import primitives
+from autodiff.tracing.layout import is_regular
 from autodiff.tracing.lifting import dtype_of
 from autodiff.tracing.loop_order import LONG_ROW
 from autodiff.tracing.pieces import stacked
 from autodiff.tracing.primitives import SMALL, rule
-from autodiff.tracing.strides import is_regular
 from autodiff.tracing.tracers import FLOAT, Tracer
 
 #: In a stack, products of up to this many terms are cheaper side by side than one by one.
