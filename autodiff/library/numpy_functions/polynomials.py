@@ -21,6 +21,7 @@ from autodiff.library.numpy_functions.signatures import (
 )
 from autodiff.tracing.lifting import dtype_of, has_derivative
 from autodiff.tracing.pieces import stacked
+from autodiff.tracing.primitives import laid_out_like
 from autodiff.tracing.registry import implements_method
 from autodiff.tracing.tracers import FLOAT, Tracer
 from autodiff.tracing.ufuncs import convert
@@ -48,8 +49,9 @@ def in_blocks(c: Any, x: Any) -> Any:
     if whole < len(c):
         blocks.append(as_float(c[whole:]) @ basis[: len(c) - whole])
     result = functools.reduce(lambda result, block: result * stride + block, blocks[::-1])
-    # A power may overflow where no step of Horner's scheme does.
-    return scalar_if_0d(result.reshape(x.shape)) if np.isfinite(np.sum(result)) else None
+    if not np.isfinite(np.sum(result)):  # a power may overflow where no step of Horner's does
+        return None
+    return scalar_if_0d(laid_out_like(result.reshape(x.shape), x))
 
 
 @numpy_function(np.polyval)
@@ -57,7 +59,7 @@ def polyval(p: Array, x: Array) -> Any:
     """By Horner's scheme, with the highest power first."""
     if p.ndim and (result := in_blocks(p[::-1], x)) is not None:
         return result
-    result = np.zeros(x.shape, x.dtype)[()]
+    result = np.zeros_like(x.slots if isinstance(x, Tracer) else x, x.dtype)[()]
     for coefficient in p:
         result = result * x + coefficient
     return result

@@ -107,3 +107,11 @@ def test_distances_between_many_points(metric, shape):
     assert_near(
         np.sum(ad.gradient(lambda x: value @ pdist(x, metric), x) * v), value @ change, 1e-9
     )
+
+
+@pytest.mark.parametrize("count", [3, 40])
+@pytest.mark.parametrize("evaluate", [np.polyval, lambda c, x: polynomial.polyval(x, c)])
+def test_a_polynomial_has_the_memory_order_of_its_points(evaluate, count):
+    c, x = random(count), random(30, 20) / 4
+    check(lambda x: evaluate(c, x.T).ravel("K"), x)
+    check(lambda c: evaluate(c, x.T).ravel("K"), c)
