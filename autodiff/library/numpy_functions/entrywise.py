@@ -155,4 +155,6 @@ class Elimination:
         return _matrices(_backwards(self._upper, rows))
 
     def log_determinant(self) -> Any:
-        return sum(np.log(abs(row[k])) for k, row in enumerate(self._upper))
+        # `abs` has no slope at zero, which would give a singular matrix a finite gradient.
+        pivots = (row[k] for k, row in enumerate(self._upper))
+        return sum(np.log(np.where(pivot < 0, -pivot, pivot)) for pivot in pivots)

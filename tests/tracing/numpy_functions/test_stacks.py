@@ -246,3 +246,16 @@ def test_a_nan_beside_the_diagonal_is_not_overlooked(function, batch):
     a = np.eye(4) + np.zeros((*batch, 4, 4))
     a[..., 0, 3] = np.nan
     assert_array_equal(ad.jvp(lambda a: function(np.triu(a)), a, a)[0], np.nan)
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+@pytest.mark.parametrize("singular", [[[0.0]], [[1.0, 2.0], [2.0, 4.0]], np.zeros((3, 3))])
+def test_a_singular_matrix_in_a_stack_has_no_finite_slope_of_its_logarithm(singular, mode):
+    n = len(singular)
+    a = np.random.default_rng(0).normal(size=(20, n, n))
+    config = ad.GradientConfig(lambda a: np.linalg.slogdet(a)[1].sum(), a, mode=mode)
+    expected = np.linalg.inv(a[1:]).mT
+    a[0] = singular
+    gradient = config.gradient(a)
+    assert not np.isfinite(gradient[0]).all()
+    np.testing.assert_allclose(gradient[1:], expected, 1e-9)
