@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.tracing.known_roots import note_copies
 from autodiff.tracing.layout import is_regular
 from autodiff.tracing.pieces import copied, regular_pieces
 from autodiff.tracing.tracers import TracedArray, Tracer
@@ -51,7 +52,9 @@ def note_assignment(array: TracedArray, count: int) -> None:
 def _make_regular(array: Tracer) -> None:
     with array.recording:  # or an assignment by another thread could be undone
         if pieces := regular_pieces(array.slots):
-            array.slots[...] = copied(array.recording, array.slots, pieces)
+            copies = copied(array.recording, array.slots, pieces)
+            note_copies(array.recording, copies, array.slots)
+            array.slots[...] = copies
 
 
 def subscript(array: Tracer, key: Any) -> Any:

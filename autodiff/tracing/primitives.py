@@ -16,6 +16,7 @@ from autodiff.tape.format import INDEX, TRANSPOSED
 from autodiff.tape.operands import ONE, ZERO, Operand, first_slot, flip
 from autodiff.tape.operations import Op
 from autodiff.tape.strided import Shape, Strided, packed
+from autodiff.tracing.known_roots import note_roots, squares_of
 from autodiff.tracing.known_zeros import (
     above_diagonal,
     are_written_zeros,
@@ -210,27 +211,19 @@ def total(array: Tracer, axes: Sequence[int], dtype: np.dtype = FLOAT) -> Any:
     return array_at(recording, result.along(others), dtype)
 
 
-class _Squares(dict[Operand, Operand]):
-    """For the slot of each Euclidean norm in a recording, the slot of its sum of squares."""
-
-
 def root_of_squares(squares: Any) -> Any:
     """A norm or a standard deviation. Its `square` is `squares` again, and so is smooth at zero."""
-    root = rule("sqrt", squares)
-    with root.recording:
-        pairs = zip(root.slots.ravel().tolist(), squares.slots.ravel().tolist(), strict=True)
-        root.recording.attach(_Squares()).update(pairs)
+    with squares.recording:
+        root = rule("sqrt", squares)
+        note_roots(root.recording, root.slots, squares.slots)
     return root
 
 
 def square(value: Any) -> Any:
     """``value * value``"""
-    known = value.recording.attached(_Squares)
-    if known and value.size and value.slots.item(0) in known:
-        slots = [known.get(slot) for slot in value.slots.ravel().tolist()]
-        if None not in slots:
-            return laid_out_like(traced(value.recording, np.reshape(slots, value.shape)), value)
-    return rule("square", value)
+    if (slots := squares_of(value)) is None:
+        return rule("square", value)
+    return laid_out_like(traced(value.recording, slots), value)
 
 
 def _emit_matrix(

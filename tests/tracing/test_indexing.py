@@ -292,3 +292,14 @@ def test_an_assignment_by_another_thread_survives_the_repair_of_fragments():
 
     x = np.zeros((200, 200))
     assert_array_equal(ad.jvp(f, x, x)[0], f(x))
+
+
+def test_the_square_of_a_norm_stays_smooth_in_an_array_that_is_made_regular():
+    def f(x):
+        lengths = np.zeros(200) * x[0, 0]
+        lengths[1:] = np.linalg.norm(x, axis=1)
+        return 0 * lengths[:-1][0] + np.sum(lengths[1:] ** 2)
+
+    x = np.ones((199, 2))
+    x[5] = 0
+    np.testing.assert_allclose(ad.hessian(f, x).reshape(398, 398), 2 * np.eye(398))
