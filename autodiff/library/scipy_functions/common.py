@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from autodiff.tracing.lifting import has_derivative, lift, without_a_rule
-from autodiff.tracing.primitives import rule
+from autodiff.tracing.primitives import rule, total
 from autodiff.tracing.refusal import GIVE_A_RULE, refuse
 from autodiff.tracing.tracers import FLOAT, Tracer
 from autodiff.tracing.ufuncs import convert, holds_everywhere
@@ -68,6 +68,8 @@ def detached(value: Any) -> Any:
 def require_finite(*arrays: Any) -> None:
     """SciPy's ``check_finite``."""
     for array in arrays:
+        if isinstance(array, Tracer) and np.isfinite(total(array, range(array.ndim))):
+            continue  # one pass settles it, unless the sum overflows
         if not everywhere(np.isfinite(array)):
             raise ValueError("array must not contain infs or NaNs")
 

@@ -259,3 +259,13 @@ def test_a_singular_matrix_in_a_stack_has_no_finite_slope_of_its_logarithm(singu
     gradient = config.gradient(a)
     assert not np.isfinite(gradient[0]).all()
     np.testing.assert_allclose(gradient[1:], expected, 1e-9)
+
+
+def test_check_finite_tells_a_sum_that_overflows_from_an_entry_that_is_not_finite():
+    from scipy.linalg import solve_triangular
+
+    config = ad.GradientConfig(lambda a: solve_triangular(a, np.full(3, 1e308))[0], np.eye(3))
+    assert config.value(1e308 * np.eye(3)) == pytest.approx(1)
+    for bad in (np.nan, np.inf, -np.inf):
+        with pytest.raises(ValueError, match="infs or NaNs"):
+            config.value(np.eye(3) + np.diag([bad], -2))
