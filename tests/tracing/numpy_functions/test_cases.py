@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import inspect
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from numpy_cases.common import after
 from numpy_oracle import check
 
 from autodiff.tracing.registry import entries
+from autodiff.tracing.tracers import Tracer
 from autodiff.tracing.ufuncs import RULE_OF
 
 
@@ -58,6 +60,16 @@ def test_no_function_lacks_a_case():
     assert [f for f in ours() if id(f) not in named and not is_ufunc_method(f)] == []
 
 
+def reduced_at(ufunc, m):
+    """``ufunc.reduceat(m, [0, 3, 1], 1)``, written out where NumPy cannot be trusted.
+
+    With AVX-512, NumPy 2.4 reduces a row with `power` or `arctan2` from its two ends alone.
+    """
+    if isinstance(m, Tracer) or ufunc not in (np.power, np.arctan2):
+        return ufunc.reduceat(m, [0, 3, 1], 1)
+    return np.stack([functools.reduce(ufunc, run) for run in (m.T[:3], m.T[3:4], m.T[1:])], 1)
+
+
 @pytest.mark.parametrize("ufunc", [u for u in RULE_OF if u.nin == 2], ids=lambda u: u.__name__)
 def test_methods_of_a_ufunc(ufunc):
     reduces = ufunc.reduce in ours() and ufunc is not np.nextafter
@@ -66,7 +78,7 @@ def test_methods_of_a_ufunc(ufunc):
         m = 1.1 + np.sin(m) / 2
         results = [ufunc.outer(m[0], m[1:])]
         if reduces:
-            results += ufunc.reduce(m), ufunc.accumulate(m, 1), ufunc.reduceat(m, [0, 3, 1], 1)
+            results += ufunc.reduce(m), ufunc.accumulate(m, 1), reduced_at(ufunc, m)
             ufunc.at(m, ([0, 1, 0], [2, 2, 2]), m[2, :3].copy())
         return results, m
 
