@@ -11,7 +11,8 @@ from autodiff.tiling.jobs import ELSEWHERE, Axis, Job, Work
 
 # Rough nanoseconds: to load a slot that is not in cache, to store one, and for a fused step.
 _LOAD, _STORE, _IN_REGISTERS = 0.35, 0.7, 0.04
-_COMPILED_SHARE = 0.4  # of what a rule costs in the interpreter
+_COMPILED_SHARE = 0.7  # of what a rule costs in the interpreter
+_TILES_IN_LAST_CACHE = 64  # a larger array is in main memory, which takes twice as long
 _LONGEST_CHAIN = 8
 
 
@@ -55,10 +56,10 @@ class _Recomputer:
         return self._prices[job, axis]
 
     def _price_to_fetch(self, job: Job, k: int) -> float:
-        array, buffer = job.arrays[k], job.buffers[k]
-        size = array.count_slots()
+        size, buffer, sizes = job.arrays[k].count_slots(), job.buffers[k], self._work.sizes
+        distance = (size >= sizes.array) + (size > _TILES_IN_LAST_CACHE * sizes.tile)
         is_there_anyway = buffer == ELSEWHERE or buffer in self._work.kept
-        return (size >= self._work.sizes.array) * size * (_LOAD + _STORE * (not is_there_anyway))
+        return distance * size * (_LOAD + _STORE * (not is_there_anyway))
 
     def run(self) -> None:
         pending = list(self._cut.axes.items())
