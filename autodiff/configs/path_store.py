@@ -99,6 +99,7 @@ class PathStore:
                 self.f, x, self.form, arguments.traced, self._constants, arguments.plain
             ),
         )
+        recorded.recording.evaluator = None  # which holds every number of the run
         if recorded.recording.captures:
             refuse(
                 "The function of a config captures a value that an outer derivative traces.",
