@@ -28,6 +28,7 @@ from autodiff.tracing.ufuncs import convert
 
 #: From this many coefficients, and this many terms in all, a polynomial is evaluated in blocks.
 _LONG, _MANY_TERMS = 32, 4096
+_TINY = 1e-290  # a smaller number is about to lose digits
 
 
 def in_blocks(c: Any, x: Any) -> Any:
@@ -49,7 +50,11 @@ def in_blocks(c: Any, x: Any) -> Any:
     if whole < len(c):
         blocks.append(as_float(c[whole:]) @ basis[: len(c) - whole])
     result = functools.reduce(lambda result, block: result * stride + block, blocks[::-1])
-    if not np.isfinite(np.sum(result)):  # a power may overflow where no step of Horner's does
+    # A power may leave the range of a double where no step of Horner's scheme does.
+    is_right, vanishes = np.isfinite(np.sum(result)), (abs(stride) < _TINY) & (flat != 0)
+    if isinstance(x, Tracer) or vanishes.any():
+        is_right &= ~np.any(vanishes & (abs(result) < _TINY * np.sum(abs(as_float(c)))))
+    if not is_right:
         return None
     return scalar_if_0d(laid_out_like(result.reshape(x.shape), x))
 

@@ -115,3 +115,11 @@ def test_a_polynomial_has_the_memory_order_of_its_points(evaluate, count):
     c, x = random(count), random(30, 20) / 4
     check(lambda x: evaluate(c, x.T).ravel("K"), x)
     check(lambda c: evaluate(c, x.T).ravel("K"), c)
+
+
+def test_a_long_polynomial_keeps_a_term_whose_power_alone_would_underflow():
+    coefficients, points = np.eye(64)[-8] * 1e250, np.linspace(1, 2, 100)
+    config = ad.JacobianConfig(lambda x: np.polyval(coefficients, x), points)
+    np.testing.assert_allclose(config.value(1e-50 * points), 1e-100 * points**7, 1e-13)
+    config = ad.JacobianConfig(lambda c: np.polyval(c, 1e-50 * points), np.ones(64))
+    np.testing.assert_allclose(config.value(coefficients), 1e-100 * points**7, 1e-13)
