@@ -11,6 +11,7 @@ from autodiff.library.numpy_functions.signatures import Array, UnsupportedError,
 from autodiff.library.scipy_functions.common import detached, everywhere, real
 from autodiff.library.scipy_functions.linalg.factorisations import norm
 from autodiff.tape.operands import ZERO
+from autodiff.tracing.lifting import without_a_rule
 from autodiff.tracing.pieces import copied
 from autodiff.tracing.tracers import Tracer
 
@@ -114,13 +115,18 @@ def squareform(X: Array, force: str = "no", checks: bool = True) -> Any:
 def _vectors(*arrays: Any) -> list[Any]:
     if any(array.ndim != 1 for array in arrays):
         raise UnsupportedError("arguments that are not vectors")
-    return [real(array) for array in arrays]
+    # SciPy computes with integers as they are, so they may wrap round.
+    are_integers = all(array.dtype.kind in "iu" for array in arrays)
+    return list(arrays if are_integers else map(real, arrays))
 
 
 def _register_pairwise(name: str) -> None:
     @numpy_function(getattr(distance, name))
     def pairwise(u: Array, v: Array) -> Any:
-        return _METRICS[name](*_vectors(u, v))
+        vectors = _vectors(u, v)
+        if name == "cosine" and vectors[0].dtype.kind != "f":
+            return without_a_rule(distance.cosine, vectors, {})
+        return _METRICS[name](*(vectors if name == "cityblock" else map(real, vectors)))
 
 
 for _name in _METRICS.keys() - {"chebyshev", "euclidean", "minkowski"}:
@@ -130,6 +136,8 @@ for _name in _METRICS.keys() - {"chebyshev", "euclidean", "minkowski"}:
 @numpy_function(distance.chebyshev)
 def chebyshev(u: Array, v: Array) -> Any:
     u, v = _vectors(u, v)
+    if u.dtype.kind != "f":
+        return np.max(abs(u - v))
     # This maximum starts from the first gap, and so keeps a NaN that is there.
     with np.errstate(all="ignore"):
         return np.where(np.isnan(u[0] - v[0]), np.nan, _chebyshev(u, v, _PAIR_SKIPS_NAN))[()]

@@ -177,6 +177,7 @@ def from_inside(function, point, sides):
 
 
 def limit(coarse, fine):
-    if abs(coarse - fine) <= 1e-9 * abs(fine):
+    # The fine step is the square of the coarse one, and so its error is the square of this gap.
+    if abs(coarse - fine) <= 1e-5 * abs(fine):
         return float(fine)
     return 0.0 if abs(fine) < max(1e-3 * abs(coarse), 1e-120) else math.inf

@@ -310,3 +310,12 @@ def test_a_probability_of_zero_among_several(counts, first):
 )
 def test_a_smooth_function_that_touches_an_end(f, curvature):
     assert_allclose(ad.hessian(f, 0.0), curvature, 1e-13)
+
+
+@pytest.mark.parametrize(
+    ("name", "point", "sides"),
+    [("chi2", [0.0, 0.25], [1, 0]), ("loguniform", [1e6 - 2**-30, 0.125, 1e6], [-1, -1, 1])],
+)
+@given(st.none())  # for the notes and assumptions in `check`
+def test_a_tail_that_nears_its_end_slowly_or_by_cancellation(name, point, sides, _):
+    check(getattr(stats, name).sf, reference_of(name, "sf"), point, sides)

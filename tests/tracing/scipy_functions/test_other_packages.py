@@ -263,3 +263,14 @@ def test_scipy_is_imported_late_and_may_use_the_array_api():
     command = [sys.executable, "-c", PROGRAM]
     run = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stderr
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16])
+@pytest.mark.parametrize("name", ["cityblock", "chebyshev", "euclidean", "sqeuclidean", "cosine"])
+def test_distances_between_integers_wrap_round_where_scipys_do(name, dtype):
+    def f(x):
+        return x[0] * getattr(distance, name)(x.astype(dtype), np.array([3, 1, 9], dtype))
+
+    x = np.array([1.0, 2, 4])
+    assert ad.gradient(f, x)[0] == pytest.approx(f(x))

@@ -325,7 +325,8 @@ CONTINUOUS = {
     "loguniform": Family(
         lambda z, a, b: (-log(z), -log(log(b / a))),
         lambda a, b: (a, b), lambda a, b: both(a > 0, b > a),
-        cdf=lambda z, a, b: log(z / a) / log(b / a), sf=lambda z, a, b: log(b / z) / log(b / a),
+        cdf=lambda z, a, b: log1p((z - a) / a) / log1p((b - a) / a),
+        sf=lambda z, a, b: log1p((b - z) / z) / log1p((b - a) / a),
         ppf=lambda q, a, b: a * (b / a) ** q, isf=lambda q, a, b: b * (a / b) ** q,
     ),
 }
