@@ -17,7 +17,8 @@ _ndarray, _empty = np.ndarray, np.empty
 
 def _can_take_results(out: Any, x: np.ndarray) -> bool:
     """Whether a kernel may write straight to `out`. A call that runs again needs `x` intact."""
-    return type(out) is _ndarray and out.flags.carray and not np.may_share_memory(out, x)
+    is_vector = type(out) is _ndarray and out.dtype is FLOAT and out.ndim == 1
+    return is_vector and out.flags.carray and not np.may_share_memory(out, x)
 
 
 class Replayer:
@@ -98,13 +99,10 @@ class Replayer:
 
     def _value(self, x: Any, *args: Any) -> Any:
         """The value at `x`, with new `args` or else those of the recording."""
-        if type(x) is _ndarray and x.dtype is FLOAT and not args:
+        if type(x) is _ndarray and x.dtype is FLOAT and x.ndim == 1 and not args:
             kernel, address, _kept = self._value_shortcut
-            try:
-                if (value := kernel(address, x)) == value:
-                    return value
-            except TypeError:
-                pass
+            if (value := kernel(address, x)) == value:
+                return value
         (flat,), shape = self._run(self._call(Kind.VALUE, x, args), "_value_shortcut")
         return flat.reshape(shape) if shape else as_number(flat)
 
@@ -112,28 +110,22 @@ class Replayer:
         """The value and the gradient at `x`, with new `args` or else those of the recording."""
         if out is not None:
             check_out(out, self._store.form)
-        if type(x) is _ndarray and x.dtype is FLOAT and not args:
+        if type(x) is _ndarray and x.dtype is FLOAT and x.ndim == 1 and not args:
             kernel, address, _kept = self._gradient_shortcut
             gradient = out if out is not None and _can_take_results(out, x) else _empty(self._size)
-            try:
-                if (value := kernel(address, x, gradient)) == value:
-                    if out is None or out is gradient:
-                        return value, gradient
-                    return value, deliver(gradient, self._store.form, out)
-            except TypeError:
-                pass
+            if (value := kernel(address, x, gradient)) == value:
+                if out is None or out is gradient:
+                    return value, gradient
+                return value, deliver(gradient, self._store.form, out)
         (value, gradient), _ = self._run(self._call(Kind.JACOBIAN, x, args), "_gradient_shortcut")
         return as_number(value), deliver(gradient, self._store.form, out)
 
     def _hvp(self, x: Any, v: Any, *args: Any) -> Any:
         """The Hessian at `x` times `v`, without forming the Hessian."""
-        if type(x) is type(v) is _ndarray and x.dtype is v.dtype is FLOAT and not args:
+        are_doubles = type(x) is type(v) is _ndarray and x.dtype is v.dtype is FLOAT
+        if are_doubles and x.ndim == v.ndim == 1 and not args:
             kernel, address, _kept = self._hvp_shortcut
-            product = _empty(self._size)
-            try:
-                if (value := kernel(address, x, v, product)) == value:
-                    return product
-            except TypeError:
-                pass
+            if (value := kernel(address, x, v, product := _empty(self._size))) == value:
+                return product
         answer = self._run(self._call(Kind.HVP, x, args, v), "_hvp_shortcut")
         return deliver(answer.results[2], self._store.form, None)

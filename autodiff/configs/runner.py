@@ -74,7 +74,7 @@ class Runner:
         place = self.workspace.address if self.workspace else 0
         words = Words(shortcuts.Shortcut(replay.address, plan.address, place, inputs))
         kernel = _SHORTCUTS[kind][plan.releases_gil]
-        return kernel.compiled, words.address, (words, plan, self.workspace)
+        return kernel.unchecked, words.address, (words, plan, self.workspace)
 
     def run(self, call: Call) -> Answer:
         kind, x, arguments, direction = call

@@ -1,7 +1,7 @@
 """The ways from Python into a replay: one for any call, and shortcuts for the commonest.
 
-A shortcut is for a flat x and a scalar function. Numba refuses any other kind of array with a
-TypeError, which is all the checking that it needs.
+A shortcut is for a flat x and a scalar function. Its caller must have checked that each array is a
+vector of doubles, since Numba's own check would take a fifth of the shortest calls.
 """
 
 import math
@@ -32,6 +32,12 @@ _shortcut_at = struct_viewer(dtype_of(Shortcut))
 
 
 @helper
+def _is_usable(vector: np.ndarray, length: int) -> bool:
+    is_aligned = np.int64(vector.ctypes.data) % DOUBLE == 0
+    return len(vector) == length and vector.strides[0] == DOUBLE and is_aligned
+
+
+@helper
 def _shortcut(address: int, x: np.ndarray, direction: Any, first: Any, second: Any) -> float:
     """The value. NaN sends the caller the long way, which finds out what the matter is."""
     shortcut, place = _shortcut_at(address), new_request()
@@ -40,9 +46,9 @@ def _shortcut(address: int, x: np.ndarray, direction: Any, first: Any, second: A
     request.value, request.first, request.second = value, first, second
     request.workspace, request.longest = shortcut.workspace, SHORT
     request.progress = 0
-    if len(x) != shortcut.input_count or call(shortcut.replay, shortcut.plan, place) != DONE:
+    if not _is_usable(x, shortcut.input_count):
         return math.nan
-    return get(value)
+    return get(value) if call(shortcut.replay, shortcut.plan, place) == DONE else math.nan
 
 
 def _value(shortcut: int, x: np.ndarray) -> float:
@@ -54,7 +60,7 @@ def _gradient(shortcut: int, x: np.ndarray, gradient: np.ndarray) -> float:
 
 
 def _hvp(shortcut: int, x: np.ndarray, v: np.ndarray, product: np.ndarray) -> float:
-    if len(v) != len(x):
+    if not _is_usable(v, len(x)):
         return math.nan
     return _shortcut(shortcut, x, np.int64(v.ctypes.data), 0, np.int64(product.ctypes.data))
 
@@ -87,7 +93,8 @@ def _both_ways(function: Any, signature: Any) -> tuple[Kernel, Kernel]:
 
 _WORD = types.int64
 _IN, _OUT = types.Array(types.float64, 1, "C", readonly=True), types.float64[::1]
-VALUE_SHORTCUTS = _both_ways(_value, types.float64(_WORD, _IN))
-GRADIENT_SHORTCUTS = _both_ways(_gradient, types.float64(_WORD, _IN, _OUT))
-HVP_SHORTCUTS = _both_ways(_hvp, types.float64(_WORD, _IN, _IN, _OUT))
+_SPACED = types.Array(types.float64, 1, "A", readonly=True)
+VALUE_SHORTCUTS = _both_ways(_value, types.float64(_WORD, _SPACED))
+GRADIENT_SHORTCUTS = _both_ways(_gradient, types.float64(_WORD, _SPACED, _OUT))
+HVP_SHORTCUTS = _both_ways(_hvp, types.float64(_WORD, _SPACED, _SPACED, _OUT))
 ANY_CALL = _both_ways(_any_call, _WORD(*[_WORD] * 4, _IN, _IN, *[_OUT] * 3))

@@ -33,6 +33,11 @@ class Kernel:
                 self._compiled = self._build(self._function, self._signature)
 
     @property
+    def unchecked(self) -> Any:
+        """Quicker again, for a caller that has checked the dtype and the axes of each array."""
+        return internals.without_dispatch(self.compiled)
+
+    @property
     def address(self) -> int:
         """Where a `c_kernel` can be called."""
         return (self._compiled or self.compiled).address

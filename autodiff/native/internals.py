@@ -105,6 +105,11 @@ def compile_for_python(function: Callable[..., Any], signature: Any, **options: 
     return dispatcher
 
 
+def without_dispatch(dispatcher: Any) -> Any:
+    """The one compiled form of a dispatcher. It does not check its arrays' dtypes or dimensions."""
+    return dispatcher.get_overload(dispatcher.signatures[0])
+
+
 @_jit_enabled()
 def compile_for_kernels(function: Callable[..., Any], **options: Any) -> Any:
     """A dispatcher for other kernels to call.

@@ -268,6 +268,11 @@ def matrix_product(a: Any, b: Any) -> TracedArray:
 def matrix_vector_product(matrix: Any, vector: Any, *, on_the_left: bool = False) -> TracedArray:
     """``matrix @ vector`` or ``vector @ matrix``. The shapes agree, and neither is empty."""
     recording, size = _recording(matrix, vector), matrix.shape[on_the_left]
+    short, long = sorted(matrix.shape)
+    is_thin = 2 * short < LONG_ROW and long >= 4 * LONG_ROW
+    if is_thin and recording.is_for_replay and isinstance(matrix, np.ndarray):
+        # Its copy has the long axis contiguous, so that both this and its transpose fill vectors.
+        matrix = np.asarray(matrix, order="F" if len(matrix) == long else "C")
     with recording as builder:
         a = builder.array(locate(recording, builder, matrix, by_rows=True))
         row = _vector(recording, builder, vector)

@@ -325,3 +325,18 @@ def test_a_dropped_config_needs_no_collector():
         assert store() is None
     finally:
         gc.enable()
+
+
+def test_the_quick_calls_take_any_array_that_the_first_call_would():
+    config = ad.HessianConfig(lambda x: np.sum(x**3), np.ones(3))
+    gradients = ad.GradientConfig(lambda x: np.sum(x**3), np.ones(3))
+    x = np.array([1.0, 2, 3])
+    unaligned = np.frombuffer(b"\0" + x.tobytes(), offset=1)
+    for point in (x, x, np.repeat(x, 2)[::2], x[::-1].copy()[::-1], unaligned, x.astype(">f8")):
+        assert gradients.value(point) == 36
+        assert gradients.gradient(point).tolist() == [3, 12, 27]
+        assert config.hvp(x, point).tolist() == config.hvp(point, x).tolist() == [6, 24, 54]
+    for wrong in (np.ones((3, 1)), np.ones((1,) * 9 + (3,)), np.array(1.0), np.ones(4)):
+        for call in (gradients.value, gradients.gradient, lambda v: config.hvp(x, v)):
+            with pytest.raises(ValueError, match="expected"):
+                call(wrong)
