@@ -18,7 +18,8 @@ from autodiff.tape.strided import Shape, Strided
 
 #: Instructions that are compiled together. LLVM's time grows faster than a block's length.
 LONGEST_UNIT = 300
-_LONGEST_LOOP = 80
+#: In a longer loop, the processor cannot overlap one turn's chain of steps with the next turn's.
+_LONGEST_LOOP = 24
 
 
 @dataclasses.dataclass
