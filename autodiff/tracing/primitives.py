@@ -341,6 +341,19 @@ def _part(rows: TracedArray, start: int, *shape: int) -> Any:
     return traced(rows.recording, slots.reshape(rows.shape[:-1] + shape))
 
 
+class _CholeskyFactors(set[tuple[Operand, int]]):
+    """The first slot and the order of each single factor in a recording."""
+
+
+def is_cholesky_factor(a: Any) -> bool:
+    """Whether `a` is one as it was computed, and so is lower triangular and not singular."""
+    if not isinstance(a, TracedArray) or a.ndim != 2:
+        return False
+    factors, first = a.recording.attached(_CholeskyFactors) or (), a.slots.item(0)
+    is_whole = (first, len(a)) in factors and a.slots.item(-1) == first + len(a) ** 2 - 1
+    return is_whole and is_evenly_spaced(a.slots.ravel())
+
+
 def cholesky(a: TracedArray) -> tuple[TracedArray, Any]:
     """The lower factor, from the lower triangle of `a`, and whether the factorisation failed.
 
@@ -349,6 +362,8 @@ def cholesky(a: TracedArray) -> tuple[TracedArray, Any]:
     n = a.shape[-1]
     rows = _factorised(Op.CHOLESKY, n * n + 1, a)
     note_zeros(lower := _part(rows, 0, n, n), above_diagonal(n))
+    if a.ndim == 2:
+        a.recording.attach(_CholeskyFactors()).add((rows.slots.item(0), n))
     return lower, _part(rows, n * n)
 
 
@@ -388,8 +403,8 @@ def _lower_triangle(a: TracedArray) -> TracedArray:
 def solve_lower(lower: Any, b: Any, *, transposed: bool = False) -> TracedArray:
     """``inv(L) @ b`` or ``inv(L.T) @ b``, for matrices `b` and the lower triangle of `lower`."""
     right_side = _contiguous(_recording(lower, b), b)
-    if isinstance(lower, TracedArray):  # the rule for the tangent reads the whole matrix
-        lower = _lower_triangle(lower)
+    if isinstance(lower, TracedArray) and not is_cholesky_factor(lower):
+        lower = _lower_triangle(lower)  # since the rule for the tangent reads the whole matrix
     flags = TRANSPOSED if transposed else 0
     return _emit_matrix(Op.SOLVE_LOWER, b.shape[-2:], right_side, lower, flags=flags)
 

@@ -80,6 +80,9 @@ def _with_constant(a: np.ndarray, b: Any) -> Any:
 
 def solve(a: Any, b: Any) -> Any:
     """``inv(a) @ b``, where either is traced. A singular matrix raises."""
+    for lower, transposed in ((a, False), (a.mT, True)):
+        if primitives.is_cholesky_factor(lower):  # which needs no guard
+            return solve_lower(lower, b, transposed=transposed)
     quick = _without_factors(a, b)
     # The factors decide what is singular, and how far an infinity or a NaN spreads.
     if quick is not None and np.isfinite(np.sum(quick)):
