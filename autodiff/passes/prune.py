@@ -47,9 +47,8 @@ def drop_dead_code(tape: Tape) -> Tape:
 
 def _close_gaps(everything: np.ndarray, views: np.ndarray, block: int) -> int:
     """Renumber, in place, the slots of `block` that these operands span. Returns their count."""
-    buffers = Buffers(everything, views, block)
-    ends = np.cumsum(buffers.sizes)
-    everything[:] = buffers.moved_to(ends - buffers.sizes, everything)
+    buffers = Buffers(everything, views, block, joined=True)
+    buffers.move(everything, np.cumsum(buffers.sizes) - buffers.sizes)
     return int(buffers.sizes.sum())
 
 
@@ -58,7 +57,7 @@ def drop_unused_slots(tape: Tape) -> Tape:
     ends = [tape.inputs, tape.seeds, tape.slopes, *tape.outputs]
     everything = np.concatenate([ends, operands(tape.code).ravel()])
     size = _close_gaps(everything, tape.views, WORK)
-    tangent_size = _close_gaps(everything, tape.views, TANGENT)
+    tangent_size = _close_gaps(everything, tape.views, TANGENT) if tape.tangent_size else 0
     code = tape.code.copy()
     operands(code)[:] = everything[len(ends) :].reshape(operands(code).shape)
     _, seeds, slopes, *outputs = everything[: len(ends)].tolist()

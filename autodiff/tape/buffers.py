@@ -6,9 +6,10 @@ from numba import types
 from autodiff.native.compile import kernel
 from autodiff.tape.footprint import size_of, span_of
 from autodiff.tape.format import VIEWS
-from autodiff.tape.operands import address, block_of, offset_of, placed_at
+from autodiff.tape.operands import block_of, moved, offset_of
 
 _INTEGERS = types.int64[::1]
+_AT_ONCE = 1 << 16  # operands, so that a long tape needs no large temporary arrays
 
 
 @kernel(types.int64(_INTEGERS, VIEWS, types.int64, _INTEGERS, _INTEGERS))
@@ -26,13 +27,17 @@ def _fill_spans(
 class Buffers:
     """Those that a flat array of operands has in one block, in the order of their slots."""
 
-    def __init__(self, operands: np.ndarray, views: np.ndarray, block: int) -> None:
-        lows, highs = np.empty((2, len(operands)), np.int64)
-        count = _fill_spans(operands, views, block, lows, highs)
+    def __init__(
+        self, operands: np.ndarray, views: np.ndarray, block: int, *, joined: bool = False
+    ) -> None:
+        """If they are `joined`, those with no gap between them count as one."""
+        spans = np.empty((2, len(operands)), np.int64)
+        lows, highs = spans[:, : _fill_spans(operands, views, block, *spans)]
+        lows.sort()
+        highs.sort()
         # Where as many spans have ended as have begun, a buffer ends.
-        lows, highs = np.sort(lows[:count]), np.sort(highs[:count])
-        is_edge = np.ones(count + 1, bool)
-        is_edge[1:-1] = highs[:-1] <= lows[1:]
+        is_edge = np.ones(len(lows) + 1, bool)
+        is_edge[1:-1] = (np.less if joined else np.less_equal)(highs[:-1], lows[1:])
         self._block = block
         self.starts = lows[is_edge[:-1]]
         self.sizes = highs[is_edge[1:]] - self.starts
@@ -42,8 +47,9 @@ class Buffers:
         found = np.searchsorted(self.starts, offset_of(operands), "right") - 1
         return np.where(block_of(operands) == self._block, found, -1)
 
-    def moved_to(self, starts: np.ndarray, operands: np.ndarray) -> np.ndarray:
-        """The operands, once the buffers begin at these offsets."""
-        numbers = self.numbers(operands)
-        distances = np.append(starts - self.starts, 0)[numbers]
-        return placed_at(operands, address(block_of(operands), offset_of(operands) + distances))
+    def move(self, operands: np.ndarray, starts: np.ndarray) -> None:
+        """Change operands in place, for buffers that now begin at these offsets."""
+        distances = np.append(starts - self.starts, 0)
+        for k in range(0, len(operands), _AT_ONCE):
+            some = operands[k : k + _AT_ONCE]
+            some[...] = moved(some, distances[self.numbers(some)])

@@ -52,11 +52,11 @@ class RegionWriter:
     def finish(self, size: int) -> Tape:
         tape, found = self.work.tape, self.work.found
         starts = np.array([self.starts.get(k, 0) for k in range(len(found.starts))], np.int64)
-        linear = tape.linear_code.copy()
-        operands(linear)[:] = found.moved_to(starts, operands(linear))
+        linear, outputs = tape.linear_code.copy(), np.array(tape.outputs)
+        found.move(operands(linear), starts)
+        found.move(outputs, starts)
         tape = self._builder.revise(tape, np.concatenate([self._builder.take_code(), linear]))
-        outputs = found.moved_to(starts, np.array(tape.outputs)).tolist()
-        return tape._replace(size=size, outputs=tuple(outputs))
+        return tape._replace(size=size, outputs=tuple(outputs.tolist()))
 
 
 class StageRegions:
