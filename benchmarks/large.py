@@ -103,7 +103,8 @@ def across_sizes(name, megabytes):
     }
     times, deadline = {key: [] for key in calls}, time.perf_counter() + RACE_SECONDS
     for rounds in itertools.count(1):
-        for key, call in calls.items():
+        # Rivals share their data, so the one that goes first warms the caches for the other.
+        for key, call in list(calls.items())[:: 1 if rounds % 2 else -1]:
             call()  # The caches are full of another's memory.
             times[key].append(seconds_per_call(call, TURN_SECONDS))
         if rounds >= LEAST_ROUNDS and time.perf_counter() > deadline:
