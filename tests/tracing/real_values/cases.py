@@ -5,6 +5,7 @@ import copy
 import math
 
 import numpy as np
+import scipy
 from hypothesis import strategies as st
 from numpy_oracle import point
 
@@ -29,6 +30,9 @@ def is_operand(value):
     return (type(value) is np.ndarray or isinstance(value, np.generic)) and (
         value.dtype.kind in "biuf"
     )
+
+
+IS_OLD_SCIPY = np.lib.NumpyVersion(scipy.__version__) < "1.15.0"
 
 
 class Case:

@@ -152,3 +152,4 @@ CASES = [
     Case(np.piecewise, V, [W > 0], [np.negative, 2.0]),
     Case(np.matmul, example(9, 20), example(20, 11)),
 ]
+CASES += [Case(np.trapz, example(6))] if hasattr(np, "trapz") else []

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 from scipy import stats
-from tracing.real_values.cases import Case, example
+from tracing.real_values.cases import IS_OLD_SCIPY, Case, example
 
 from autodiff.library.scipy_functions.stats import multivariate
 from autodiff.library.scipy_functions.stats.discrete import DISCRETE
@@ -31,6 +31,8 @@ def within_scipys_digits(result, name, method, *args):
     """
     if name == "fisk" and method in ("sf", "logsf"):  # which SciPy subtracts from one
         return 1 + (np.exp(result) if method == "logsf" else result)
+    if name == "cauchy" and method.endswith(("cdf", "sf")) and method != "isf" and IS_OLD_SCIPY:
+        return 1 + (np.exp(result) if method.startswith("log") else result)  # and these from a half
     return np.maximum(result, -700) - 1 if method.startswith("log") else result
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import strategies as st
 from scipy import linalg
-from tracing.real_values.cases import Case, example
+from tracing.real_values.cases import IS_OLD_SCIPY, Case, example
 
 either, one_of = st.booleans(), st.sampled_from
 SQUARE = example(4, 4) + 2 * np.eye(4)
@@ -13,7 +13,8 @@ squares = one_of([SQUARE, SQUARE[:2, :2], SQUARE[:1, :1], np.triu(SQUARE), np.tr
 matrices = one_of([example(5, 3), example(3, 5), SQUARE, example(1, 3), example(2, 7)])
 sides = one_of([example(4), example(4, 2)])
 subsets = one_of([None, (0, 1), (3, 3)])
-STRUCTURES = ["gen", "sym", "pos", "diagonal", "tridiagonal", "upper triangular"]
+STRUCTURES = ["gen", "sym", "pos"]
+STRUCTURES += [] if IS_OLD_SCIPY else ["diagonal", "tridiagonal", "upper triangular"]
 
 
 def cho_solve(c, lower, b):
