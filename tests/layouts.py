@@ -6,7 +6,7 @@ from random_programs import LAYOUTS
 from scipy import special
 
 import autodiff as ad
-from autodiff.tracing import primitives
+from autodiff.tracing import linear_algebra, primitives
 
 
 @ad.primitive(vjp=lambda w, result, a: (w * np.cos(a),))
@@ -50,7 +50,7 @@ OPERATIONS = {
     "triangular solve": ("nn nk", lambda a, b: scipy.linalg.solve_triangular(dominant(a), b)),
     "cholesky": ("nn", lambda a: np.linalg.cholesky(dominant(a))),
     "slogdet": ("nn", lambda a: np.linalg.slogdet(dominant(a))[1]),
-    "largest eigenvalue": ("nn", lambda a: primitives.eigh(a + a.T + 9)[0][-1]),
+    "largest eigenvalue": ("nn", lambda a: linear_algebra.eigh(a + a.T + 9)[0][-1]),
     "largest singular value": ("mn", lambda a: np.linalg.svd(a, compute_uv=False)[0]),
     "sort": ("mn", lambda a: np.sort(a + ramp(*a.shape))),
     "row maxima": ("mn", lambda a: primitives.row_extremes("maximum", a + ramp(*a.shape))),

@@ -17,12 +17,6 @@ from autodiff.tape.operands import ONE, ZERO, Operand, first_slot, flip
 from autodiff.tape.operations import Op
 from autodiff.tape.strided import Shape, Strided, packed
 from autodiff.tracing.known_roots import note_roots, squares_of
-from autodiff.tracing.known_zeros import (
-    above_diagonal,
-    are_written_zeros,
-    is_lower_triangular,
-    note_zeros,
-)
 from autodiff.tracing.layout import (
     adjacent,
     is_evenly_spaced,
@@ -45,7 +39,8 @@ _ADD = OPCODE["add"]
 _broadcast_shapes = functools.lru_cache(maxsize=1024)(np.broadcast_shapes)
 
 
-def _recording(*operands: Any) -> Recording:
+def recording_for(*operands: Any) -> Recording:
+    """The innermost recording of some lifted values."""
     recording = recording_of(operands)
     assert recording is not None, "at least one operand must be traced"
     return recording
@@ -132,7 +127,7 @@ def laid_out_like(result: Any, model: Any) -> Any:
 
 def elementwise(opcode: int, operands: Sequence[Any], dtype: np.dtype = FLOAT) -> Any:
     """A rule, on operands that broadcast."""
-    recording, shape = _recording(*operands), ()
+    recording, shape = recording_for(*operands), ()
     if type(operands[-1]) is not TracedArray:  # the fast path, for scalars alone
         scalars = []
         for operand in operands:
@@ -226,7 +221,7 @@ def square(value: Any) -> Any:
     return laid_out_like(traced(value.recording, slots), value)
 
 
-def _emit_matrix(
+def emit_matrix(
     op: Op,
     shape: tuple[int, int],
     *matrices: Any,
@@ -238,7 +233,7 @@ def _emit_matrix(
 
     Each layer of the result has this `shape`, and is contiguous.
     """
-    recording = _recording(*matrices)
+    recording = recording_for(*matrices)
     assert all(shape) and all(one.size for one in matrices), f"{op.name} of an empty matrix"
     stack = _broadcast_shapes(*(one.shape[:-2] for one in matrices))
     order = (*range(len(stack)), len(stack) + by_columns, len(stack) + 1 - by_columns)
@@ -262,12 +257,12 @@ def matrix_product(a: Any, b: Any) -> TracedArray:
         return total(terms, (terms.ndim - 2,))
     # What follows a tall product will want its long axis innermost.
     is_tall = 2 * columns < LONG_ROW <= rows and a.size // depth * columns >= LARGE_ARRAY
-    return _emit_matrix(Op.MATMUL, (rows, columns), a, b, by_columns=is_tall)
+    return emit_matrix(Op.MATMUL, (rows, columns), a, b, by_columns=is_tall)
 
 
 def matrix_vector_product(matrix: Any, vector: Any, *, on_the_left: bool = False) -> TracedArray:
     """``matrix @ vector`` or ``vector @ matrix``. The shapes agree, and neither is empty."""
-    recording, size = _recording(matrix, vector), matrix.shape[on_the_left]
+    recording, size = recording_for(matrix, vector), matrix.shape[on_the_left]
     short, long = sorted(matrix.shape)
     is_thin = 2 * short < LONG_ROW and long >= 4 * LONG_ROW
     if is_thin and recording.is_for_replay and isinstance(matrix, np.ndarray):
@@ -283,16 +278,16 @@ def matrix_vector_product(matrix: Any, vector: Any, *, on_the_left: bool = False
 
 def cumulative_sum(rows: TracedArray, dtype: np.dtype = FLOAT) -> TracedArray:
     """Along each row of a matrix that is not empty."""
-    return _emit_matrix(Op.CUMSUM, rows.shape, rows, dtype=dtype)  # type: ignore[arg-type]
+    return emit_matrix(Op.CUMSUM, rows.shape, rows, dtype=dtype)  # type: ignore[arg-type]
 
 
 def sort_order(rows: TracedArray) -> TracedArray:
     """The stable ``argsort`` of each row of a matrix that is not empty. It needs no guard."""
-    return _emit_matrix(Op.ARGSORT, rows.shape, rows, dtype=INTEGER)  # type: ignore[arg-type]
+    return emit_matrix(Op.ARGSORT, rows.shape, rows, dtype=INTEGER)  # type: ignore[arg-type]
 
 
 def _indexed(vector: Any, indices: Any, count: int, size: int, flags: int) -> TracedArray:
-    recording = _recording(vector, indices)
+    recording = recording_for(vector, indices)
     if not indices.size:
         return zeros(recording, (size,))
     if isinstance(indices, Tracer):
@@ -326,45 +321,7 @@ def row_extremes(name: str, rows: TracedArray, *, by_columns: bool = False) -> T
     With `by_columns`, the loops of its derivative go down the columns.
     """
     flags = TRANSPOSED if by_columns else 0
-    return _emit_matrix(Op[f"ROW_{name.upper()}"], (rows.shape[-2], 1), rows, flags=flags)
-
-
-def _factorised(op: Op, length: int, a: TracedArray, flags: int = 0) -> TracedArray:
-    """The row that a factorisation gives for a matrix, or for each of a stack."""
-    rows = _emit_matrix(op, (1, length), a, flags=flags)
-    return rows.with_slots(rows.slots[..., 0, :])
-
-
-def _part(rows: TracedArray, start: int, *shape: int) -> Any:
-    """The array of this shape that begins at `start` in each row."""
-    slots = rows.slots[..., start : start + math.prod(shape)]
-    return traced(rows.recording, slots.reshape(rows.shape[:-1] + shape))
-
-
-class _CholeskyFactors(set[tuple[Operand, int]]):
-    """The first slot and the order of each single factor in a recording."""
-
-
-def is_cholesky_factor(a: Any) -> bool:
-    """Whether `a` is one as it was computed, and so is lower triangular and not singular."""
-    if not isinstance(a, TracedArray) or a.ndim != 2:
-        return False
-    factors, first = a.recording.attached(_CholeskyFactors) or (), a.slots.item(0)
-    is_whole = (first, len(a)) in factors and a.slots.item(-1) == first + len(a) ** 2 - 1
-    return is_whole and is_evenly_spaced(a.slots.ravel())
-
-
-def cholesky(a: TracedArray) -> tuple[TracedArray, Any]:
-    """The lower factor, from the lower triangle of `a`, and whether the factorisation failed.
-
-    Like the other linear algebra below, it takes a matrix or a stack of them.
-    """
-    n = a.shape[-1]
-    rows = _factorised(Op.CHOLESKY, n * n + 1, a)
-    note_zeros(lower := _part(rows, 0, n, n), above_diagonal(n))
-    if a.ndim == 2:
-        a.recording.attach(_CholeskyFactors()).add((rows.slots.item(0), n))
-    return lower, _part(rows, n * n)
+    return emit_matrix(Op[f"ROW_{name.upper()}"], (rows.shape[-2], 1), rows, flags=flags)
 
 
 def as_traced(recording: Recording, value: Any) -> Any:
@@ -372,7 +329,8 @@ def as_traced(recording: Recording, value: Any) -> Any:
     return traced(recording, slots_in(recording, value))
 
 
-def _contiguous(recording: Recording, matrix: Any) -> TracedArray:
+def contiguous_in(recording: Recording, matrix: Any) -> TracedArray:
+    """`contiguous` for any lifted value, even a constant."""
     slots = slots_in(recording, matrix)
     if slots.size > SMALL:
         is_adjacent = slots.item(1) == slots.item(0) + 1 and is_evenly_spaced(slots.ravel())
@@ -385,76 +343,4 @@ def _contiguous(recording: Recording, matrix: Any) -> TracedArray:
 
 def contiguous(array: TracedArray) -> TracedArray:
     """The same doubles in adjacent slots, so that any strided view of them is read in place."""
-    return _contiguous(array.recording, array)
-
-
-def _lower_triangle(a: TracedArray) -> TracedArray:
-    """`a` with zeros above its diagonal.
-
-    If that triangle is a Cholesky factor's, the factor has such zeros, and is read in place.
-    """
-    n = a.shape[-1]
-    above, whole = above_diagonal(n), a.slots[..., :1, :1] + np.arange(n * n).reshape(n, n)
-    if ((whole == a.slots) | above).all() and are_written_zeros(a.recording, whole[..., above]):
-        return a.with_slots(whole)
-    return a if is_lower_triangular(a) else rule("where", above, 0.0, a)
-
-
-def solve_lower(lower: Any, b: Any, *, transposed: bool = False) -> TracedArray:
-    """``inv(L) @ b`` or ``inv(L.T) @ b``, for matrices `b` and the lower triangle of `lower`."""
-    right_side = _contiguous(_recording(lower, b), b)
-    if isinstance(lower, TracedArray) and not is_cholesky_factor(lower):
-        lower = _lower_triangle(lower)  # since the rule for the tangent reads the whole matrix
-    flags = TRANSPOSED if transposed else 0
-    return _emit_matrix(Op.SOLVE_LOWER, b.shape[-2:], right_side, lower, flags=flags)
-
-
-class LU:
-    """A square matrix with its factors, by partial pivoting."""
-
-    def __init__(self, a: TracedArray) -> None:
-        n = a.shape[-1]
-        self._a, self._packed = a.copy(), _emit_matrix(Op.LU, (1, n * n + n + 1), a)
-        rows = self._packed.with_slots(self._packed.slots[..., 0, :])
-        #: These three have no derivative. Row i was swapped with row ``swaps[i]``, in turn.
-        self.pivots = rows.with_slots(rows.slots[..., : n * n : n + 1])
-        self.swaps, self.singular = _part(rows, n * n, n), _part(rows, n * n + n)
-
-    def count_swaps(self) -> Any:
-        swapped = rule("not_equal", self.swaps, np.arange(self.swaps.shape[-1]))
-        return total(swapped, (swapped.ndim - 1,))
-
-    def solve(self, b: Any, *, transposed: bool = False) -> TracedArray:
-        """``inv(a) @ b`` or ``inv(a.T) @ b``, for matrices `b`."""
-        right_side = _contiguous(_recording(self._a, b), b)
-        flags = TRANSPOSED if transposed else 0
-        return _emit_matrix(Op.SOLVE, b.shape[-2:], right_side, self._a, self._packed, flags=flags)
-
-    def log_determinant(self) -> Any:
-        """``log(abs(det(a)))``"""
-        result = _emit_matrix(Op.LOGDET, (1, 1), self._a, np.zeros((1, 1)), self._packed)
-        return traced(result.recording, result.slots[..., 0, 0])
-
-
-def eigh(a: TracedArray, *, upper: bool = False) -> tuple[Any, Any, Any]:
-    """Eigenvalues, eigenvectors and whether they failed. `a` is symmetric, slot for slot.
-
-    The vectors have the signs that LAPACK gives when it reads the lower triangle, or the `upper`.
-    """
-    n = a.shape[-1]
-    rows = _factorised(Op.EIGH, n * n + n + 1, a, TRANSPOSED if upper else 0)
-    return _part(rows, 0, n), _part(rows, n, n, n).mT, _part(rows, n + n * n)
-
-
-def svd(
-    a: TracedArray, *, transposed: bool = False
-) -> tuple[TracedArray, TracedArray, TracedArray, Any]:
-    """The thin U, s and ``V.T`` of a matrix that is not wide, and whether they failed.
-
-    With `transposed`, the vectors have the signs that LAPACK gives those of ``a.T``.
-    """
-    m, n = a.shape[-2:]
-    last = n + m * n + n * n
-    rows = _factorised(Op.SVD, last + 1, a, TRANSPOSED if transposed else 0)
-    u, vt = _part(rows, n, n, m).mT, _part(rows, n + m * n, n, n).mT
-    return u, _part(rows, 0, n), vt, _part(rows, last)
+    return contiguous_in(array.recording, array)

@@ -15,7 +15,7 @@ from autodiff.library.numpy_functions.signatures import (
     numpy_function,
 )
 from autodiff.library.numpy_functions.stacks import matrices, raise_if
-from autodiff.tracing import primitives, repeated_values
+from autodiff.tracing import linear_algebra, primitives, repeated_values
 from autodiff.tracing.lifting import concrete
 
 _EighResult = type(np.linalg.eigh(np.empty((0, 0))))
@@ -34,7 +34,7 @@ def eigh(a: Array, UPLO: Any = "L") -> Any:
     upper = UPLO.upper() == "U"
     slots = a.slots.mT if upper else a.slots
     symmetric = a.with_slots(np.where(np.tri(a.shape[-1], dtype=bool), slots, slots.mT))
-    values, vectors, failed = primitives.eigh(symmetric, upper=upper)
+    values, vectors, failed = linear_algebra.eigh(symmetric, upper=upper)
     repeated_values.watch(symmetric, values, vectors)
     if np.any(failed):  # NumPy raises for some matrices that are not finite, and not for others
         np.linalg.eigh(concrete(a), UPLO)
@@ -54,7 +54,7 @@ def _some_complement(basis: Any) -> Any:
     # -basis, and Y' Y = Y' E + E' Y makes it orthogonal. The basis may be rotated by any constant
     # first. This rotation makes its top block symmetric and not negative, so Y' E is at least I.
     top = primitives.rule("detach", basis[..., :columns, :])
-    left, _, right, _ = primitives.svd(top)
+    left, _, right, _ = linear_algebra.svd(top)
     y = basis @ (left @ right).mT + np.eye(rows, columns)
     reflected = y @ np.linalg.solve(y[..., :columns, :].mT, y[..., columns:, :].mT)
     return np.eye(rows, rows - columns, -columns) - reflected
@@ -109,7 +109,7 @@ def _svd_of_symmetric(a: Any, compute_uv: bool) -> Any:
 
 def thin_svd(a: Any, *, transposed: bool = False) -> tuple[Any, Any, Any]:
     """Of matrices that are not wide or empty. Nothing watches for repeated values."""
-    u, s, vh, failed = primitives.svd(a, transposed=transposed)
+    u, s, vh, failed = linear_algebra.svd(a, transposed=transposed)
     if np.any(failed):  # an infinity gives NaN, and only a NaN raises
         raise_if(np.isnan(a), "SVD did not converge")
     return u, s, vh

@@ -14,7 +14,7 @@ from autodiff.library.numpy_functions.reductions import by_halves
 from autodiff.library.numpy_functions.signatures import Array, as_float, numpy_function
 from autodiff.library.numpy_functions.stacks import matrices
 from autodiff.library.numpy_functions.systems import Factors, factorise
-from autodiff.tracing import primitives
+from autodiff.tracing import linear_algebra
 from autodiff.tracing.known_zeros import is_lower_triangular
 from autodiff.tracing.primitives import rule
 
@@ -111,14 +111,14 @@ def _by_blocks(a: Any) -> Any:
     det(A) = det(U V') det(P) det(S - R inv(P) Q), where det(U V') is 1 or -1. That holds for any
     U and V, so they need no derivative. The singular vectors put the large values into P.
     """
-    u, s, vh, _ = primitives.svd(rule("detach", a))
+    u, s, vh, _ = linear_algebra.svd(rule("detach", a))
     rank = int(np.sum(s > _HEALTHY * s[0]))
     if rank in (0, len(a)):
-        return _from_factors(primitives.LU(a)) if rank else _without_division(a)
+        return _from_factors(linear_algebra.LU(a)) if rank else _without_division(a)
     b = u.T @ a @ vh.T
-    healthy = primitives.LU(b[:rank, :rank])
+    healthy = linear_algebra.LU(b[:rank, :rank])
     rest = b[rank:, rank:] - b[rank:, :rank] @ healthy.solve(b[:rank, rank:])
-    return _sign(primitives.LU(u @ vh)) * _from_factors(healthy) * _det(rest)
+    return _sign(linear_algebra.LU(u @ vh)) * _from_factors(healthy) * _det(rest)
 
 
 def _is_ailing(pivots: Any) -> Any:
@@ -155,7 +155,7 @@ def _of_order_three(a: Any) -> Any:
     value, sizes = _by_cofactors(a), abs(rule("detach", a))
     if not np.any((sizes > _EXTREME) | ((sizes < 1 / _EXTREME) & (sizes > 0))):
         return value
-    by_logarithms = _from_factors(primitives.LU(a))
+    by_logarithms = _from_factors(linear_algebra.LU(a))
     is_lost = ~np.isfinite(value) | ((value == 0) & (by_logarithms != 0))
     return np.where(is_lost, by_logarithms, value)[()]
 

@@ -112,7 +112,7 @@ def _subtract_row(multiplier: Any, rows: Rows, i: int, k: int, start: int = 0) -
 
 
 class Elimination:
-    """Gaussian elimination with partial pivoting. It has the members of `primitives.LU`.
+    """Gaussian elimination with partial pivoting. It has the members of `linear_algebra.LU`.
 
     Each row in turn is swapped with the pivot's row where it has the larger entry, which leaves the
     first of the largest there.

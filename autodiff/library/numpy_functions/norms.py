@@ -14,7 +14,7 @@ from autodiff.library.numpy_functions.signatures import (
     scalar_if_0d,
 )
 from autodiff.library.numpy_functions.stacks import matrices
-from autodiff.tracing import primitives
+from autodiff.tracing import linear_algebra, primitives
 
 
 def _euclidean(x: Any, axes: tuple[int, ...]) -> Any:
@@ -91,7 +91,7 @@ def cond(x: Array, p: Any = None) -> Any:
         ratio = primitives.rule("divide", *(s[..., -1], s[..., 0])[:: 1 if p == -2 else -1])
     else:
         identity = np.eye(matrices(x, square=True).shape[-1])
-        inverse = primitives.LU(as_float(x)).solve(identity)
+        inverse = linear_algebra.LU(as_float(x)).solve(identity)
         ratio = matrix_norm(x, ord=p) * matrix_norm(inverse, ord=p)
     singular = np.isnan(ratio) & ~np.isnan(x).any((-2, -1))
     return scalar_if_0d(np.where(singular, np.inf, ratio))

@@ -11,18 +11,18 @@ import numpy as np
 
 from autodiff.library.numpy_functions import entrywise
 from autodiff.library.numpy_functions.stacks import raise_if
-from autodiff.tracing import primitives
+from autodiff.tracing import linear_algebra, primitives
 from autodiff.tracing.known_zeros import is_lower_triangular
 from autodiff.tracing.tracers import TracedArray, Tracer
 
-Factors = primitives.LU | entrywise.Elimination
+Factors = linear_algebra.LU | entrywise.Elimination
 
 
 def lower_factor(a: Any, complaint: str) -> Any:
     """Cholesky's, from the lower triangle of a traced `a`. A failure raises the `complaint`."""
     n = a.shape[-1]
     by_entries = entrywise.pays(n**3 // 3 + n**2 // 2, a)
-    lower, failed = (entrywise if by_entries else primitives).cholesky(a)
+    lower, failed = (entrywise if by_entries else linear_algebra).cholesky(a)
     raise_if(failed, complaint)
     return lower
 
@@ -34,7 +34,7 @@ def _elimination_steps(n: int, columns: int) -> int:
 def factorise(a: Any, columns: int = 0) -> Factors:
     """The LU factors of a traced `a`, which are to solve for so many `columns`."""
     by_entries = entrywise.pays(_elimination_steps(a.shape[-1], columns), a)
-    return entrywise.Elimination(a) if by_entries else primitives.LU(a)
+    return entrywise.Elimination(a) if by_entries else linear_algebra.LU(a)
 
 
 def _side_by_side(solve: Callable[[Any], Any], b: Any) -> Any:
@@ -50,7 +50,7 @@ def solve_lower(lower: Any, b: Any, *, transposed: bool = False) -> Any:
         return entrywise.solve_lower(lower, b, transposed=transposed)
     if lower.ndim == 2 and b.ndim > 2:
         return _side_by_side(lambda b: solve_lower(lower, b, transposed=transposed), b)
-    return primitives.solve_lower(lower, b, transposed=transposed)
+    return linear_algebra.solve_lower(lower, b, transposed=transposed)
 
 
 def _without_factors(a: Any, b: Any) -> Any:
@@ -81,7 +81,7 @@ def _with_constant(a: np.ndarray, b: Any) -> Any:
 def solve(a: Any, b: Any) -> Any:
     """``inv(a) @ b``, where either is traced. A singular matrix raises."""
     for lower, transposed in ((a, False), (a.mT, True)):
-        if primitives.is_cholesky_factor(lower):  # which needs no guard
+        if linear_algebra.is_cholesky_factor(lower):  # which needs no guard
             return solve_lower(lower, b, transposed=transposed)
     quick = _without_factors(a, b)
     # The factors decide what is singular, and how far an infinity or a NaN spreads.

@@ -14,7 +14,7 @@ from scipy import linalg
 from autodiff.library.numpy_functions.signatures import Array, numpy_function
 from autodiff.library.numpy_functions.stacks import for_each
 from autodiff.library.scipy_functions.common import detached, real
-from autodiff.tracing import primitives
+from autodiff.tracing import linear_algebra
 
 _DEGREE = 9
 _PADE = [math.comb(_DEGREE, k) / math.perm(2 * _DEGREE, k) for k in range(_DEGREE + 1)]
@@ -71,7 +71,7 @@ def _of_large(a: Any) -> Any:
     a = a * balancing
     squarings = _squarings(a)
     even, odd = _pade_parts(a * np.exp2(-squarings))
-    change: Any = primitives.LU(even - odd).solve(2 * odd)
+    change: Any = linear_algebra.LU(even - odd).solve(2 * odd)
     rest, excess = np.where(eye, 0.0, change), change.diagonal()
     diagonal = 1 + excess
     for done in range(_RUN * int(np.ceil(squarings / _RUN))):
@@ -92,7 +92,7 @@ def _expm(a: Any) -> tuple[Any]:
     if runs > _PLAIN_RUNS:
         return (_of_large(a),)
     even, odd = _pade_parts(a * np.exp2(-squarings))
-    result: Any = primitives.LU(even - odd).solve(even + odd)
+    result: Any = linear_algebra.LU(even - odd).solve(even + odd)
     for done in range(_RUN * runs):
         result = np.where(squarings > done, result @ result, result)
     return (result,)

@@ -19,7 +19,7 @@ from autodiff.library.scipy_functions.linalg.solvers import (
     substitute,
     with_unit_diagonal,
 )
-from autodiff.tracing import primitives
+from autodiff.tracing import linear_algebra, primitives
 from autodiff.tracing.tracers import Tracer
 from autodiff.tracing.ufuncs import relabel
 
@@ -65,7 +65,7 @@ def _square(a: Any, check_finite: bool) -> Any:
 
 @numpy_function(linalg.lu_factor)
 def lu_factor(a: Array, overwrite_a: bool = False, check_finite: bool = True) -> Any:
-    factors = primitives.LU(a := _square(a, check_finite))
+    factors = linear_algebra.LU(a := _square(a, check_finite))
     if factors.singular:
         raise UnsupportedError("a singular matrix")
     return _without_pivoting(_permuted(a, factors.swaps)), relabel(factors.swaps, np.dtype("i4"))

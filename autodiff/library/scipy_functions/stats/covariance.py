@@ -8,7 +8,7 @@ from scipy import stats
 
 from autodiff.library.scipy_functions.common import everywhere, real, require_finite
 from autodiff.library.scipy_functions.linalg.solvers import substitute
-from autodiff.tracing import primitives
+from autodiff.tracing import linear_algebra
 from autodiff.tracing.refusal import refuse
 from autodiff.tracing.tracers import Tracer
 
@@ -66,9 +66,9 @@ def _of_matrix(cov: Any, allow_singular: bool) -> Spread:
     # The trace bounds the largest eigenvalue, so a second factorisation nearly always settles
     # what SciPy asks of the spectrum.
     margin = _NEGLIGIBLE * abs(np.trace(cov))
-    if primitives.cholesky(cov - margin * np.eye(len(cov)))[1]:
+    if linear_algebra.cholesky(cov - margin * np.eye(len(cov)))[1]:
         _check_spectrum(np.linalg.eigvalsh(cov), allow_singular)
-    factor, _ = primitives.cholesky(cov)
+    factor, _ = linear_algebra.cholesky(cov)
 
     def squared_length(deviation: Any) -> Any:
         if not deviation.size:

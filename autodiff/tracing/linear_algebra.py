@@ -1,0 +1,129 @@
+"""The operations that write factorisations and solves, for a matrix or a stack of them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from autodiff.tape.format import TRANSPOSED
+from autodiff.tape.operands import Operand
+from autodiff.tape.operations import Op
+from autodiff.tracing.known_zeros import (
+    above_diagonal,
+    are_written_zeros,
+    is_lower_triangular,
+    note_zeros,
+)
+from autodiff.tracing.layout import (
+    is_evenly_spaced,
+)
+from autodiff.tracing.lifting import traced
+from autodiff.tracing.primitives import contiguous_in, emit_matrix, recording_for, rule, total
+from autodiff.tracing.tracers import TracedArray
+
+
+def _factorised(op: Op, length: int, a: TracedArray, flags: int = 0) -> TracedArray:
+    """The row that a factorisation gives for a matrix, or for each of a stack."""
+    rows = emit_matrix(op, (1, length), a, flags=flags)
+    return rows.with_slots(rows.slots[..., 0, :])
+
+
+def _part(rows: TracedArray, start: int, *shape: int) -> Any:
+    """The array of this shape that begins at `start` in each row."""
+    slots = rows.slots[..., start : start + math.prod(shape)]
+    return traced(rows.recording, slots.reshape(rows.shape[:-1] + shape))
+
+
+class _CholeskyFactors(set[tuple[Operand, int]]):
+    """The first slot and the order of each single factor in a recording."""
+
+
+def is_cholesky_factor(a: Any) -> bool:
+    """Whether `a` is one as it was computed, and so is lower triangular and not singular."""
+    if not isinstance(a, TracedArray) or a.ndim != 2:
+        return False
+    factors, first = a.recording.attached(_CholeskyFactors) or (), a.slots.item(0)
+    is_whole = (first, len(a)) in factors and a.slots.item(-1) == first + len(a) ** 2 - 1
+    return is_whole and is_evenly_spaced(a.slots.ravel())
+
+
+def cholesky(a: TracedArray) -> tuple[TracedArray, Any]:
+    """The lower factor, from the lower triangle of `a`, and whether the factorisation failed."""
+    n = a.shape[-1]
+    rows = _factorised(Op.CHOLESKY, n * n + 1, a)
+    note_zeros(lower := _part(rows, 0, n, n), above_diagonal(n))
+    if a.ndim == 2:
+        a.recording.attach(_CholeskyFactors()).add((rows.slots.item(0), n))
+    return lower, _part(rows, n * n)
+
+
+def _lower_triangle(a: TracedArray) -> TracedArray:
+    """`a` with zeros above its diagonal.
+
+    If that triangle is a Cholesky factor's, the factor has such zeros, and is read in place.
+    """
+    n = a.shape[-1]
+    above, whole = above_diagonal(n), a.slots[..., :1, :1] + np.arange(n * n).reshape(n, n)
+    if ((whole == a.slots) | above).all() and are_written_zeros(a.recording, whole[..., above]):
+        return a.with_slots(whole)
+    return a if is_lower_triangular(a) else rule("where", above, 0.0, a)
+
+
+def solve_lower(lower: Any, b: Any, *, transposed: bool = False) -> TracedArray:
+    """``inv(L) @ b`` or ``inv(L.T) @ b``, for matrices `b` and the lower triangle of `lower`."""
+    right_side = contiguous_in(recording_for(lower, b), b)
+    if isinstance(lower, TracedArray) and not is_cholesky_factor(lower):
+        lower = _lower_triangle(lower)  # since the rule for the tangent reads the whole matrix
+    flags = TRANSPOSED if transposed else 0
+    return emit_matrix(Op.SOLVE_LOWER, b.shape[-2:], right_side, lower, flags=flags)
+
+
+class LU:
+    """A square matrix with its factors, by partial pivoting."""
+
+    def __init__(self, a: TracedArray) -> None:
+        n = a.shape[-1]
+        self._a, self._packed = a.copy(), emit_matrix(Op.LU, (1, n * n + n + 1), a)
+        rows = self._packed.with_slots(self._packed.slots[..., 0, :])
+        #: These three have no derivative. Row i was swapped with row ``swaps[i]``, in turn.
+        self.pivots = rows.with_slots(rows.slots[..., : n * n : n + 1])
+        self.swaps, self.singular = _part(rows, n * n, n), _part(rows, n * n + n)
+
+    def count_swaps(self) -> Any:
+        swapped = rule("not_equal", self.swaps, np.arange(self.swaps.shape[-1]))
+        return total(swapped, (swapped.ndim - 1,))
+
+    def solve(self, b: Any, *, transposed: bool = False) -> TracedArray:
+        """``inv(a) @ b`` or ``inv(a.T) @ b``, for matrices `b`."""
+        right_side = contiguous_in(recording_for(self._a, b), b)
+        flags = TRANSPOSED if transposed else 0
+        return emit_matrix(Op.SOLVE, b.shape[-2:], right_side, self._a, self._packed, flags=flags)
+
+    def log_determinant(self) -> Any:
+        """``log(abs(det(a)))``"""
+        result = emit_matrix(Op.LOGDET, (1, 1), self._a, np.zeros((1, 1)), self._packed)
+        return traced(result.recording, result.slots[..., 0, 0])
+
+
+def eigh(a: TracedArray, *, upper: bool = False) -> tuple[Any, Any, Any]:
+    """Eigenvalues, eigenvectors and whether they failed. `a` is symmetric, slot for slot.
+
+    The vectors have the signs that LAPACK gives when it reads the lower triangle, or the `upper`.
+    """
+    n = a.shape[-1]
+    rows = _factorised(Op.EIGH, n * n + n + 1, a, TRANSPOSED if upper else 0)
+    return _part(rows, 0, n), _part(rows, n, n, n).mT, _part(rows, n + n * n)
+
+
+def svd(
+    a: TracedArray, *, transposed: bool = False
+) -> tuple[TracedArray, TracedArray, TracedArray, Any]:
+    """The thin U, s and ``V.T`` of a matrix that is not wide, and whether they failed.
+
+    With `transposed`, the vectors have the signs that LAPACK gives those of ``a.T``.
+    """
+    m, n = a.shape[-2:]
+    last = n + m * n + n * n
+    rows = _factorised(Op.SVD, last + 1, a, TRANSPOSED if transposed else 0)
+    u, vt = _part(rows, n, n, m).mT, _part(rows, n + m * n, n, n).mT
+    return u, _part(rows, 0, n), vt, _part(rows, last)
