@@ -211,7 +211,7 @@ class _Thinner:
             self._writer.emit(step.op, step.out, step.a, step.b, step.c, step.flags)
         elif step.op == Op.AXPY:
             self._axpy(step)
-        elif any(len(self._shape(one)) > 2 for one in (step.out, step.a, step.b, step.c)):
+        elif self._values.stack_of(step):
             self._emit(step)
         elif step.op == Op.GATHER and not step.flags & TRANSPOSED:
             self._gather(step)

@@ -27,8 +27,7 @@ class LinearWriter:
 
     def begin(self, step: Instruction) -> None:
         """What follows is the tangent of `step`, so new values and tangents have its stack."""
-        shapes = [self.values.array_of(one).shape for one in (step.out, step.a, step.b, step.c)]
-        self.values.site, self._stack = step.site, max(shapes, key=len)[:-2]
+        self.values.site, self._stack = step.site, self.values.stack_of(step)
 
     def shape(self, operand: Operand) -> tuple[int, int]:
         return self.values.view_of(operand)[:2]  # type: ignore[return-value]

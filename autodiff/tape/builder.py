@@ -8,7 +8,7 @@ import numpy as np
 from autodiff.errors import TapeLimitError
 from autodiff.rules.templates import CONSTANTS
 from autodiff.tape.constants import ConstantStore
-from autodiff.tape.format import COLUMNS, LAYERS, VIEW, pack_instruction, view_table
+from autodiff.tape.format import COLUMNS, LAYERS, VIEW, Instruction, pack_instruction, view_table
 from autodiff.tape.operands import (
     FIXED_BLOCKS,
     LITERALS,
@@ -123,6 +123,11 @@ class Builder:
 
     def array_of(self, operand: Operand) -> Strided:
         return unpacked(self._view, operand)
+
+    def stack_of(self, step: Instruction) -> Shape:
+        """The shape of the stack that an instruction works on, which is empty if it has none."""
+        shapes = [self.array_of(one).shape for one in (step.out, step.a, step.b, step.c)]
+        return max(shapes, key=len)[:-2]
 
     def new_array(self, shape: Shape) -> Operand:
         """New work slots, stored row by row. The shape has two axes or more."""

@@ -19,8 +19,8 @@ from autodiff.tiling.region_writer import RegionWriter, StageRegions, padded, ro
 class _Heap:
     """Hands out the lowest slots that are free, which are the likeliest to be in cache."""
 
-    def __init__(self, start: int) -> None:
-        self.size, self._starts, self._stops = start, [start], [1 << 62]
+    def __init__(self) -> None:
+        self.size, self._starts, self._stops = 0, [0], [1 << 62]
 
     def take(self, count: int) -> range:
         count = -(-count // WIDTH) * WIDTH
@@ -102,10 +102,9 @@ def _lives(work: Work, stages: list[Stage]) -> dict[int, tuple[int, int]]:
 def laid_out(work: Work, stages: list[Stage]) -> Tape:
     tape, final = work.tape, [(Stage([]), 0), *_final(work, stages)]
     lives, writer = _lives(work, [stage for stage, _ in final]), RegionWriter(work)
-    heap, inputs = _Heap(0), tape.length(tape.inputs)
-    if (
-        inputs and block_of(tape.inputs) == WORK
-    ):  # x stays where it is, with whatever shares its buffer
+    heap, inputs = _Heap(), tape.length(tape.inputs)
+    if inputs and block_of(tape.inputs) == WORK:
+        # x stays where it is, with whatever shares its buffer.
         writer.starts[0] = heap.take(len(work.spans[0])).start
         writer.region(1, range(0), [row_of(range(inputs, len(work.spans[0])))], [])
         del lives[0]

@@ -173,6 +173,12 @@ def locate_slots(builder: Builder, slots: np.ndarray, by_rows: bool = False) -> 
     return Strided(found.address, slots.shape, found.strides)
 
 
+def copy_array(builder: Builder, target: Strided, source: Strided) -> None:
+    """With one instruction. The two have the same shape."""
+    loops = loops_over(target.shape, (target, source))
+    builder.emit(COPY, loops.operand(builder, target), loops.operand(builder, source))
+
+
 def side_by_side(builder: Builder, array: Strided, shape: Shape, order: Shape) -> Strided:
     """An array that is broadcast to `shape`; or a copy, if loops in that order would stride."""
     strides = array.strides_for(shape)
@@ -181,8 +187,7 @@ def side_by_side(builder: Builder, array: Strided, shape: Shape, order: Shape) -
     core = tuple(length if stride else 1 for length, stride in zip(shape, strides, strict=True))
     source = Strided(array.address, core, strides)
     copy = packed(builder.allocate(source.size), core, _with_units(order, len(shape)))
-    loops = loops_over(core, (copy, source))
-    builder.emit(COPY, loops.operand(builder, copy), loops.operand(builder, source))
+    copy_array(builder, copy, source)
     return copy
 
 

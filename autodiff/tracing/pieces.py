@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tape.format import COPY
-from autodiff.tracing.layout import is_regular, locate_slots
+from autodiff.tracing.layout import copy_array, is_regular, locate_slots
 from autodiff.tracing.lifting import recording_of, slots_in
-from autodiff.tracing.loop_order import loops_over
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.tracers import TracedArray
 
@@ -58,9 +56,7 @@ def copied(recording: Recording, slots: np.ndarray, pieces: Iterable[Any]) -> np
         start = recording.reserve(slots.size)
         new = np.arange(start, start + slots.size).reshape(slots.shape)
         for piece in pieces:
-            arrays = [locate_slots(builder, each[piece]) for each in (new, slots)]
-            loops = loops_over(arrays[0].shape, arrays)
-            builder.emit(COPY, *(loops.operand(builder, array) for array in arrays))
+            copy_array(builder, *(locate_slots(builder, each[piece]) for each in (new, slots)))
     return new
 
 

@@ -135,8 +135,7 @@ def _pass_doubt(builder: Builder, step: Instruction, shift: int) -> None:
         builder.emit(Op.AXPY, out, doubt, ONE)
 
     rows, columns = builder.view_of(out)[:2]
-    shapes = [builder.array_of(one).shape for one in (step.out, step.a, step.b, step.c)]
-    stack = max(shapes, key=len)[:-2]
+    stack = builder.stack_of(step)
     if step.op == OPCODE["where"]:
         builder.emit(step.op, out, step.a, b, c)
     elif step.op in (OPCODE["maximum"], OPCODE["minimum"]):
