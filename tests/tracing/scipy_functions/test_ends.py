@@ -319,3 +319,21 @@ def test_a_smooth_function_that_touches_an_end(f, curvature):
 @given(st.none())  # for the notes and assumptions in `check`
 def test_a_tail_that_nears_its_end_slowly_or_by_cancellation(name, point, sides, _):
     check(getattr(stats, name).sf, reference_of(name, "sf"), point, sides)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("method", ["logpdf", "cdf", "sf", "ppf", "isf"])
+@pytest.mark.parametrize(
+    "point", [(3.0, 1e-200, 1e200), (1e199, 1e-120, 1e200), (3.0, 2.9999, 3.0002), (2.0, 1.0, 1e9)]
+)
+def test_loguniform_over_a_range_of_any_width(point, method, mode):
+    quantiles = {"ppf": lambda q, a, b: a * (b / a) ** q, "isf": lambda q, a, b: b * (a / b) ** q}
+    reference = quantiles.get(method) or reference_of("loguniform", method)
+    x = np.array([0.4, *point[1:]] if method in quantiles else point)
+    with mp.workdps(80):
+        at, step = np.array([*map(mp.mpf, x)]), mp.mpf("1e-30")
+        value = reference(*at)
+        slopes = [(reference(*at * (1 + step * e)) - value) / step / (at @ e) for e in np.eye(3)]
+    config = ad.GradientConfig(lambda x: getattr(stats.loguniform, method)(*x), x, mode=mode)
+    found = config.value_and_gradient(x)
+    assert_allclose([found[0], *found[1]], np.array([value, *slopes], float), 1e-10)

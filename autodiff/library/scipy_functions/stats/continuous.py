@@ -29,6 +29,11 @@ def _log1mexp(x: Any) -> Any:
     return where(x < -LOG_2, log1p(-exp(x)), log(-expm1(x)))
 
 
+def _log_ratio(high: Any, low: Any) -> Any:
+    """``log(high / low)``, also where that quotient is near one or overflows."""
+    return choose(1e-8 * high < low, log1p((high - low) / low), log(high) - log(low))
+
+
 def _symmetric(cdf: Formula, ppf: Formula, logcdf: Formula | None = None) -> dict[str, Any]:
     """The distribution functions of a density that is even."""
     return {
@@ -323,11 +328,12 @@ CONTINUOUS = {
         moments=lambda: (0.5, 1 / 12),
     ),
     "loguniform": Family(
-        lambda z, a, b: (-log(z), -log(log(b / a))),
+        lambda z, a, b: (-log(z), -log(_log_ratio(b, a))),
         lambda a, b: (a, b), lambda a, b: both(a > 0, b > a),
-        cdf=lambda z, a, b: log1p((z - a) / a) / log1p((b - a) / a),
-        sf=lambda z, a, b: log1p((b - z) / z) / log1p((b - a) / a),
-        ppf=lambda q, a, b: a * (b / a) ** q, isf=lambda q, a, b: b * (a / b) ** q,
+        cdf=lambda z, a, b: _log_ratio(z, a) / _log_ratio(b, a),
+        sf=lambda z, a, b: _log_ratio(b, z) / _log_ratio(b, a),
+        ppf=lambda q, a, b: exp(log(a) + q * _log_ratio(b, a)),
+        isf=lambda q, a, b: exp(log(b) - q * _log_ratio(b, a)),
     ),
 }
 # fmt: on
