@@ -8,7 +8,7 @@ import numpy as np
 
 from autodiff.tracing.dtypes import fits_doubles, require_exact
 from autodiff.tracing.fragments import note_assignment, subscript
-from autodiff.tracing.lifting import concrete, dtype_of, lift, slots_in
+from autodiff.tracing.lifting import concrete, dtype_of, lift, map_leaves, shown, slots_in
 from autodiff.tracing.primitives import cumulative_sum, gather, rule, scatter_add, sort_order, total
 from autodiff.tracing.traced import Traced, holds_traced
 from autodiff.tracing.tracers import FLOAT, INTEGER, TRUTH, TracedArray, Tracer
@@ -152,9 +152,22 @@ def stored(value: Any, dtype: np.dtype) -> Any:
     return value
 
 
-def assign(array: TracedArray, key: Any, value: Any) -> None:
-    """``array[key] = value``"""
-    value = stored(value, array.dtype)
+def _has_wrapped(given: Any, value: Any) -> bool:
+    """Whether `value`, as `given` was `stored`, is an integer that could not hold it.
+
+    Then `given` is guarded. NumPy wraps or raises by its type and the key's, so it must be asked.
+    """
+    if isinstance(value, Tracer) or dtype_of(value).kind not in "iu":
+        return False
+    return not np.all(abs(np.asarray(concrete(lift(given)), FLOAT) - value) < 1)
+
+
+def assign(array: TracedArray, key: Any, given: Any) -> None:
+    """``array[key] = given``"""
+    value = stored(given, array.dtype)
+    if array.dtype is not FLOAT and _has_wrapped(given, value):
+        plain_key = tuple(map(concrete, _parts(key)))
+        np.empty(array.shape, array.dtype)[plain_key] = map_leaves(shown, given)
     if holds_traced([key]):
         parts = _parts(key)
         mask = parts[0]
@@ -222,6 +235,8 @@ class Flat(Traced):
             return self.to_numpy()[key]
         return self.base.with_slots(self.base.slots.flat[key])
 
-    def __setitem__(self, key: Any, value: Any) -> None:
-        slots = slots_in(self.base.recording, stored(value, self.base.dtype))
-        self.base.recording.store(self.base.slots.flat, concrete(key), slots)
+    def __setitem__(self, key: Any, given: Any) -> None:
+        array, key, value = self.base, concrete(key), stored(given, self.base.dtype)
+        if array.dtype is not FLOAT and _has_wrapped(given, value):
+            np.empty(array.shape, array.dtype).flat[key] = map_leaves(shown, given)
+        array.recording.store(array.slots.flat, key, slots_in(array.recording, value))

@@ -303,3 +303,38 @@ def test_the_square_of_a_norm_stays_smooth_in_an_array_that_is_made_regular():
     x = np.ones((199, 2))
     x[5] = 0
     np.testing.assert_allclose(ad.hessian(f, x).reshape(398, 398), 2 * np.eye(398))
+
+
+WRITES = {
+    "entry": lambda a, value: a.__setitem__(1, value),
+    "slice": lambda a, value: a.__setitem__(slice(2), value),
+    "list": lambda a, value: a.__setitem__(slice(2), [value, value]),
+    "array": lambda a, value: a.__setitem__(slice(2), value * np.ones(2, int)),
+    "indices": lambda a, value: a.__setitem__([0, 2], value),
+    "traced index": lambda a, value: a.__setitem__(np.argmax(a), value),
+    "mask": lambda a, value: a.__setitem__(a > 1, value),
+    "flat": lambda a, value: a.flat.__setitem__(1, value),
+    "fill": lambda a, value: a.fill(value),
+}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::autodiff.PerformanceWarning")
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize(
+    "number",
+    [lambda z: z, lambda z: z.item(), lambda z: z.astype(int), lambda z: 300 if z > 200 else 7],
+)
+@pytest.mark.parametrize("write", WRITES)
+def test_a_write_out_of_range_wraps_or_raises_as_in_numpy(write, number, dtype):
+    def f(x):
+        a = x[1:].astype(dtype)
+        try:
+            WRITES[write](a, number(x[0]))
+        except (OverflowError, ValueError):
+            return -x[1:]
+        return a * x[1:]
+
+    config = ad.JacobianConfig(f, np.array([5.5, 1, 3, 2]))
+    for first in (100.5, 300.0, -3.0, np.nan):
+        x = np.array([first, 1, 3, 2])
+        assert_array_equal(config.value(x), f(x))
