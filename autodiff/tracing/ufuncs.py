@@ -48,7 +48,7 @@ def call(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
         return _with_options(ufunc, inputs, options)
     opcode = RULE_OF.get(ufunc)
     if opcode is None and (implementation := implementation_of(ufunc)):
-        if precision.is_at_stake(inputs) or all(map(_is_truth, inputs)):
+        if precision.is_at_stake(inputs) or _truths_may_narrow(inputs):
             return precision.call(ufunc, implementation, inputs, {})
         return implementation(*inputs)
     operands = [lift(value) for value in inputs]
@@ -91,8 +91,10 @@ def power(base: Any, exponent: Any) -> Any:
     return rule("power", base, exponent)
 
 
-def _is_truth(value: Any) -> bool:
-    return getattr(value, "dtype", None) is TRUTH
+def _truths_may_narrow(inputs: tuple[Any, ...]) -> bool:
+    """Without a double beside them, a ufunc may take booleans as float16."""
+    dtypes = {getattr(one, "dtype", None) for one in inputs}
+    return TRUTH in dtypes and FLOAT not in dtypes
 
 
 def _loop(ufunc: np.ufunc, operands: Iterable[Any]) -> tuple[np.dtype, ...]:

@@ -18,7 +18,9 @@ from autodiff.library.scipy_functions.common import (
     require_constant,
 )
 from autodiff.tracing import primitives, ufuncs
+from autodiff.tracing.lifting import lift
 from autodiff.tracing.registry import implements
+from autodiff.tracing.tracers import Tracer
 
 #: Up to this many terms, ``logaddexp`` takes fewer instructions than shifting by the maximum.
 _FEW = 4
@@ -74,8 +76,18 @@ def logsumexp(
     return (result, np.sign(total)) if return_sign else result
 
 
+def _wraps_below_peak(x: Any, axis: Any) -> bool:
+    """SciPy subtracts the maximum in the dtype of `x`, which may be one of integers."""
+    x = lift(x)
+    if not isinstance(x, Tracer) or x.dtype.kind not in "iu":
+        return False
+    return not ufuncs.fits(real(x) - _peak(real(x), _axes(axis, x.ndim)), x.dtype)
+
+
 @implements(special.softmax)
 def softmax(x: Any, axis: Any = None) -> Any:
+    if _wraps_below_peak(x, axis):
+        return on_constants("scipy.special.softmax", special.softmax, x, axis)
     x = real(x)
     axes = _axes(axis, x.ndim)
     terms = np.exp(x - _peak(x, axes))
@@ -84,6 +96,8 @@ def softmax(x: Any, axis: Any = None) -> Any:
 
 @implements(special.log_softmax)
 def log_softmax(x: Any, axis: Any = None) -> Any:
+    if _wraps_below_peak(x, axis):
+        return on_constants("scipy.special.log_softmax", special.log_softmax, x, axis)
     x = real(x)
     axes = _axes(axis, x.ndim)
     shifted = x - _finite_or_zero(_peak(x, axes))

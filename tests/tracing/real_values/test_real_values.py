@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
+from scipy import special
 from tracing.real_values import numpy_calls, scipy_cases
-from tracing.real_values.cases import computes, watching_calls
+from tracing.real_values.cases import Case, computes, watching_calls
 from tracing.real_values.harness import Program, check, quietly
 from tracing.real_values.operands import Operand, varied
 
@@ -53,3 +54,24 @@ def test_no_registered_function_lacks_a_case():
                 Program(case, [Operand(np.asarray(one)) for one in case.operands()]).recorded()
     wanted = [e for e in entries() if computes(e)]
     assert [entry.original for entry in wanted if id(entry) not in called] == []
+
+
+@pytest.mark.parametrize("role", ["traced", "argument"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case(lambda a: np.ldexp(a, 1030), np.array([True, False])),
+        Case(np.ldexp, np.array([True, False]), np.array([3, 20])),
+        *(
+            Case(function, np.array(numbers, dtype)).where(exact=dtype is not np.int8)
+            for function in (special.softmax, special.log_softmax)
+            for numbers in ([3, 1, 2], [100, 0, 127])
+            for dtype in (np.uint8, np.uint64, np.int8)
+        ),
+        Case(special.softmax, np.array([100, -100, 0], np.int8)).where(exact=True),
+        Case(special.log_softmax, np.array([100, -100, 0], np.int8)).where(exact=True),
+    ],
+    ids=repr,
+)
+def test_booleans_and_integers_that_the_real_function_does_not_widen(case, role):
+    assert check(case, [Operand(one, role) for one in case.operands()])
