@@ -144,6 +144,7 @@ def _on_integers(ufunc: np.ufunc, operands: list[Any]) -> Any:
     if ufunc in _ON_INTEGERS or (
         ufunc is np.power and type(operands[1]) is int and operands[1] >= 0
     ):
+        np.array([one for one in operands if type(one) is int], dtype)  # NumPy's own error
         exact = all(map(fits_doubles, operands))
         result = rule("add", elementwise(RULE_OF[ufunc], operands), 0.0, dtype=dtype)  # no -0.0
         if exact and fits(result, dtype):

@@ -116,7 +116,7 @@ def _vectors(*arrays: Any) -> list[Any]:
     if any(array.ndim != 1 for array in arrays):
         raise UnsupportedError("arguments that are not vectors")
     # SciPy computes with integers as they are, so they may wrap round.
-    are_integers = all(array.dtype.kind in "iu" for array in arrays)
+    are_integers = np.result_type(*(array.dtype for array in arrays)).kind in "iu"
     return list(arrays if are_integers else map(real, arrays))
 
 

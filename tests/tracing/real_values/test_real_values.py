@@ -10,11 +10,13 @@ import pytest
 from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 from scipy import special
+from scipy.spatial import distance
 from tracing.real_values import numpy_calls, scipy_cases
 from tracing.real_values.cases import Case, computes, watching_calls
 from tracing.real_values.harness import Program, check, quietly
 from tracing.real_values.operands import Operand, varied
 
+import autodiff as ad
 from autodiff.tracing.registry import entries
 
 CASES = [*numpy_calls.CASES, *scipy_cases.CASES]
@@ -63,6 +65,10 @@ def test_no_registered_function_lacks_a_case():
         Case(lambda a: np.ldexp(a, 1030), np.array([True, False])),
         Case(np.ldexp, np.array([True, False]), np.array([3, 20])),
         *(
+            Case(function, np.array([True, False]), np.array([-32768, 9], np.int16))
+            for function in (distance.cityblock, distance.chebyshev, distance.euclidean)
+        ),
+        *(
             Case(function, np.array(numbers, dtype)).where(exact=dtype is not np.int8)
             for function in (special.softmax, special.log_softmax)
             for numbers in ([3, 1, 2], [100, 0, 127])
@@ -75,3 +81,10 @@ def test_no_registered_function_lacks_a_case():
 )
 def test_booleans_and_integers_that_the_real_function_does_not_widen(case, role):
     assert check(case, [Operand(one, role) for one in case.operands()])
+
+
+@pytest.mark.parametrize("ufunc", [np.floor_divide, np.remainder, np.minimum, np.subtract])
+@pytest.mark.parametrize(("dtype", "number"), [(np.int8, 200), (np.uint8, 300), (np.uint8, -1)])
+def test_a_python_integer_beyond_the_dtype_is_numpys_error(ufunc, dtype, number):
+    with pytest.raises(OverflowError, match="out of bounds"):
+        ad.gradient(lambda x: x @ ufunc(x.astype(dtype), number), np.array([100.0, 120.0]))
