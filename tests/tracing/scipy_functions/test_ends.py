@@ -321,6 +321,20 @@ def test_a_tail_that_nears_its_end_slowly_or_by_cancellation(name, point, sides,
     check(getattr(stats, name).sf, reference_of(name, "sf"), point, sides)
 
 
+@pytest.mark.parametrize("width", [2.0**-30, 2.0**-11, 2.0**-9, 2.0**-5])
+@pytest.mark.parametrize("low", [-30.0, -1.5, 0.0, 8.0])
+@given(st.none())
+def test_a_narrow_share_of_a_truncated_normal(low, width, _):
+    point = [low + width, low, 9.0]
+    check(stats.truncnorm.cdf, reference_of("truncnorm", "cdf"), point, [1, -1, 1])
+
+
+@pytest.mark.parametrize("dfd", [0.25, 2.5, 9.5])
+@given(st.none())
+def test_a_density_whose_height_at_zero_is_the_same_for_any_shape(dfd, _):
+    check(stats.f.logpdf, reference_of("f", "logpdf"), [1e-25, 2.0, dfd], [1, 1, 1])
+
+
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("method", ["logpdf", "cdf", "sf", "ppf", "isf"])
 @pytest.mark.parametrize(

@@ -8,7 +8,14 @@ import numpy as np
 from numpy import exp, expm1, inf, log, log1p, nan, pi, sqrt, where
 from scipy.special import _ufuncs as sc
 
-from autodiff.library.scipy_functions.common import ABOVE_ZERO, both, choose, is_constant, times
+from autodiff.library.scipy_functions.common import (
+    ABOVE_ZERO,
+    both,
+    choose,
+    detached,
+    is_constant,
+    times,
+)
 from autodiff.library.scipy_functions.stats.family import Family, Formula
 from autodiff.library.scipy_functions.stats.powers import Power
 from autodiff.tracing.lifting import has_derivative
@@ -78,24 +85,46 @@ def _transformed(base: Family, forward: Formula, inverse: Formula) -> dict[str, 
     }
 
 
-def _log_normal_tails(a: Any, b: Any) -> tuple[Any, Any]:
-    """The log of the tail that holds the interval, and of the share of that tail beyond it."""
+def _mean_height(middle: Any, width: Any) -> Any:
+    """Of the normal density over a narrow interval, as a share of its height at the middle."""
+    w, m = np.square(width), np.square(middle * width)
+    second = m - w  # Hermite polynomials at the middle, times powers of the width
+    fourth = m * (m - 6 * w) + 3 * w * w
+    sixth = m * (m * (m - 15 * w) + 45 * w * w) - 15 * w * w * w
+    return 1 + second / 24 + fourth / 1920 + sixth / 322560
+
+
+def _normal_mass(a: Any, b: Any) -> tuple[Any, Any, Any]:
+    """The log of the tail that holds the interval, the interval's share of it, and that one's log.
+
+    The tail is the one that keeps the digits.
+    """
     mirror = a > -b
     low, high = choose(mirror, -b, a), choose(mirror, -a, b)
-    tail = sc.log_ndtr(high)
-    return tail, sc.log_ndtr(low) - tail
+    tail, outer = sc.log_ndtr(high), sc.log_ndtr(low)
+    wide = tail, -expm1(outer - tail), _log1mexp(outer - tail)
+    is_narrow = abs(high - low) * (1 - low) < 0.05
+    if is_constant(is_narrow, False):
+        return wide
+    # A difference of tails still has the right derivatives, but its value has few digits.
+    scale, middle = detached(tail), 0.5 * (low + high)
+    share = exp(tail - scale) - exp(outer - scale)
+    height = exp(_half_square(middle) - LOG_ROOT_2PI - scale) * _mean_height(middle, high - low)
+    share = detached((high - low) * height) + (share - detached(share))
+    scale, share, log_share = map(partial(where, is_narrow), (scale, share, log(share)), wide)
+    return scale, share, log_share
 
 
 def _log_normal_mass(a: Any, b: Any) -> Any:
-    """``log(ndtr(b) - ndtr(a))``, from the tail that keeps the digits."""
-    tail, beyond = _log_normal_tails(a, b)
-    return tail + _log1mexp(beyond)
+    """``log(ndtr(b) - ndtr(a))``"""
+    tail, _, log_share = _normal_mass(a, b)
+    return tail + log_share
 
 
 def _normal_share(a: Any, b: Any, whole: Any) -> Any:
     """``(ndtr(b) - ndtr(a)) / exp(whole)``, which has a slope also where a is b."""
-    tail, beyond = _log_normal_tails(a, b)
-    return where(tail == -inf, 0.0, exp(tail - whole) * -expm1(beyond))
+    tail, share, _ = _normal_mass(a, b)
+    return where(tail == -inf, 0.0, exp(tail - whole) * share)
 
 
 def _truncnorm_cdf(z: Any, a: Any, b: Any) -> Any:
@@ -130,6 +159,14 @@ def _t(z: Any, df: Any) -> tuple[Any, Any]:
     if not has_derivative(df) and not is_constant(is_normal, False):
         kernel = choose(is_normal, _half_square(z), kernel)
     return kernel, log(sc.poch(0.5 * df, 0.5) / sqrt(pi * df))
+
+
+def _f_factor(a: Any, b: Any) -> Any:
+    """``log((a / b) ** a / beta(a, b))``, whose slope in b is a small difference if a is near 1."""
+    is_near = abs(a - 1) < 0.5
+    excess = choose(is_near, a - 1, 0.0)
+    near = a * log(a) - sc.gammaln(a) + log(sc.poch(b + 1, excess)) - excess * log(b)
+    return choose(is_near, near, a * log(a / b) - sc.betaln(a, b))
 
 
 def _cauchy_kernel(z: Any) -> Any:
@@ -271,15 +308,15 @@ CONTINUOUS = {
     ),
     "pareto": Family(
         lambda z, b: (-(b + 1) * log(z), log(b)), (1.0, inf),
-        **_from_logsf(lambda z, b: -b * log(z), lambda logsf, b: exp(-logsf / b)),
+        **_from_logsf(lambda z, b: times(-b, log(z)), lambda logsf, b: exp(-logsf / b)),
     ),
     "lomax": Family(
         lambda z, c: (-(c + 1) * log1p(z), log(c)), POSITIVE,
-        **_from_logsf(lambda z, c: -c * log1p(z), lambda logsf, c: expm1(-logsf / c)),
+        **_from_logsf(lambda z, c: times(-c, log1p(z)), lambda logsf, c: expm1(-logsf / c)),
     ),
     "gompertz": Family(
         lambda z, c: (z - c * expm1(z), log(c)), POSITIVE,
-        **_from_logsf(lambda z, c: -c * expm1(z), lambda logsf, c: log1p(-logsf / c)),
+        **_from_logsf(lambda z, c: times(-c, expm1(z)), lambda logsf, c: log1p(-logsf / c)),
     ),
     "gamma": Family(
         lambda z, a: (-z, -sc.gammaln(a)), POSITIVE, powers=lambda z, a: [Power(z, a - 1)],
@@ -310,8 +347,7 @@ CONTINUOUS = {
         POSITIVE, is_open=True, moments=lambda mu: (mu, mu**3),
     ),
     "f": Family(
-        lambda z, dfn, dfd: (-(dfn + dfd) / 2 * log1p(dfn / dfd * z),
-                             dfn / 2 * log(dfn / dfd) - sc.betaln(dfn / 2, dfd / 2)),
+        lambda z, dfn, dfd: (-(dfn + dfd) / 2 * log1p(dfn / dfd * z), _f_factor(dfn / 2, dfd / 2)),
         POSITIVE, powers=lambda z, dfn, dfd: [Power(z, dfn / 2 - 1)],
     ),
     "beta": Family(
