@@ -152,7 +152,7 @@ def stored(value: Any, dtype: np.dtype) -> Any:
     return value
 
 
-def _has_wrapped(given: Any, value: Any) -> bool:
+def has_wrapped(given: Any, value: Any) -> bool:
     """Whether `value`, as `given` was `stored`, is an integer that could not hold it.
 
     Then `given` is guarded. NumPy wraps or raises by its type and the key's, so it must be asked.
@@ -165,7 +165,7 @@ def _has_wrapped(given: Any, value: Any) -> bool:
 def assign(array: TracedArray, key: Any, given: Any) -> None:
     """``array[key] = given``"""
     value = stored(given, array.dtype)
-    if array.dtype is not FLOAT and _has_wrapped(given, value):
+    if array.dtype is not FLOAT and has_wrapped(given, value):
         plain_key = tuple(map(concrete, _parts(key)))
         np.empty(array.shape, array.dtype)[plain_key] = map_leaves(shown, given)
     if holds_traced([key]):
@@ -237,6 +237,6 @@ class Flat(Traced):
 
     def __setitem__(self, key: Any, given: Any) -> None:
         array, key, value = self.base, concrete(key), stored(given, self.base.dtype)
-        if array.dtype is not FLOAT and _has_wrapped(given, value):
+        if array.dtype is not FLOAT and has_wrapped(given, value):
             np.empty(array.shape, array.dtype).flat[key] = map_leaves(shown, given)
         array.recording.store(array.slots.flat, key, slots_in(array.recording, value))

@@ -164,6 +164,8 @@ class TracedArray(Tracer):
         return self.with_slots(self.slots.copy(order))
 
     def fill(self, value: Any) -> None:
+        if shape := np.shape(value):
+            np.empty(1).fill(np.zeros(shape))  # NumPy's own error for a sequence
         self[...] = value
 
     def view(self, dtype: Any = None) -> "TracedArray":

@@ -316,6 +316,16 @@ WRITES = {
     "flat": lambda a, value: a.flat.__setitem__(1, value),
     "fill": lambda a, value: a.fill(value),
 }
+#: These refuse the integer that NaN becomes, which is beyond what a double holds exactly.
+FUNCTIONS = {
+    "put": lambda a, value: np.put(a, [0, 2], value),
+    "put a list": lambda a, value: np.put(a, [0, 2], [1, value]),
+    "put_along_axis": lambda a, value: np.put_along_axis(a, np.array([2]), value, 0),
+    "putmask": lambda a, value: np.putmask(a, a > 1, [value]),
+    "place": lambda a, value: np.place(a, a > 1, [value]),
+    "fill_diagonal": lambda a, value: np.fill_diagonal(a[None], value),
+    "copyto": lambda a, value: np.copyto(a, value, "unsafe", a > 1),
+}
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::autodiff.PerformanceWarning")
@@ -324,17 +334,22 @@ WRITES = {
     "number",
     [lambda z: z, lambda z: z.item(), lambda z: z.astype(int), lambda z: 300 if z > 200 else 7],
 )
-@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("write", WRITES | FUNCTIONS)
 def test_a_write_out_of_range_wraps_or_raises_as_in_numpy(write, number, dtype):
     def f(x):
         a = x[1:].astype(dtype)
         try:
-            WRITES[write](a, number(x[0]))
+            (WRITES | FUNCTIONS)[write](a, number(x[0]))
         except (OverflowError, ValueError):
             return -x[1:]
         return a * x[1:]
 
     config = ad.JacobianConfig(f, np.array([5.5, 1, 3, 2]))
-    for first in (100.5, 300.0, -3.0, np.nan):
+    for first in (100.5, 300.0, -3.0, *[np.nan] * (write in WRITES)):
         x = np.array([first, 1, 3, 2])
         assert_array_equal(config.value(x), f(x))
+
+
+def test_an_array_is_not_filled_with_a_sequence():
+    with pytest.raises(ValueError, match="with a sequence"):
+        ad.gradient(lambda x: x.copy().fill(x), np.ones(3))
