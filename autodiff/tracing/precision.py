@@ -31,6 +31,8 @@ _COMPARING = {
 }  # fmt: skip
 #: The floats that these give move in steps, so a rounding on the way may change them by a step.
 _STEPPED = {"around", "histogram", "round", "spacing", "unwrap"}
+#: These run LAPACK in single precision, where it may choose other signs for its vectors.
+_SIGNED = {"scipy.linalg.eigh", "scipy.linalg.svd"}
 #: The modules in which one double among the operands makes doubles of all.
 _PROMOTERS = {_NUMPY + "products", _NUMPY + "einsum"}
 
@@ -132,7 +134,8 @@ def _differs_by_rounding(function: Any, real: Any) -> bool:
     """Whether doubles give the `real` result to within rounding, whatever the numbers are."""
     name = getattr(function, "__name__", "")
     are_floats = all(np.asarray(leaf).dtype.kind == "f" for leaf in _leaves(real))
-    return name in _COMPARING or (are_floats and name not in _STEPPED)
+    may_jump = name in _STEPPED or name_of(function) in _SIGNED
+    return name in _COMPARING or (are_floats and not may_jump)
 
 
 def _computed(

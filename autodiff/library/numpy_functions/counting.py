@@ -45,7 +45,10 @@ def _even_edges(a: Any, count: int, limits: Any) -> Any:
     if not np.isfinite(low) & np.isfinite(high) & (low <= high):
         raise ValueError("the range must be finite, and its end no less than its start")
     margin = 0.5 * (low == high)
-    return np.linspace(low - margin, high + margin, count + 1)
+    edges = np.linspace(low - margin, high + margin, count + 1)
+    if np.any(edges[:-1] >= edges[1:]):  # NumPy raises or not, by the function and the release
+        raise UnsupportedError("bins that are too narrow to have a width")
+    return edges
 
 
 @numpy_function(np.histogram_bin_edges)

@@ -21,9 +21,8 @@ from autodiff.tracing.lifting import concrete
 _EighResult = type(np.linalg.eigh(np.empty((0, 0))))
 _QRResult = type(np.linalg.qr(np.empty((0, 0))))
 _SVDResult = type(np.linalg.svd(np.empty((0, 0))))
-#: LAPACK's choice of the columns that complete U is followed up to this many multiplications, and
-#: down to this share of the largest singular value, below which rounding sways it.
-_AFFORDABLE, _DEFINITE = 2_000_000, 1e-6
+#: LAPACK's choice of the columns that complete U is followed up to this many multiplications.
+_AFFORDABLE = 2_000_000
 
 
 @numpy_function(np.linalg.eigh)
@@ -91,7 +90,12 @@ def _completed(u: Any, a: Any, s: Any) -> Any:
     complement = _some_complement(u)
     if rows * rows * columns <= _AFFORDABLE:
         lapacks, smallest = _lapacks_complement(a)
-        is_definite = np.minimum(smallest, s[..., -1]) > _DEFINITE * s[..., 0]
+        overlap = u.mT @ lapacks  # by rounding, which grows with the condition number
+        lapacks = lapacks - u @ overlap
+        lapacks = lapacks + 0.5 * (lapacks @ overlap.mT) @ overlap  # orthonormal to overlap**4
+        # Otherwise rounding sways LAPACK's choice, or its slopes dwarf those of the columns' span.
+        is_definite = (np.max(abs(overlap), (-2, -1)) < 1e-4) & (s[..., -1] > 1e-13 * s[..., 0])
+        is_definite &= smallest > 1e-6 * s[..., -1]
         complement = np.where(is_definite[..., None, None], lapacks, complement)
     return np.concatenate([u, complement], -1)
 

@@ -145,15 +145,8 @@ def polyint(p: Array, m: int = 1, k: Array = None) -> Any:
     return p
 
 
-@numpy_function(np.poly)
-def poly(seq_of_zeros: Array) -> Any:
-    a = as_float(np.atleast_1d(seq_of_zeros))
-    if a.ndim == 1:
-        factors: list[Any] = [1.0, *(np.stack([1.0, -root]) for root in a)]
-        return functools.reduce(np.convolve, factors)
-    if a.ndim != 2 or a.shape[0] != a.shape[1] or not a.size:
-        raise ValueError("input must be 1d or non-empty square 2d array.")
-    # Berkowitz's recurrence needs neither eigenvalues nor division.
+def _characteristic(a: Any) -> Any:
+    """By Berkowitz's recurrence, which needs neither eigenvalues nor division."""
     result = np.ones(1)
     for k in range(len(a)):
         column, terms = a[:k, k], [1.0, -a[k, k]]
@@ -162,6 +155,23 @@ def poly(seq_of_zeros: Array) -> Any:
             column = a[:k, :k] @ column
         result = np.convolve(np.stack(terms), result)[: k + 2]
     return result
+
+
+@numpy_function(np.poly)
+def poly(seq_of_zeros: Array) -> Any:
+    a = as_float(np.atleast_1d(seq_of_zeros))
+    if a.ndim == 1:
+        factors: list[Any] = [1.0, *(np.stack([1.0, -root]) for root in a)]
+        return functools.reduce(np.convolve, factors)
+    if a.ndim != 2 or a.shape[0] != a.shape[1] or not a.size:
+        raise ValueError("input must be 1d or non-empty square 2d array.")
+    result = _characteristic(a)
+    if np.all(np.isfinite(result)):
+        return result
+    # Terms have overflowed, and may have hidden a coefficient's sign or even a finite value.
+    exponent = np.frexp(np.max(abs(a)))[1]
+    rescaled = np.ldexp(_characteristic(np.ldexp(a, -exponent)), exponent * np.arange(len(a) + 1))
+    return np.where(np.isfinite(result), result, rescaled)
 
 
 @numpy_function(np.polyfit)

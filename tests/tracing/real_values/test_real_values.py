@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
-from scipy import special
+from scipy import linalg, special, stats
 from scipy.spatial import distance
 from tracing.real_values import numpy_calls, scipy_cases
-from tracing.real_values.cases import Case, computes, watching_calls
+from tracing.real_values.cases import Case, computes, example, watching_calls
 from tracing.real_values.harness import Program, check, quietly
 from tracing.real_values.operands import Operand, varied
 
@@ -88,3 +88,36 @@ def test_booleans_and_integers_that_the_real_function_does_not_widen(case, role)
 def test_a_python_integer_beyond_the_dtype_is_numpys_error(ufunc, dtype, number):
     with pytest.raises(OverflowError, match="out of bounds"):
         ad.gradient(lambda x: x @ ufunc(x.astype(dtype), number), np.array([100.0, 120.0]))
+
+
+def test_the_signs_of_eigenvectors_in_single_precision():
+    a = np.float32([[5, -1, -2, 2], [1, 3, -3, -3], [-3, 3, 3, 1], [2, -2, 2, 7]]) / 2
+    for driver in ("ev", "evd", "evr", "evx"):
+        case = Case(linalg.eigh, a, lower=False, driver=driver).where(normwise=True)
+        assert check(case, [Operand(a)])
+
+
+@pytest.mark.parametrize("shape", [(4, 3), (5, 3), (3, 7)])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_basis_that_completes_an_ill_conditioned_svd(shape, seed):
+    a = example(*shape, seed=seed) * np.logspace(0, -9, 3).reshape((3, 1) if shape[0] == 3 else 3)
+    assert check(Case(np.linalg.svd, a).where(normwise=True), [Operand(a)])
+
+
+def test_a_characteristic_polynomial_that_overflows():
+    config = ad.JacobianConfig(np.poly, example(4, 4))
+    expected = np.poly(example(4, 4)) * [1, 1e105, 1e210, np.inf, np.inf]
+    np.testing.assert_allclose(config.value(1e105 * example(4, 4)), expected, 1e-12)
+
+
+def test_bins_without_a_width_are_refused():
+    with pytest.raises(ad.TraceError, match="too narrow"):
+        ad.gradient(lambda x: np.histogram(x, 3, weights=x)[0][0], 2.0**52 + np.arange(3))
+
+
+@pytest.mark.parametrize("name", ["lomax", "gompertz", "pareto", "weibull_min", "fisk"])
+@pytest.mark.parametrize("method", ["cdf", "sf", "logcdf", "logsf"])
+def test_the_end_of_a_support_with_an_infinite_shape(name, method):
+    dist = getattr(stats, name)
+    case = Case(getattr(dist, method), np.array([dist.a, dist.a + 0.5]), np.array(np.inf))
+    assert check(case, [Operand(one) for one in case.operands()])
