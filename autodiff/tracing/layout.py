@@ -106,6 +106,22 @@ def _has_few_runs(flat: np.ndarray, heads: np.ndarray) -> bool:
     return len(heads) <= _GAP + min(len(flat) // 64, _MANY_RUNS + len(flat) // _LONG_RUN)
 
 
+def _with_least_table(source: Strided, indices: np.ndarray) -> tuple[Strided, np.ndarray]:
+    """Rows of indices that differ by even steps become one row, into a source that moves on.
+
+    So ``points[which]`` reads `which` once, and not once for each coordinate.
+    """
+    if indices.size == indices.shape[-1]:
+        return source, indices
+    starts = indices.min(-1, keepdims=True)
+    relative, moving = indices - starts, _regular(starts)
+    row = relative[(0,) * (indices.ndim - 1)]
+    if moving is None or np.any(relative != row):
+        return source, indices
+    shape, strides = (*starts.shape[:-1], int(row.max()) + 1), (*moving.strides[:-2], 0, 1)
+    return Strided(moved(source.address, moving.offset), shape, strides), row[None]
+
+
 def _gather(builder: Builder, slots: np.ndarray) -> Operand:
     """Copy slots so that they are adjacent, row by row, and return where they begin."""
     heads = _heads(flat := slots.ravel())
@@ -129,12 +145,13 @@ def _gather(builder: Builder, slots: np.ndarray) -> Operand:
         run = np.searchsorted(starts, flat, side="right") - 1
         indices = flat - starts[run] + (np.cumsum(lengths) - lengths)[run]
         low, span = _copy_runs(builder, starts, lengths), int(lengths.sum())
-    out, table = builder.allocate(len(flat)), builder.constant(indices.view(np.float64))
     has_rows = len(flat) >= LARGE_ARRAY and slots.shape[-1] >= LONG_ROW
     shape = (*slots.shape[:-1], 1, slots.shape[-1]) if has_rows else (1, len(flat))
-    result, places = (builder.array(packed(start, shape)) for start in (out, table))
-    builder.emit(Op.GATHER, result, builder.vector(low, span), places)
-    return out
+    source, table = _with_least_table(packed(low, (1, span)), indices.reshape(shape))
+    out = packed(builder.allocate(len(flat)), shape)
+    places = packed(builder.constant(table.ravel().view(np.float64)), table.shape)
+    builder.emit(Op.GATHER, *map(builder.array, (out, source, places.stretched(shape))))
+    return out.address
 
 
 def vector_operand(builder: Builder, slots: np.ndarray) -> Operand:

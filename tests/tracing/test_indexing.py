@@ -353,3 +353,22 @@ def test_a_write_out_of_range_wraps_or_raises_as_in_numpy(write, number, dtype):
 def test_an_array_is_not_filled_with_a_sequence():
     with pytest.raises(ValueError, match="with a sequence"):
         ad.gradient(lambda x: x.copy().fill(x), np.ones(3))
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+@pytest.mark.parametrize(
+    ("columns", "is_even"),
+    [(np.s_[:, :, 1], True), (np.s_[:, ::-2, ::2], True), (np.s_[:, [0, 1, 3], 0], False)],
+)
+def test_many_rows_are_picked_with_one_index_for_each(columns, is_even, mode):
+    x, which = point(60, 0).reshape(5, 4, 3), np.random.default_rng(0).integers(1, 5, 5000)
+
+    def f(x):
+        return np.sum(x[which][columns] ** 3)
+
+    counts = np.bincount(np.arange(60).reshape(x.shape)[which][columns].ravel(), minlength=60)
+    counts = counts.reshape(x.shape)
+    assert_near(ad.GradientConfig(f, x, mode=mode).gradient(x), 3 * counts * x**2, 1e-12)
+    assert_near(ad.hvp(f, x, x), 6 * counts * x**2, 1e-12)
+    data = [block for block in tape_of(f, x).blocks if isinstance(block, np.ndarray)]
+    assert (max(map(len, data)) == len(which)) == is_even
