@@ -28,7 +28,7 @@ MEASURES = ("gradient, ms", "first, s", "peak, MB")
 MOST_GROWTH = 13
 #: For the target on memory, a smaller peak counts as this. A compiler alone can take as much.
 LEAST_MEGABYTES = 50
-TURN_SECONDS, RACE_SECONDS, LEAST_ROUNDS = 0.003, 5, 7
+TURN_SECONDS, RACE_SECONDS, LEAST_ROUNDS = 0.003, 5, 15
 
 
 def _megabytes(file, field):

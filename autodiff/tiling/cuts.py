@@ -87,10 +87,11 @@ def _slots_used(cut: Cut) -> tuple[int, int]:
 
 def tile_for(work: Work, cut: Cut) -> Tile:
     """About as many units as stay in cache, and if possible a number that leaves few over."""
-    # No axis may shrink to one entry, since a kernel could then take another way through it.
-    least, multiple = 2, 1
+    least, multiple = 1, 1
     for job, axis in cut.axes.items():
         grain, is_large = axis.length // cut.count, work.is_large(job)
+        if grain == 1 and {-1, -2}.intersection(axis.places):
+            least = max(least, 2)  # or a kernel could take another way through the matrix
         if IS_PRODUCT[job.step.op] and min(axis.places) >= -2:
             least = max(least, is_large * work.sizes.row // 2 // grain)
         elif -1 in axis.places and is_large:
