@@ -29,7 +29,8 @@ def dispatch(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     implementation = implementation_of(function)
     if implementation is None:
         return lifting.without_a_rule(function, args, kwargs)
-    if precision.is_at_stake((*args, *kwargs.values()) if kwargs else args):
+    values = (*args, *kwargs.values()) if kwargs else args
+    if precision.is_at_stake(values) or precision.narrows_truths(implementation, values):
         return precision.call(function, implementation, args, kwargs)
     return implementation(*args, **kwargs)
 

@@ -51,6 +51,12 @@ def is_at_stake(values: Iterable[Any]) -> bool:
     return False
 
 
+def narrows_truths(implementation: Function, values: Iterable[Any]) -> bool:
+    """Whether booleans are given to LAPACK, for which SciPy makes float32 of them."""
+    truths = any(isinstance(value, _ARRAYS) and value.dtype.kind == "b" for value in values)
+    return truths and _home(implementation).startswith(_SCIPY + "linalg")
+
+
 def _leaves(nest: Any) -> Iterator[Any]:
     if isinstance(nest, (list, tuple)):
         for part in nest:

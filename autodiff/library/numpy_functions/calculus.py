@@ -213,6 +213,8 @@ def interp(
         period, left, right = abs(period), None, None
         x, xp = x % period, xp % period
         order = np.argsort(xp)
+        if np.any(np.diff(_pick(xp, order)) == 0):  # NumPy's sort is not stable, and ours is
+            order = np.argsort(concrete(xp))
         xp, fp = _pick(xp, order), _pick(fp, order)
         xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
         fp = np.concatenate([fp[-1:], fp, fp[:1]])

@@ -166,6 +166,16 @@ def _reflect(block: Any, v: Any, w: Any) -> None:
     block -= v[..., None] * (w[..., None, :] @ block)
 
 
+def hessenberg(a: Any) -> Any:
+    """A matrix similar to `a`, which is zero below its subdiagonal but for rounding."""
+    h = a.copy()
+    for k in range(1, len(a) - 1):
+        v, w, _ = _reflector(h[k:, k - 1].copy())
+        _reflect(h[k:], v, w)
+        _reflect(h[:, k:].T, v, w)
+    return h
+
+
 @numpy_function(np.linalg.qr)
 def qr(a: Array, mode: Any = "reduced") -> Any:
     """By Householder reflections, with LAPACK's signs.

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.library.numpy_functions.decompositions import hessenberg
 from autodiff.library.numpy_functions.reductions import scan
 from autodiff.library.numpy_functions.signatures import (
     Array,
@@ -21,7 +22,7 @@ from autodiff.library.numpy_functions.signatures import (
 )
 from autodiff.tracing.lifting import dtype_of, has_derivative
 from autodiff.tracing.pieces import stacked
-from autodiff.tracing.primitives import laid_out_like
+from autodiff.tracing.primitives import laid_out_like, rule
 from autodiff.tracing.registry import implements_method
 from autodiff.tracing.tracers import FLOAT, Tracer
 from autodiff.tracing.ufuncs import convert
@@ -145,8 +146,20 @@ def polyint(p: Array, m: int = 1, k: Array = None) -> Any:
     return p
 
 
-def _characteristic(a: Any) -> Any:
-    """By Berkowitz's recurrence, which needs neither eigenvalues nor division."""
+def _by_la_budde(a: Any) -> Any:
+    """From the polynomials of the leading blocks of a Hessenberg form."""
+    h, blocks = hessenberg(a), [np.ones(1)]
+    for k in range(len(a)):
+        result, chain = np.convolve(np.stack([1.0, -h[k, k]]), blocks[k]), 1.0
+        for i in reversed(range(k)):
+            chain = chain * h[i + 1, i]
+            result[k - i + 1 :] -= h[i, k] * chain * blocks[i]
+        blocks.append(result)
+    return blocks[-1]
+
+
+def _by_berkowitz(a: Any) -> Any:
+    """With products and sums alone."""
     result = np.ones(1)
     for k in range(len(a)):
         column, terms = a[:k, k], [1.0, -a[k, k]]
@@ -155,6 +168,11 @@ def _characteristic(a: Any) -> Any:
             column = a[:k, :k] @ column
         result = np.convolve(np.stack(terms), result)[: k + 2]
     return result
+
+
+def _characteristic(a: Any) -> Any:
+    """One method keeps the digits where the rank is nearly low, and the other is always smooth."""
+    return rule("graft", _by_la_budde(rule("detach", a)), _by_berkowitz(a))
 
 
 @numpy_function(np.poly)

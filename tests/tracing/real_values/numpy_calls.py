@@ -106,7 +106,10 @@ _TRAITS = {
     np.searchsorted: {"requires": _searchable},
     np.interp: {"requires": lambda x, xp, *_, period=None: period or _is_sorted(np.asarray(xp))},
     np.digitize: {"requires": lambda x, bins, **_: not np.isnan(bins).any()},
-    np.gradient: {"requires": lambda f, x=1, **_: np.ndim(x) == 0 or np.all(x[1:] > x[:-1])},
+    # NumPy multiplies two spacings, and has few digits left if that product is subnormal.
+    np.gradient: {
+        "requires": lambda f, x=1, **_: np.ndim(x) == 0 or np.all(x[1:] > x[:-1] + 1e-154)
+    },
     np.arange: {"requires": _has_few_steps},
     np.bincount: {"requires": lambda x, *_, **__: _moderate(np.asarray(x))},
     np.argsort: {"requires": _all_distinct},

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import zlib
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -64,6 +65,7 @@ def test_no_registered_function_lacks_a_case():
     [
         Case(lambda a: np.ldexp(a, 1030), np.array([True, False])),
         Case(np.ldexp, np.array([True, False]), np.array([3, 20])),
+        Case(linalg.lu_factor, np.array([[True, False], [True, True]])),
         *(
             Case(function, np.array([True, False]), np.array([-32768, 9], np.int16))
             for function in (distance.cityblock, distance.chebyshev, distance.euclidean)
@@ -121,3 +123,32 @@ def test_the_end_of_a_support_with_an_infinite_shape(name, method):
     dist = getattr(stats, name)
     case = Case(getattr(dist, method), np.array([dist.a, dist.a + 0.5]), np.array(np.inf))
     assert check(case, [Operand(one) for one in case.operands()])
+
+
+def test_the_characteristic_polynomial_of_a_matrix_of_nearly_rank_one():
+    a = 2.0**26 + np.array([[1, 1, 2], [0, 1, 4], [3, 3, 0]])
+    (p, q, r), (s, t, u), (v, w, z) = (map(Fraction, row) for row in a)
+    determinant = p * (t * z - u * w) - q * (s * z - u * v) + r * (s * w - t * v)
+    assert ad.JacobianConfig(np.poly, a).value(a)[-1] == pytest.approx(-float(determinant), 1e-6)
+
+
+def test_periodic_knots_that_tie():
+    knots, heights = np.array([-1.5, -0.5, 0, 0, 1.5]), np.array([-3.0, -4, -5, -1, -1])
+    for period in (1.5, 2.0, 3.0):
+        case = Case(np.interp, np.linspace(-5, 4, 20), knots, heights, period=period)
+        assert check(case, [Operand(one) for one in case.operands()])
+
+
+@pytest.mark.parametrize("scale", [1e-160, 1e-200])
+def test_the_gradient_of_a_parabola_on_a_tiny_grid(scale):
+    grid = np.array([1.0, 2.5, 3.0, 5.0])
+    config = ad.JacobianConfig(
+        lambda y: np.gradient(y, scale * grid, edge_order=2), scale * grid**2, check=False
+    )
+    np.testing.assert_allclose(config.value(scale * grid**2), 2 * grid, 1e-13)
+
+
+def test_unsigned_parameters_are_refused_where_scipy_wraps_them():
+    with pytest.raises(ad.TraceError, match="unsigned"):
+        ad.gradient(lambda x: stats.lomax.logsf(x, np.uint32(2)), 1.0)
+    assert ad.gradient(lambda p: stats.binom.logpmf(1, np.uint8(4), p), 0.5) == pytest.approx(-4)

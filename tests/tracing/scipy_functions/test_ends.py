@@ -329,10 +329,12 @@ def test_a_narrow_share_of_a_truncated_normal(low, width, _):
     check(stats.truncnorm.cdf, reference_of("truncnorm", "cdf"), point, [1, -1, 1])
 
 
-@pytest.mark.parametrize("dfd", [0.25, 2.5, 9.5])
+@pytest.mark.parametrize(
+    "point", [(1e-25, 2.0, 0.25), (1e-25, 2.0, 9.5), (4.0, 2e9, 5.0), (4.0, 5.0, 2e9)]
+)
 @given(st.none())
-def test_a_density_whose_height_at_zero_is_the_same_for_any_shape(dfd, _):
-    check(stats.f.logpdf, reference_of("f", "logpdf"), [1e-25, 2.0, dfd], [1, 1, 1])
+def test_the_f_density_where_its_terms_would_cancel(point, _):
+    check(stats.f.logpdf, reference_of("f", "logpdf"), point, [1, 1, 1])
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -169,6 +169,17 @@ def _f_factor(a: Any, b: Any) -> Any:
     return choose(is_near, near, a * log(a / b) - sc.betaln(a, b))
 
 
+def _is_far(ratio: Any) -> Any:
+    return (ratio > 1) & (ratio < inf)
+
+
+def _f(z: Any, dfn: Any, dfd: Any) -> tuple[Any, Any]:
+    """Beyond a ratio of 1, the power of z is divided out, since it would cancel."""
+    a, b, ratio = dfn / 2, dfd / 2, dfn / dfd * z
+    far = -a * log1p(1 / ratio) - b * log1p(ratio) - sc.betaln(a, b)
+    return where(_is_far(ratio), far, _f_factor(a, b) - (a + b) * log1p(ratio)), 0.0
+
+
 def _cauchy_kernel(z: Any) -> Any:
     """``-log(1 + z**2)``, also where the square overflows."""
     far = abs(z) > 1e100
@@ -347,8 +358,8 @@ CONTINUOUS = {
         POSITIVE, is_open=True, moments=lambda mu: (mu, mu**3),
     ),
     "f": Family(
-        lambda z, dfn, dfd: (-(dfn + dfd) / 2 * log1p(dfn / dfd * z), _f_factor(dfn / 2, dfd / 2)),
-        POSITIVE, powers=lambda z, dfn, dfd: [Power(z, dfn / 2 - 1)],
+        _f, POSITIVE,
+        powers=lambda z, dfn, dfd: [Power(z, where(_is_far(dfn / dfd * z), -1.0, dfn / 2 - 1))],
     ),
     "beta": Family(
         lambda z, a, b: (0.0, -sc.betaln(a, b)), UNIT,

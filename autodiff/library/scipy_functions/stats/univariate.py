@@ -27,15 +27,18 @@ from autodiff.library.scipy_functions.stats.continuous import CONTINUOUS
 from autodiff.library.scipy_functions.stats.discrete import DISCRETE
 from autodiff.library.scipy_functions.stats.family import Family
 from autodiff.library.scipy_functions.stats.powers import product, total
-from autodiff.tracing.lifting import has_derivative
+from autodiff.tracing.lifting import has_derivative, map_leaves, shown
+from autodiff.tracing.refusal import refuse
 from autodiff.tracing.registry import implements_method
 from autodiff.tracing.traced import holds_traced
+from autodiff.tracing.tracers import Tracer
 
 FAMILIES = CONTINUOUS | DISCRETE
 # By exact class, since a subclass may have any density. Freezing makes a new instance.
 _NAMES = {type(getattr(stats, name)): name for name in FAMILIES}
 #: What each function is below the support and above it.
 _LIMITS = {"cdf": (0.0, 1.0), "sf": (1.0, 0.0), "logcdf": (-inf, 0.0), "logsf": (0.0, -inf)}
+_MOMENTS = "mean", "var", "std"
 _OPPOSITE = {"cdf": "sf", "sf": "cdf"}
 
 
@@ -46,7 +49,7 @@ def methods_of(name: str) -> list[str]:
         *(("logpmf", "pmf") if name in DISCRETE else ("logpdf", "pdf")),
         *(_LIMITS if family.cdf else ()),
         *(("ppf", "isf") if family.ppf else ()),
-        *(("mean", "var", "std") if family.moments else ()),
+        *(_MOMENTS if family.moments else ()),
     ]
 
 
@@ -180,11 +183,34 @@ def _freeze(dist: Any, /, *args: Any, **kwargs: Any) -> Any:
     return dist.freeze(*args, **kwargs)
 
 
+def _is_unsigned(value: Any) -> bool:
+    return isinstance(value, (Tracer, np.ndarray, np.generic)) and value.dtype.kind == "u"
+
+
+def _refuse_if_wrapped(title: str, original: Any, args: tuple, kwargs: dict[str, Any]) -> None:
+    """SciPy negates some shape parameters, and then an unsigned one wraps round."""
+    given = (*args, *kwargs.values())
+    if not any(map(_is_unsigned, given)):
+        return
+
+    def plainly(unsigned_as: Any) -> Any:
+        plain = [map_leaves(shown, one) for one in given]
+        plain = [unsigned_as(one) if _is_unsigned(one) else one for one in plain]
+        return original(*plain[: len(args)], **dict(zip(kwargs, plain[len(args) :], strict=True)))
+
+    with np.errstate(all="ignore"):
+        agree = np.allclose(plainly(np.asarray), plainly(real), 1e-3, 0, equal_nan=True)
+    if not agree:
+        problem = f"{title} gives a wrong result for these unsigned integers."
+        refuse(problem, "Convert them with .astype(float) first.", *given)
+
+
 def _call(method: str, dist: Any, /, *args: Any, **kwargs: Any) -> Any:
-    name = _name_of(dist)
+    name, title, original = _name_of(dist), _title(dist, method), getattr(dist, method)
     if name is None or method not in methods_of(name):
-        return on_constants(_title(dist, method), getattr(dist, method), *args, **kwargs)
-    if method in ("mean", "var", "std"):
+        return on_constants(title, original, *args, **kwargs)
+    _refuse_if_wrapped(title, original, args, kwargs)
+    if method in _MOMENTS:
         return _DistributionCall(name, method, args, kwargs).run(method)
     keyword = "q" if method in ("ppf", "isf") else "k" if name in DISCRETE else "x"
     if not args and keyword not in kwargs:
@@ -210,7 +236,7 @@ def _call_frozen(method: str, frozen: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 _PASS_THEIR_ARGUMENTS_ON = (
-    "logpdf", "pdf", "logpmf", "pmf", *_LIMITS, "ppf", "isf", "mean", "var", "std",
+    "logpdf", "pdf", "logpmf", "pmf", *_LIMITS, "ppf", "isf", *_MOMENTS,
 )  # fmt: skip
 _OTHERS = ("entropy", "expect", "interval", "median", "moment", "rvs", "stats", "support")
 for _class in (stats.rv_continuous, stats.rv_discrete):
