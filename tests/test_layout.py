@@ -16,7 +16,7 @@ SOURCES = sorted(path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__
 #: Each imports only from those before it.
 LAYERS = [
     "errors", "parallel", "native", "rules", "tape", "passes", "tiling", "kernels", "specialise",
-    "tracing", "interception", "library", "pipeline", "configs", "derivatives",
+    "tracing", "rolling", "interception", "library", "pipeline", "configs", "derivatives",
     "logdensity", "constraints", "sampling", "interop",
 ]  # fmt: skip
 

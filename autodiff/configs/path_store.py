@@ -20,6 +20,7 @@ from autodiff.pipeline.contexts import isolated
 from autodiff.pipeline.derive import Kind, Options, derive, for_many_calls, simplify
 from autodiff.pipeline.inputs import Form, require_scalar
 from autodiff.pipeline.record import Recorded, record
+from autodiff.rolling import rolled
 from autodiff.specialise import first_budget
 from autodiff.tape.constants import ConstantStore
 from autodiff.tape.limits import Limits, current_limits
@@ -107,7 +108,7 @@ class PathStore:
             )
         if self.scalar:
             require_scalar(recorded.shape)
-        return recorded
+        return recorded._replace(tape=rolled(recorded.tape))
 
     def _refuse_reentry(self) -> None:
         if self in _running.get():

@@ -37,7 +37,7 @@ def _record(f: Function, x: Any, form: Form, args: Sequence[Any]) -> Recorded:
 
 def _run(recorded: Recorded, kind: Kind, x: Any, direction: Any = None) -> list:
     """The flat results for `kind`."""
-    tape, shape, recording, _ = recorded
+    tape, shape, recording = recorded.tape, recorded.shape, recorded.recording
     if is_nested(x, recording) or isinstance(direction, Tracer):
         return nested_results(tape, kind, x, captured(recording), direction)
     # What the recording has computed is not computed again, so no primitive runs twice.

@@ -33,6 +33,8 @@ class Recorded(NamedTuple):
     shape: Shape  # of the function's value
     recording: Recording
     primitive_raised: bool
+    #: By file and line, why a branch in a loop could not be merged.
+    unmerged: Mapping[tuple[str, int], str]
 
 
 def _agree(first: Any, second: Any, tolerance: float) -> bool:
@@ -119,7 +121,7 @@ def record(
             outer_suspects.update(run.suspects)
     if failure is None:
         run.outcome.is_complete = True
-        return Recorded(run.tape, run.slots.shape, run.recording, run.primitive_raised)
+        return Recorded(run.tape, run.slots.shape, run.recording, run.primitive_raised, {})
     if isinstance(failure, (TraceError, TapeLimitError)):
         if run.outer is not None:
             run.outer.note(failure)
