@@ -15,9 +15,9 @@ PACKAGE = pathlib.Path(autodiff.__file__).parent
 SOURCES = sorted(path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py")
 #: Each imports only from those before it.
 LAYERS = [
-    "errors", "parallel", "native", "rules", "tape", "passes", "tiling", "kernels", "specialise",
-    "tracing", "rolling", "interception", "library", "pipeline", "configs", "derivatives",
-    "logdensity", "constraints", "sampling", "interop",
+    "errors", "trees", "parallel", "native", "rules", "tape", "passes", "tiling", "kernels",
+    "specialise", "tracing", "rolling", "interception", "library", "pipeline", "configs",
+    "derivatives", "logdensity", "constraints", "sampling", "interop",
 ]  # fmt: skip
 
 

@@ -7,7 +7,7 @@ import fractions
 import numbers
 import pathlib
 import types
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,8 +21,10 @@ from autodiff.tracing.python_floats import TracedFloat
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.refusal import refuse
 from autodiff.tracing.tracers import FLOAT, TracedArray, TracedScalar, Tracer
+from autodiff.trees import Constant, Place, Structure, Trees, is_collection
 
 _MOST_BLOCKS = 1000
+_SIMPLE = (int, bool, str, type(None))
 _IMMUTABLE = (
     type(None), type(Ellipsis), numbers.Number, fractions.Fraction, str, bytes, range, enum.Enum,
     np.generic, np.dtype, np.ufunc, type(np.sum), pathlib.PurePath, type, types.ModuleType,
@@ -39,19 +41,15 @@ class _Live(NamedTuple):
 _NUMBER = _Live((), FLOAT, False)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Fixed:
-    value: Any = dataclasses.field(compare=False)
-    details: Hashable  # since 1 == True, and a dataclass may leave fields out of ==
+def _opens(value: Any) -> bool:
+    """A dataclass is not opened, since a frozen one selects a path, floats and all."""
+    return type(value) in (dict, slice) or (is_collection(value) and not isinstance(value, dict))
 
 
-class _Nest(NamedTuple):
-    kind: type
-    names: tuple[Hashable, ...] | None  # of a dict
-    parts: tuple[Any, ...]
+_ARGS = Trees(_opens)
 
 
-def _details(value: Any, name: str) -> Hashable:
+def _details(value: Any, name: Place) -> Hashable:
     """All that tells one immutable value from another. Raises TypeError for any other."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         if value.__dataclass_params__.frozen:  # type: ignore[attr-defined]
@@ -69,8 +67,8 @@ def _details(value: Any, name: str) -> Hashable:
     )
 
 
-def _describe(value: Any, leaves: list[Any], name: str) -> _Live | _Fixed | _Nest:
-    """The hashable form of `value`. Its live leaves are added to `leaves`."""
+def _describe(value: Any, name: Place) -> _Live | Constant:
+    """What paths are told apart by: the type and shape of live data, and all of anything else."""
     if isinstance(value, TracedScalar) and value.dtype.kind != "f":
         value = concrete(value)  # like any other integer, it selects a path
     is_array = isinstance(value, TracedArray) or (
@@ -82,78 +80,78 @@ def _describe(value: Any, leaves: list[Any], name: str) -> _Live | _Fixed | _Nes
                 f"expected integers below 2**53 in {name}, and floats of at most 64 bits, "
                 "which is all that doubles hold"
             )
-        leaves.append(value)
         if is_array or is_narrow(value):
             return _Live(value.shape, dtype_of(value), is_array)
         return _NUMBER
-    if type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_make")):
-        parts = [_describe(part, leaves, f"{name}[{k}]") for k, part in enumerate(value)]
-        return _Nest(type(value), None, tuple(parts))
-    if type(value) is dict:
-        parts = [_describe(part, leaves, f"{name}[{key!r}]") for key, part in value.items()]
-        return _Nest(dict, tuple(value), tuple(parts))
-    if isinstance(value, slice):
-        return _Nest(
-            slice,
-            None,
-            tuple(_describe(end, leaves, name) for end in (value.start, value.stop, value.step)),
-        )
-    return _Fixed(value, _details(value, name))
+    return Constant(value, _details(value, name))
 
 
-def _build(form: Any, leaves: Iterator[Any]) -> Any:
-    if isinstance(form, _Live):
-        return next(leaves)
-    if isinstance(form, _Fixed):
-        return form.value
-    parts = [_build(part, leaves) for part in form.parts]
-    if form.names is not None:
-        return dict(zip(form.names, parts, strict=True))
-    return form.kind(parts) if form.kind in (tuple, list) else form.kind(*parts)
+def _fit(values: Collection[Any], parts: tuple[Structure, ...], leaves: list[Any]) -> bool:
+    """A quick test for the common call, with a known form. It adds live values to `leaves`."""
+    if len(values) != len(parts):
+        return False
+    for value, part in zip(values, parts):  # noqa: B905 - the keyword is slow
+        if (kind := type(value)) is np.ndarray:
+            fits = part.label == (value.shape, value.dtype, True) and (
+                value.dtype is FLOAT or fits_doubles(value)
+            )
+            leaves.append(value)
+        elif kind is float or kind is np.float64:
+            fits = part.label is _NUMBER
+            leaves.append(value)
+        elif kind is not part.kind:
+            fits = kind in _SIMPLE and getattr(part.label, "identity", None) == (kind, value)
+        elif kind is dict:
+            fits = tuple(value) == part.keys and _fit(value.values(), part.parts, leaves)
+        else:
+            fits = kind is not slice and _fit(value, part.parts, leaves)
+        if not fits:
+            return False
+    return True
 
 
-def _fixed_in(form: Any) -> list[Any]:
-    if isinstance(form, _Nest):
-        return [*(form.names or ()), *(value for part in form.parts for value in _fixed_in(part))]
-    return [form.value] if isinstance(form, _Fixed) else []
+def _fixed_in(form: Structure) -> list[Any]:
+    if isinstance(form.label, Constant):
+        return [form.label.value]
+    keys = form.keys if form.kind is dict else ()
+    return [*keys, *(value for part in form.parts for value in _fixed_in(part))]
 
 
-def _compare(expected: Any, received: Any, name: str) -> None:
+def _compare(expected: Structure, received: Structure, name: str) -> None:
     """Raise ValueError unless both have the same nesting and shapes."""
-    if isinstance(expected, _Nest) and isinstance(received, _Nest):
-        keys, given = (form.names or range(len(form.parts)) for form in (expected, received))
+    if expected.kind and received.kind:
+        keys, given = expected.keys, received.keys
         if set(keys) != set(given):
             told = (
-                list(form.names) if form.names else f"{len(form.parts)} entries"
+                list(form.keys) if form.kind is dict and form.keys else f"{len(form.parts)} entries"
                 for form in (expected, received)
             )
             raise ValueError("expected {} with {}, received {}".format(name, *told))
         parts = dict(zip(given, received.parts, strict=True))
         for key, part in zip(keys, expected.parts, strict=True):
             _compare(part, parts[key], f"{name}[{key!r}]")
-    elif isinstance(expected, _Live) and not isinstance(received, _Fixed):
-        shape = received.shape if isinstance(received, _Live) else f"a {received.kind.__name__}"
-        if shape != expected.shape:
-            raise ValueError(f"expected {name} of shape {expected.shape}, received {shape}")
-    elif (
-        isinstance(expected, _Live)
-        and expected.shape
-        and isinstance(received.value, numbers.Number)
-    ):
-        raise ValueError(f"expected {name} of shape {expected.shape}, received ()")
+    elif isinstance(live := expected.label, _Live):
+        if received.kind:
+            shape: object = f"a {received.kind.__name__}"
+        elif isinstance(received.label, _Live):
+            shape = received.label.shape
+        else:  # Anything else selects a path, but a number does not stand for an array.
+            shape = () if isinstance(received.label.value, numbers.Number) else live.shape
+        if shape != live.shape:
+            raise ValueError(f"expected {name} of shape {live.shape}, received {shape}")
 
 
 class Arguments:
     """One call's arguments. Paths are shared by all calls with an equal `form`."""
 
-    form: Any
+    form: Structure
     _leaves: list[Any]
     _groups: list[list[int]]  # the leaves in each block
 
     def __init__(self, args: tuple[Any, ...], like: "Arguments | None" = None) -> None:
-        if like is not None and like._has_form_of(args):
-            self._leaves, self.form, self._groups = list(args), like.form, like._groups
-            self.is_traced = False
+        self._leaves = []
+        if like is not None and _fit(args, like.form.parts, self._leaves):
+            self.form, self._groups, self.is_traced = like.form, like._groups, False
         else:
             self._take_apart(args)
             if like is not None and self.form != like.form:
@@ -161,23 +159,8 @@ class Arguments:
         #: The flat contents of each live block.
         self.blocks = list(map(self._block, self._groups))
 
-    def _has_form_of(self, args: tuple[Any, ...]) -> bool:
-        """A quick test for the common call, with only floats and arrays like those here."""
-        if len(args) != len(self.form.parts):
-            return False
-        for value, part in zip(args, self.form.parts):  # noqa: B905 - the keyword is slow
-            if type(value) is np.ndarray:
-                if part != (value.shape, value.dtype, True) or (
-                    value.dtype is not FLOAT and not fits_doubles(value)
-                ):
-                    return False
-            elif part is not _NUMBER or type(value) not in (float, np.float64):
-                return False
-        return True
-
     def _take_apart(self, args: tuple[Any, ...]) -> None:
-        self._leaves = []
-        self.form = _describe(args, self._leaves, "args")
+        self._leaves, self.form = _ARGS.take_apart(args, "args", _describe)
         self.is_traced = any(isinstance(leaf, Tracer) for leaf in self._leaves)
         # A large array is read where it is. The others share the last block.
         self._groups, small = [], []
@@ -212,11 +195,11 @@ class Arguments:
     def plain(self, *, copy: bool = True) -> tuple[Any, ...]:
         """The arguments themselves, with no tracer."""
         leaves = (peek(leaf) for leaf in self._leaves)
-        return _build(self.form, (
+        return self.form.rebuild(
             np.array(leaf, dtype_of(leaf), order="C", copy=copy or None)
             if isinstance(leaf, np.ndarray) else leaf
             for leaf in leaves
-        ))  # fmt: skip
+        )  # fmt: skip
 
     def guard(self) -> None:
         """Make any outer recording hold only for today's values of the traced leaves."""
@@ -239,7 +222,7 @@ class Arguments:
                     scalar = TracedFloat if type(leaf) is float else TracedScalar
                     tracers[k] = scalar(recording, start, leaf.dtype if is_narrow(leaf) else FLOAT)
                 start = moved(start, np.size(leaf))
-        yield _build(self.form, (tracers[k] for k in sorted(tracers)))
+        yield self.form.rebuild(tracers[k] for k in sorted(tracers))
         for start, slots in arrays.items() if len(arrays) > 1 else ():
             if not np.array_equal(slots, np.arange(start, start + len(slots))):
                 refuse(

@@ -9,14 +9,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from autodiff.parallel import nests
 from autodiff.parallel.blas import with_one_blas_thread
 from autodiff.parallel.executors import gather, shares_memory, submit, with_executor, withdraw
 from autodiff.parallel.options import check_executor, positive_integer
 from autodiff.parallel.replicas import Mirrored, PerReplica, frozen_copy, read_only_view
 from autodiff.parallel.updates import Update, UpdateQueue
+from autodiff.trees import Trees, is_collection
 
 _DISTRIBUTED = (Mirrored, PerReplica)
+_NESTS = Trees(is_collection)  # A dataclass is passed whole, like any other object.
 
 
 class MirroredStrategy:
@@ -97,13 +98,13 @@ class MirroredStrategy:
             futures: list[Future[Any]] = []
             try:
                 futures.extend(submit(executor, call, *part) for part in parts)
-                return nests.zip_nests(PerReplica, gather(futures))
+                return _NESTS.merge(PerReplica, gather(futures))
             except Exception:
                 # The caller may go on to reuse what the other replicas are working on.
                 withdraw(futures)
                 raise
 
-        mirrors = {leaf for leaf in nests.leaves((args, kwargs)) if isinstance(leaf, Mirrored)}
+        mirrors = {leaf for leaf in _NESTS.leaves((args, kwargs)) if isinstance(leaf, Mirrored)}
         self._queue.catch_up(mirrors)
         parts = self._split((args, kwargs))
         return with_one_blas_thread(
@@ -136,9 +137,9 @@ class MirroredStrategy:
             if not isinstance(leaf, _DISTRIBUTED):
                 raise TypeError(f"reduce takes PerReplica values, not {type(leaf).__name__}")
             parts = self._split(leaf)
-            return combine(parts) if isinstance(parts[0], list) else nests.zip_nests(combine, parts)
+            return combine(parts) if isinstance(parts[0], list) else _NESTS.merge(combine, parts)
 
-        return nests.map_leaves(reduce_leaf, value)
+        return _NESTS.map_leaves(reduce_leaf, value)
 
     def update(
         self, variable: Mirrored, fn: Callable[..., Any], /, *args: Any, grouped: bool = True
@@ -167,14 +168,14 @@ class MirroredStrategy:
         if not isinstance(variable, Mirrored):
             raise TypeError(f"update takes a Mirrored value, not {type(variable).__name__}")
         self._check_update(fn, (variable, args), grouped)
-        arguments = nests.map_leaves(_as_it_is_now, args)
+        arguments = _NESTS.map_leaves(_as_it_is_now, args)
 
         def change(replica: int) -> tuple[np.ndarray, Any]:
             component, own = self._split((variable, arguments), [replica])[0]
             scratch = np.array(component, subok=True)
             result = fn(scratch, *own)
             # Copies, so that no view which `fn` keeps or returns can write to the mirror.
-            return frozen_copy(scratch), nests.replace(np.ndarray, frozen_copy, result)
+            return frozen_copy(scratch), _NESTS.replace(np.ndarray, frozen_copy, result)
 
         def commit(outcomes: list[Any]) -> list[Any]:
             components, results = zip(*outcomes, strict=True)
@@ -187,7 +188,7 @@ class MirroredStrategy:
         if not grouped:
             return futures
         self.group(futures)
-        return nests.zip_nests(self._mirrored_result, [future.result() for future in futures])
+        return _NESTS.merge(self._mirrored_result, [future.result() for future in futures])
 
     def update_non_slot(self, fn: Callable[..., Any], /, *args: Any, grouped: bool = True) -> Any:
         """Call ``fn(*args)`` once, in its turn among the updates, for state that is not mirrored.
@@ -214,9 +215,9 @@ class MirroredStrategy:
         A tuple, list or dict with distributed leaves gives one of that form for each replica, all
         taken at one moment.
         """
-        if not any(isinstance(leaf, _DISTRIBUTED) for leaf in nests.leaves(value)):
+        if not any(isinstance(leaf, _DISTRIBUTED) for leaf in _NESTS.leaves(value)):
             return [value]
-        return nests.replace(np.ndarray, read_only_view, self._split(value))
+        return _NESTS.replace(np.ndarray, read_only_view, self._split(value))
 
     def group(self, *values: Any) -> None:
         """Wait for any number of ungrouped updates, and then raise the first one's error, if any.
@@ -241,12 +242,12 @@ class MirroredStrategy:
         return Mirrored._of(self._queue, [frozen_copy(value) for _ in range(self._replicas)])
 
     def _mirrored_result(self, parts: Sequence[Any]) -> Any:
-        nothing = all(leaf is None for leaf in nests.leaves(list(parts)))
+        nothing = all(leaf is None for leaf in _NESTS.leaves(list(parts)))
         return parts[0] if nothing else Mirrored._of(self._queue, parts)
 
     def _split(self, nest: Any, replicas: Iterable[int] | None = None) -> list[Any]:
         """`nest` as each of the replicas sees it, with every mirror taken at the same moment."""
-        distributed = [leaf for leaf in nests.leaves(nest) if isinstance(leaf, _DISTRIBUTED)]
+        distributed = [leaf for leaf in _NESTS.leaves(nest) if isinstance(leaf, _DISTRIBUTED)]
         for value in distributed:
             self._check_own(value)
         with self._queue.lock:
@@ -256,7 +257,7 @@ class MirroredStrategy:
             return components[value][replica]
 
         return [
-            nests.replace(_DISTRIBUTED, functools.partial(component, replica), nest)
+            _NESTS.replace(_DISTRIBUTED, functools.partial(component, replica), nest)
             for replica in (range(self._replicas) if replicas is None else replicas)
         ]
 
@@ -270,7 +271,7 @@ class MirroredStrategy:
     def _check_update(self, fn: object, arguments: Any, grouped: bool) -> None:
         if not callable(fn):
             raise TypeError(f"fn must be callable, not {type(fn).__name__}")
-        for leaf in nests.leaves(arguments):
+        for leaf in _NESTS.leaves(arguments):
             if isinstance(leaf, PerReplica):
                 raise TypeError(
                     "a PerReplica argument would make the mirrors differ: reduce it first"
@@ -282,7 +283,7 @@ class MirroredStrategy:
 
 
 def _futures_in(nest: Any) -> Iterator[Future[Any]]:
-    for leaf in nests.leaves(nest):
+    for leaf in _NESTS.leaves(nest):
         if isinstance(leaf, Future):
             yield leaf
         elif isinstance(leaf, Iterator | Set | ValuesView | deque):
