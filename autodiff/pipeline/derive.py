@@ -1,12 +1,10 @@
-"""From a function's tape to the program for each kind of result, and the choice of mode."""
+"""From a function's tape to the program for each kind of result."""
 
 import enum
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from autodiff.errors import TapeLimitError
-from autodiff.kernels.program import Derived, Sweeps, lane_width, sweep_cost
+from autodiff.kernels.program import Derived, Sweeps
 from autodiff.kernels.stepping import run_constant_code
 from autodiff.parallel.options import positive_integer
 from autodiff.passes.few_partials import carry_few_partials
@@ -15,17 +13,12 @@ from autodiff.passes.linearize import linearize
 from autodiff.passes.prune import drop_dead_code, drop_unused_slots
 from autodiff.passes.share import share_work
 from autodiff.passes.transpose import apply_linear, transpose
-from autodiff.tape.costs import estimate
+from autodiff.pipeline.modes import chunk_for, prefers_reverse
 from autodiff.tape.operands import DIRECTION, ONE, address, placed_at
 from autodiff.tape.tape import Tape
 from autodiff.tiling import tiled_if_large
 
 MODES = ("auto", "forward", "reverse")
-_WIDEST_CHUNK = 32
-_CACHE_BYTES = 1 << 20  # that the partials of one sweep should stay within
-_CALL_COST = 700.0  # nanoseconds around the kernels, in either mode
-_SEED_COST = 10.0  # and for each direction of dual numbers
-_REVERSE_MARGIN = 1.1  # how much cheaper reverse mode must be, to be chosen
 
 
 class Kind(enum.IntEnum):
@@ -91,49 +84,16 @@ def gradient_tape(linear: Tape) -> Tape:
     return apply_linear(linear, ONE, transposed=True)
 
 
-def _chunk_for(linear: Tape, wanted: int | None, limit: int) -> int:
-    """`wanted`, or equal chunks whose partials stay in cache; but never beyond `limit` bytes."""
-    directions, slot_bytes = max(linear.length(linear.seeds), 1), 8 * (linear.tangent_size + 1)
-    if wanted is None:
-        widest = min(max(_CACHE_BYTES // slot_bytes // 4 * 4, 8), _WIDEST_CHUNK)
-        wanted = min(lane_width(math.ceil(directions / math.ceil(directions / widest))), directions)
-    # A tape may fill the limit by itself, and even one direction takes a half vector.
-    affordable = max(limit // slot_bytes // 4 * 4, 4 if slot_bytes <= limit else 0)
-    if not affordable:
-        raise TapeLimitError(
-            f"Dual numbers would take {4 * slot_bytes} bytes here. Use mode='reverse', or raise "
-            f"the limit: with autodiff.limits(tape_bytes={4 * slot_bytes}): ..."
-        )
-    return wanted if min(wanted, directions) <= affordable else affordable
-
-
-def _prefers_reverse(linear: Tape) -> bool:
-    """Whether reverse mode makes the whole call clearly cheaper, by the tape alone."""
-    inputs, outputs = linear.length(linear.seeds), linear.length(linear.slopes)
-    if outputs >= inputs:
-        return False
-    costs = estimate(linear)
-
-    def sweeping(directions: int) -> float:
-        chunk = min(max(directions, 1), _WIDEST_CHUNK)
-        return sweep_cost(costs, chunk) * math.ceil(directions / chunk) + _SEED_COST * directions
-
-    one_pass = 0.2 * costs.linear_steps + 0.06 * costs.linear_products
-    shared = _CALL_COST + 0.3 * costs.values
-    backwards = one_pass if outputs == 1 else sweeping(outputs)
-    return (shared + backwards) * _REVERSE_MARGIN < shared + sweeping(inputs)
-
-
 def _jacobian(tape: Tape, options: Options, limit: int, tidy: Callable[[Tape], Tape]) -> Derived:
     linear = linearize(tape)
     for_duals = carry_few_partials if tidy is simplify else as_it_is
-    if options.mode == "forward" or (options.mode == "auto" and not _prefers_reverse(linear)):
+    if options.mode == "forward" or (options.mode == "auto" and not prefers_reverse(linear)):
         linear = tidy(for_duals(linear))
-        return Derived(linear, Sweeps(_chunk_for(linear, options.chunk, limit)))
+        return Derived(linear, Sweeps(chunk_for(linear, options.chunk, limit)))
     if linear.length(linear.slopes) == 1:
         return Derived(tidy(gradient_tape(linear)))
     linear = tidy(for_duals(transpose(linear)))
-    return Derived(linear, Sweeps(_chunk_for(linear, None, limit), transposed=True))
+    return Derived(linear, Sweeps(chunk_for(linear, None, limit), transposed=True))
 
 
 def product_tape(tape: Tape, kind: Kind) -> Tape:
