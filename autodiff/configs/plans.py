@@ -29,9 +29,10 @@ class Path:
         self.primitive_raised = recorded.primitive_raised
         self.programs: dict[Kind, Program] = {}
         #: Eight bytes for each decision. They only order the search; the guards decide what holds.
+        #: Paths that part within a rolled loop or after it are tried one by one.
         self.decisions = b"".join(
             one if len(one) == _DIGEST_BYTES else hashlib.sha256(one).digest()[:_DIGEST_BYTES]
-            for one in self.tape.decisions()
+            for one in self.tape.decisions()[: self.tape.count_ordered_guards()]
         )
 
     def agreement(self, other: "Path") -> int:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from numba import types
 
-from autodiff.kernels.interpreter import index_in
+from autodiff.kernels.interpreter import index_in, run_loop
 from autodiff.kernels.matrix import (
     DOUBLE,
     Matrix,
@@ -190,6 +190,21 @@ def _through_kernel(
             run_kernel(library, op, flags, _one_lane(duals, out, k), _one_lane(duals, a, k), b, c)
 
 
+@helper
+def _through_loop(program: Any, frame: int, duals: Duals, step: Any) -> bool:
+    """Send the partials through a loop that has a lane for each, unless it is left to Python."""
+    out = viewed(program.views, step.out, 0, offset_of(step.out), 1)
+    a = viewed(program.views, step.a, 0, offset_of(step.a), 1)
+    if not _any_flag(duals, a):
+        return True
+    _make_dense(duals, a)
+    for j in range(out.columns):
+        bytes_at(duals.flags)[at(out, 0, j)] = 1
+    return run_loop(
+        program, frame, step, _partials(duals, out.address), _partials(duals, a.address)
+    )
+
+
 @c_kernel(types.int64(*[types.int64] * 4))
 def push(program_address: int, frame: int, start: int, stop: int) -> int:
     """Run the linear instructions from `start`. Returns `stop`, or the call that came first."""
@@ -202,6 +217,10 @@ def push(program_address: int, frame: int, start: int, stop: int) -> int:
             _add_scaled(duals, target, source, get(address_of(frame, step.b)))
             continue
         if IN_PYTHON[step.op]:
+            return index
+        if step.op == Op.LOOP_LINEAR:
+            if _through_loop(program, frame, duals, step):
+                continue
             return index
         for layer in range(layer_count(views, step)):
             out = viewed(views, step.out, layer, target, 1)

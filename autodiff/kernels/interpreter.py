@@ -19,10 +19,10 @@ from autodiff.kernels.matrix import (
     view_at,
     write,
 )
-from autodiff.kernels.structs import library_at, program_at
+from autodiff.kernels.structs import library_at, loop_at, program_at
 from autodiff.native.compile import c_kernel, helper
 from autodiff.native.ir_values import WIDTH, Writer
-from autodiff.native.memory import call_void, get, integers_at, operation, put, scratch
+from autodiff.native.memory import call, call_void, get, integers_at, operation, put, scratch
 from autodiff.native.simd import add_lanes, add_product, any_nan, blend, fma, like_last, splat
 from autodiff.rules import RULES
 from autodiff.rules.templates import MAX_OPERANDS
@@ -162,6 +162,19 @@ def _run_layer(library: Any, frame: int, views: int, step: Any, layer: int) -> b
     return True
 
 
+@helper
+def run_loop(program: Any, frame: int, step: Any, out: int, a: int) -> bool:
+    """Run a loop whole, with `out` and `a` at these addresses, unless it is left to Python."""
+    address = integers_at(program.loops)[step.site]
+    if loop_at(address).stint:
+        return False
+    call(
+        library_at(program.library).run_turns, address, frame + program.loop_offset,
+        out, a, address_of(frame, step.b), address_of(frame, step.c), 0, loop_at(address).turns,
+    )  # fmt: skip
+    return True
+
+
 @c_kernel(types.int64(*[types.int64] * 4))
 def evaluate(program_address: int, frame: int, start: int, stop: int) -> int:
     """Run the instructions from `start`. Returns `stop`, or the guard or call that came first."""
@@ -184,6 +197,12 @@ def evaluate(program_address: int, frame: int, start: int, stop: int) -> int:
             else:
                 put(target, _apply_rule(op, x, y, get(address_of(frame, step.c))))
             continue
+        if op == Op.LOOP:
+            if run_loop(
+                program, frame, step, address_of(frame, step.out), address_of(frame, step.a)
+            ):
+                continue
+            return index - 1
         if op == Op.REPEAT and head != index - 1:
             shape = view_at(views, view_number(step.a))
             head, end, turns, integers_at(frame)[TURN] = index - 1, index + shape[1], shape[0], 0

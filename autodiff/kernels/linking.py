@@ -6,17 +6,17 @@ import pkgutil
 import numpy as np
 from numba import types
 
-from autodiff.kernels import duals, foreign, interpreter
+from autodiff.kernels import duals, foreign, interpreter, turns
 from autodiff.kernels.structs import Library
 from autodiff.native.compile import Kernel, kernel
 from autodiff.native.memory import address_in_memory
 from autodiff.tape.format import CODE, VIEWS, row
 from autodiff.tape.opcodes import ENTRIES, extents_of, formula_switch, is_inline_rule, is_rule
 from autodiff.tape.operation import INTERPRETER, PYTHON
-from autodiff.tape.operations import OPERATION_OF
+from autodiff.tape.operations import LOOP_OPCODES, OPERATION_OF
 
 # What a tape can need besides the interpreter, as bits. Each operation's kernel has a further one.
-NEEDS_SPECIAL, NEEDS_LAPACK, NEEDS_PYTHON, NEEDS_DUALS = 1, 2, 4, 8
+NEEDS_SPECIAL, NEEDS_LAPACK, NEEDS_PYTHON, NEEDS_LOOPS, NEEDS_DUALS = 1, 2, 4, 8, 16
 MAY_USE_BLAS = NEEDS_LAPACK | NEEDS_PYTHON
 _KERNEL_BITS = {
     opcode: 2 * NEEDS_DUALS << number
@@ -28,6 +28,8 @@ _KERNEL_BITS = {
 def _need(opcode: int) -> int:
     if is_rule(opcode):
         return 0 if is_inline_rule(opcode) else NEEDS_SPECIAL
+    if opcode in LOOP_OPCODES:
+        return NEEDS_LOOPS
     return NEEDS_PYTHON if ENTRIES[opcode].kernel == PYTHON else _KERNEL_BITS.get(opcode, 0)
 
 
@@ -63,6 +65,7 @@ def library_for(needs: int) -> tuple[object, int]:
         seed=for_duals(duals.seed),
         push=for_duals(duals.push),
         harvest=for_duals(duals.harvest),
+        run_turns=turns.run_turns.address if needs & NEEDS_LOOPS else 0,
         kernels=address_in_memory(kernels),
         special=address_in_memory(foreign.special_loops()) if needs & NEEDS_SPECIAL else 0,
         lapack=address_in_memory(foreign.lapack_routines()) if needs & NEEDS_LAPACK else 0,

@@ -43,6 +43,7 @@ _PROGRAM, _REQUEST, _PROGRESS, _TABLE, _WORDS = np.cumsum(
 _new_structs = scratch(DOUBLE * (_WORDS + 1))
 _WORD, _KNOWN = types.int64, types.Array(types.float64, 1, "C", readonly=True)
 _DONE, _UNUSUAL = 0, -1
+_LEFT_TO_PYTHON = linking.NEEDS_PYTHON | linking.NEEDS_LOOPS
 
 
 @helper
@@ -92,7 +93,7 @@ def _gradient(
     if fault:
         return _UNUSUAL
     needs = _needs_of(whole, views)
-    if needs & linking.NEEDS_PYTHON or _total_costs(whole, views)[0] > STEP_COST:
+    if needs & _LEFT_TO_PYTHON or _total_costs(whole, views)[0] > STEP_COST:
         return _UNUSUAL
     if needs & ~provided:
         return needs

@@ -1,22 +1,34 @@
 """A tape made ready for the kernels: checked, laid out in a frame, and linked to what it needs."""
 
 import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.kernels.linking import NEEDS_DUALS, NEEDS_PYTHON, library_for, needs_of
+from autodiff.kernels.linking import NEEDS_DUALS, NEEDS_LOOPS, NEEDS_PYTHON, library_for, needs_of
 from autodiff.kernels.matrix import DOUBLE
-from autodiff.kernels.structs import CALLS_PYTHON, LONG, SHORT, ProgramStruct, TableStruct
+from autodiff.kernels.structs import (
+    CALLS_PYTHON,
+    LONG,
+    SHORT,
+    FeedStruct,
+    LoopStruct,
+    OutputStruct,
+    ProgramStruct,
+    TableStruct,
+)
 from autodiff.native.memory import ALIGNMENT, Words, address_in_memory
-from autodiff.tape.costs import Costs, cost_of_each, estimate
+from autodiff.tape.costs import Costs, cost_of_each, cost_of_loop, estimate
 from autodiff.tape.format import fields
+from autodiff.tape.loop import FROM_C, Feed
 from autodiff.tape.operands import FIXED_BLOCKS, POINT, ZERO, block_of, offset_of
 from autodiff.tape.operations import Op
-from autodiff.tape.tape import Tape
-from autodiff.tape.verify import verify
+from autodiff.tape.regions import regions_of
+from autodiff.tape.tape import Loop, Tape
+from autodiff.tape.verify import verify, verify_loops
 
 #: Nanoseconds that a kernel may run before Python gets a chance to see Ctrl-C.
 STEP_COST = 1e8
@@ -38,7 +50,11 @@ def lane_width(chunk: int) -> int:
 def sweep_cost(costs: Costs, chunk: int) -> float:
     """Rough nanoseconds for one sweep."""
     width = lane_width(chunk)
-    return costs.linear_steps * (1.5 + 0.15 * width) + costs.linear_products * 0.06 * width
+    steps, products = (
+        costs.linear_steps * (1.5 + 0.15 * width),
+        costs.linear_products * 0.06 * width,
+    )
+    return steps + products + costs.linear_loops
 
 
 def block_addresses(blocks: Sequence[np.ndarray | int]) -> list[int]:
@@ -50,13 +66,15 @@ def _aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
-def _frame_fields(tape: Tape, width: int) -> dict[str, int]:
+def _frame_fields(tape: Tape, width: int, loop_bytes: int) -> dict[str, int]:
     slots = tape.tangent_size + 1  # one is for a running sum
-    work = _aligned(DOUBLE * len(tape.blocks))
+    loops = _aligned(DOUBLE * len(tape.blocks))
+    work = loops + loop_bytes
     partials = work + _aligned(DOUBLE * tape.size)
     flags = partials + DOUBLE * width * slots
     return {
         "size": tape.size,
+        "loop_offset": loops,
         "work_offset": work,
         "tangent_offset": partials,
         "flag_offset": flags,
@@ -108,18 +126,26 @@ class Derived(NamedTuple):
 class Program:
     """Immutable and shared, apart from `budget`, `machine` and `machine_push` in its struct."""
 
-    def __init__(self, source: Tape | Derived, live: Sequence[np.ndarray] = ()) -> None:
+    def __init__(
+        self, source: Tape | Derived, live: Sequence[np.ndarray] = (), *, is_body: bool = False
+    ) -> None:
         """`live` has the arrays for the live blocks, which a replay uses unless it has others."""
         tape, sweeps, detour = Derived(source) if isinstance(source, Tape) else source
         verify(tape)
         self.tape, self.sweeps, self._detour, self._live = tape, sweeps, detour, live
         self.needs, costs = needs_of(tape.code, tape.views), estimate(tape)
+        dual, self.cost = _sweep_fields(tape, sweeps) if sweeps else {}, costs.values
+        #: By site.
+        self.loops = (
+            _link_loops(tape, dual.get("width", 0), is_body) if self.needs & NEEDS_LOOPS else {}
+        )
+        for loop in self.loops.values():
+            self.needs |= loop.body.needs
         library, library_address = library_for(self.needs | (NEEDS_DUALS if sweeps else 0))
         blocks = [*tape.blocks[:FIXED_BLOCKS], *live, *tape.blocks[FIXED_BLOCKS + len(live) :]]
         self.blocks = np.array(block_addresses(blocks))
         self._kept: list[object] = [library, blocks]
 
-        dual, self.cost = _sweep_fields(tape, sweeps) if sweeps else {}, costs.values
         if dual:
             count = math.ceil(dual["seed_count"] / dual["chunk"])
             self.cost += count * sweep_cost(costs, dual["chunk"])
@@ -140,7 +166,10 @@ class Program:
             duration=CALLS_PYTHON if self.needs & NEEDS_PYTHON else duration,
             pauses=self._hold(_pauses(tape, width)) if self.cost > STEP_COST else 0,
             detour_guard=int(tape.guards()[-1]) if detour else -1,
-            **_frame_fields(tape, width),
+            loops=self._hold(_loop_table(self.loops)) if self.loops else 0,
+            **_frame_fields(
+                tape, width, max([loop.frame_bytes for loop in self.loops.values()], default=0)
+            ),
             **_result_fields(tape),
             **dual,
         )
@@ -157,6 +186,7 @@ class Program:
         """Finish the struct, before the program is shared. It is hot after `budget` runs."""
         is_guard = fields(self.tape.code)["op"] == Op.GUARD
         if is_guard.any():
+            is_guard[self.tape.guards()[self.tape.count_ordered_guards() :]] = False
             before = np.cumsum(is_guard, dtype=np.int32) - is_guard
             self.struct = self.struct._replace(guards_before=self._hold(before))
         self.words[:] = Words(self.struct._replace(budget=budget))
@@ -172,6 +202,56 @@ class Program:
     def _hold(self, array: np.ndarray) -> int:
         self.keep(array)
         return address_in_memory(array)
+
+
+class LinkedLoop:
+    """A loop made ready for the kernels. Only `machine` in its struct ever changes."""
+
+    def __init__(self, loop: Loop, may_pause: bool) -> None:
+        self.loop, self.body, self.cost = loop, Program(loop.body, is_body=True), cost_of_loop(loop)
+        self._feeds = Words(itertools.chain(*map(self._feed, loop.feeds)))
+        self._outputs = Words(itertools.chain(*self._output_structs()))
+        body, is_long = self.body.struct, may_pause and self.cost > 2 * STEP_COST
+        self.frame_bytes = body.frame_bytes + _aligned(DOUBLE * body.size)
+        self.struct = LoopStruct(
+            self.body.address, loop.turns, self._feeds.address, len(loop.feeds),
+            self._outputs.address, len(loop.body.outputs), loop.states, loop.finals,
+            second_work=body.frame_bytes,
+            blank_count=0 if any(regions_of(loop.body)) else body.size,
+            stint=math.ceil(loop.turns * STEP_COST / self.cost) if is_long else 0,
+        )  # fmt: skip
+        self.words = Words(self.struct)
+        self.address = self.words.address
+
+    def _start_and_pace(self, start: int, pace: int) -> tuple[int, int]:
+        if self.loop.backwards:
+            start, pace = start + (self.loop.turns - 1) * pace, -pace
+        return DOUBLE * start, DOUBLE * pace
+
+    def _feed(self, feed: Feed) -> FeedStruct:
+        start, pace = self._start_and_pace(feed.start, feed.size * feed.moves)
+        if isinstance(feed.source, int):
+            return FeedStruct(feed.block, feed.source, start, pace)
+        return FeedStruct(feed.block, FROM_C + 1, address_in_memory(feed.source) + start, pace)
+
+    def _output_structs(self) -> Iterator[OutputStruct]:
+        body, results = self.loop.body, self.loop.results
+        for k, output in enumerate(body.outputs):
+            size, start = body.length(output), results[k].start if k in results else 0
+            place = self._start_and_pace(start, size * (k >= self.loop.states))
+            yield OutputStruct(DOUBLE * offset_of(output), size, *place)
+
+
+def _link_loops(tape: Tape, width: int, is_body: bool) -> dict[int, LinkedLoop]:
+    verify_loops(tape, width)
+    sites = fields(tape.code)["site"]
+    return {sites.item(index): LinkedLoop(loop, not is_body) for index, loop in tape.loops()}
+
+
+def _loop_table(loops: dict[int, LinkedLoop]) -> np.ndarray:
+    table = np.zeros(max(loops) + 1, np.int64)
+    table[list(loops)] = [loop.address for loop in loops.values()]
+    return table
 
 
 class ProgramTable:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.kernels.matrix import DOUBLE
-from autodiff.kernels.program import Program, ProgramTable
+from autodiff.kernels.program import STEP_COST, Program, ProgramTable
 from autodiff.kernels.replay import replay
 from autodiff.kernels.structs import (
     AT_A_CALL,
@@ -24,6 +24,7 @@ from autodiff.kernels.structs import (
     ReplayRequest,
     WorkspaceStruct,
 )
+from autodiff.kernels.turns import run_turns
 from autodiff.native.compile import Kernel
 from autodiff.native.memory import Words, address_in_memory, aligned_doubles, doubles_at
 from autodiff.parallel.waiting import Result
@@ -86,9 +87,25 @@ def _call_on_duals(
         flags[target] = True
 
 
+def _run_in_stints(program: Program, frame: np.ndarray, step: Instruction) -> None:
+    loop, struct, start = program.loops[step.site], program.struct, address_in_memory(frame)
+
+    def place(operand: Operand) -> int:
+        if block_of(operand) == TANGENT:
+            return start + struct.tangent_offset + DOUBLE * struct.width * offset_of(operand)
+        return frame.view(np.int64).item(block_of(operand)) + DOUBLE * offset_of(operand)
+
+    places = start + struct.loop_offset, *map(place, (step.out, step.a, step.b, step.c))
+    turns, stint = loop.struct.turns, loop.struct.stint
+    for first in range(0, turns, stint):
+        invoke(run_turns, STEP_COST, loop.address, *places, first, min(first + stint, turns))
+
+
 def _call(program: Program, frame: np.ndarray, index: int) -> None:
-    """Run an instruction that calls one of the user's primitives, or its rule."""
+    """Run an instruction that is left to Python: a primitive, its rule, or a very long loop."""
     step = instruction(program.tape.code, index)
+    if step.site in program.loops:
+        return _run_in_stints(program, frame, step)
     callback = program.tape.sites[step.site].callback
     assert callback is not None
     if block_of(step.out) == TANGENT:
@@ -168,8 +185,9 @@ def run_on_blocks(program: Program) -> bool:
 
     Tells whether its guards held.
     """
-    table, frame = ProgramTable([program]), program.blocks
-    # A frame begins with the blocks' addresses, and a replay that has begun reads no more of it.
+    # A frame begins with the blocks' addresses. A replay that has begun needs only its loops' part.
+    table, frame = ProgramTable([program]), new_frame(program.struct.work_offset)
+    frame.view(np.int64)[: len(program.blocks)] = program.blocks
     workspace = Words(WorkspaceStruct(0, address_in_memory(frame), program.struct.frame_bytes))
     progress = Words(Progress(program=0, step=0))
     request = Words(

@@ -23,6 +23,7 @@ class Library(NamedTuple):
     seed: int
     push: int
     harvest: int
+    run_turns: int
     kernels: int  # a table with the `operation_kernel` of each opcode
     special: int  # by opcode, the loop and the data of SciPy's ufunc
     lapack: int
@@ -46,6 +47,8 @@ class ProgramStruct(NamedTuple):
     tangent_offset: int
     flag_offset: int
     frame_bytes: int
+    loops: int = 0  # a table with the address of a `LoopStruct` for each site that has one
+    loop_offset: int = 0  # of the frame that its loops use, one after another
     # Where the inputs and the results are among the work slots.
     input_count: int = 0
     reads_point: int = 0  # whether x is read where the caller has it, and so is not among them
@@ -75,6 +78,38 @@ class ProgramStruct(NamedTuple):
     budget: int = 0
     machine: int = 0  # specialised code for the value instructions, or 0
     machine_push: int = 0  # and for the linear program
+
+
+class LoopStruct(NamedTuple):
+    """A `Loop` as kernels see it. Only the last field ever changes, and atomically."""
+
+    body: int  # a `ProgramStruct`
+    turns: int
+    feeds: int  # a list of `FeedStruct`
+    feed_count: int
+    outputs: int  # a list of `OutputStruct`
+    output_count: int
+    state_count: int
+    final_count: int
+    second_work: int  # the place of that block in the frame, in bytes
+    blank_count: int  # the work slots that each turn needs blank
+    #: If Ctrl-C must be able to stop it, Python runs so many turns at a time. Otherwise this is 0.
+    stint: int = 0
+    machine: int = 0  # specialised code for a stretch of turns, or 0
+
+
+class FeedStruct(NamedTuple):
+    block: int
+    source: int  # 0, 1 or 2 for an operand; or 3, if `start` is an address
+    start: int  # in bytes, for the turn that is run first
+    pace: int  # in bytes, and negative in a loop that runs backwards
+
+
+class OutputStruct(NamedTuple):
+    offset: int  # in the work block, in bytes
+    size: int
+    start: int  # in the loop's result. This and `pace` are as for a feed
+    pace: int
 
 
 class TableStruct(NamedTuple):
@@ -141,6 +176,9 @@ STATUSES = 16
 progress_at = struct_viewer(dtype_of(Progress))
 library_at = struct_viewer(dtype_of(Library))
 program_at = struct_viewer(dtype_of(ProgramStruct))
+loop_at = struct_viewer(dtype_of(LoopStruct))
+feed_at = struct_viewer(dtype_of(FeedStruct))
+output_at = struct_viewer(dtype_of(OutputStruct))
 table_at = struct_viewer(dtype_of(TableStruct))
 workspace_at = struct_viewer(dtype_of(WorkspaceStruct))
 request_at = struct_viewer(dtype_of(ReplayRequest))

@@ -142,6 +142,9 @@ class LinearWriter:
         callback = site.callback.differentiated(transposed, size)
         self.values.site = self.values.add_site(site._replace(callback=callback))
 
+    def differentiate_loop(self, step: Instruction) -> None:
+        raise AssertionError("a tape with loops is linearised by autodiff.loops.derivatives")
+
     def take_linear_code(self) -> np.ndarray:
         """The linear instructions written since this was last called."""
         code, self._linear = self._linear, bytearray()

@@ -3,6 +3,7 @@
 Forward mode runs that program on dual numbers. Reverse mode runs its transpose.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -222,10 +223,21 @@ def spread_dependence(code: np.ndarray, views: np.ndarray, varies: np.ndarray) -
             mark(varies, WORK, views, row(code, i).out)
 
 
-def linearize(tape: Tape) -> Tape:
+@kernel(types.void(CODE, VIEWS, types.uint8[::1], types.uint8[::1]))
+def mark_reads(code: np.ndarray, views: np.ndarray, which: np.ndarray, marks: np.ndarray) -> None:
+    """Mark the work slots of some operands. `which` has their bits for each instruction."""
+    for i in range(len(code)):
+        step = row(code, i)
+        for k, operand in enumerate((step.a, step.b, step.c)):
+            if which[i] >> k & 1:
+                mark(marks, WORK, views, operand)
+
+
+def linearize(tape: Tape, new_writer: Callable[[Tape], LinearWriter] = LinearWriter) -> Tape:
     """The tape with its partials, and the linear program from its inputs to its last output.
 
-    What does not lie between those two gets no step, so no sweep is spent on zeros.
+    What does not lie between those two gets no step, so no sweep is spent on zeros. A tape with
+    loops needs the writer of `autodiff.loops.derivatives`.
     """
     code, left, count, size, tangents = linearize_code(
         tape.code, tape.views, tape.size, tape.inputs, tape.outputs[-1]
@@ -234,11 +246,10 @@ def linearize(tape: Tape) -> Tape:
         code, tape.views, tape.blocks, tape.sites, size, tape.inputs, tape.outputs, tape.nested,
         tangents, tangent_of(tape.inputs), tangent_of(tape.outputs[-1]), count,
     )  # fmt: skip
-    return _add_structural(linear, left) if len(left) else linear
+    return _add_structural(linear, left, new_writer(linear)) if len(left) else linear
 
 
-def _add_structural(tape: Tape, left: np.ndarray) -> Tape:
-    writer = LinearWriter(tape)
+def _add_structural(tape: Tape, left: np.ndarray, writer: LinearWriter) -> Tape:
     pieces, done = [], 0
     for index, active, place in left.tolist():
         step = instruction(tape.code, index)

@@ -15,6 +15,7 @@ from autodiff.tape.format import (
 )
 from autodiff.tape.opcodes import FLIPS_B, TRANSPOSES_BY_FLAG
 from autodiff.tape.operands import WORK, ZERO, Operand, address, flip, offset_of, placed_at
+from autodiff.tape.operations import Op
 from autodiff.tape.tape import Tape
 
 
@@ -51,6 +52,8 @@ def embed_code(code: np.ndarray, start: int, size: int, seeds: int, direction: i
     for i in range(start + 1, len(new)):
         step = row(new, i)
         step.out, step.a = embedded(step.out, size), embedded(step.a, size)
+        if step.op == Op.LOOP_LINEAR:
+            step.op, step.flags = Op.LOOP.value, 0
     return new
 
 

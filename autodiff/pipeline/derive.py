@@ -5,13 +5,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from autodiff.kernels.program import Derived, Sweeps
-from autodiff.kernels.stepping import run_constant_code
+from autodiff.loops.simplifying import simplify
 from autodiff.parallel.options import positive_integer
 from autodiff.passes.few_partials import carry_few_partials
 from autodiff.passes.kinks import Kinks
 from autodiff.passes.linearize import linearize
-from autodiff.passes.prune import drop_dead_code, drop_unused_slots
-from autodiff.passes.share import share_work
 from autodiff.passes.transpose import apply_linear, transpose
 from autodiff.pipeline.modes import chunk_for, prefers_reverse
 from autodiff.tape.operands import DIRECTION, ONE, address, placed_at
@@ -59,11 +57,6 @@ def result_sizes(kind: Kind, outputs: int, inputs: int) -> tuple[int, ...]:
         case Kind.HVP:
             return 1, inputs, inputs
     return outputs, outputs if kind is Kind.JVP else inputs
-
-
-def simplify(tape: Tape) -> Tape:
-    """All the passes that leave every bit of every result as it is."""
-    return drop_unused_slots(drop_dead_code(share_work(drop_dead_code(tape), run_constant_code)))
 
 
 def as_it_is(tape: Tape) -> Tape:

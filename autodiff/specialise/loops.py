@@ -33,7 +33,7 @@ def write_fill(part: Part, rows: Strided) -> None:
             part.store(work, (start + whole).ir, writer.constant(-0.0, columns - whole))
 
 
-class Loop:
+class FusedLoop:
     """Instructions of one shape, fused: a vector goes through them all while it is in registers."""
 
     def __init__(
@@ -113,7 +113,7 @@ class Loop:
 class _Turn:
     """The body of a loop, for `width` columns from `j`, in the row whose indices are `i`."""
 
-    def __init__(self, loop: Loop, i: list[ir.Value], j: ir.Value, width: int) -> None:
+    def __init__(self, loop: FusedLoop, i: list[ir.Value], j: ir.Value, width: int) -> None:
         self._loop, self._part, self._width = loop, loop._part, width
         self._writer = Writer(loop._part.builder)
         self._i, self._j = list(map(self._writer.wrap, i)), self._writer.wrap(j)

@@ -12,7 +12,7 @@ from autodiff.rules import RULES
 from autodiff.rules.table import DIVISION
 from autodiff.specialise.arithmetic import careful_until, multiply_add
 from autodiff.specialise.decoding import Form, Step, decode
-from autodiff.specialise.loops import Loop, write_fill
+from autodiff.specialise.loops import FusedLoop, write_fill
 from autodiff.specialise.module import Part, Parts
 from autodiff.specialise.schedule import schedule
 from autodiff.specialise.slots import Slots
@@ -72,7 +72,7 @@ class _ValueCode:
             self._slots.unit = number
             part = parts.part_for(len(unit) * (4 if unit[0].form is Form.LOOP else 1))
             if unit[0].form is Form.LOOP:
-                Loop(self._slots, part, unit, region.turns, self._careful_until).write()
+                FusedLoop(self._slots, part, unit, region.turns, self._careful_until).write()
             elif unit[0].form is Form.SCALAR:
                 self._write_scalars(part, unit)
             else:

@@ -8,7 +8,15 @@ import numpy as np
 from autodiff.errors import TapeLimitError
 from autodiff.rules.templates import CONSTANTS
 from autodiff.tape.constants import ConstantStore
-from autodiff.tape.format import COLUMNS, LAYERS, VIEW, Instruction, pack_instruction, view_table
+from autodiff.tape.format import (
+    COLUMNS,
+    COPY,
+    LAYERS,
+    VIEW,
+    Instruction,
+    pack_instruction,
+    view_table,
+)
 from autodiff.tape.operands import (
     FIXED_BLOCKS,
     LITERALS,
@@ -75,6 +83,10 @@ class Builder:
         flags: int = 0,
     ) -> None:
         self.code += pack_instruction(op, flags, self.site, out, a, b, c)
+
+    def copy(self, target: int, source: int, count: int) -> None:
+        """Fill so many adjacent slots from as many others."""
+        self.emit(COPY, self.vector(target, count), self.vector(source, count))
 
     def extend(self, code: np.ndarray) -> None:
         self.code += code.tobytes()

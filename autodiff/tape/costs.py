@@ -19,8 +19,9 @@ from autodiff.tape.opcodes import (
 )
 from autodiff.tape.operands import TANGENT, block_of
 from autodiff.tape.operation import INTERPRETER
+from autodiff.tape.operations import FUSED
 from autodiff.tape.regions import follow_regions
-from autodiff.tape.tape import Tape
+from autodiff.tape.tape import Loop, Tape
 
 _SCALAR_STEP, _VECTOR_STEP, _PYTHON_CALL = 4.0, 20.0, 5000.0  # nanoseconds to interpret one
 _STREAM = 0.18  # nanoseconds for each term of a product with a vector
@@ -34,6 +35,7 @@ class Costs(NamedTuple):
     fusable: float  # the part of that which the specialiser can turn into fused loops
     linear_steps: int  # the elements that the linear program moves one by one
     linear_products: int  # and the multiplications in its matrix products and solves
+    linear_loops: float = 0.0  # nanoseconds to interpret its loops, in one sweep
 
 
 @helper
@@ -77,8 +79,21 @@ def _fill_costs(code: np.ndarray, views: np.ndarray, costs: np.ndarray) -> None:
         costs[head] += turns * _cost(views, row(code, i))[1]
 
 
+def cost_of_loop(loop: Loop) -> float:
+    """Nanoseconds to interpret all of its turns."""
+    moves = _SCALAR_STEP * (len(loop.feeds) + len(loop.body.outputs)) + FUSED * loop.body.size
+    return loop.turns * (_VECTOR_STEP + moves + estimate(loop.body).values)
+
+
 def estimate(tape: Tape) -> Costs:
-    return Costs(*total_costs(tape.code, tape.views))
+    costs = Costs(*total_costs(tape.code, tape.views))
+    for index, loop in tape.loops():
+        cost = cost_of_loop(loop)
+        if index < len(tape.code) - tape.linear_count:
+            costs = costs._replace(values=costs.values + cost, fusable=costs.fusable + cost)
+        else:
+            costs = costs._replace(linear_loops=costs.linear_loops + cost)
+    return costs
 
 
 def cost_of_each(tape: Tape) -> np.ndarray:
@@ -87,4 +102,6 @@ def cost_of_each(tape: Tape) -> np.ndarray:
     A region is never paused, so all of its cost is put on its REPEAT.
     """
     _fill_costs(tape.code, tape.views, each := np.zeros(len(tape.code)))
+    for index, loop in tape.loops():
+        each[index] += cost_of_loop(loop)
     return each

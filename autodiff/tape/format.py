@@ -33,9 +33,10 @@ LARGE_ORDER = 128
 TRANSPOSED = 1  # the transpose of the linear operation: a scatter, a sum from the right, ...
 STRONG = 2  # "strong zeros": zero times infinity or NaN is zero, as it always is in AXPY
 ON_THE_LEFT = 4  # MATMUL is b @ a
+DEFERRED = 8  # a GUARD for many turns of a loop, and so out of the order in which `f` branched
 
 # The operands of an instruction that have a tangent, as bits.
-ACTIVE_A, ACTIVE_B = 1, 2
+ACTIVE_A, ACTIVE_B, ACTIVE_C = 1, 2, 4
 
 
 class Instruction(NamedTuple):

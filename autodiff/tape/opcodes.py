@@ -19,7 +19,7 @@ from autodiff.tape import tangents
 from autodiff.tape.footprint import view_of
 from autodiff.tape.format import ON_THE_LEFT, TRANSPOSED
 from autodiff.tape.operation import INTERPRETER, PYTHON, Extent, Formula, Operation, Transpose
-from autodiff.tape.operations import MOVE, OPERATIONS, Op
+from autodiff.tape.operations import LOOP_OPCODES, MOVE, OPERATIONS, Op
 
 _RULE_COUNT = len(RULES)
 _INLINE_COUNT = sum(rule.value is not None for rule in RULES)
@@ -76,6 +76,7 @@ ACCUMULATES = IS_LINEAR | (np.arange(OPCODE_COUNT) == Op.LANE_SUMS)
 IS_OWN_TANGENT = by_opcode(lambda entry: entry.tangent is tangents.itself)
 IS_PRODUCT = by_opcode(lambda entry: entry.is_product)
 IN_PYTHON = by_opcode(lambda entry: entry.kernel == PYTHON)
+IS_LOOP = np.isin(np.arange(OPCODE_COUNT), LOOP_OPCODES)
 IN_PLACE = by_opcode(lambda entry: entry.in_place)
 FLIPS_B = by_opcode(lambda entry: entry.transpose is Transpose.FLIP_B)
 TRANSPOSES_BY_FLAG = by_opcode(lambda entry: entry.transpose is Transpose.FLAG)

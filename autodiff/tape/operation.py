@@ -111,6 +111,9 @@ class TangentWriter(Protocol):
     def differentiate_callback(self, transposed: bool, size: int) -> None:
         """Make the steps from here on call the derivative of the present Python callback."""
 
+    def differentiate_loop(self, step: Instruction) -> None:
+        """Write the tangent of a LOOP."""
+
 
 #: Takes the extents of `out`, `a`, `b` and `c`.
 Formula = Callable[[Extent, Extent, Extent, Extent], Any]

@@ -10,7 +10,7 @@ from typing import Any
 from autodiff.native.ir_values import WIDTH, select
 from autodiff.rules import RULES
 from autodiff.tape import tangents
-from autodiff.tape.format import ACTIVE_A, ACTIVE_B, LARGE_ORDER
+from autodiff.tape.format import ACTIVE_A, ACTIVE_B, ACTIVE_C, LARGE_ORDER
 from autodiff.tape.operation import INTERPRETER, PYTHON, Extent, Operation, Transpose
 
 # Rough nanoseconds for a term: of a matrix product, of a plain loop, of a loop that cannot be
@@ -45,6 +45,10 @@ def _is_large(matrix: Extent) -> Any:
 
 def _always(out: Extent, *operands: Extent) -> Any:
     return out.rows >= 0
+
+
+def _all_rows(out: Extent, a: Extent, b: Extent, c: Extent) -> Any:
+    return out.rows * a.rows * b.rows * c.rows == 1
 
 
 def _size_of_a(out: Extent, a: Extent, b: Extent, c: Extent) -> Any:
@@ -103,6 +107,16 @@ OPERATIONS = (
               terms=lambda out, a, b, c: out.size, cost=0.0,
               kernel=PYTHON,
               active=ACTIVE_A, tangent=tangents.call),
+    # out = the results of the site's loop, whose feeds are in the contiguous `a`, `b` and `c`.
+    Operation("loop", 3, _all_rows,
+              terms=lambda out, a, b, c: out.size, cost=0.0,
+              kernel=INTERPRETER,
+              active=_BOTH | ACTIVE_C, tangent=tangents.loop),
+    # The same in a linear program, where `a` and `out` are tangents, with all their partials side
+    # by side. Its loop is written for one direction, and serves for no other.
+    Operation("loop_linear", 3, _all_rows,
+              terms=lambda out, a, b, c: out.size, cost=0.0,
+              kernel=INTERPRETER, transpose=Transpose.FLAG, in_place=True),
     # Stops the replay unless `a` has the bits of `b`. It has no result.
     Operation("guard", 2, lambda out, a, b, c: a.is_(*b),
               terms=_size_of_a, cost=SERIAL,
@@ -179,6 +193,7 @@ def _opcodes() -> Any:
 #: The opcode of each operation, as in ``Op.MATMUL``. The opcodes before them are the rules'.
 Op = _opcodes()
 OPERATION_OF: dict[int, Operation] = dict(zip(Op, OPERATIONS, strict=True))
+LOOP_OPCODES = Op.LOOP, Op.LOOP_LINEAR
 #: The operations that choose one entry of each row.
 ROW_MAXIMA, ROW_MINIMA = (Op.ROW_MAXIMUM, Op.ROW_FMAX), (Op.ROW_MINIMUM, Op.ROW_FMIN)
 ROW_EXTREMES = ROW_MAXIMA + ROW_MINIMA

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.tape.format import COPY, ON_THE_LEFT, TRANSPOSED, Instruction, instructions
-from autodiff.tape.opcodes import ACCUMULATES, ENTRIES
+from autodiff.tape.opcodes import ACCUMULATES, ENTRIES, IS_LOOP
 from autodiff.tape.operands import (
     DIRECTION,
     LITERALS,
@@ -75,10 +75,22 @@ class Printer:
         """A line for each instruction. The user's line stands beside the first that it caused."""
         previous, indent = None, ""
         for step in instructions(code):
-            text, (filename, line, _) = self.instruction(step), self._sites[step.site]
+            text, (filename, line, _, loop) = self.instruction(step), self._sites[step.site]
             text, indent = (text, "  ") if step.op == Op.REPEAT else (indent + text, indent)
             if filename and (filename, line) != previous:
                 source = linecache.getline(filename, line).strip()
                 text = f"{text:{_COMMENT_COLUMN}} # {os.path.basename(filename)}:{line} {source}"
             previous = filename, line
             yield text.rstrip()
+            if IS_LOOP[step.op] and loop:
+                yield from (f"{indent}  {line}" for line in _lines_of_loop(loop))
+
+
+def _lines_of_loop(loop: Any) -> Iterator[str]:
+    yield f"{loop.turns} turns{', backwards' if loop.backwards else ''}"
+    for k, feed in enumerate(loop.feeds):
+        source = "data" if feed.is_constant else "abc"[feed.source]
+        place = f"{source}:{feed.start}" + (f"+{feed.size}t" if feed.moves else "")
+        later = f", then output {k}" if k < loop.states else ""
+        yield f"arg{feed.block}[{feed.size}] is {place}{later}"
+    yield from str(loop.body).splitlines()

@@ -134,6 +134,11 @@ def row_extreme(w: TangentWriter, step: Instruction, active: int) -> None:
     w.add(d(out), w.add(w.new_tangent(*w.shape(out)), d(a), chosen), share)
 
 
+def loop(w: TangentWriter, step: Instruction, active: int) -> None:
+    """It is another loop, which depends on the mode."""
+    w.differentiate_loop(step)
+
+
 def call(w: TangentWriter, step: Instruction, active: int) -> None:
     """The user's rule gives it, from the inputs and the result."""
     w.apply("call_linear", d(step.out), d(step.a), w.joined(step.a, step.out))

@@ -1,12 +1,15 @@
 """The immutable record of one path through a function."""
 
+import dataclasses
 import hashlib
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from autodiff.tape.format import LAYERS, fields
+from autodiff.tape.format import DEFERRED, LAYERS, fields
+from autodiff.tape.loop import Feed
 from autodiff.tape.operands import (
     TANGENT,
     WORK,
@@ -16,7 +19,7 @@ from autodiff.tape.operands import (
     offset_of,
     view_number,
 )
-from autodiff.tape.operations import Op
+from autodiff.tape.operations import LOOP_OPCODES, Op
 from autodiff.tape.printing import Printer
 from autodiff.tape.strided import Strided, slots_of, unpacked
 
@@ -38,12 +41,57 @@ class Callback(Protocol):
         """`apply_derivative` for one row of `size`, as a function of the point and that row."""
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Loop:
+    """What a LOOP instruction runs: a tape of its own, the *body*, for a number of turns.
+
+    The body has no input, no guard and no call of Python. It reads live blocks, which the `feeds`
+    supply. The first of those are *states*: after the first turn, each holds the body's output of
+    the same number from the turn before. The other outputs are *rows*, which are kept from every
+    turn. All are adjacent slots of the body's work block.
+
+    The result has the last values of the first `finals` states, and then all the turns of each row.
+    """
+
+    turns: int
+    body: "Tape"
+    feeds: tuple[Feed, ...]
+    states: int
+    finals: int
+    #: Whether the turns run from the last to the first. Feeds and rows keep their order in memory.
+    backwards: bool = False
+
+    @property
+    def results(self) -> dict[int, range]:
+        """The part of the result that each output has, by its number."""
+        sizes = {
+            k: self.body.length(output) * (1 if k < self.states else self.turns)
+            for k, output in enumerate(self.body.outputs)
+            if not self.finals <= k < self.states
+        }
+        ends = list(itertools.accumulate(sizes.values(), initial=0))
+        return dict(zip(sizes, map(range, ends, ends[1:]), strict=True))
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.results.values()))
+
+    def digest(self) -> bytes:
+        digest = hashlib.sha256(self.body.digest())
+        digest.update(repr((self.turns, self.states, self.finals, self.backwards)).encode())
+        for feed in self.feeds:
+            digest.update(repr((feed.block, *feed[2:])).encode())
+            digest.update(np.asarray(feed.source).data)
+        return digest.digest()
+
+
 class Site(NamedTuple):
-    """The user's line that an instruction came from, and the Python that it calls, if any."""
+    """The user's line that an instruction came from, and the Python or the loop that it runs."""
 
     filename: str = ""
     line: int = 0
     callback: Callback | None = None
+    loop: Loop | None = None
 
 
 class Tape(NamedTuple):
@@ -76,7 +124,8 @@ class Tape(NamedTuple):
 
     def __str__(self) -> str:
         printer = Printer(self.views, self.blocks, self.sites)
-        lines = [f"input {printer.operand(self.inputs)}", *printer.lines(self.value_code)]
+        lines = [f"input {printer.operand(self.inputs)}"] * bool(self.length(self.inputs))
+        lines += printer.lines(self.value_code)
         lines.append("output " + ", ".join(map(printer.operand, self.outputs)))
         if self.tangent_size:
             lines += [f"seed {printer.operand(self.seeds)}", *printer.lines(self.linear_code)]
@@ -107,9 +156,22 @@ class Tape(NamedTuple):
         """The signature of each use of a primitive."""
         return [site.callback.signature for site in self.sites if site.callback]
 
+    def loops(self) -> Iterator[tuple[int, Loop]]:
+        """The position of each instruction that runs a loop, and that loop."""
+        if any(site.loop for site in self.sites):
+            code = fields(self.code)
+            for index in np.flatnonzero(np.isin(code["op"], LOOP_OPCODES)).tolist():
+                if loop := self.sites[code["site"][index]].loop:
+                    yield index, loop
+
     def guards(self) -> np.ndarray:
         """The positions of its guards."""
         return np.flatnonzero(fields(self.code)["op"] == Op.GUARD)
+
+    def count_ordered_guards(self) -> int:
+        """How many of its first guards stand in the order in which the function branched."""
+        flags = fields(self.code)["flags"][self.guards()]
+        return int(np.argmax(np.append(flags, DEFERRED) & DEFERRED))
 
     def decisions(self) -> list[bytes]:
         """What each guard expects. These tell one path from another."""
@@ -128,4 +190,6 @@ class Tape(NamedTuple):
         for part in (code, self.views, *self.blocks):
             if isinstance(part, np.ndarray):
                 digest.update(part.data)
+        for _, loop in self.loops():
+            digest.update(loop.digest())
         return digest.digest()

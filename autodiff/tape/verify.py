@@ -22,12 +22,13 @@ from autodiff.tape.footprint import (
     span_of,
     view_of,
 )
-from autodiff.tape.format import CODE, PACE, STACK, VIEWS, instruction, row
+from autodiff.tape.format import CODE, PACE, STACK, VIEWS, fields, instruction, row
 from autodiff.tape.opcodes import (
     ACCUMULATES,
     IN_PLACE,
     IN_PYTHON,
     IS_LINEAR,
+    IS_LOOP,
     OPCODE_COUNT,
     extents_of,
     formula_switch,
@@ -43,7 +44,7 @@ from autodiff.tape.operands import (
 from autodiff.tape.operations import Op
 from autodiff.tape.printing import Printer
 from autodiff.tape.regions import follow_regions
-from autodiff.tape.tape import Tape
+from autodiff.tape.tape import Loop, Tape
 
 # What has happened to a slot, as bits. Nothing may write to one that is closed, or use one that is
 # stale, as it is until it is first cleared and when the turn is over that it was local to.
@@ -236,6 +237,46 @@ def first_fault(
         if 0 <= index < len(code):
             return _OUT_OF_TURN, index
     return _SOUND, 0
+
+
+def _fits_loop(tape: Tape, index: int, loop: Loop, lanes: int) -> bool:
+    step, body = instruction(tape.code, index), loop.body
+    out, *sources = arrays = list(map(tape.array_of, (step.out, step.a, step.b, step.c)))
+    room = [lanes * sources[0].size, sources[1].size, sources[2].size]
+    outputs = list(map(body.array_of, body.outputs))
+    lengths = body.block_lengths()
+    live = {k for k, block in enumerate(body.blocks) if type(block) is int and block}
+    return (
+        all(len(one.shape) == 2 and one.strides[1] == (one.size > 1) for one in arrays + outputs)
+        and all(one.block == WORK and one.span.stop <= body.size for one in outputs)
+        and loop.turns > 0
+        and loop.size == lanes * out.size
+        and live == {feed.block for feed in loop.feeds}
+        and all(
+            feed.size == lengths[feed.block]
+            and feed.start >= 0
+            and feed.start + feed.extent(loop.turns)
+            <= (room[feed.source] if isinstance(feed.source, int) else len(feed.source))
+            for feed in loop.feeds
+        )
+        and all(
+            output.size == feed.size and not feed.moves
+            for output, feed in zip(outputs[: loop.states], loop.feeds[: loop.states], strict=True)
+        )
+        and not (len(body.guards()) or body.calls())
+    )
+
+
+def verify_loops(tape: Tape, lanes: int) -> None:
+    """Check that each loop keeps to its operands. A linear one has `lanes` for each tangent."""
+    loops, values = dict(tape.loops()), len(tape.value_code)
+    for index in np.flatnonzero(IS_LOOP[fields(tape.code)["op"]]).tolist():
+        width = 1 if index < values else lanes
+        if index not in loops or not _fits_loop(tape, index, loops[index], width):
+            raise AssertionError(
+                f"autodiff wrote an unsound tape, which is a bug. In instruction {index}, the loop "
+                "does not fit its operands."
+            )
 
 
 def verify(tape: Tape) -> None:

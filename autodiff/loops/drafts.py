@@ -1,0 +1,51 @@
+"""Writes the body of a new loop."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from autodiff.tape.builder import Builder
+from autodiff.tape.loop import OUTSIDE, Feed
+from autodiff.tape.operands import WORK, ZERO, Operand, address, block_of
+from autodiff.tape.tape import Loop
+
+
+class Draft:
+    """A loose loop in the making. Its instructions are written with `body`."""
+
+    def __init__(self, turns: int, *, backwards: bool = False) -> None:
+        self.body, self._turns, self._backwards = Builder(), turns, backwards
+        self._feeds: dict[Operand, Feed] = {}
+
+    def feed(self, source: int | np.ndarray, size: int, *, moves: bool = False) -> Operand:
+        """The body's address for so many slots from an address outside, or from constants."""
+        if isinstance(source, np.ndarray):
+            return self.feed_like(Feed(0, source, 0, size, moves))
+        return self.feed_like(Feed(0, OUTSIDE, source, size, moves))
+
+    def feed_like(self, feed: Feed) -> Operand:
+        """The same, for what a feed of another loose loop reads."""
+        block = self.body.add_block(feed.size)
+        self._feeds[address(block, 0)] = feed._replace(block=block)
+        return address(block, 0)
+
+    def _output(self, start: Operand, size: int) -> Operand:
+        if block_of(start) != WORK:
+            source, start = start, self.body.allocate(size)
+            self.body.copy(start, source, size)
+        return self.body.vector(start, size)
+
+    def finish(
+        self, states: Sequence[tuple[Operand, Operand]], rows: Sequence[tuple[Operand, int]] = ()
+    ) -> Loop:
+        """The loop, with a result for each state and then for each row.
+
+        A state is a feed that does not move, and the address of what it holds in the next turn.
+        A row is an address and a size.
+        """
+        feeds = [self._feeds.pop(feed) for feed, _ in states]
+        ends = [(new, feed.size) for (_, new), feed in zip(states, feeds, strict=True)]
+        outputs = tuple(self._output(*end) for end in (*ends, *rows))
+        body = self.body.finish(self.body.vector(0, 0), ZERO)._replace(outputs=outputs)
+        feeds += self._feeds.values()
+        return Loop(self._turns, body, tuple(feeds), len(states), len(states), self._backwards)
