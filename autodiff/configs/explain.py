@@ -8,6 +8,7 @@ from autodiff.configs.conventions import sites_at_kinks, sites_of_lost_slopes
 from autodiff.configs.runner import Runner
 from autodiff.kernels.inspection import KeptRun
 from autodiff.kernels.program import Program
+from autodiff.loops.unrolling import unrolled
 from autodiff.pipeline.derive import Kind, product_tape
 from autodiff.rules import OPCODE, RULES
 from autodiff.tape.format import Instruction, fields, instruction
@@ -85,7 +86,8 @@ def _first_trouble(tape: Tape, kind: Kind, x: np.ndarray, live: list[np.ndarray]
 
 
 def _at_point(runner: Runner, kind: Kind, x: np.ndarray) -> list[str]:
-    tape, live = runner.path_at(x, runner.store.arguments).tape, runner.store.arguments.blocks
+    tape = unrolled(runner.path_at(x, runner.store.arguments).tape)
+    live = runner.store.arguments.blocks
     lines = [_first_trouble(tape, kind, x, live)]
     for what, sites in (
         ("at a kink, a tie or a jump", sites_at_kinks(tape, x, live)),

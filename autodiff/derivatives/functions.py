@@ -41,7 +41,8 @@ def _run(recorded: Recorded, kind: Kind, x: Any, direction: Any = None) -> list:
     if is_nested(x, recording) or isinstance(direction, Tracer):
         return nested_results(tape, kind, x, captured(recording), direction)
     # What the recording has computed is not computed again, so no primitive runs twice.
-    begun = recording.evaluator
+    # But the derivative of a loop needs more of it than its results.
+    begun = None if any(tape.loops()) else recording.evaluator
     known, start = (begun.work[: tape.size], begun.done) if begun else (x, 0)
     # For a gradient that is taken once, choosing a mode would cost more than it could save.
     reverse = kind is Kind.JACOBIAN and not shape and len(x) > 1

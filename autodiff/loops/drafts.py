@@ -7,15 +7,24 @@ import numpy as np
 from autodiff.tape.builder import Builder
 from autodiff.tape.loop import OUTSIDE, Feed
 from autodiff.tape.operands import WORK, ZERO, Operand, address, block_of
-from autodiff.tape.tape import Loop
+from autodiff.tape.tape import Loop, Tape
 
 
 class Draft:
     """A loose loop in the making. Its instructions are written with `body`."""
 
-    def __init__(self, turns: int, *, backwards: bool = False) -> None:
-        self.body, self._turns, self._backwards = Builder(), turns, backwards
-        self._feeds: dict[Operand, Feed] = {}
+    def __init__(
+        self,
+        turns: int,
+        *,
+        backwards: bool = False,
+        after: Tape | None = None,
+        feeds: Sequence[Feed] = (),
+    ) -> None:
+        """If it comes `after` another body, that one's operands and `feeds` keep their meaning."""
+        self.body = Builder.after(after) if after else Builder()
+        self._turns, self._backwards, self._nested = turns, backwards, bool(after and after.nested)
+        self._feeds = {address(feed.block, 0): feed for feed in feeds}
 
     def feed(self, source: int | np.ndarray, size: int, *, moves: bool = False) -> Operand:
         """The body's address for so many slots from an address outside, or from constants."""
@@ -46,6 +55,8 @@ class Draft:
         feeds = [self._feeds.pop(feed) for feed, _ in states]
         ends = [(new, feed.size) for (_, new), feed in zip(states, feeds, strict=True)]
         outputs = tuple(self._output(*end) for end in (*ends, *rows))
-        body = self.body.finish(self.body.vector(0, 0), ZERO)._replace(outputs=outputs)
+        body = self.body.finish(self.body.vector(0, 0), ZERO, self._nested)._replace(
+            outputs=outputs
+        )
         feeds += self._feeds.values()
         return Loop(self._turns, body, tuple(feeds), len(states), len(states), self._backwards)

@@ -4,12 +4,13 @@ import enum
 from collections.abc import Callable
 from typing import NamedTuple
 
-from autodiff.kernels.program import Derived, Sweeps
+from autodiff.kernels.program import Derived, Sweeps, lane_width
+from autodiff.loops.derivatives import linearized
+from autodiff.loops.kinks_in_loops import KinksAnywhere
+from autodiff.loops.mode_costs import loops_prefer_reverse
 from autodiff.loops.simplifying import simplify
 from autodiff.parallel.options import positive_integer
 from autodiff.passes.few_partials import carry_few_partials
-from autodiff.passes.kinks import Kinks
-from autodiff.passes.linearize import linearize
 from autodiff.passes.transpose import apply_linear, transpose
 from autodiff.pipeline.modes import chunk_for, prefers_reverse
 from autodiff.tape.operands import DIRECTION, ONE, address, placed_at
@@ -17,6 +18,7 @@ from autodiff.tape.tape import Tape
 from autodiff.tiling import tiled_if_large
 
 MODES = ("auto", "forward", "reverse")
+Tidy = Callable[[Tape], Tape]
 
 
 class Kind(enum.IntEnum):
@@ -77,27 +79,46 @@ def gradient_tape(linear: Tape) -> Tape:
     return apply_linear(linear, ONE, transposed=True)
 
 
-def _jacobian(tape: Tape, options: Options, limit: int, tidy: Callable[[Tape], Tape]) -> Derived:
-    linear = linearize(tape)
-    for_duals = carry_few_partials if tidy is simplify else as_it_is
-    if options.mode == "forward" or (options.mode == "auto" and not prefers_reverse(linear)):
-        linear = tidy(for_duals(linear))
-        return Derived(linear, Sweeps(chunk_for(linear, options.chunk, limit)))
-    if linear.length(linear.slopes) == 1:
+def _reverse_sweep(tape: Tape) -> Tape:
+    return gradient_tape(linearized(tape, backwards=True))
+
+
+def _on_duals(
+    tape: Tape, linear: Tape, wanted: int | None, limit: int, tidy: Tidy, *, backwards: bool
+) -> Derived:
+    """`linear` is `tape` linearised for one lane."""
+
+    def prepared(linear: Tape) -> Tape:
+        linear = transpose(linear) if backwards else linear
+        return tidy(carry_few_partials(linear)) if tidy is simplify else linear
+
+    chunk = chunk_for(linear := prepared(linear), wanted, limit)
+    if any(tape.loops()):
+        lanes = lane_width(max(min(chunk, linear.length(linear.seeds)), 1))
+        linear = prepared(linearized(tape, backwards=backwards, lanes=lanes))
+    return Derived(linear, Sweeps(chunk, transposed=backwards))
+
+
+def _jacobian(tape: Tape, options: Options, limit: int, tidy: Tidy) -> Derived:
+    backwards, is_open = options.mode == "reverse", options.mode == "auto"
+    if is_open and any(tape.loops()):  # whose linear program depends on the choice
+        backwards, is_open = loops_prefer_reverse(tape), False
+    linear = linearized(tape, backwards=backwards)
+    if is_open:
+        backwards = prefers_reverse(linear)
+    if backwards and linear.length(linear.slopes) == 1:
         return Derived(tidy(gradient_tape(linear)))
-    linear = tidy(for_duals(transpose(linear)))
-    return Derived(linear, Sweeps(chunk_for(linear, None, limit), transposed=True))
+    return _on_duals(tape, linear, options.chunk, limit, tidy, backwards=backwards)
 
 
 def product_tape(tape: Tape, kind: Kind) -> Tape:
     """The tape with a product as one more output. For HVP, the gradient comes before that."""
-    linear = linearize(gradient_tape(linearize(tape)) if kind is Kind.HVP else tape)
-    return along_direction(transpose(linear) if kind is Kind.VJP else linear)
+    if kind is Kind.VJP:
+        return along_direction(transpose(linearized(tape, backwards=True)))
+    return along_direction(linearized(_reverse_sweep(tape) if kind is Kind.HVP else tape))
 
 
-def _second_order(
-    tape: Tape, kind: Kind, options: Options, limit: int, tidy: Callable[[Tape], Tape]
-) -> Derived:
+def _second_order(tape: Tape, kind: Kind, options: Options, limit: int, tidy: Tidy) -> Derived:
     """At a kink, a second derivative takes a detour through the pieces on both sides of it."""
 
     def differentiate(gradient: Tape) -> Derived:
@@ -106,10 +127,10 @@ def _second_order(
         return Derived(tidy(product_tape(tidy(gradient), Kind.JVP)))
 
     def detour() -> Derived:
-        longer, sweeps, _ = differentiate(gradient_tape(linearize(tidy(kinks.both_sides()))))
+        longer, sweeps, _ = differentiate(_reverse_sweep(tidy(kinks.both_sides())))
         return Derived(longer, sweeps and usual.sweeps)  # workers share out the usual chunks
 
-    gradient, kinks = gradient_tape(linearize(tape)), Kinks(tape)
+    gradient, kinks = _reverse_sweep(tape), KinksAnywhere(tape)
     if not kinks:
         return differentiate(gradient)
     usual = differentiate(kinks.guarded(gradient))
@@ -122,9 +143,7 @@ def for_many_calls(derived: Derived) -> Derived:
     return Derived(tiled_if_large(tape), sweeps, detour and (lambda: for_many_calls(detour())))
 
 
-def derive(
-    tape: Tape, kind: Kind, options: Options, limit: int, tidy: Callable[[Tape], Tape]
-) -> Derived:
+def derive(tape: Tape, kind: Kind, options: Options, limit: int, tidy: Tidy) -> Derived:
     """What to run for `kind`. `tidy` simplifies, and `limit` bounds the dual numbers' bytes."""
     if kind is Kind.VALUE:
         return Derived(tape)

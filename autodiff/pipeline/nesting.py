@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.passes.kinks import Kinks
+from autodiff.loops.kinks_in_loops import KinksAnywhere
 from autodiff.passes.prune import drop_dead_code
 from autodiff.pipeline.derive import Kind, product_tape
 from autodiff.pipeline.record import inline
@@ -35,7 +35,7 @@ def nested_results(tape: Tape, kind: Kind, x: Any, live: Mapping[int, Any], dire
     """
     if kind is Kind.VALUE:
         return inline(tape, x, live)
-    results, kinks = _inlined(tape, kind, x, live, direction), Kinks(tape)
+    results, kinks = _inlined(tape, kind, x, live, direction), KinksAnywhere(tape)
     # The direction may be all that is traced, so it goes along to name the outer recording.
     known = live if direction is None else {**live, DIRECTION: direction}
     if kinks and inline(drop_dead_code(kinks.counted()), x, known)[0][0] > 0:

@@ -8,6 +8,12 @@ The function's value and its guards keep every bit. The terms of a derivative's 
 another order, which is written on the tape, and so is the same in both tiers.
 """
 
+import dataclasses
+
+import numpy as np
+
+from autodiff.passes.prune import leads_to_value
+from autodiff.tape.format import fields
 from autodiff.tape.tape import Tape
 from autodiff.tiling.grouping import stages_of
 from autodiff.tiling.jobs import Sizes, Work
@@ -18,16 +24,38 @@ _IN_CACHE = Sizes()
 _LEAST_AVERAGE = 512  # slots for an instruction. Below that, tiling takes longer than it saves
 
 
-def tiled(tape: Tape, sizes: Sizes = _IN_CACHE) -> Tape:
-    """The tape in regions. It can be run, but no longer be differentiated or spliced."""
-    work = Work(tape, sizes)
+def tiled(tape: Tape, sizes: Sizes = _IN_CACHE, exact: int = 1) -> Tape:
+    """The tape in regions. It can be run, but no longer be differentiated or spliced.
+
+    So many of its first outputs are `exact`, and keep every bit.
+    """
+    work = Work(tape, sizes, _keeps_bits(tape, exact))
     stages = stages_of(work)
     recompute_cheap_values(work, stages)
     return laid_out(work, stages)
 
 
-def tiled_if_large(tape: Tape) -> Tape:
-    """`tiled`, unless all of its data stays in cache as it is."""
+def _keeps_bits(tape: Tape, exact: int) -> np.ndarray:
+    """For each value instruction, whether a guard or one of the exact outputs depends on it."""
+    each = [tape.outputs[k : k + 1] for k in range(exact)]
+    needed = [leads_to_value(tape._replace(outputs=one)) for one in each]
+    return np.any(needed, axis=0) if needed else np.zeros(len(tape.value_code), bool)
+
+
+def _with_tiled_bodies(tape: Tape, exact: int) -> Tape:
+    keeps_bits, sites = _keeps_bits(tape, exact), list(tape.sites)
+    numbers = fields(tape.code)["site"]
+    exact_sites = set(numbers[: len(keeps_bits)][keeps_bits].tolist())
+    for index, loop in tape.loops():
+        site = numbers.item(index)
+        body = tiled_if_large(loop.body, len(loop.body.outputs) * (site in exact_sites))
+        sites[site] = sites[site]._replace(loop=dataclasses.replace(loop, body=body))
+    return tape._replace(sites=tuple(sites))
+
+
+def tiled_if_large(tape: Tape, exact: int = 1) -> Tape:
+    """`tiled`, unless all of its data stays in cache as it is. And so for its loops' bodies."""
+    tape = _with_tiled_bodies(tape, exact) if any(tape.loops()) else tape
     slots = sum(tape.block_lengths()) - tape.tangent_size
     is_large = slots > max(2 * _IN_CACHE.tile, _LEAST_AVERAGE * len(tape.value_code))
-    return tiled(tape) if is_large else tape
+    return tiled(tape, exact=exact) if is_large else tape

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.passes.prune import leads_to_value
 from autodiff.tape.buffers import Buffers
 from autodiff.tape.format import (
     LARGE_ORDER,
@@ -140,7 +139,7 @@ def _reading_x_in_place(tape: Tape) -> Tape:
 class Work:
     """The jobs of a tape, and its buffers. Added buffers may have the addresses of others."""
 
-    def __init__(self, tape: Tape, sizes: Sizes) -> None:
+    def __init__(self, tape: Tape, sizes: Sizes, keeps_bits: np.ndarray) -> None:
         self.tape, self.sizes = (tape := _reading_x_in_place(tape)), sizes
         ends = np.array([tape.inputs, *tape.outputs])
         every = np.concatenate([ends, operands(tape.code).ravel()])
@@ -150,7 +149,7 @@ class Work:
         self.jobs = [
             Job(index, step, _arrays(tape, step), numbers[index], is_exact)
             for index, (step, is_exact) in enumerate(
-                zip(instructions(tape.value_code), leads_to_value(tape).tolist(), strict=True)
+                zip(instructions(tape.value_code), keeps_bits.tolist(), strict=True)
             )
         ]
         later = np.concatenate([ends, operands(tape.linear_code).ravel()])
