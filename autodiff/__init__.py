@@ -14,6 +14,7 @@ from autodiff.derivatives.functions import (
     vjp,
 )
 from autodiff.derivatives.primitive import primitive
+from autodiff.derivatives.scan import scan
 from autodiff.errors import (
     ConcurrentUseError,
     PerformanceWarning,
@@ -69,6 +70,7 @@ __all__ = [
     "limits",
     "primitive",
     "sample",
+    "scan",
     "stresstest",
     "value_and_gradient",
     "vjp",

@@ -9,7 +9,7 @@ from autodiff.configs.runner import new_results
 from autodiff.kernels.once import gradient_at_once
 from autodiff.kernels.program import Program
 from autodiff.kernels.stepping import new_frame, run_in_steps
-from autodiff.pipeline.derive import Kind, Options, as_it_is, derive
+from autodiff.pipeline.derive import Kind, Options, as_it_is, derive, simplify
 from autodiff.pipeline.inputs import (
     Form,
     Shape,
@@ -41,15 +41,15 @@ def _run(recorded: Recorded, kind: Kind, x: Any, direction: Any = None) -> list:
     if is_nested(x, recording) or isinstance(direction, Tracer):
         return nested_results(tape, kind, x, captured(recording), direction)
     # What the recording has computed is not computed again, so no primitive runs twice.
-    # But the derivative of a loop needs more of it than its results.
-    begun = None if any(tape.loops()) else recording.evaluator
+    # But the derivative of a loop needs more of it than its results, and is worth simplifying.
+    begun, tidy = (None, simplify) if any(tape.loops()) else (recording.evaluator, as_it_is)
     known, start = (begun.work[: tape.size], begun.done) if begun else (x, 0)
     # For a gradient that is taken once, choosing a mode would cost more than it could save.
     reverse = kind is Kind.JACOBIAN and not shape and len(x) > 1
     if reverse and (results := gradient_at_once(tape, known, start, len(x))):
         return results
     options, limit = Options("reverse" if reverse else "auto"), current_limits.get().tape_bytes
-    program = Program(derive(tape, kind, options, limit, as_it_is))
+    program = Program(derive(tape, kind, options, limit, tidy))
     results = new_results(kind, shape, len(x))
     frame = new_frame(program.struct.frame_bytes)
     if run_in_steps(program, frame, known, results, direction=direction, start=start) is None:

@@ -4,7 +4,8 @@ import numpy as np
 
 from autodiff.tape.builder import Builder
 from autodiff.tape.format import Instruction, instructions
-from autodiff.tape.operands import Operand, moved, offset_of, placed_at
+from autodiff.tape.opcodes import IN_PLACE
+from autodiff.tape.operands import Operand, first_slot, moved, offset_of, placed_at
 from autodiff.tape.operations import Op
 from autodiff.tape.strided import Strided
 from autodiff.tape.tape import Tape
@@ -34,7 +35,8 @@ class Lanes:
                 out, a = (placed_at(one, self.of(one)) for one in tangents)
                 builder.emit(step.op, out, a, step.b, step.c, step.flags)
             else:
-                arrays = (self._innermost if step.op == Op.AXPY else self._stacked)(step)
+                widened = self._as_columns if IN_PLACE[step.op] else self._stacked
+                arrays = (self._innermost if step.op == Op.AXPY else widened)(step)
                 builder.emit(step.op, *map(builder.array, arrays), flags=step.flags)  # type: ignore[misc]
 
     def _first_lanes(self, step: Instruction) -> list[Strided]:
@@ -52,7 +54,17 @@ class Lanes:
         axes = [axis for axis, length in enumerate(shape) if length > 1] or [0]
         arrays = [one.stretched(shape).along(axes) for one in arrays]
         ends = zip(arrays, (self._count, self._count, 1), (1, 1, 0), strict=True)
-        return [Strided(one.address, (*one.shape, n), (*one.strides, s)) for one, n, s in ends]
+        out, a, b = (Strided(one.address, (*one.shape, n), (*one.strides, s)) for one, n, s in ends)
+        return [out, a, self._builder.array_of(first_slot(b.address)) if b.is_one_slot else b]
+
+    def _as_columns(self, step: Instruction) -> list[Strided]:
+        """The operands of a solve, whose right sides are contiguous and independent."""
+        *tangents, b, c = self._first_lanes(step)
+        wide = [
+            Strided(start, (*shape[:-1], shape[-1] * self._count), (*strides[:-1], 1))
+            for start, shape, strides, _ in tangents
+        ]
+        return [*wide, b, c]
 
     def _stacked(self, step: Instruction) -> list[Strided]:
         """The operands of any other step, with a layer for each lane."""

@@ -115,6 +115,9 @@ def _is_in_turn(
         return True
     if step.op != Op.AXPY and overlaps_itself(views, step.out):
         return False
+    rows, columns, down, across = view_of(views, step.out)
+    if IN_PLACE[step.op] and (across != (columns > 1) or down != columns * (rows > 1)):
+        return False
     event = _CLOSED if IN_PLACE[step.op] else _WRITTEN
     allowed = _WRITTEN if ACCUMULATES[step.op] and not IN_PLACE[step.op] else _BLANK
     for layer in range(layers_in(views, step)):

@@ -163,3 +163,4 @@ def _pass_doubt(builder: Builder, step: Instruction, shift: int) -> None:
     else:
         add(a, 1, columns if IN_PLACE[step.op] else 1)
         add(b, 1, 1)
+        add(c if step.op == Op.LOOP else ZERO, 1, 1)

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from layouts import OPERATIONS, function_of
 
-from autodiff.kernels.program import Program
+import autodiff as ad
+from autodiff.kernels.program import Derived, Program, Sweeps
+from autodiff.loops.derivatives import linearized
 from autodiff.passes.linear_writer import LinearWriter
 from autodiff.passes.linearize import linearize
 from autodiff.pipeline.debugging import tape_of
@@ -26,6 +28,10 @@ def tapes():
             tape_of(function_of(name, ["rows"] * 2, (5, 9, 7)), np.linspace(-1, 1, 23))
         )
         found |= dict.fromkeys(fields(tape.code)["op"].tolist(), tape)
+    looped = linearized(
+        tape_of(lambda x: ad.scan(lambda z, _: (z * z, None), x, None, 3)[0], np.ones(9)), lanes=4
+    )
+    found = dict.fromkeys(fields(looped.code)["op"].tolist(), looped) | found
     return dict.fromkeys(fields(in_regions().code)["op"].tolist(), in_regions()) | found
 
 
@@ -54,7 +60,7 @@ def test_an_operand_of_another_shape_is_refused(tapes, opcode):
     index = np.flatnonzero(fields(code)["op"] == opcode)[0]
     odd = np.vstack([tape.views, [[2, 11, 0, 0, 1, 0, 0], [11, 2, 0, 0, 1, 0, 0]]])
     fields(code)["a"][index] = with_view(fields(code)["a"][index], len(tape.views))
-    Program(tape)
+    Program(Derived(tape, Sweeps(4) if tape.tangent_size else None))
     with pytest.raises(AssertionError, match=f"instruction {index}, its operands do not have"):
         Program(tape._replace(code=code, views=odd))
 
