@@ -54,7 +54,7 @@ def with_a_loop(random, inputs, outputs, make_step):
 
     `make_step` takes the same two numbers, and gives the tape that each turn runs.
     """
-    builder, turns = Builder(inputs), int(random.choice([1, 2, 3, 7]))
+    builder, turns = Builder(inputs), int(random.choice([1, 2, 3, 9]))
     draft = Draft(turns, backwards=random.random() < 0.3)
 
     def feed(moves):

@@ -15,6 +15,7 @@ from autodiff.configs.spares import Spares
 from autodiff.errors import PerformanceWarning, StaleConfigError, TraceError
 from autodiff.interception.snapshots import Baseline, Snapshot
 from autodiff.kernels.program import Program
+from autodiff.loops.vectorising import vectorised
 from autodiff.parallel.locks import ProcessLock
 from autodiff.pipeline.contexts import isolated
 from autodiff.pipeline.derive import Kind, Options, derive, for_many_calls, simplify
@@ -108,7 +109,7 @@ class PathStore:
             )
         if self.scalar:
             require_scalar(recorded.shape)
-        return recorded._replace(tape=rolled(recorded.tape))
+        return recorded._replace(tape=vectorised(rolled(recorded.tape)))
 
     def _refuse_reentry(self) -> None:
         if self in _running.get():

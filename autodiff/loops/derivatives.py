@@ -12,7 +12,8 @@ from collections.abc import Callable
 import numpy as np
 
 from autodiff.kernels.program import lane_width
-from autodiff.loops.activity import OneTurn, Passage, passages
+from autodiff.loops.activity import Passage, passages
+from autodiff.loops.drafts import with_states_kept
 from autodiff.loops.placing import (
     Results,
     fed,
@@ -26,8 +27,8 @@ from autodiff.passes.linear_writer import LinearWriter
 from autodiff.passes.linearize import linearize
 from autodiff.tape.builder import Builder
 from autodiff.tape.format import Instruction
-from autodiff.tape.loop import FROM_A, FROM_B, OUTSIDE, Feed
-from autodiff.tape.operands import Operand, address
+from autodiff.tape.loop import FROM_A, FROM_B, OUTSIDE
+from autodiff.tape.operands import Operand
 from autodiff.tape.operands import tangent_of as d
 from autodiff.tape.operations import Op
 from autodiff.tape.tape import Loop, Tape
@@ -125,16 +126,13 @@ class _Tangent:
         sweep, numbers = backward_loop(self._turn, linear, self._lanes, self._from_a(self._exits))
         sweep, entries = self._narrowed(sweep, numbers, self._entries)
         read = {feed.block for feed in sweep.feeds}
-        states = [feed for feed in loop.feeds[: loop.states] if feed.block in read]
-
-        turn = OneTurn(loop, [], [])
-        rows = turn.ends[loop.states :] + [(address(feed.block, 0), feed.size) for feed in states]
-        keeping = turn.draft(turn.tape, backwards=loop.backwards).finish(turn.states(), rows)
-        added = range(len(turn.ends), len(turn.ends) + len(states))
-        made = write_narrowed(builder, keeping, [*loop.results, *added])
+        keeping, rows = with_states_kept(
+            loop, [k for k in range(loop.states) if loop.feeds[k].block in read]
+        )
+        made = write_narrowed(builder, keeping, [*loop.results, *rows.values()])
         kept = {
-            feed.block: Feed(feed.block, OUTSIDE, made[k], feed.size, moves=True)
-            for k, feed in zip(added, states, strict=True)
+            loop.feeds[k].block: loop.feeds[k]._replace(source=OUTSIDE, start=made[row], moves=True)
+            for k, row in rows.items()
         }
         feeds = tuple(kept.get(feed.block, feed) for feed in sweep.feeds)
         sweep, results = dataclasses.replace(sweep, feeds=feeds), {k: made[k] for k in loop.results}

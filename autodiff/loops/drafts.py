@@ -6,7 +6,7 @@ import numpy as np
 
 from autodiff.tape.builder import Builder
 from autodiff.tape.loop import OUTSIDE, Feed
-from autodiff.tape.operands import WORK, ZERO, Operand, address, block_of
+from autodiff.tape.operands import WORK, ZERO, Operand, address, block_of, first_slot
 from autodiff.tape.tape import Loop, Tape
 
 
@@ -60,3 +60,18 @@ class Draft:
         )
         feeds += self._feeds.values()
         return Loop(self._turns, body, tuple(feeds), len(states), len(states), self._backwards)
+
+
+def with_states_kept(loop: Loop, states: Sequence[int]) -> tuple[Loop, dict[int, int]]:
+    """A loose loop with more rows, which hold these states as each turn finds them.
+
+    The number of each one's row comes with it.
+    """
+    body = loop.body
+    draft = Draft(loop.turns, backwards=loop.backwards, after=body, feeds=loop.feeds)
+    draft.body.extend(body.code)
+    feeds = [(address(feed.block, 0), feed.size) for feed in loop.feeds[: loop.states]]
+    ends = [(first_slot(output), body.length(output)) for output in body.outputs]
+    carried = [(feed, new) for (feed, _), (new, _) in zip(feeds, ends, strict=False)]
+    keeping = draft.finish(carried, [*ends[loop.states :], *(feeds[k] for k in states)])
+    return keeping, {k: number for number, k in enumerate(states, len(ends))}

@@ -12,8 +12,8 @@ from autodiff.passes.linearize import mark_reads
 from autodiff.passes.prune import drop_dead_code, drop_unused_slots
 from autodiff.passes.share import share_work
 from autodiff.tape.builder import Builder
-from autodiff.tape.format import ACTIVE_A, ACTIVE_B, ACTIVE_C, fields, operands
-from autodiff.tape.operands import block_of, offset_of
+from autodiff.tape.format import ACTIVE_A, ACTIVE_B, ACTIVE_C, COPY, fields, operands
+from autodiff.tape.operands import WORK, block_of, offset_of, placed_at, view_number
 from autodiff.tape.tape import Loop, Tape
 
 
@@ -52,13 +52,29 @@ def results_among(tape: Tape, index: int, loop: Loop, marks: np.ndarray) -> list
     return [k for k, part in loop.results.items() if own[part.start : part.stop].any()]
 
 
+def _without_last_copies(body: Tape) -> Tape:
+    """A body whose outputs are not copies of other work slots, but those slots."""
+    builder = Builder.after(body)
+    builder.extend(body.code)
+    for output in body.outputs:
+        builder.emit(COPY, placed_at(output, builder.allocate(body.length(output))), output)
+    probed = builder.revise(body, builder.take_code())
+    for _ in range(2):  # Outputs are often pieces of a copy of several pieces.
+        probed = share_work(probed, run_constant_code)
+    sources = fields(probed.code)["a"][len(body.code) :].tolist()
+    outputs = [
+        new if block_of(new) == WORK and view_number(new) == view_number(old) else old
+        for new, old in zip(sources, body.outputs, strict=True)
+    ]
+    return probed._replace(outputs=tuple(outputs))
+
+
 def narrowed(loop: Loop, wanted: Collection[int]) -> tuple[Loop, list[int]]:
     """A loop that gives these results alone, and the old number of each of its outputs."""
     finals, rows = ([k for k in wanted if (k < loop.states) == is_it] for is_it in (True, False))
-    states = finals
+    states, whole = finals, _without_last_copies(loop.body)
     while True:
-        outputs = tuple(loop.body.outputs[k] for k in (*states, *rows))
-        body = simplify(loop.body._replace(outputs=outputs))
+        body = simplify(whole._replace(outputs=tuple(whole.outputs[k] for k in (*states, *rows))))
         read = set(np.unique(block_of(operands(body.code))).tolist())
         more = [k for k in range(loop.states) if k not in states and loop.feeds[k].block in read]
         if not more:

@@ -9,6 +9,7 @@ from autodiff.loops.derivatives import linearized
 from autodiff.loops.kinks_in_loops import KinksAnywhere
 from autodiff.loops.mode_costs import loops_prefer_reverse
 from autodiff.loops.simplifying import simplify
+from autodiff.loops.vectorising import with_invariants_hoisted
 from autodiff.parallel.options import positive_integer
 from autodiff.passes.few_partials import carry_few_partials
 from autodiff.passes.transpose import apply_linear, transpose
@@ -140,6 +141,7 @@ def _second_order(tape: Tape, kind: Kind, options: Options, limit: int, tidy: Ti
 def for_many_calls(derived: Derived) -> Derived:
     """The same, laid out for the cache."""
     tape, sweeps, detour = derived
+    tape = with_invariants_hoisted(tape)  # such as the partials of what a loop is given
     return Derived(tiled_if_large(tape), sweeps, detour and (lambda: for_many_calls(detour())))
 
 
