@@ -4,7 +4,8 @@ import subprocess
 import sys
 
 NAMES = (
-    "gradients", "large", "startup", "scaling", "threads", "latency", "shards", "sampling", "soak",
+    "gradients", "large", "loops", "startup", "scaling", "threads", "latency", "shards",
+    "sampling", "soak",
 )  # fmt: skip
 
 missed = []

@@ -116,14 +116,16 @@ def attention(queries, keys, values):
     return jnp.sum(jnp.einsum("bhij,bhjd->bhid", shares, values) ** 2)
 
 
-def value_and_gradient(name, workload):
+def value_and_gradient(form, workload):
     """A jitted function from a NumPy vector to NumPy (value, gradient). Its first call compiles."""
-    form, shapes, data = globals()[name], workload.shapes, jax.device_put(workload.data)
+    shapes, data = workload.shapes, jax.device_put(workload.data)
 
-    @jax.jit
-    @jax.value_and_grad
-    def jitted(x, data):
+    def flat(x, data):
         parts = jax.lax.split(x, [math.prod(shape) for shape in shapes])
         return form(*map(jnp.reshape, parts, shapes), **data)
 
+    def forward(x, data):
+        return jax.jacfwd(lambda x: (flat(x, data),) * 2, has_aux=True)(x)[::-1]
+
+    jitted = jax.jit(forward if getattr(form, "forward", False) else jax.value_and_grad(flat))
     return lambda x: tuple(map(np.asarray, jax.block_until_ready(jitted(x, data))))

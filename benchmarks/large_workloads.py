@@ -21,7 +21,7 @@ def split(x, shapes):
     ]
 
 
-def _workload(model, shapes, spread, **data):
+def workload_of(model, shapes, spread, **data):
     """`model` takes an array of each shape. The point is normal noise of this `spread`."""
     noise = np.random.default_rng(0).normal(0, spread, sum(map(math.prod, shapes)))
     return Workload(lambda x: model(*split(x, shapes)), noise, data, shapes)
@@ -43,7 +43,7 @@ def gmm(size=1):
         return np.sum(special.logsumexp(joint, axis=0)) - np.sum(factors**2) / 2
 
     shapes = (parts,), (parts, width), (parts, width), (parts, len(i))
-    return _workload(model, shapes, 0.1, rows=rows)
+    return workload_of(model, shapes, 0.1, rows=rows)
 
 
 def bundle_adjustment(size=1):
@@ -65,7 +65,7 @@ def bundle_adjustment(size=1):
         return np.sum(misfit**2) + np.sum((1 - (1 + weights) ** 2) ** 2)
 
     shapes = (49, 11), (points, 3), (views,)
-    return _workload(model, shapes, 0.2, which=which, what=what, seen=seen)
+    return workload_of(model, shapes, 0.2, which=which, what=what, seen=seen)
 
 
 def log_sum_exp(size=1):
@@ -75,7 +75,7 @@ def log_sum_exp(size=1):
         shift = x.max()
         return np.log(np.exp(x - shift).sum()) + shift
 
-    return _workload(model, [(round(1_280_000 * size),)], 1.0)
+    return workload_of(model, [(round(1_280_000 * size),)], 1.0)
 
 
 def mlp(size=1):
@@ -91,7 +91,7 @@ def mlp(size=1):
 
     widths = itertools.pairwise((256, 256, 128, 10))
     shapes = [shape for m, n in widths for shape in ((m, n), (n,))]
-    return _workload(model, shapes, 0.06, rows=rows, classes=classes)
+    return workload_of(model, shapes, 0.06, rows=rows, classes=classes)
 
 
 def gaussian_process(size=1):
@@ -108,7 +108,7 @@ def gaussian_process(size=1):
         z = linalg.solve_triangular(factor, heights, lower=True)
         return z @ z / 2 + np.log(factor.diagonal()).sum()
 
-    return _workload(model, [(4,)], 0.3, across=across, along=along, heights=heights)
+    return workload_of(model, [(4,)], 0.3, across=across, along=along, heights=heights)
 
 
 def hierarchical_glm(size=1):
@@ -124,7 +124,7 @@ def hierarchical_glm(size=1):
         return np.sum(np.exp(eta) - events * eta) + (a @ a + b @ b + c @ c) / 2
 
     shapes = (2,), (3,), (2000,), (2000,), (100,)
-    return _workload(model, shapes, 0.3, group=group, period=period, dose=dose, events=events)
+    return workload_of(model, shapes, 0.3, group=group, period=period, dose=dose, events=events)
 
 
 def stacked_matrices(size=1):
@@ -138,7 +138,7 @@ def stacked_matrices(size=1):
         z = np.linalg.solve(factors, (vectors - centre)[..., None])
         return np.sum(z**2) / 2 + np.sum(np.log(np.linalg.det(factors)))
 
-    return _workload(model, [(4,), (4, 4)], 0.3, known=known, vectors=vectors)
+    return workload_of(model, [(4,), (4, 4)], 0.3, known=known, vectors=vectors)
 
 
 def nearest_centre(size=1):
@@ -148,7 +148,7 @@ def nearest_centre(size=1):
     def model(centres):
         return np.sum((rows[:, None] - centres) ** 2, axis=2).min(axis=1).sum()
 
-    return _workload(model, [(32, 8)], 1.0, rows=rows)
+    return workload_of(model, [(32, 8)], 1.0, rows=rows)
 
 
 def all_pairs(size=1):
@@ -158,7 +158,7 @@ def all_pairs(size=1):
         squares = np.sum((points[:, None] - points) ** 2, axis=2)
         return -np.sum(1 / np.sqrt(squares + 0.01))
 
-    return _workload(model, [(round(700 * size**0.5), 3)], 1.0)
+    return workload_of(model, [(round(700 * size**0.5), 3)], 1.0)
 
 
 def polynomial(size=1):
@@ -172,7 +172,7 @@ def polynomial(size=1):
             fitted = fitted * t + coefficient
         return np.sum((fitted - y) ** 2)
 
-    return _workload(model, [(40,)], 0.3, t=t, y=y)
+    return workload_of(model, [(40,)], 0.3, t=t, y=y)
 
 
 def attention(size=1):
@@ -182,7 +182,7 @@ def attention(size=1):
         shares = special.softmax(np.einsum("bhid,bhjd->bhij", queries, keys), axis=3)
         return np.sum(np.einsum("bhij,bhjd->bhid", shares, values) ** 2)
 
-    return _workload(model, [(math.ceil(10 * size), 4, 64, 32)] * 3, 0.4)
+    return workload_of(model, [(math.ceil(10 * size), 4, 64, 32)] * 3, 0.4)
 
 
 LARGE_WORKLOADS = {

@@ -102,8 +102,8 @@ class _Hoister:
             if not flow.depends[buffer]:
                 self._places[buffer] = builder.allocate(size), 1, 0
             else:
-                strides = (1, size) if size >= NARROW or buffer in by_turns else (turns, 1)
-                self._places[buffer] = builder.allocate(size * turns), *strides
+                scale, pace = (1, size) if size >= NARROW or buffer in by_turns else (turns, 1)
+                self._places[buffer] = builder.allocate(size * turns), scale, pace
 
     def _place_block(self, block: int) -> Operand:
         feed = self._feeds.get(block)

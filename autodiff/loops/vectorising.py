@@ -15,6 +15,7 @@ from autodiff.tape.builder import Builder
 from autodiff.tape.format import COPY
 from autodiff.tape.loop import OUTSIDE
 from autodiff.tape.opcodes import ENTRIES
+from autodiff.tape.operands import ZERO
 from autodiff.tape.operations import Op
 from autodiff.tape.tape import Loop, Tape
 
@@ -110,7 +111,7 @@ def _write_vectorised(builder: Builder, loop: Loop) -> Results:
     states = _recurrences(flow)
     others = [k for k in range(len(loop.body.outputs)) if k not in states]
     if states and others:
-        first, rest = narrowed(loop, states)[0], Flow(_given(loop, dict.fromkeys(states, 0)))
+        first, rest = narrowed(loop, states)[0], Flow(_given(loop, dict.fromkeys(states, ZERO)))
         # The recurrence sets the pace, and hides as much other work as it has itself.
         alone = Flow(first)
         price = _saving(alone, range(len(alone.steps))) + _HANDING_OVER * sum(
