@@ -19,10 +19,26 @@ from autodiff.kernels.matrix import (
     view_at,
     write,
 )
-from autodiff.kernels.structs import library_at, loop_at, program_at
+from autodiff.kernels.structs import (
+    HASTY,
+    LoopStruct,
+    field_offset,
+    library_at,
+    loop_at,
+    program_at,
+)
 from autodiff.native.compile import c_kernel, helper
 from autodiff.native.ir_values import WIDTH, Writer
-from autodiff.native.memory import call, call_void, get, integers_at, operation, put, scratch
+from autodiff.native.memory import (
+    atomic_load,
+    call,
+    call_void,
+    get,
+    integers_at,
+    operation,
+    put,
+    scratch,
+)
 from autodiff.native.simd import add_lanes, add_product, any_nan, blend, fma, like_last, splat
 from autodiff.rules import RULES
 from autodiff.rules.templates import MAX_OPERANDS
@@ -32,6 +48,7 @@ from autodiff.tape.operands import TURN, WORK, are_scalars, block_of, view_numbe
 from autodiff.tape.operations import Op
 
 _ufunc_arguments = scratch(DOUBLE * (2 * (MAX_OPERANDS + 1) + 1))
+_MACHINE, _HASTY_MACHINE = (field_offset(LoopStruct, one) for one in ("machine", "hasty_machine"))
 
 
 @operation(like_last)
@@ -168,8 +185,10 @@ def run_loop(program: Any, frame: int, step: Any, out: int, a: int) -> bool:
     address = integers_at(program.loops)[step.site]
     if loop_at(address).stint:
         return False
+    hasty = atomic_load(address + _HASTY_MACHINE) if integers_at(frame)[TURN] == HASTY else 0
+    machine = hasty or atomic_load(address + _MACHINE)
     call(
-        library_at(program.library).run_turns, address, frame + program.loop_offset,
+        library_at(program.library).run_turns, address, machine, frame + program.loop_offset,
         out, a, address_of(frame, step.b), address_of(frame, step.c), 0, loop_at(address).turns,
     )  # fmt: skip
     return True

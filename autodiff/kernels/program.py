@@ -1,33 +1,22 @@
 """A tape made ready for the kernels: checked, laid out in a frame, and linked to what it needs."""
 
 import functools
-import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from autodiff.kernels.linked_loop import LinkedLoop, table_of, whole_lines
 from autodiff.kernels.linking import NEEDS_DUALS, NEEDS_LOOPS, NEEDS_PYTHON, library_for, needs_of
 from autodiff.kernels.matrix import DOUBLE
-from autodiff.kernels.structs import (
-    CALLS_PYTHON,
-    LONG,
-    SHORT,
-    FeedStruct,
-    LoopStruct,
-    OutputStruct,
-    ProgramStruct,
-    TableStruct,
-)
+from autodiff.kernels.structs import CALLS_PYTHON, LONG, SHORT, ProgramStruct, TableStruct
 from autodiff.native.memory import ALIGNMENT, Words, address_in_memory
-from autodiff.tape.costs import Costs, cost_of_each, cost_of_loop, estimate
+from autodiff.tape.costs import Costs, cost_of_each, estimate
 from autodiff.tape.format import fields
-from autodiff.tape.loop import FROM_C, Feed
 from autodiff.tape.operands import FIXED_BLOCKS, POINT, ZERO, block_of, offset_of
 from autodiff.tape.operations import Op
-from autodiff.tape.regions import regions_of
-from autodiff.tape.tape import Loop, Tape
+from autodiff.tape.tape import Tape
 from autodiff.tape.verify import verify, verify_loops
 
 #: Nanoseconds that a kernel may run before Python gets a chance to see Ctrl-C.
@@ -62,15 +51,12 @@ def block_addresses(blocks: Sequence[np.ndarray | int]) -> list[int]:
     return [0 if type(block) is int else address_in_memory(block) for block in blocks]
 
 
-def _aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
-
-
 def _frame_fields(tape: Tape, width: int, loop_bytes: int) -> dict[str, int]:
     slots = tape.tangent_size + 1  # one is for a running sum
-    loops = _aligned(DOUBLE * len(tape.blocks))
+    # The machine code for a body takes each row that it writes for one more block.
+    loops = whole_lines(DOUBLE * (len(tape.blocks) + len(tape.outputs)))
     work = loops + loop_bytes
-    partials = work + _aligned(DOUBLE * tape.size)
+    partials = work + whole_lines(DOUBLE * tape.size)
     flags = partials + DOUBLE * width * slots
     return {
         "size": tape.size,
@@ -78,7 +64,7 @@ def _frame_fields(tape: Tape, width: int, loop_bytes: int) -> dict[str, int]:
         "work_offset": work,
         "tangent_offset": partials,
         "flag_offset": flags,
-        "frame_bytes": _aligned(flags + slots) + ALIGNMENT,
+        "frame_bytes": whole_lines(flags + slots) + ALIGNMENT,
     }
 
 
@@ -133,7 +119,8 @@ class Program:
         tape, sweeps, detour = Derived(source) if isinstance(source, Tape) else source
         verify(tape)
         self.tape, self.sweeps, self._detour, self._live = tape, sweeps, detour, live
-        self.needs, costs = needs_of(tape.code, tape.views), estimate(tape)
+        self.needs: int = needs_of(tape.code, tape.views)
+        costs = estimate(tape)
         dual, self.cost = _sweep_fields(tape, sweeps) if sweeps else {}, costs.values
         #: By site.
         self.loops = (
@@ -166,7 +153,7 @@ class Program:
             duration=CALLS_PYTHON if self.needs & NEEDS_PYTHON else duration,
             pauses=self._hold(_pauses(tape, width)) if self.cost > STEP_COST else 0,
             detour_guard=int(tape.guards()[-1]) if detour else -1,
-            loops=self._hold(_loop_table(self.loops)) if self.loops else 0,
+            loops=self._hold(table_of(self.loops)) if self.loops else 0,
             **_frame_fields(
                 tape, width, max([loop.frame_bytes for loop in self.loops.values()], default=0)
             ),
@@ -193,7 +180,9 @@ class Program:
 
     @property
     def is_specialised(self) -> bool:
-        return bool(ProgramStruct._make(self.words).machine)
+        """Whether it has machine code, if only for its loops."""
+        loops = self.loops.values()
+        return bool(ProgramStruct._make(self.words).machine) or any(one.machine for one in loops)
 
     def keep(self, memory: object) -> None:
         """Keep alive something that the struct points to."""
@@ -204,54 +193,13 @@ class Program:
         return address_in_memory(array)
 
 
-class LinkedLoop:
-    """A loop made ready for the kernels. Only `machine` in its struct ever changes."""
-
-    def __init__(self, loop: Loop, may_pause: bool) -> None:
-        self.loop, self.body, self.cost = loop, Program(loop.body, is_body=True), cost_of_loop(loop)
-        self._feeds = Words(itertools.chain(*map(self._feed, loop.feeds)))
-        self._outputs = Words(itertools.chain(*self._output_structs()))
-        body, is_long = self.body.struct, may_pause and self.cost > 2 * STEP_COST
-        self.frame_bytes = body.frame_bytes + _aligned(DOUBLE * body.size)
-        self.struct = LoopStruct(
-            self.body.address, loop.turns, self._feeds.address, len(loop.feeds),
-            self._outputs.address, len(loop.body.outputs), loop.states, loop.finals,
-            second_work=body.frame_bytes,
-            blank_count=0 if any(regions_of(loop.body)) else body.size,
-            stint=math.ceil(loop.turns * STEP_COST / self.cost) if is_long else 0,
-        )  # fmt: skip
-        self.words = Words(self.struct)
-        self.address = self.words.address
-
-    def _start_and_pace(self, start: int, pace: int) -> tuple[int, int]:
-        if self.loop.backwards:
-            start, pace = start + (self.loop.turns - 1) * pace, -pace
-        return DOUBLE * start, DOUBLE * pace
-
-    def _feed(self, feed: Feed) -> FeedStruct:
-        start, pace = self._start_and_pace(feed.start, feed.size * feed.moves)
-        if isinstance(feed.source, int):
-            return FeedStruct(feed.block, feed.source, start, pace)
-        return FeedStruct(feed.block, FROM_C + 1, address_in_memory(feed.source) + start, pace)
-
-    def _output_structs(self) -> Iterator[OutputStruct]:
-        body, results = self.loop.body, self.loop.results
-        for k, output in enumerate(body.outputs):
-            size, start = body.length(output), results[k].start if k in results else 0
-            place = self._start_and_pace(start, size * (k >= self.loop.states))
-            yield OutputStruct(DOUBLE * offset_of(output), size, *place)
-
-
 def _link_loops(tape: Tape, width: int, is_body: bool) -> dict[int, LinkedLoop]:
     verify_loops(tape, width)
-    sites = fields(tape.code)["site"]
-    return {sites.item(index): LinkedLoop(loop, not is_body) for index, loop in tape.loops()}
-
-
-def _loop_table(loops: dict[int, LinkedLoop]) -> np.ndarray:
-    table = np.zeros(max(loops) + 1, np.int64)
-    table[list(loops)] = [loop.address for loop in loops.values()]
-    return table
+    sites, stint_cost = fields(tape.code)["site"], math.inf if is_body else STEP_COST
+    return {
+        sites.item(index): LinkedLoop(loop, Program(loop.body, is_body=True), stint_cost)
+        for index, loop in tape.loops()
+    }
 
 
 class ProgramTable:

@@ -98,7 +98,8 @@ def _run_in_stints(program: Program, frame: np.ndarray, step: Instruction) -> No
     places = start + struct.loop_offset, *map(place, (step.out, step.a, step.b, step.c))
     turns, stint = loop.struct.turns, loop.struct.stint
     for first in range(0, turns, stint):
-        invoke(run_turns, STEP_COST, loop.address, *places, first, min(first + stint, turns))
+        stop = min(first + stint, turns)
+        invoke(run_turns, STEP_COST, loop.address, loop.machine, *places, first, stop)
 
 
 def _call(program: Program, frame: np.ndarray, index: int) -> None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.native.memory import struct_viewer
+from autodiff.tape.operands import POINT
 
 
 def dtype_of(struct: Any) -> np.dtype:
@@ -81,7 +82,7 @@ class ProgramStruct(NamedTuple):
 
 
 class LoopStruct(NamedTuple):
-    """A `Loop` as kernels see it. Only the last field ever changes, and atomically."""
+    """A `Loop` as kernels see it. Only the last two fields ever change, and atomically."""
 
     body: int  # a `ProgramStruct`
     turns: int
@@ -96,6 +97,13 @@ class LoopStruct(NamedTuple):
     #: If Ctrl-C must be able to stop it, Python runs so many turns at a time. Otherwise this is 0.
     stint: int = 0
     machine: int = 0  # specialised code for a stretch of turns, or 0
+    hasty_machine: int = 0  # the same without the test for zero times infinity, for a HASTY run
+
+
+#: Left in a frame's word for the TURN by machine code whose run is repeated if it meets a NaN.
+HASTY = -1
+#: A body has no x. The word for that block has the address of the loop's result.
+LOOP_RESULT = POINT
 
 
 class FeedStruct(NamedTuple):

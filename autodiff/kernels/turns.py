@@ -11,21 +11,19 @@ from numba import types
 
 from autodiff.kernels.matrix import DOUBLE, fill
 from autodiff.kernels.structs import (
+    LOOP_RESULT,
     FeedStruct,
-    LoopStruct,
     OutputStruct,
     feed_at,
-    field_offset,
     library_at,
     loop_at,
     output_at,
     program_at,
 )
 from autodiff.native.compile import c_kernel, helper
-from autodiff.native.memory import atomic_load, call, floats_at, integers_at
+from autodiff.native.memory import call, floats_at, integers_at
 from autodiff.tape.operands import WORK
 
-_MACHINE = field_offset(LoopStruct, "machine")
 _FEED_BYTES, _OUTPUT_BYTES = (DOUBLE * len(one._fields) for one in (FeedStruct, OutputStruct))
 
 
@@ -63,17 +61,21 @@ def _turn(loop: Any, frame: int, out: int, turn: int) -> None:
             blocks[feed.block] += feed.pace
 
 
-@c_kernel(types.int64(*[types.int64] * 8))
+@c_kernel(types.int64(*[types.int64] * 9))
 def run_turns(
-    address: int, frame: int, out: int, a: int, b: int, c: int, first: int, stop: int
+    address: int, machine: int, frame: int, out: int, a: int, b: int, c: int, first: int, stop: int
 ) -> int:
-    """Run the turns from `first` of the `LoopStruct` at `address`, counted as they are run."""
+    """Run the turns from `first` of the `LoopStruct` at `address`, counted as they are run.
+
+    They are interpreted if `machine` is 0. The two tiers leave the frame alike, so either can go on
+    where the other stopped.
+    """
     loop = loop_at(address)
     if first == 0:
         _begin(loop, frame, (a, b, c, 0))
-    machine = atomic_load(address + _MACHINE)
     if machine:
-        call(machine, frame, out, first, stop)
+        integers_at(frame)[LOOP_RESULT] = out
+        call(machine, loop.body, frame, first, stop)
     else:
         for turn in range(first, stop):
             _turn(loop, frame, out, turn)

@@ -69,9 +69,27 @@ def uninterrupted(work: Callable[[], Result]) -> Result:
     return results.pop()
 
 
+def in_background(work: Callable[[], object]) -> None:
+    """Start `work`, which raises nothing, on a new thread. The caller is one that Ctrl-C spares."""
+    (running := threading.Lock()).acquire()
+
+    def run() -> None:
+        try:
+            work()
+        finally:
+            _under_way.discard(running)
+            running.release()
+
+    _under_way.add(running)
+    try:
+        _thread.start_new_thread(run, ())
+    except RuntimeError:
+        run()
+
+
 @atexit.register
 def _finish_at_exit() -> None:
-    """Wait for work whose caller was interrupted, so that exit does not unload LLVM under it."""
+    """Wait for work that its caller has left, so that exit does not unload LLVM under it."""
     for running in _under_way.copy():
         with running:
             pass

@@ -1,14 +1,14 @@
 """Linear steps in machine code, and when they may skip the test for zero times infinity."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
 from autodiff.native.ir_values import Value, Writer, add_product, fma
-from autodiff.specialise.decoding import Step
+from autodiff.specialise.decoding import Form, Step
 from autodiff.specialise.module import Part
-from autodiff.tape.format import STRONG
+from autodiff.tape.format import STRONG, fields
 from autodiff.tape.strided import Strided
 from autodiff.tape.tape import Tape
 
@@ -35,13 +35,27 @@ def scalar_from_memory(tape: Tape, part: Part, writer: Writer, access: Strided) 
     return writer.wrap(part.load(part.base(access.block, access.pace), access.offset))
 
 
+def _is_strong(body: Tape) -> bool:
+    own = body.nested or (fields(body.code)["flags"] & STRONG).any()
+    return bool(own) or any(_is_strong(loop.body) for _, loop in body.loops())
+
+
+def may_drop_nan(tape: Tape, steps: Sequence[Step], passing: Container[int] = ()) -> list[int]:
+    """The instructions that run a matrix kernel which can multiply a NaN by zero and drop it.
+
+    Any loop may, but for those that are known to be `passing` it on.
+    """
+    kernels = [step.index for step in steps if step.flags & STRONG and step.form is not Form.SMALL]
+    return kernels + [k for k, loop in tape.loops() if k not in passing and _is_strong(loop.body)]
+
+
 def careful_until(tape: Tape, steps: Sequence[Step], careful: bool) -> int:
     """The instruction up to which zero times infinity has to be tested for.
 
     Machine code may leave the test out where the false NaN is sure to reach a result, since the
-    replay then runs again in the interpreter. But a later matrix kernel can multiply that NaN by
-    zero and drop it, and so can anything that uses a derivative as an ordinary value.
+    replay then runs again in the interpreter. But a later matrix kernel can drop that NaN, and so
+    can anything that uses a derivative as an ordinary value.
     """
     if careful or tape.nested:
         return len(tape.code)
-    return max((step.index for step in steps if step.flags & STRONG), default=0)
+    return max(may_drop_nan(tape, steps), default=0)

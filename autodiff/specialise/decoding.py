@@ -16,6 +16,7 @@ from autodiff.tape.tape import Tape
 
 class Form(enum.Enum):
     SCALAR = enum.auto()
+    SMALL = enum.auto()  # on arrays that fit a few registers; `lengths.py` chooses those
     LOOP = enum.auto()
     CALL = enum.auto()  # of the interpreter
 

@@ -3,7 +3,9 @@
 For a long scalar tape, llvmlite's own take longer to build and print than LLVM takes to compile.
 """
 
+import functools
 import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -22,6 +24,9 @@ class _Line(ir.Value):
 
     def __str__(self) -> str:
         return self._text
+
+
+_vector_of = functools.cache(ir.VectorType)
 
 
 def _typed(value: ir.Value) -> str:
@@ -71,6 +76,29 @@ class LightBuilder(ir.IRBuilder):
     def write(self, value: ir.Value, pointer: ir.Value) -> None:
         """The store that goes with `read`."""
         self._append(_Line(ir.VoidType(), "", f"store {_typed(value)}, {_typed(pointer)}, align 8"))
+
+    def lane(self, vector: ir.Value, index: int) -> _Line:
+        return self._define(vector.type.element, f"extractelement {_typed(vector)}, i32 {index}")
+
+    def _shuffle(self, a: ir.Value, b: ir.Value | None, lanes: Sequence[int | None]) -> _Line:
+        mask = ", ".join(["i32 undef" if lane is None else f"i32 {lane}" for lane in lanes])
+        second = f"{a.type} undef" if b is None else _typed(b)
+        text = f"shufflevector {_typed(a)}, {second}, <{len(lanes)} x i32> <{mask}>"
+        return self._define(_vector_of(a.type.element, len(lanes)), text)
+
+    def merge(
+        self, vector: ir.Value | None, width: int, source: ir.Value, lanes: Mapping[int, int]
+    ) -> ir.Value:
+        """`vector`, with these lanes of `source` in some positions. A scalar has the lane 0."""
+        if isinstance(source.type, ir.VectorType):
+            moved = self._shuffle(source, None, list(map(lanes.get, range(width))))
+            mask = [k + width * (k in lanes) for k in range(width)]
+            return moved if vector is None else self._shuffle(vector, moved, mask)
+        kind = _vector_of(source.type, width)
+        for position in lanes:
+            before = f"{kind} undef" if vector is None else _typed(vector)
+            vector = self._define(kind, f"insertelement {before}, {_typed(source)}, i32 {position}")
+        return vector
 
     def call(self, callee: ir.Value, args: Any) -> ir.Value:
         if not callee.get_reference().startswith('@"llvm.'):

@@ -36,18 +36,19 @@ class Part:
         """The start of a block, moved on by `pace` for each turn. It is worked out once."""
         entry = self._entry
         if (block, pace) not in self._bases:
-            start = entry.load(self._word(block))
+            start = entry.load(self.word(block))
             if pace:
-                start = entry.add(start, entry.mul(entry.load(self._word(TURN)), I64(8 * pace)))
+                start = entry.add(start, entry.mul(entry.load(self.word(TURN)), I64(8 * pace)))
             self._bases[block, pace] = entry.inttoptr(start, DOUBLE.as_pointer())
         return self._bases[block, pace]
 
-    def _word(self, block: int) -> ir.Value:
+    def word(self, block: int) -> ir.Value:
+        """A pointer to where the frame has the address of a block."""
         return self._entry.inttoptr(self._entry.add(self.frame, I64(8 * block)), I64.as_pointer())
 
     def set_turn(self, turn: ir.Value) -> None:
         """For the functions that this one goes on to call."""
-        self.builder.store(turn, self._word(TURN))
+        self.builder.store(turn, self.word(TURN))
 
     def if_asked_for(self, index: int) -> Any:
         """A context whose code is run only if this instruction is among those of the call."""
@@ -76,6 +77,12 @@ class Part:
     def load(self, pointer: ir.Value, offset: int | ir.Value, width: int = 1) -> ir.Value:
         return self.builder.read(self.at(pointer, offset, shaped(DOUBLE, width)))
 
+    def load_at_entry(self, block: int, offset: int, width: int) -> ir.Value:
+        """Load slots once, as the function begins."""
+        place = self._entry.gep(self.base(block), [I64(offset)])
+        pointer = self._entry.bitcast(place, shaped(DOUBLE, width).as_pointer())
+        return self._entry.load(pointer, align=8)
+
     def store(self, pointer: ir.Value, offset: int | ir.Value, value: Value) -> None:
         self.builder.write(value.ir, self.at(pointer, offset, value.ir.type))
 
@@ -92,7 +99,7 @@ class Part:
 
     @contextlib.contextmanager
     def loop(
-        self, stop: int, step: int = 1, carried: Sequence[Value] = ()
+        self, stop: int | ir.Value, step: int = 1, carried: Sequence[Value] = ()
     ) -> Iterator[tuple[ir.Value, list[Value]]]:
         """A loop of at least one turn. The body replaces the entries of its list."""
         builder, before = self.builder, self.builder.block
@@ -107,7 +114,8 @@ class Part:
             phi.add_incoming(start, before)
             phi.add_incoming(end, builder.block)
         after = builder.append_basic_block()
-        builder.cbranch(builder.icmp_signed("<", following, I64(stop)), body, after)
+        end = I64(stop) if isinstance(stop, int) else stop
+        builder.cbranch(builder.icmp_signed("<", following, end), body, after)
         builder.position_at_end(after)
 
     def finish(self) -> None:

@@ -8,10 +8,13 @@ import bisect
 import collections
 import dataclasses
 import itertools
+import math
+import operator
 
 import numpy as np
 
 from autodiff.specialise.decoding import Form, Step
+from autodiff.specialise.lengths import length_of
 from autodiff.tape.operands import WORK
 from autodiff.tape.operations import Op
 from autodiff.tape.strided import Shape, Strided
@@ -57,7 +60,7 @@ def _can_join(step: Step, loop: list[Step], turns: int) -> bool:
 
 
 def schedule(steps: list[Step], size: int, turns: int) -> list[list[Step]]:
-    """Units in the order to run them: scalar instructions, calls, or the body of a loop."""
+    """Units in the order to run them: straight-line code, calls, or the body of a loop."""
     # When each slot is complete: 2 s before the loop of stage s, and 2 s + 1 within it.
     ready = np.zeros(size, np.int32)
     stages: dict[int, _Stage] = collections.defaultdict(_Stage)
@@ -94,8 +97,26 @@ def schedule(steps: list[Step], size: int, turns: int) -> list[list[Step]]:
             step.out.in_all(turns).within(ready)[...] = time
     units: list[list[Step]] = []
     for number in sorted(stages):
-        units += split_runs(stages[number].before)
+        units += _cut(stages[number].before)
         units += [stages[number].loop] if stages[number].loop else []
+    return units
+
+
+def is_straight(step: Step) -> bool:
+    """Whether it becomes straight-line code."""
+    return step.form is Form.SCALAR or step.form is Form.SMALL
+
+
+def _cut(steps: list[Step]) -> list[list[Step]]:
+    """Runs of straight-line code and runs of calls, each cut evenly into units."""
+    units: list[list[Step]] = []
+    for straight, group in itertools.groupby(steps, is_straight):
+        run = list(group)
+        ends = list(itertools.accumulate(length_of(step) if straight else 1 for step in run))
+        share = (ends[-1] + 1) / math.ceil(ends[-1] / LONGEST_UNIT)
+        numbered = zip([end // share for end in ends], run, strict=True)
+        for _, pairs in itertools.groupby(numbered, operator.itemgetter(0)):
+            units.append([step for _, step in pairs])
     return units
 
 

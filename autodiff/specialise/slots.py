@@ -8,7 +8,7 @@ from autodiff.native.ir_values import Value, Writer
 from autodiff.specialise.arithmetic import scalar_from_memory
 from autodiff.specialise.decoding import Step
 from autodiff.specialise.module import Part
-from autodiff.tape.operands import WORK, address, moved
+from autodiff.tape.operands import WORK, address, block_of, moved, offset_of
 from autodiff.tape.strided import Strided
 from autodiff.tape.tape import Tape
 
@@ -53,11 +53,19 @@ class Slots:
         return access.span.start < self._local.stop and self._local.start < access.span.stop
 
     def outlives_unit(self, access: Strided) -> bool:
-        if access.offset not in self._local:
+        if access.block != WORK or access.offset not in self._local:
             return True
         if access.is_one_slot:
             return self._last_use.item(access.offset) > self.unit
         return bool(access.within(self._last_use).max() > self.unit)
+
+    def outlives_unit_at(self, slot: int) -> bool:
+        offset = offset_of(slot)
+        is_local = block_of(slot) == WORK and offset in self._local
+        return not is_local or self._last_use.item(offset) > self.unit
+
+    def is_blank_at(self, slot: int) -> bool:
+        return block_of(slot) == WORK and self._blank.item(offset_of(slot))
 
     def is_blank(self, access: Strided) -> bool:
         """Whether nothing has been written to any of them, so that they are -0.0."""
@@ -73,7 +81,14 @@ class Slots:
             return writer.constant(-0.0)
         return scalar_from_memory(self.tape, part, writer, access)
 
+    def mark_stored(self, slots: Sequence[int]) -> None:
+        for slot in slots:
+            if block_of(slot) == WORK:
+                self._blank[offset_of(slot)] = False
+
     def mark_written(self, access: Strided) -> None:
+        if access.block != WORK:
+            return
         if access.is_one_slot:
             self._blank[access.offset] = False
         else:

@@ -1,137 +1,168 @@
-"""Writes the machine code for a program's value instructions."""
+"""Writes the machine code for a program's value instructions, and for its loops."""
 
-import collections
 from collections.abc import Sequence
 
 from llvmlite import ir
 
 from autodiff.kernels.interpreter import evaluate
-from autodiff.native.ir_values import DOUBLE, Value, Writer
-from autodiff.native.memory import I64
-from autodiff.rules import RULES
-from autodiff.rules.table import DIVISION
-from autodiff.specialise.arithmetic import careful_until, multiply_add
+from autodiff.kernels.linked_loop import Linked, LinkedLoop
+from autodiff.kernels.structs import HASTY
+from autodiff.kernels.turns import run_turns
+from autodiff.native.ir_values import WIDTH
+from autodiff.native.memory import I64, c_call
+from autodiff.specialise.arithmetic import may_drop_nan
 from autodiff.specialise.decoding import Form, Step, decode
+from autodiff.specialise.lengths import in_registers_if_small, length_of
 from autodiff.specialise.loops import FusedLoop, write_fill
 from autodiff.specialise.module import Part, Parts
-from autodiff.specialise.schedule import schedule
+from autodiff.specialise.registers import Registers
+from autodiff.specialise.schedule import is_straight, schedule
 from autodiff.specialise.slots import Slots
+from autodiff.specialise.small_steps import SmallCode
+from autodiff.specialise.turn_code import row_copies, turns_in_memory, turns_in_registers
 from autodiff.tape.costs import cost_of_each
+from autodiff.tape.format import fields
 from autodiff.tape.operands import WORK
 from autodiff.tape.operations import Op
 from autodiff.tape.regions import Region, regions_of
 from autodiff.tape.strided import Strided
 from autodiff.tape.tape import Tape
 
-_MOST_INLINED = 8  # scalar uses of a long rule; more share one copy of it
 _NEGLIGIBLE = 0.003  # a region with less than this share of the cost is left to the interpreter
+_MOST_CARRIED = 32 * WIDTH  # slots of states that a loop keeps in registers
 
 
-def write_values(tape: Tape, module: ir.Module, careful: bool) -> str:
-    """Write all the value instructions, and return the name of their function.
-
-    For a tape of regions, it can begin and end at any of them.
-    """
-    count, inputs = len(tape.value_code), tape.length(tape.inputs)
-    steps = decode(tape, 0, len(tape.code))
-    code = _ValueCode(tape, module, careful_until(tape, steps, careful), steps[:count])
-    if not (regions := list(regions_of(tape))):
-        kept = [tape.array_of(output) for output in tape.outputs if tape.length(output)]
-        kept += [one for step in steps[count:] for one in step.inputs if one.block == WORK]
-        return code.write(Region(1, range(count), range(inputs, tape.size)), kept).name
-    whole, costs = Parts(module), cost_of_each(tape)[:count]
+def _worth_compiling(tape: Tape, regions: Sequence[Region]) -> list[Region]:
+    costs = cost_of_each(tape)[: len(tape.value_code)]
     least = _NEGLIGIBLE * costs.sum() / len(regions)
-    for region in regions:
-        start, stop = region.body.start - 1, region.body.stop
-        with (part := whole.part_for(1)).if_asked_for(start):
-            if costs[start:stop].sum() < least:
-                part.interpret(evaluate.address, start, stop)
-            else:
-                part.run(code.write(region))
-    return whole.finish().name
+    return [one for one in regions if costs[one.body.start - 1 : one.body.stop].sum() >= least]
 
 
-class _ValueCode:
-    def __init__(
-        self, tape: Tape, module: ir.Module, careful_until: int, steps: list[Step]
-    ) -> None:
-        self._tape, self._module, self._steps = tape, module, steps
-        self._careful_until = careful_until
-        self._scalar_uses = collections.Counter(
-            step.op for step in steps if step.form is Form.SCALAR
-        )
-        self._shared_rules: dict[int, ir.Function] = {}
+def linked_loops(program: Linked) -> dict[int, LinkedLoop]:
+    """By position."""
+    sites = fields(program.tape.code)["site"]
+    return {index: program.loops[sites.item(index)] for index, _ in program.tape.loops()}
 
-    def write(self, region: Region, kept: Sequence[Strided] = ()) -> ir.Function:
-        """A function for all its turns. The local slots that are `kept` are read afterwards."""
-        steps, parts = self._steps[region.body.start : region.body.stop], Parts(self._module)
-        cleared = [step.out for step in steps if step.op == Op.CLEAR]
-        units = schedule(steps[len(cleared) :], self._tape.size, region.turns)
-        self._slots = Slots(self._tape, units, region.local, cleared, kept)
+
+class ValueCode:
+    """Writes one function for a program, or for the loop whose body it is."""
+
+    def __init__(self, program: Linked, module: ir.Module) -> None:
+        self._tape = tape = program.tape
+        self._module, self._loop_offset = module, program.struct.loop_offset
+        self._count, self._regions = len(tape.value_code), list(regions_of(tape))
+        self._compiled = _worth_compiling(tape, self._regions) if self._regions else []
+        stretches = [one.body for one in self._compiled] if self._regions else [range(self._count)]
+        self._steps = steps = decode(tape, 0, len(tape.code))
+        for stretch in stretches:
+            for index in stretch:
+                steps[index] = in_registers_if_small(tape, steps[index])
+        self._loops = {
+            index: (linked, ValueCode(linked.body, module))
+            for index, linked in linked_loops(program).items()
+            if any(index in stretch for stretch in stretches)
+        }
+        passing = [index for index, (_, body) in self._loops.items() if not body.drops_nan]
+        self._dropping = may_drop_nan(tape, steps, passing)
+        #: The instruction up to which zero times infinity has to be tested for.
+        self.careful_until = len(steps) if tape.nested else max(self._dropping, default=0)
+        self._small = SmallCode(tape, module, steps[: self._count])
+
+    @property
+    def drops_nan(self) -> bool:
+        """Whether a false NaN could be lost on its way through this code."""
+        return self._tape.nested or bool(self._dropping)
+
+    def write_program(self, careful: bool) -> ir.Function:
+        """For a tape of regions, the function can begin and end at any of them."""
+        tape, whole = self._tape, Parts(self._module)
+        if careful:
+            self.careful_until = len(self._steps)
+        if self._regions:
+            for region in self._regions:
+                with (part := whole.part_for(1)).if_asked_for(region.body.start - 1):
+                    self._write_region(part, region)
+        else:
+            kept = [tape.array_of(output) for output in tape.outputs if tape.length(output)]
+            linear = self._steps[self._count :]
+            kept += [one for step in linear for one in step.inputs if one.block == WORK]
+            local = range(tape.length(tape.inputs), tape.size)
+            units = schedule(self._steps[: self._count], tape.size, 1)
+            whole = self._parts_for(units, Slots(tape, units, local, [], kept), 1)
+        if not careful and any(step.op == Op.LOOP_LINEAR for step in self._steps):
+            whole.part_for(1).set_turn(I64(HASTY))
+        return whole.finish()
+
+    def write_turns(self, linked: LinkedLoop, careful: bool) -> ir.Function:
+        """A state takes a NaN back to the first instruction, so a body is careful as a whole."""
+        tape, loop, rows = self._tape, linked.loop, list(row_copies(linked.loop))
+        self.careful_until = len(self._steps) if careful or self.drops_nan else 0
+        if self._regions:
+            whole = Parts(self._module)
+            for region in self._regions:
+                self._write_region(whole.part_for(1), region)
+            whole.part_for(1).run(self._function_for(rows, range(0), 1))
+            return turns_in_memory(self._module, linked, whole.finish())
+        units, local = schedule(self._steps + rows, tape.size, 1), range(tape.size)
+        states = [tape.array_of(output) for output in tape.outputs[: loop.states]]
+        is_small = sum(state.size for state in states) <= _MOST_CARRIED
+        if is_small and len(units) == 1 and is_straight(units[0][0]):
+            return turns_in_registers(
+                self._module,
+                linked,
+                Slots(tape, units, local, [], []),
+                lambda registers: self._small.write(registers, units[0], self.careful_until),
+            )
+        body = self._parts_for(units, Slots(tape, units, local, [], states), 1).finish()
+        return turns_in_memory(self._module, linked, body)
+
+    def _write_region(self, part: Part, region: Region) -> None:
+        start, stop = region.body.start, region.body.stop
+        if region in self._compiled:
+            part.run(self._function_for(self._steps[start:stop], region.local, region.turns))
+        else:
+            part.interpret(evaluate.address, start - 1, stop)
+
+    def _function_for(self, steps: list[Step], local: range, turns: int) -> ir.Function:
+        cleared: list[Strided] = [step.out for step in steps if step.op == Op.CLEAR]
+        units = schedule(steps[len(cleared) :], self._tape.size, turns)
+        slots = Slots(self._tape, units, local, cleared, [])
+        return self._parts_for(units, slots, turns).finish(turns)
+
+    def _parts_for(self, units: list[list[Step]], slots: Slots, turns: int) -> Parts:
+        parts = Parts(self._module)
         for number, unit in enumerate(units):
-            self._slots.unit = number
-            part = parts.part_for(len(unit) * (4 if unit[0].form is Form.LOOP else 1))
-            if unit[0].form is Form.LOOP:
-                FusedLoop(self._slots, part, unit, region.turns, self._careful_until).write()
-            elif unit[0].form is Form.SCALAR:
-                self._write_scalars(part, unit)
+            slots.unit = number
+            if is_straight(unit[0]):
+                part = parts.part_for(int(sum(map(length_of, unit))))
+                self._small.write(Registers(slots, part), unit, self.careful_until)
+            elif unit[0].form is Form.LOOP:
+                part = parts.part_for(4 * len(unit))
+                FusedLoop(slots, part, unit, turns, self.careful_until).write()
             else:
-                self._write_calls(part, unit)
-        if fills := list(self._slots.to_fill()):
+                self._write_calls(slots, parts.part_for(len(unit)), unit)
+        if fills := list(slots.to_fill()):
             part = parts.put_first()
             for rows in fills:
                 write_fill(part, rows)
-        return parts.finish(region.turns)
+        return parts
 
-    def _write_calls(self, part: Part, unit: list[Step]) -> None:
+    def _write_calls(self, slots: Slots, part: Part, unit: list[Step]) -> None:
         for step in unit:
             for access in (*step.inputs, *[step.out] * step.accumulates):
-                self._slots.need_in_memory(access)
-            if step.out.block == WORK:
-                self._slots.mark_written(step.out)
-            part.interpret(evaluate.address, step.index, step.index + 1)
-
-    def _scalar_rule(self, writer: Writer, opcode: int, operands: list[Value]) -> Value:
-        rule = RULES[opcode]
-        assert rule.value is not None
-        if rule.cost <= DIVISION or self._scalar_uses[opcode] <= _MOST_INLINED:
-            return rule.value(*operands)
-        if opcode not in self._shared_rules:
-            signature = ir.FunctionType(DOUBLE, [DOUBLE] * rule.arity)
-            function = ir.Function(self._module, signature, f"rule_{rule.name}")
-            function.linkage, builder = "internal", ir.IRBuilder(function.append_basic_block())
-            builder.ret(rule.value(*map(Writer(builder).wrap, function.args)).ir)
-            self._shared_rules[opcode] = function
-        return writer.wrap(
-            writer.builder.call(self._shared_rules[opcode], [one.ir for one in operands])
-        )
-
-    def _write_scalars(self, part: Part, unit: list[Step]) -> None:
-        writer, last_writer = Writer(part.builder), {step.out: step for step in unit}
-        registers: dict[Strided, Value] = {}
-
-        def read(access: Strided) -> Value:
-            if access not in registers:
-                registers[access] = self._slots.scalar(part, writer, access)
-            return registers[access]
-
-        for step in unit:
-            operands = [read(access) for access in step.inputs]
-            if step.op == Op.GUARD:
-                seen, expected = operands
-                same = seen.bits() == expected.bits()
-                if expected.known is None:
-                    same |= (seen != seen) & (expected != expected)
-                part.leave_unless(same.ir, I64(step.index))
-                continue
-            if step.op == Op.AXPY:
-                result = multiply_add(
-                    read(step.out), operands[0], operands[1], step.index < self._careful_until
-                )
+                slots.need_in_memory(access)
+            slots.mark_written(step.out)
+            if step.index in self._loops:
+                self._write_loop(part, step)
             else:
-                result = self._scalar_rule(writer, step.op, operands)
-            registers[step.out] = result
-            if last_writer[step.out] is step:
-                self._slots.mark_written(step.out)
-                if self._slots.outlives_unit(step.out):
-                    part.store(part.base(WORK), step.out.offset, result)
+                part.interpret(evaluate.address, step.index, step.index + 1)
+
+    def _write_loop(self, part: Part, step: Step) -> None:
+        (linked, body), builder = self._loops[step.index], part.builder
+        machine = body.write_turns(linked, step.index < self.careful_until)
+        starts = [part.at(part.base(x.block, x.pace), x.offset) for x in (step.out, *step.inputs)]
+        c_call(
+            builder, I64(run_turns.address), I64, I64(linked.address),
+            builder.ptrtoint(machine, I64), builder.add(part.frame, I64(self._loop_offset)),
+            *(builder.ptrtoint(start, I64) for start in starts), I64(0), I64(linked.loop.turns),
+        )  # fmt: skip

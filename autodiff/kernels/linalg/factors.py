@@ -1,7 +1,7 @@
 """Factorisations. Small ones run in loops here, and the others in LAPACK.
 
 Each is a kernel of its own, so that a first run compiles only what it needs. `operations.py` says
-how each result is laid out.
+how each result is laid out. For the smallest, `specialise/small_factors.py` has the same steps.
 """
 
 import math
@@ -25,11 +25,13 @@ from autodiff.kernels.matrix import (
 from autodiff.native.compile import helper
 from autodiff.native.ir_values import WIDTH
 from autodiff.native.memory import allocate, call_void, get, integers_at, ints_at, put, release
-from autodiff.native.simd import fma, splat
+from autodiff.native.simd import fma, formula, like_last, splat
+from autodiff.rules import elementary
 from autodiff.tape.format import LARGE_ORDER, TRANSPOSED
 
 #: No BLAS shares out the work on a matrix with so few entries.
 _NEVER_THREADED = 64
+_log = formula(like_last)(elementary.log)
 
 
 @helper
@@ -116,7 +118,7 @@ def _lu(lapack: int, out: int, a: Matrix) -> bool:
 def _logdet(lu: Matrix) -> float:
     total = 0.0
     for i in range(lu.rows):
-        total += math.log(abs(get(at(lu, i, i))))
+        total += _log(abs(get(at(lu, i, i))))
     return total
 
 

@@ -4,7 +4,7 @@ Products with a vector never go to BLAS, whose bits depend on its number of thre
 
 Outside BLAS, the order of an entry's sum follows from the depth alone, and for a vector also from
 which strides are one. So a result that is cut into pieces of at least two rows, or two columns,
-has the same bits as the whole.
+has the same bits as the whole. `specialise/small_products.py` follows the same order.
 """
 
 from autodiff.kernels.foreign import DGEMM

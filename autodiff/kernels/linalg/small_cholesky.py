@@ -1,6 +1,7 @@
 """The Cholesky factor of a small matrix, and its derivative, a column at a time.
 
 The derivative follows the factorisation itself, in a sixth of the work of two solves and a product.
+For the smallest, `specialise/small_factors.py` has the same steps.
 """
 
 import math

@@ -1,4 +1,7 @@
-"""Linear systems, by substitution in a triangular matrix or in the two of an LU."""
+"""Linear systems, by substitution in a triangular matrix or in the two of an LU.
+
+For the smallest, `specialise/small_products.py` has the same steps.
+"""
 
 from autodiff.kernels.foreign import DTRSM
 from autodiff.kernels.linalg.blocks import copy_block
