@@ -75,10 +75,11 @@ class ValueCode:
 
     def write_program(self, careful: bool) -> ir.Function:
         """For a tape of regions, the function can begin and end at any of them."""
-        tape, whole = self._tape, Parts(self._module)
+        tape = self._tape
         if careful:
             self.careful_until = len(self._steps)
         if self._regions:
+            whole = Parts(self._module)
             for region in self._regions:
                 with (part := whole.part_for(1)).if_asked_for(region.body.start - 1):
                     self._write_region(part, region)
