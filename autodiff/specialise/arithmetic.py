@@ -8,7 +8,9 @@ import numpy as np
 from autodiff.native.ir_values import Value, Writer, add_product, fma
 from autodiff.specialise.decoding import Form, Step
 from autodiff.specialise.module import Part
-from autodiff.tape.format import STRONG, fields
+from autodiff.tape.format import LARGE_ORDER, STRONG, fields
+from autodiff.tape.operands import TANGENT
+from autodiff.tape.operations import Op
 from autodiff.tape.strided import Strided
 from autodiff.tape.tape import Tape
 
@@ -40,12 +42,25 @@ def _is_strong(body: Tape) -> bool:
     return bool(own) or any(_is_strong(loop.body) for _, loop in body.loops())
 
 
-def may_drop_nan(tape: Tape, steps: Sequence[Step], passing: Container[int] = ()) -> list[int]:
-    """The instructions that run a matrix kernel which can multiply a NaN by zero and drop it.
+def _hides_nan(step: Step) -> bool:
+    """Whether it runs a kernel that takes another order of sums when it meets a NaN.
 
-    Any loop may, but for those that are known to be `passing` it on.
+    Its bits then depend on a NaN that it drops. A product of two matrices has only one order,
+    unless it is for BLAS.
     """
-    kernels = [step.index for step in steps if step.flags & STRONG and step.form is not Form.SMALL]
+    if not step.flags & STRONG or step.form is Form.SMALL:
+        return False
+    if step.op != Op.MATMUL or min(step.inputs[1].shape[-2:]) >= LARGE_ORDER:
+        return True
+    return step.out.block != TANGENT and min(step.out.shape[-2:]) == 1
+
+
+def may_drop_nan(tape: Tape, steps: Sequence[Step], passing: Container[int] = ()) -> list[int]:
+    """The instructions in which a false NaN could change the bits of a result, and yet be lost.
+
+    Any loop with strong zeros is one, but for those that are known to be `passing` a NaN on.
+    """
+    kernels = [step.index for step in steps if _hides_nan(step)]
     return kernels + [k for k, loop in tape.loops() if k not in passing and _is_strong(loop.body)]
 
 

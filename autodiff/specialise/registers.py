@@ -21,8 +21,7 @@ class Registers:
 
     def __init__(self, slots: Slots, part: Part) -> None:
         self.slots, self.part, self.writer = slots, part, Writer(part.builder)
-        #: The groups that have been written, for the caller to store and to forget.
-        self.written: dict[tuple[int, ...], None] = {}
+        self._unstored: dict[int, Sequence[int]] = {}  # the group that each was last written in
         self._registers: list[Value] = []
         self._places: dict[int, _Place] = {}  # by address
         self._groups: dict[tuple[_Place, ...], Value] = {}
@@ -35,10 +34,18 @@ class Registers:
     def write(self, addresses: Sequence[int], value: Value) -> None:
         """A value that was read keeps its places, so a copy costs nothing."""
         self._places.update(zip(addresses, self._places_of(value), strict=True))
-        self.written[tuple(addresses)] = None
+        self._unstored.update(dict.fromkeys(addresses, addresses))
 
-    def store(self, addresses: Sequence[int]) -> None:
-        """Put these slots of one block in memory."""
+    def store_if_needed(self, addresses: Sequence[int]) -> None:
+        """Store those that later code will look for in memory, with the rest of their groups."""
+        for address in addresses:
+            if address in self._unstored and self.slots.outlives_unit_at(address):
+                self._store(group := self._unstored[address])
+                self.slots.mark_stored(group)
+                for other in group:
+                    self._unstored.pop(other, None)
+
+    def _store(self, addresses: Sequence[int]) -> None:
         base, first = self.base(block_of(addresses[0])), addresses[0]
         if list(addresses) == list(range(first, first + len(addresses))):
             self.part.store(base, offset_of(first), self.read(addresses))

@@ -51,6 +51,9 @@ class SmallCode:
     def write(self, registers: Registers, unit: Sequence[Step], careful_until: int) -> None:
         """Write these steps, and store those of their results that are needed afterwards."""
         last_writer = {slot: step for step in unit for row in rows_in(step.out) for slot in row}
+        finished = collections.defaultdict(list)
+        for slot, step in last_writer.items():
+            finished[id(step)].append(slot)
         for step in unit:
             careful = step.index < careful_until
             if step.form is Form.SCALAR:
@@ -64,12 +67,7 @@ class SmallCode:
                     (_write_sum if step.is_sum else _write_row)(
                         registers, step, careful, out, inputs
                     )
-            for group in registers.written:
-                final = [slot for slot in group if last_writer[slot] is step]
-                if any(map(registers.slots.outlives_unit_at, final)):
-                    registers.store(group)
-                    registers.slots.mark_stored(group)
-            registers.written.clear()
+            registers.store_if_needed(finished[id(step)])
 
     def _write_scalar(self, registers: Registers, step: Step, careful: bool) -> None:
         operands, out = [registers.read([one.address]) for one in step.inputs], [step.out.address]

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy
+from both_tiers import EDGES, bits
 from hypothesis import given
 from hypothesis import strategies as st
 from random_programs import programs
@@ -19,13 +20,6 @@ from autodiff.rules import RULES
 from autodiff.specialise.module import MachineCode
 from autodiff.specialise.tiers import first_budget, specialise
 from autodiff.tracing.primitives import rule
-
-EDGES = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 5e-324, 1e308, -745.0, 0.3, 2.5, -7.25]
-
-
-def bits(results):
-    """As bytes, but with one NaN for all."""
-    return [np.where(np.isnan(one), np.nan, one).tobytes() for one in results]
 
 
 def compile_all(config):
