@@ -26,8 +26,11 @@ def same_tapes(first: Tape, second: Tape) -> bool:
             return a is b or np.array_equal(a.view(np.int64), b.view(np.int64))
         return type(a) is type(b) and a == b
 
+    def loops(tape: Tape) -> list[bytes]:
+        return [loop.digest() for _, loop in tape.loops()]
+
     mine, theirs = (
-        (tape.outputs, tape.calls(), tape.code, tape.views, *tape.blocks)
+        (tape.outputs, tape.calls(), loops(tape), tape.code, tape.views, *tape.blocks)
         for tape in (first, second)
     )
     return len(mine) == len(theirs) and all(map(same, mine, theirs))
