@@ -6,6 +6,7 @@ import numpy as np
 from hypothesis import strategies as st
 from random_programs import assert_near
 
+import autodiff as ad
 from autodiff.kernels.program import Program
 from autodiff.kernels.stepping import new_frame, run_in_steps
 from autodiff.loops.simplifying import simplify
@@ -36,7 +37,7 @@ def count_instructions(tape):
     return len(tape.code) + sum(count_instructions(loop.body) for _, loop in tape.loops())
 
 
-#: Steps of a turn `t`. `a` and `b` are numbers, and `u` and `v` vectors of length `n`. The lists `h`
+#: Steps of a turn `t`. `a` and `b` are numbers, `u` and `v` vectors of length `n`. The lists `h`
 #: and `g` have earlier numbers and vectors. `y`, `Y` and `group` are data.
 STEPS = [
     "a = np.tanh(a * x[0] + y[t])",
@@ -53,6 +54,7 @@ STEPS = [
     "total += u @ v",
     "total += math.log(1.3 + np.tanh(a) * x[2])",
     "total += b if x[3] > y[t] - 2 else a * a",
+    "assert early[t] < 0.99 or x[7] < 9",
     "h.append(a)",
     "h.append(np.cos(b))",
     "a = np.tanh(h[-1] - 0.3 * h[-2])",
@@ -75,6 +77,10 @@ STEPS = [
     "u = u.copy(); u[0] = np.sin(a)",
     "u = np.sin(u + table[group[t]])",
     "v = np.sin(v + table.T[t % n, 0] + M[:, t % n])",
+    "u = np.tanh(np.convolve(np.append(v, u), x[:2], 'valid')[:n])",
+    "v = np.tanh(np.lib.stride_tricks.sliding_window_view(np.append(v, u), n)[1:] @ u)",
+    "v = np.sin(np.sort(u) + u[np.argmax(v)])",
+    "a -= 0.1 * ad.derivative(lambda z: np.cos(z * b + y[t]), a)",
     "g.append(u)",
     "v = np.tanh(g[-1] + g[-3])",
     "u = np.tanh(np.stack(g[-2:]).T @ x[:2])",
@@ -121,6 +127,7 @@ class Generated:
         self._source = _PROGRAM.format(repeats=repeats, steps="\n".join(lines), ending=ending)
         self._numbers, random = (turns, n, seed), np.random.default_rng(seed)
         names = {
+            "ad": ad,
             "np": np,
             "math": math,
             "turns": turns,

@@ -1,19 +1,17 @@
 """Finds the loops in a recorded tape.
 
-`repeats` finds runs of turns that are nearly alike, and `variants` merges each run into one body.
-`wiring` works out what that body reads, `relocation` what is read of it, and `rewriting` and
-`bodies` write the new tape. Each body is then searched in the same way.
+`search` has `repeats` find runs of turns that are nearly alike, `variants` merge each run into one
+body, and `wiring` work out what that body reads. `relocation` tells what later code reads of it,
+and `rewriting` and `bodies` write the new tape. Each body is then searched in the same way.
 """
-
-from collections.abc import Iterator
 
 import numpy as np
 
-from autodiff.rolling.repeats import FEWEST_TURNS, runs_in
+from autodiff.errors import TapeLimitError
+from autodiff.rolling.repeats import FEWEST_TURNS
 from autodiff.rolling.rewriting import with_loops
+from autodiff.rolling.search import wired_runs
 from autodiff.rolling.signatures import ARRAY_WEIGHT, Signatures
-from autodiff.rolling.variants import Template
-from autodiff.rolling.wiring import UnfitRunError, Wiring
 from autodiff.tape.buffers import Buffers
 from autodiff.tape.format import operands
 from autodiff.tape.operands import WORK
@@ -21,26 +19,6 @@ from autodiff.tape.tape import Tape
 
 #: A run of fewer scalar instructions compiles quickly as it is.
 _SHORTEST_RUN = 1000
-_MOST_ATTEMPTS = 8  # for one run
-
-
-def _wired(signatures: Signatures, cuts: np.ndarray, least: int) -> Iterator[Wiring]:
-    """The run, or those parts of it in which no turn reads what a far earlier one wrote."""
-    left = [cuts]
-    for attempt in range(_MOST_ATTEMPTS):
-        if not left:
-            return
-        cuts = left.pop()
-        if len(cuts) <= FEWEST_TURNS or (attempt and signatures.weight(*cuts[[0, -1]]) < least):
-            continue
-        template = Template(signatures, cuts)
-        try:
-            yield Wiring(template)
-        except UnfitRunError as unfit:
-            if 0 < FEWEST_TURNS * unfit.lag < len(cuts) and len(template.examples) == 1:
-                left.append(cuts[:: unfit.lag].copy())
-            elif unfit.turn:
-                left += [cuts[unfit.turn :], cuts[: unfit.turn + 1]]
 
 
 def _in_order_of_use(body: Tape) -> Tape:
@@ -72,7 +50,8 @@ def rolled(tape: Tape, least: int = _SHORTEST_RUN) -> Tape:
 
     if _is_short(tape, least):
         return tape
-    signatures = Signatures(tape)
-    runs = [run for cuts in runs_in(signatures, least) for run in _wired(signatures, cuts, least)]
-    runs.sort(key=lambda run: run.template.cuts[0])
-    return with_loops(tape, runs, roll_body) if runs else tape
+    runs = wired_runs(Signatures(tape), least)
+    try:
+        return with_loops(tape, runs, roll_body) if runs else tape
+    except TapeLimitError:  # it has no room for more blocks, views or slots
+        return tape

@@ -4,7 +4,6 @@ Turns begin at an *anchor*, a kind of instruction that occurs once in each. Kind
 often probably belong to one loop, so one of each count is tried, from the outermost loop inwards.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from autodiff.rolling.signatures import Signatures
 from autodiff.rolling.variants import Merged, merged_with
 
 FEWEST_TURNS = 4
-_MOST_ANCHORS, _MOST_VARIANTS, _LONGEST_MERGED, _LONGEST_PERIOD = 16, 16, 4096, 12
+_MOST_ANCHORS, _MOST_VARIANTS, _LONGEST_MERGED, _LONGEST_PERIOD = 16, 64, 4096, 12
 #: A merged body may cost so many times as much as the mean of its turns.
 _MOST_WASTE = 3
 #: A variant that comes up no more often than this ends a run, and does not slow all its turns.
@@ -112,37 +111,31 @@ class _Turns:
         return _Finding(score if runs else 0.0, runs)
 
 
-def _anchors(signatures: Signatures, counts: np.ndarray) -> list[int]:
+def _anchors(signatures: Signatures, counts: np.ndarray, fewest: int) -> list[int]:
     """From the rarest. Among very many, those in between the rare and the common are left out."""
-    kinds = np.flatnonzero(signatures.begins_atom & (counts >= FEWEST_TURNS))
+    kinds = np.flatnonzero(signatures.begins_atom & (counts >= fewest))
     anchors = kinds[np.unique(counts[kinds], return_index=True)[1]].tolist()
     del anchors[_MOST_ANCHORS // 2 : -_MOST_ANCHORS // 2]
     return anchors
 
 
-def _best_runs(signatures: Signatures, start: int, stop: int, least: int) -> list[np.ndarray]:
+def best_runs(
+    signatures: Signatures, start: int, stop: int, least: int, fewest: int
+) -> tuple[list[np.ndarray], int]:
+    """The cuts of each run that the best anchor gives, and how often that anchor occurs.
+
+    A run weighs `least` or more, and an anchor occurs `fewest` times or more.
+    """
     counts = signatures.counts(start, stop)
-    best, weight = _Finding(0.0, []), counts @ signatures.weights
-    for anchor in _anchors(signatures, counts) if weight >= least else ():
+    best, count, weight = _Finding(0.0, []), 0, counts @ signatures.weights
+    for anchor in _anchors(signatures, counts, fewest) if weight >= least else ():
         cuts = start + np.flatnonzero(signatures.kinds[start:stop] == anchor)
-        turns = _Turns(signatures, signatures.moved_back(cuts, start))
-        tried = [turns]
-        if (period := turns.period()) > 1:  # the anchor occurs several times in each true turn
+        tried = [_Turns(signatures, signatures.moved_back(cuts, start))]
+        if (period := tried[0].period()) > 1:  # the anchor occurs several times in each true turn
             tried.insert(0, _Turns(signatures, signatures.moved_back(cuts[::period].copy(), start)))
         for turns in tried:
-            found = turns.runs(stop, least)
-            best = found if _NEARLY * found.score > best.score else best
+            if _NEARLY * (found := turns.runs(stop, least)).score > best.score:
+                best, count = found, len(cuts)
         if best.score >= _NEARLY * weight:
             break
-    return best.runs
-
-
-def runs_in(signatures: Signatures, least: int) -> Iterator[np.ndarray]:
-    """The cuts of each run that weighs at least so much, in no particular order."""
-    left = [(0, len(signatures.kinds))]
-    while left:
-        start, stop = left.pop()
-        if stop - start >= FEWEST_TURNS and (runs := _best_runs(signatures, start, stop, least)):
-            yield from runs
-            ends = [start, *(int(end) for cuts in runs for end in cuts[[0, -1]]), stop]
-            left += zip(ends[::2], ends[1::2], strict=True)
+    return best.runs, count

@@ -5,6 +5,9 @@ are written from then on. An *atom* is the code from one cut to the next, with t
 Two instructions are of one *kind* if they differ only in where their atoms lie and where they read.
 """
 
+import collections
+import itertools
+
 import numpy as np
 from numba import types
 
@@ -129,8 +132,11 @@ def _count_alike_before(kinds: np.ndarray, places: np.ndarray, most: int) -> int
 
 def _site_numbers(tape: Tape) -> np.ndarray:
     """One number for all the sites that have the same line, and run the same loop if any."""
-    numbers: dict[tuple[str, int, bytes | None], int] = {}
-    keys = [(site.filename, site.line, site.loop and site.loop.digest()) for site in tape.sites]
+    lines = collections.Counter(site[:2] for site in tape.sites if site.loop)
+    keys = [
+        (site[:2], site.loop and (lines[site[:2]] == 1 or site.loop.digest())) for site in tape.sites
+    ]
+    numbers: dict[object, int] = {}
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
 
 
@@ -180,4 +186,4 @@ class Signatures:
         """The kinds of each atom between two cuts."""
         cuts = np.flatnonzero(self.bases[start : stop + 1] >= 0).tolist()
         kinds = self.kinds[start:stop].tolist()
-        return [tuple(kinds[first:end]) for first, end in zip(cuts, cuts[1:], strict=False)]
+        return [tuple(kinds[first:end]) for first, end in itertools.pairwise(cuts)]

@@ -27,6 +27,7 @@ _OLDEST = 32
 _MOST_SECTIONS, _MOST_CHOICES, _MOST_KEYS = 64, 256, 1 << 22
 #: Tables may repeat so many slots, and so many more for each slot that the run has.
 _FREE_REPEATS, _REPEATS = 1 << 20, 8
+_LARGE_STATE, _WIDEST_GAP = 256, 16
 _MOVES, _DRIFTS = 1, 2
 _INTEGERS = types.int64[::1]
 
@@ -96,6 +97,8 @@ class Wiring:
         facts = [(one.span.start, len(one.span), core_of(one).size) for one in self.arrays]
         self.lows, self._spans, sizes = np.array(facts, int).reshape(-1, 3)[self.view_of].T
         self._is_sparse = self._spans > 2 * sizes
+        #: Whether a state is better off with its gaps than with a part for each of its slots.
+        self._is_large = (sizes >= _LARGE_STATE) & (self._spans <= _WIDEST_GAP * sizes)
         #: By read: its first part, and whether it has one for each slot.
         self.parts, self.is_split = np.zeros(len(self.reads), int), np.zeros(len(self.reads), bool)
         #: By part.
@@ -170,7 +173,8 @@ class Wiring:
         starts, spans = self._starts(some, turns), self._spans[some]
         keys, is_whole = self._keys(starts, spans, turns)
         is_own = (self._is_local(keys) | (keys == _ABSENT)).all(1)
-        self.is_split[some] = is_split = ~is_whole | (self._is_sparse[some] & ~is_own)
+        keeps_gaps = is_own | (self._is_large[some] & (keys < VARIES).any(1))
+        self.is_split[some] = is_split = ~is_whole | (self._is_sparse[some] & ~keeps_gaps)
         views = self.view_of[some[is_split]].tolist()
         counts = np.array([core_of(self.arrays[view]).size for view in views], int)
         if counts.sum() * len(turns) > _MOST_KEYS:
@@ -194,10 +198,10 @@ class Wiring:
     def _check_ages(self, keys: np.ndarray) -> None:
         is_old = (keys < VARIES) & (keys >= _INSIDE + (_OLDEST + 1) * self.template.size)
         if is_old.any():
-            ages = age_and_slot(self.template, keys[is_old])[0]
-            is_lag = 2 * np.count_nonzero(is_old.any(0)) > self.template.turns
-            lag = int(ages.max()) if is_lag and ages.max() - ages.min() <= _OLDEST else 0
-            raise UnfitRunError(int(is_old.any(0).argmax()), lag and int(np.median(ages)))
+            ages, turns = age_and_slot(self.template, keys[is_old])[0], np.nonzero(is_old)[1]
+            is_usual = 2 * np.count_nonzero(is_old.any(0)) > self.template.turns
+            lag = int(np.median(ages)) if is_usual and np.ptp(ages) <= _OLDEST else 0
+            raise UnfitRunError(int(min(turns.min(), (turns - ages).max() + 1)), lag)
 
     def _begin_states(self, keys: np.ndarray, lengths: np.ndarray) -> None:
         """Let the first turns read states too, which begin with what those read outside."""

@@ -88,6 +88,33 @@ def a_list_with_irregular_turns(x, y):
 
 
 @loop
+def an_array_with_irregular_turns(x, y):
+    h = np.zeros(len(y))
+    for t in range(1, len(y)):
+        level = np.cos(h[t - 1]) * x[1] + np.sin(h[t - 1]) * x[2] - np.tanh(y[t] * x[3]) + x[0]
+        h[t] = level * np.exp(x[0] * y[t]) / 9 if y[t] > 0 else level
+    return h @ h
+
+
+@loop
+def many_optional_steps(x, y):
+    level = x[0]
+    for t in range(5, len(y)):
+        level = np.sin(level * x[1] + y[t])
+        if y[t] > 0:
+            level = level * x[0]
+        if y[t - 1] > 0:
+            level = level + x[1]
+        if y[t - 2] < 0:
+            level = np.cos(level)
+        if y[t - 3] == 0:
+            level = level - x[2]
+        if y[t - 4] != 0:
+            level = np.tanh(level)
+    return level
+
+
+@loop
 def lags_in_an_array(x, y):
     h = np.zeros(len(y)) * x[0]
     for t in range(7, len(y)):
@@ -167,6 +194,14 @@ def a_grid(x, y):
     for value in y:
         around = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]
         u[1:-1, 1:-1] = 0.2 * np.sin(around) + x[0] * value
+    return np.sum(u * u)
+
+
+@loop
+def every_other_cell_of_a_grid(x, y):
+    u = np.resize(x, (36, 36))
+    for value in y[::8]:
+        u = np.sin(u + value * np.mean(u[::2, ::2] * u[1::2, 1::2]))
     return np.sum(u * u)
 
 
@@ -273,7 +308,7 @@ def test_each_guard_of_a_loop_still_decides():
 def test_no_primitive_is_called_past_a_guard_that_fails():
     seen = []
 
-    @ad.primitive(vjp=lambda weight, out, z: weight)
+    @ad.primitive(vjp=lambda weight, out, z: (weight,))
     def noted(z):
         seen.append(float(z))
         return z
