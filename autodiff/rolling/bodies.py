@@ -15,8 +15,9 @@ from autodiff.rolling.assembling import (
     new_like,
 )
 from autodiff.rolling.intervals import Intervals, spread
+from autodiff.rolling.reads import VARIES, age_and_slot, key_of
 from autodiff.rolling.relocation import Exports, Relocation
-from autodiff.rolling.wiring import VARIES, Wiring, age_and_slot, key_of
+from autodiff.rolling.wiring import FIRST_VARIABLE, Wiring
 from autodiff.rules import OPCODE
 from autodiff.tape.builder import LARGE
 from autodiff.tape.format import fields, instruction, operands
@@ -155,15 +156,17 @@ class LoopWriter:
         wiring, template = self._wiring, self._template
         parts = np.flatnonzero(wiring.keys < VARIES)
         ages, slots = age_and_slot(template, np.append(wiring.keys[parts], finals.starts))
-        keys = key_of(template, spread(np.ones_like(ages), ages), np.repeat(slots, ages))
-        lengths = np.repeat(np.append(wiring.lengths[parts], finals.sizes), ages)
+        counts = np.where(ages < FIRST_VARIABLE, ages, 1)
+        keys = key_of(template, spread(ages - counts + 1, counts), np.repeat(slots, counts))
+        lengths = np.repeat(np.append(wiring.lengths[parts], finals.sizes), counts)
         self._states = states = Intervals(keys, lengths)
         first, offsets = np.full(states.sizes.sum(), ZERO), states.offsets()
         keys, lengths, sources = wiring.beginnings.T
         first[spread(states.translated(keys, offsets), lengths)] = spread(sources, lengths)
         #: The body's address for each interval of the states.
         self._held = np.zeros(len(states), int)
-        bundles = states.bundles(template.section_of(age_and_slot(template, states.starts)[1]))
+        ages, slots = age_and_slot(template, states.starts)
+        bundles = states.bundles(np.where(ages < FIRST_VARIABLE, template.section_of(slots), -ages))
         for bundle in bundles:
             start = self._feed(first[spread(offsets[bundle], states.sizes[bundle])])
             self._held[bundle] = start + states.offsets(bundle)
@@ -176,15 +179,25 @@ class LoopWriter:
         return addresses
 
     def _next_state(self, bundle: np.ndarray) -> tuple[Operand, Operand]:
-        """Its feed, and what it holds next. It stays as it is in a turn without its section."""
-        template, starts, sizes = self._template, self._states.starts, self._states.sizes[bundle]
-        younger = self._inside(starts[bundle] - template.size)
-        old, new = self._held.item(bundle[0]), self._within.in_a_row(spread(younger, sizes))
-        turns = template.present[template.section_of(age_and_slot(template, starts[bundle[0]])[1])]
-        if not turns.all():
-            shape = 1, int(sizes.sum())
-            new = self._where(turns, packed(new, shape), packed(old, shape)).address
-        return old, new
+        """Its feed, and what it holds next. It stays as it is in a turn that does not write it."""
+        template, keys, sizes = (
+            self._template,
+            self._states.starts[bundle],
+            self._states.sizes[bundle],
+        )
+        ages, slots = age_and_slot(template, keys)
+        if ages[0] < FIRST_VARIABLE:
+            writes = [(template.section_of(slots[0]), self._inside(keys - template.size))]
+        else:
+            sections, distances = self._wiring.variables[ages[0] - FIRST_VARIABLE]
+            writes = list(zip(sections, np.add.outer(distances, slots), strict=True))
+        old = new = packed(self._held.item(bundle[0]), (1, int(sizes.sum())))
+        is_always_written = template.present[[section for section, _ in writes]].any(0).all()
+        for section, starts in writes:
+            made = old._replace(address=self._within.in_a_row(spread(starts, sizes)))
+            is_first = is_always_written and new is old
+            new = made if is_first else self._where(template.present[section], made, new)
+        return old.address, new.address
 
     def _apply(self, rule: str, *arrays: Strided) -> Strided:
         """A rule's result, laid out as the last array is."""
@@ -193,6 +206,8 @@ class LoopWriter:
         return result
 
     def _where(self, turns: np.ndarray, then: Strided, otherwise: Strided) -> Strided:
+        if turns.all():
+            return then
         if (key := turns.tobytes()) not in self._masks:
             self._masks[key] = self._draft.feed(turns.astype(float), 1, moves=True)
         return self._apply("where", packed(self._masks[key], (1, 1)), then, otherwise)
@@ -209,8 +224,11 @@ class LoopWriter:
 
     def _operand(self, read: int, op: int) -> Operand:
         wiring = self._wiring
-        model, first = wiring.arrays[wiring.view_of[read]], wiring.parts.item(read)
-        if not wiring.is_split[read]:
+        model, first = (
+            wiring.reads.arrays[wiring.reads.view_of[read]],
+            wiring.reads.parts.item(read),
+        )
+        if not wiring.reads.is_split[read]:
             return self._body.array(self._part(first, model))
         slots = self._addresses[first : first + core_of(model).size].copy()
         for part in wiring.choices:
@@ -231,8 +249,8 @@ class LoopWriter:
         views, which = np.unique(view_number(operands(code)), return_inverse=True)
         arrays = [self._tape.array_of(with_view(0, view)) for view in views.tolist()]
         views = np.array([view_number(body.array(array)) for array in arrays])
-        steps, k = np.divmod(wiring.reads, 3)
-        operands(code)[steps, 1 + k] = self._addresses[wiring.parts] - wiring.lows
+        steps, k = np.divmod(wiring.reads.places, 3)
+        operands(code)[steps, 1 + k] = self._addresses[wiring.reads.parts] - wiring.reads.lows
         operands(code)[:] = with_view(operands(code), views[which].reshape(-1, 4))
         sites, which = np.unique(fields(code)["site"], return_inverse=True)
         sites = np.array([body.add_site(self._tape.sites[site]) for site in sites.tolist()])
@@ -241,12 +259,14 @@ class LoopWriter:
 
     def _write_code(self) -> None:
         wiring, body, template = self._wiring, self._body, self._template
-        code, steps = self._translated_code(), wiring.reads[::3] // 3
+        code, steps = self._translated_code(), wiring.reads.places[::3] // 3
         code, ops = code[steps], fields(code)["op"][steps]
         sections = np.searchsorted(template.heads, steps, "right") - 1
         is_exposed = ~(is_rule(ops) | np.isin(ops, _HAVE_STRONG_ZEROS))
         is_exposed &= ~template.present.all(1)[sections]
-        is_open = (wiring.is_split | np.isin(wiring.parts, list(wiring.choices))).reshape(-1, 3)
+        is_open = (
+            wiring.reads.is_split | np.isin(wiring.reads.parts, list(wiring.choices))
+        ).reshape(-1, 3)
         done = 0
         for i in np.flatnonzero(is_open.any(1) | is_exposed).tolist():
             body.extend(code[done:i])

@@ -8,8 +8,8 @@ from numba import types
 from autodiff.native.compile import kernel
 from autodiff.rolling.assembling import distances_in
 from autodiff.rolling.intervals import Intervals
+from autodiff.rolling.reads import key_of
 from autodiff.rolling.variants import Template
-from autodiff.rolling.wiring import key_of
 from autodiff.tape.footprint import span_of
 from autodiff.tape.format import CODE, VIEWS, row
 from autodiff.tape.operands import WORK, ZERO, block_of, first_slot, is_scalar, view_number

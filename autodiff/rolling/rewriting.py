@@ -16,11 +16,40 @@ from autodiff.rolling.relocation import Relocation
 from autodiff.rolling.variants import Template
 from autodiff.rolling.wiring import Wiring
 from autodiff.tape.builder import Builder
-from autodiff.tape.format import DEFERRED, Instruction, fields, instruction, operands
-from autodiff.tape.operands import ONE, ZERO, Operand, first_slot, is_scalar
+from autodiff.tape.format import COPY, DEFERRED, LAYERS, Instruction, fields, instruction, operands
+from autodiff.tape.operands import ONE, ZERO, Operand, first_slot, is_scalar, view_number
 from autodiff.tape.operations import Op
 from autodiff.tape.strided import packed, slots_of
 from autodiff.tape.tape import Tape
+
+_FEWEST_COPIES = 4
+
+
+def _series_of_copies(tape: Tape, steps: np.ndarray) -> dict[int, tuple[int, np.ndarray]]:
+    """Among these instructions, the series that copy earlier slots end to end.
+
+    That is how an array is made of the results of irregular turns. Gives, by the position of each
+    series, how many instructions it has and the slots that they read.
+    """
+    steps = steps[fields(tape.code)["op"][steps] == COPY]
+    out, a = operands(tape.code)[steps, :2].T
+    (rows, columns, down, across), source = (
+        tape.views[view_number(out)].T[:4],
+        tape.views[view_number(a)],
+    )
+    is_packed = ((across == 1) | (columns == 1)) & ((down == columns) | (rows == 1))
+    is_packed &= (tape.views[view_number(out), LAYERS] == 1) & (source[:, LAYERS] == 1)
+    sizes, out = rows * columns, first_slot(out)
+    follows = is_packed[1:] & is_packed[:-1] & (np.diff(steps) == 1) & (np.diff(out) == sizes[:-1])
+    ends = np.flatnonzero(np.diff(follows, prepend=False, append=False)).reshape(-1, 2)
+    found = {}
+    for first, last in ends[ends[:, 1] - ends[:, 0] + 1 >= _FEWEST_COPIES].tolist():
+        own = np.repeat(np.arange(first, last + 1), sizes[first : last + 1])
+        i, j = np.divmod(out[first] + np.arange(len(own)) - out[own], columns[own])
+        slots = first_slot(a)[own] + i * source[own, 2] + j * source[own, 3]
+        if slots.max() < out[first]:
+            found[steps.item(first)] = last + 1 - first, slots
+    return found
 
 
 class _Rewriter:
@@ -68,11 +97,18 @@ class _Rewriter:
         read = operands(code)[:, 1:]
         scalars, arrays = readers & is_scalar(read), readers & ~is_scalar(read)
         read[scalars] = self.relocation(read[scalars])
-        done = 0
-        for i in np.flatnonzero(arrays.any(1)).tolist():
+        done, copies = 0, _series_of_copies(self._tape, start + np.flatnonzero(readers[:, 0]))
+        for i in sorted({*np.flatnonzero(arrays.any(1)).tolist(), *(k - start for k in copies)}):
+            if i < done:
+                continue
             self.builder.extend(code[done:i])
             step, done = instruction(code, i), i + 1
             self.builder.site = step.site
+            if start + i in copies:
+                count, slots = copies[start + i]
+                source, done = self.assembler.in_a_row(self.relocation(slots)), i + count
+                self.builder.copy(step.out, source, len(slots))
+                continue
             if start + i in self._gathers:
                 self._write_gather(step)
                 continue

@@ -134,7 +134,8 @@ def _site_numbers(tape: Tape) -> np.ndarray:
     """One number for all the sites that have the same line, and run the same loop if any."""
     lines = collections.Counter(site[:2] for site in tape.sites if site.loop)
     keys = [
-        (site[:2], site.loop and (lines[site[:2]] == 1 or site.loop.digest())) for site in tape.sites
+        (site[:2], site.loop and (lines[site[:2]] == 1 or site.loop.digest()))
+        for site in tape.sites
     ]
     numbers: dict[object, int] = {}
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
