@@ -81,6 +81,7 @@ STEPS = [
     "v = np.tanh(np.lib.stride_tricks.sliding_window_view(np.append(v, u), n)[1:] @ u)",
     "v = np.sin(np.sort(u) + u[np.argmax(v)])",
     "a -= 0.1 * ad.derivative(lambda z: np.cos(z * b + y[t]), a)",
+    "a, v = ad.scan(lambda c, z: (np.sin(c + z), c * z), a * x[0], u)",
     "g.append(u)",
     "v = np.tanh(g[-1] + g[-3])",
     "u = np.tanh(np.stack(g[-2:]).T @ x[:2])",
