@@ -8,10 +8,10 @@ and `rewriting` and `bodies` write the new tape. Each body is then searched in t
 import numpy as np
 
 from autodiff.errors import TapeLimitError
+from autodiff.rolling.kinds import ARRAY_WEIGHT, Signatures
 from autodiff.rolling.repeats import FEWEST_TURNS
 from autodiff.rolling.rewriting import with_loops
 from autodiff.rolling.search import wired_runs
-from autodiff.rolling.signatures import ARRAY_WEIGHT, Signatures
 from autodiff.tape.buffers import Buffers
 from autodiff.tape.format import operands
 from autodiff.tape.operands import WORK

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.rolling.signatures import Signatures
+from autodiff.rolling.kinds import Signatures
 from autodiff.rolling.variants import Merged, merged_with
 
 FEWEST_TURNS = 4

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from autodiff.rolling.kinds import Signatures
 from autodiff.rolling.reads import UnfitRunError
 from autodiff.rolling.repeats import FEWEST_TURNS, best_runs
-from autodiff.rolling.signatures import Signatures
 from autodiff.rolling.variants import Template
 from autodiff.rolling.wiring import Wiring
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.rolling.signatures import Signatures
+from autodiff.rolling.kinds import Signatures
 from autodiff.tape.format import fields
 from autodiff.tape.operands import MAX_SLOTS, WORK, block_of, moved
 
