@@ -12,6 +12,7 @@ from autodiff.loops.unrolling import unrolled
 from autodiff.pipeline.derive import Kind, product_tape
 from autodiff.rules import OPCODE, RULES
 from autodiff.tape.format import Instruction, fields, instruction
+from autodiff.tape.limits import limits
 from autodiff.tape.opcodes import is_rule
 from autodiff.tape.operands import WORK, block_of, is_scalar
 from autodiff.tape.operations import Op
@@ -86,8 +87,9 @@ def _first_trouble(tape: Tape, kind: Kind, x: np.ndarray, live: list[np.ndarray]
 
 
 def _at_point(runner: Runner, kind: Kind, x: np.ndarray) -> list[str]:
-    tape = unrolled(runner.path_at(x, runner.store.arguments).tape)
-    live = runner.store.arguments.blocks
+    store = runner.store
+    with limits(tape_bytes=store.limits.tape_bytes):
+        tape, live = unrolled(runner.path_at(x, store.arguments).tape), store.arguments.blocks
     lines = [_first_trouble(tape, kind, x, live)]
     for what, sites in (
         ("at a kink, a tie or a jump", sites_at_kinks(tape, x, live)),
@@ -111,12 +113,18 @@ def explain(title: str, runner: Runner, program: Program, kind: Kind, x: np.ndar
     )
     ownership = "lent to each call" if runner.workspace is None else "preallocated"
     tier = "specialised to machine code" if program.is_specialised else "interpreted"
-    recorded = len(store.paths[0].tape.code)
+    first = store.paths[0].tape
+    recorded, loops = len(first.code), list(first.loops())
     lines = [
         title,
         f"mode: {'forward' if forward else 'reverse'}",
         f"chunk: {sweeps.chunk if sweeps and forward else None}",
         f"tape: {recorded} instructions, {struct.total_count} with derivatives, {tier}",
+        *(
+            f"loop: {loop.turns} turns of {len(loop.body.code)} instructions, at "
+            + describe(first.sites[instruction(first.code, index).site])
+            for index, loop in loops[:_MOST_LINES]
+        ),
         f"buffers: {struct.frame_bytes} bytes, {ownership}",
         f"paths: {len(store.paths)} of at most {store.limits.paths}",
         f"lines that branch: {len(branches)}",

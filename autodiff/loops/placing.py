@@ -67,19 +67,26 @@ def _side_by_side(builder: Builder, stretches: Sequence[range]) -> Operand:
     return builder.vector(start, size)
 
 
+def _with_own_constants(builder: Builder, feed: Feed, turns: int) -> Feed:
+    """A feed of the tape's constants holds them itself, and so takes up no operand."""
+    if not is_outside(feed):
+        return feed
+    data, start = builder.blocks[block_of(feed.start)], offset_of(feed.start)
+    if block_of(feed.start) == LITERALS:  # which are still growing
+        data, start = (
+            np.frombuffer(builder.literals, count=feed.extent(turns), offset=8 * start).copy(),
+            0,
+        )
+    return feed._replace(source=data, start=start) if isinstance(data, np.ndarray) else feed
+
+
 def fed(builder: Builder, loop: Loop, first: int = FROM_A) -> tuple[Loop, list[Operand]]:
     """A loose loop as an instruction has it, and that one's operands from number `first` on.
 
     The longest stretches are read in place, and the others are copied into the first operand.
     """
 
-    def settled(feed: Feed) -> Feed:
-        data = builder.blocks[block_of(feed.start)] if is_outside(feed) else None
-        if isinstance(data, np.ndarray) and block_of(feed.start) >= FIXED_BLOCKS:
-            return feed._replace(source=data, start=offset_of(feed.start))
-        return feed
-
-    feeds = list(map(settled, loop.feeds))
+    feeds = [_with_own_constants(builder, feed, loop.turns) for feed in loop.feeds]
     stretches = _stretches(list(filter(is_outside, feeds)), loop.turns)
     copied = max(len(stretches) - (FROM_C - first), 0)
     groups = [stretches[:copied], *([one] for one in stretches[copied:])]

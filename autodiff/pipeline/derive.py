@@ -14,6 +14,7 @@ from autodiff.parallel.options import positive_integer
 from autodiff.passes.few_partials import carry_few_partials
 from autodiff.passes.transpose import apply_linear, transpose
 from autodiff.pipeline.modes import chunk_for, prefers_reverse
+from autodiff.tape.limits import limits
 from autodiff.tape.operands import DIRECTION, ONE, address, placed_at
 from autodiff.tape.tape import Tape
 from autodiff.tiling import tiled_if_large
@@ -128,7 +129,9 @@ def _second_order(tape: Tape, kind: Kind, options: Options, limit: int, tidy: Ti
         return Derived(tidy(product_tape(tidy(gradient), Kind.JVP)))
 
     def detour() -> Derived:
-        longer, sweeps, _ = differentiate(_reverse_sweep(tidy(kinks.both_sides())))
+        with limits(tape_bytes=limit):  # whatever they are in the call that comes to a kink
+            smoothed = kinks.both_sides()
+        longer, sweeps, _ = differentiate(_reverse_sweep(tidy(smoothed)))
         return Derived(longer, sweeps and usual.sweeps)  # workers share out the usual chunks
 
     gradient, kinks = _reverse_sweep(tape), KinksAnywhere(tape)

@@ -266,3 +266,16 @@ def test_a_value_that_leaves_the_step_by_the_side_is_refused(keep):
 def test_bad_input(step, options, error, words, run):
     with pytest.raises(error, match=words):
         run(lambda x: ad.scan(step, x, **options)[0])
+
+
+def test_explain_names_a_loop_and_the_line_in_it_where_a_nan_begins():
+    def f(x):
+        level = x[0]
+        for t in range(3000):
+            level = np.sqrt(level + x[1] * t)
+        return level
+
+    text = ad.GradientConfig(f, [1.0, 1.0]).explain([1.0, -1e-3])
+    loop, source = (next(one for one in text.split(cue)[1:]) for cue in ("loop: ", "stops being"))
+    assert "turns of" in loop.splitlines()[0]
+    assert all("level = np.sqrt" in "".join(one.splitlines()[:2]) for one in (loop, source))
