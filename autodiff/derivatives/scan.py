@@ -53,7 +53,9 @@ def scan(
 
     Examples
     --------
-    >>> total, sums = scan(lambda total, x: (total + x, total + x), 0.0, np.arange(4.0))
+    >>> import autodiff as ad
+    >>> import numpy as np
+    >>> total, sums = ad.scan(lambda total, x: (total + x, total + x), 0.0, np.arange(4.0))
     >>> sums
     array([0., 1., 3., 6.])
     """
