@@ -1,12 +1,12 @@
 """Knows in which lane of which register a slot is, as straight-line code is written."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from llvmlite import ir
 
-from autodiff.native.ir_values import DOUBLE, Value, Writer
+from autodiff.native.ir_values import DOUBLE, WIDTH, Value, Writer
 from autodiff.specialise.module import Part
 from autodiff.specialise.slots import Slots
 from autodiff.tape.operands import block_of, offset_of
@@ -58,7 +58,18 @@ class Registers:
         places = tuple(map(self._place, addresses))
         return 1 if places in self._groups or len(set(places)) == 1 else len(self._pieces(places))
 
-    def width_at(self, address: int) -> int:
+    def cuts(self, rows: Sequence[Sequence[int]]) -> Iterator[slice]:
+        """The vectors in which to take some rows of one length, as far as can be those they are in.
+
+        A row may be a whole matrix, whose rows have a register each.
+        """
+        start, count = 0, len(rows[0])
+        while start < count:
+            widths = [self._width_at(row[start]) for row in rows]
+            width = next((width for width in widths if width > 2), WIDTH)
+            yield slice(start, start := start + width)
+
+    def _width_at(self, address: int) -> int:
         """The lanes of the register that begins with this slot, if there is one; or else 1."""
         number, lane = self._place(address)
         return 1 if number == _MEMORY or lane else self._registers[number].width

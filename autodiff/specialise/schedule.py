@@ -59,7 +59,7 @@ def _can_join(step: Step, loop: list[Step], turns: int) -> bool:
     return True
 
 
-def schedule(steps: list[Step], size: int, turns: int) -> list[list[Step]]:
+def schedule(steps: list[Step], size: int, turns: int, longest: int = LONGEST_UNIT) -> list[list[Step]]:
     """Units in the order to run them: straight-line code, calls, or the body of a loop."""
     # When each slot is complete: 2 s before the loop of stage s, and 2 s + 1 within it.
     ready = np.zeros(size, np.int32)
@@ -97,7 +97,7 @@ def schedule(steps: list[Step], size: int, turns: int) -> list[list[Step]]:
             step.out.in_all(turns).within(ready)[...] = time
     units: list[list[Step]] = []
     for number in sorted(stages):
-        units += _cut(stages[number].before)
+        units += _cut(stages[number].before, longest)
         units += [stages[number].loop] if stages[number].loop else []
     return units
 
@@ -107,13 +107,13 @@ def is_straight(step: Step) -> bool:
     return step.form is Form.SCALAR or step.form is Form.SMALL
 
 
-def _cut(steps: list[Step]) -> list[list[Step]]:
+def _cut(steps: list[Step], longest: int) -> list[list[Step]]:
     """Runs of straight-line code and runs of calls, each cut evenly into units."""
     units: list[list[Step]] = []
     for straight, group in itertools.groupby(steps, is_straight):
         run = list(group)
         ends = list(itertools.accumulate(length_of(step) if straight else 1 for step in run))
-        share = (ends[-1] + 1) / math.ceil(ends[-1] / LONGEST_UNIT)
+        share = (ends[-1] + 1) / math.ceil(ends[-1] / longest)
         numbered = zip([end // share for end in ends], run, strict=True)
         for _, pairs in itertools.groupby(numbered, operator.itemgetter(0)):
             units.append([step for _, step in pairs])

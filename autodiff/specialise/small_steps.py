@@ -121,11 +121,8 @@ def _write_layers(registers: Registers, step: Step, careful: bool) -> None:
 def _write_row(
     registers: Registers, step: Step, careful: bool, out: list[int], inputs: list[list[int]]
 ) -> None:
-    # A row may be a whole matrix, whose rows have a register each. It is then taken by those.
-    width = max(registers.width_at(row[0]) for row in inputs + [out] * step.accumulates)
-    width = width if width > 2 and len(out) % width == 0 else WIDTH
-    for target, *sources in zip(*(in_vectors(row, width) for row in (out, *inputs)), strict=True):
-        operands = list(map(registers.read, sources))
+    for cut in registers.cuts([out] * step.accumulates + inputs):
+        target, operands = out[cut], [registers.read(row[cut]) for row in inputs]
         if step.op == Op.AXPY:
             result = multiply_add(registers.read(target), operands[0], operands[1], careful)
         else:

@@ -17,7 +17,6 @@ from autodiff.specialise.lengths import in_registers_if_small
 from autodiff.specialise.module import Part
 from autodiff.specialise.registers import Registers
 from autodiff.specialise.slots import Slots
-from autodiff.specialise.small_products import in_vectors
 from autodiff.tape.format import COPY
 from autodiff.tape.operands import WORK, address, block_of, first_slot, offset_of
 from autodiff.tape.strided import packed
@@ -144,7 +143,8 @@ def turns_in_registers(
     states = [loop.body.addresses(one).ravel().tolist() for one in loop.body.outputs[: loop.states]]
     with turns.each() as (turn, moving):
         write_body(registers := _TurnRegisters(slots, part, loop, before, moving))
-        ends = [(one[0], registers.read(one)) for state in states for one in in_vectors(state)]
+        groups = [state[cut] for state in states for cut in registers.cuts([state])]
+        ends = [(group[0], registers.read(group)) for group in groups]
         registers.close()
     turns.point_states_to(work := turns.work_of(turn))
     for start, value in ends:

@@ -29,6 +29,7 @@ from autodiff.tape.strided import Strided
 from autodiff.tape.tape import Tape
 
 _NEGLIGIBLE = 0.003  # a region with less than this share of the cost is left to the interpreter
+_LONGEST_BODY = 2000  # a body runs often enough to be worth longer units than other code has
 _MOST_CARRIED = 32 * WIDTH  # slots of states that a loop keeps in registers
 
 
@@ -104,7 +105,7 @@ class ValueCode:
                 self._write_region(whole.part_for(1), region)
             whole.part_for(1).run(self._function_for(rows, range(0), 1))
             return turns_in_memory(self._module, linked, whole.finish())
-        units, local = schedule(self._steps + rows, tape.size, 1), range(tape.size)
+        units, local = schedule(self._steps + rows, tape.size, 1, _LONGEST_BODY), range(tape.size)
         states = [tape.array_of(output) for output in tape.outputs[: loop.states]]
         is_small = sum(state.size for state in states) <= _MOST_CARRIED
         if is_small and len(units) == 1 and is_straight(units[0][0]):
