@@ -13,14 +13,14 @@ from autodiff.configs.plans import Path, Plan
 from autodiff.configs.workspace import Workspace, busy
 from autodiff.errors import TraceError
 from autodiff.kernels import shortcuts, structs
-from autodiff.kernels.linking import NEEDS_PYTHON
+from autodiff.kernels.linking import NEEDS_LOOPS, NEEDS_PYTHON
 from autodiff.kernels.replay import replay
 from autodiff.kernels.stepping import run_in_steps
 from autodiff.native.memory import Words
 from autodiff.pipeline.derive import Kind, result_sizes
 from autodiff.pipeline.inputs import Shape
 from autodiff.pipeline.nesting import nested_results
-from autodiff.specialise import count_long_run, specialise_if_first
+from autodiff.specialise import count_long_run, specialise_if_first, specialise_long_loops
 from autodiff.tape.operands import FIXED_BLOCKS
 from autodiff.tracing.lifting import concrete, peek
 from autodiff.tracing.refusal import refuse
@@ -162,6 +162,9 @@ class Runner:
     def step_through(self, plan: Plan, call: Call, results: Sequence[Any]) -> Path | None:
         """Run the path that holds from Python, and return it."""
         live, lend = call.arguments.blocks, self.store.spares.lend
+        if plan.needs & NEEDS_LOOPS:
+            for program in plan.programs:
+                specialise_long_loops(program)
 
         def run(frame: np.ndarray) -> int | None:
             return run_in_steps(plan, frame, call.x, results, live, call.direction, lend=lend)

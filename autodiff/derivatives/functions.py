@@ -24,6 +24,7 @@ from autodiff.pipeline.inputs import (
 )
 from autodiff.pipeline.nesting import nested_results
 from autodiff.pipeline.record import Recorded, captured, is_nested, record
+from autodiff.specialise import specialise_long_loops
 from autodiff.tape.limits import current_limits
 from autodiff.tracing.tracers import Tracer
 
@@ -50,6 +51,7 @@ def _run(recorded: Recorded, kind: Kind, x: Any, direction: Any = None) -> list:
         return results
     options, limit = Options("reverse" if reverse else "auto"), current_limits.get().tape_bytes
     program = Program(derive(tape, kind, options, limit, tidy))
+    specialise_long_loops(program)
     results = new_results(kind, shape, len(x))
     frame = new_frame(program.struct.frame_bytes)
     if run_in_steps(program, frame, known, results, direction=direction, start=start) is None:
