@@ -9,7 +9,7 @@ from autodiff.tape.builder import Builder
 from autodiff.tape.format import Instruction, instruction
 from autodiff.tape.loop import FROM_A, FROM_C, OUTSIDE, Feed
 from autodiff.tape.operands import (
-    FIXED_BLOCKS,
+    LITERALS,
     ZERO,
     Operand,
     block_of,
