@@ -3,7 +3,7 @@
 import numpy as np
 
 from autodiff.tape.builder import Builder
-from autodiff.tape.format import Instruction, instructions
+from autodiff.tape.format import ON_THE_LEFT, Instruction, instructions
 from autodiff.tape.opcodes import IN_PLACE
 from autodiff.tape.operands import Operand, first_slot, moved, offset_of, placed_at
 from autodiff.tape.operations import Op
@@ -34,6 +34,9 @@ class Lanes:
             elif self._count == 1:
                 out, a = (placed_at(one, self.of(one)) for one in tangents)
                 builder.emit(step.op, out, a, step.b, step.c, step.flags)
+            elif step.op == Op.MATMUL and not builder.stack_of(step):
+                factors = map(builder.array, self._from_the_left(step))
+                builder.emit(step.op, *factors, flags=step.flags | ON_THE_LEFT)  # type: ignore[misc]
             else:
                 widened = self._as_columns if IN_PLACE[step.op] else self._stacked
                 arrays = (self._innermost if step.op == Op.AXPY else widened)(step)
@@ -65,6 +68,18 @@ class Lanes:
             for start, shape, strides, _ in tangents
         ]
         return [*wide, b, c]
+
+    def _from_the_left(self, step: Instruction) -> list[Strided]:
+        """The operands of ``b @ a``, with a layer for each column and a column for each lane."""
+        out, a, b, _ = self._first_lanes(step)
+        if not step.flags & ON_THE_LEFT:
+            out, a, b = (one.along((1, 0)) for one in (out, a, b))
+        axes = (1, 0) if out.shape[1] > 1 else (0,)
+        tangents = (one.along(axes) for one in (out, a))
+        return [
+            *(Strided(t.address, (*t.shape, self._count), (*t.strides, 1)) for t in tangents),
+            b,
+        ]
 
     def _stacked(self, step: Instruction) -> list[Strided]:
         """The operands of any other step, with a layer for each lane."""
