@@ -22,6 +22,8 @@ from autodiff.tiling.reuse import laid_out
 
 _IN_CACHE = Sizes()
 _LEAST_AVERAGE = 512  # slots for an instruction. Below that, tiling takes longer than it saves
+#: Slots. A body is soon compiled, and its fused loops are no quicker in tiles, which save memory.
+_LARGE_BODY = 1 << 20
 
 
 def tiled(tape: Tape, sizes: Sizes = _IN_CACHE, exact: int = 1) -> Tape:
@@ -48,14 +50,15 @@ def _with_tiled_bodies(tape: Tape, exact: int) -> Tape:
     exact_sites = set(numbers[: len(keeps_bits)][keeps_bits].tolist())
     for index, loop in tape.loops():
         site = numbers.item(index)
-        body = tiled_if_large(loop.body, len(loop.body.outputs) * (site in exact_sites))
+        exact_outputs = len(loop.body.outputs) * (site in exact_sites)
+        body = tiled_if_large(loop.body, exact_outputs, _LARGE_BODY)
         sites[site] = sites[site]._replace(loop=dataclasses.replace(loop, body=body))
     return tape._replace(sites=tuple(sites))
 
 
-def tiled_if_large(tape: Tape, exact: int = 1) -> Tape:
+def tiled_if_large(tape: Tape, exact: int = 1, least: int = 2 * _IN_CACHE.tile) -> Tape:
     """`tiled`, unless all of its data stays in cache as it is. And so for its loops' bodies."""
     tape = _with_tiled_bodies(tape, exact) if any(tape.loops()) else tape
     slots = sum(tape.block_lengths()) - tape.tangent_size
-    is_large = slots > max(2 * _IN_CACHE.tile, _LEAST_AVERAGE * len(tape.value_code))
+    is_large = slots > max(least, _LEAST_AVERAGE * len(tape.value_code))
     return tiled(tape, exact=exact) if is_large else tape
