@@ -8,6 +8,14 @@ from typing import Any, NamedTuple
 
 from numba import types
 
+from autodiff.kernels.dual_cholesky import (
+    LANES,
+    add_lanes_to,
+    is_quicker_by_fours,
+    lay_out,
+    solve_lanes,
+    work_bytes,
+)
 from autodiff.kernels.interpreter import index_in, run_loop
 from autodiff.kernels.matrix import (
     DOUBLE,
@@ -23,7 +31,16 @@ from autodiff.kernels.matrix import (
 from autodiff.kernels.structs import library_at, program_at
 from autodiff.native.compile import c_kernel, helper
 from autodiff.native.ir_values import WIDTH
-from autodiff.native.memory import bytes_at, get, integers_at, put
+from autodiff.native.memory import (
+    ALIGNMENT,
+    aligned,
+    allocate,
+    bytes_at,
+    get,
+    integers_at,
+    put,
+    release,
+)
 from autodiff.native.simd import add_product, fma, load, load_half, splat, store, store_half
 from autodiff.tape.format import (
     INSTRUCTION_BYTES,
@@ -34,6 +51,8 @@ from autodiff.tape.format import (
 from autodiff.tape.opcodes import IN_PLACE, IN_PYTHON
 from autodiff.tape.operands import are_scalars, offset_of
 from autodiff.tape.operations import Op
+
+_EIGHT_FLAGS = 0x0101010101010101
 
 
 class Duals(NamedTuple):
@@ -139,11 +158,19 @@ def _any_flag(duals: Duals, slots: Matrix) -> bool:
 @helper
 def _make_dense(duals: Duals, slots: Matrix) -> None:
     """Give every slot real partials, for a kernel that does not read flags."""
+    slots = transposed(slots) if slots.down == 1 else slots
     for i in range(slots.rows):
-        for j in range(slots.columns):
-            if not bytes_at(duals.flags)[at(slots, i, j)]:
-                bytes_at(duals.flags)[at(slots, i, j)] = 1
-                _clear(_partials(duals, at(slots, i, j)), duals.width)
+        j = 0
+        while j < slots.columns:
+            slot = at(slots, i, j)
+            in_a_row = slots.across == 1 and j + 8 <= slots.columns
+            if in_a_row and integers_at(duals.flags + slot)[0] == _EIGHT_FLAGS:
+                j += 8
+                continue
+            if not bytes_at(duals.flags)[slot]:
+                bytes_at(duals.flags)[slot] = 1
+                _clear(_partials(duals, slot), duals.width)
+            j += 1
 
 
 @helper
@@ -169,14 +196,37 @@ def _multiply(library: Any, duals: Duals, flags: int, out: Matrix, b: Matrix, a:
 
 
 @helper
+def _lane_by_lane(
+    program: Any, duals: Duals, op: int, flags: int, out: Matrix, a: Matrix, b: Matrix, c: Matrix
+) -> None:
+    """The tangent of a small Cholesky factor goes by fours, but for lanes that are not finite."""
+    library, chunk = library_at(program.library), program.chunk
+    by_fours = op == Op.CHOLESKY_TANGENT and not flags & TRANSPOSED
+    by_fours = by_fours and is_quicker_by_fours(b.rows, program.seed_count)
+    memory = allocate(work_bytes(b.rows) + ALIGNMENT) if by_fours else 0
+    change, lower = lay_out(aligned(memory), b) if memory else (b, b)
+    for first in range(0, chunk, LANES):
+        left = -1  # a bit for each lane
+        if memory:
+            left = solve_lanes(change, lower, _one_lane(duals, a, first))
+            add_lanes_to(_one_lane(duals, out, first), change, left)
+        for k in range(first, min(first + LANES, chunk)):
+            if left >> (k - first) & 1:
+                target, source = _one_lane(duals, out, k), _one_lane(duals, a, k)
+                run_kernel(library, op, flags, target, source, b, c)
+    release(memory)
+
+
+@helper
 def _through_kernel(
-    library: Any, duals: Duals, chunk: int, step: Any, out: Matrix, a: Matrix, b: Matrix, c: Matrix
+    program: Any, duals: Duals, step: Any, out: Matrix, a: Matrix, b: Matrix, c: Matrix
 ) -> None:
     """Send the partials through the operation's ordinary kernel."""
     if not _any_flag(duals, a):
         return
     _make_dense(duals, a)
     _make_dense(duals, out)
+    library = library_at(program.library)
     op, flags = step.op + 0, step.flags + 0  # widened to the 64 bits that a kernel takes
     if op == Op.MATMUL and flags & ON_THE_LEFT:
         _multiply(library, duals, flags, out, b, a)
@@ -186,8 +236,7 @@ def _through_kernel(
         target, source = _as_columns(duals, out, 0, a.columns), _as_columns(duals, a, 0, a.columns)
         run_kernel(library, op, flags, target, source, b, c)
     else:
-        for k in range(chunk):
-            run_kernel(library, op, flags, _one_lane(duals, out, k), _one_lane(duals, a, k), b, c)
+        _lane_by_lane(program, duals, op, flags, out, a, b, c)
 
 
 @helper
@@ -233,8 +282,8 @@ def push(program_address: int, frame: int, start: int, stop: int) -> int:
             elif step.op == Op.CUMSUM:
                 _cumsum(duals, out, a, turned, program.tangent_size)
             else:
-                library, c = library_at(program.library), matrix_of(frame, views, step.c, layer)
-                _through_kernel(library, duals, program.chunk, step, out, a, b, c)
+                c = matrix_of(frame, views, step.c, layer)
+                _through_kernel(program, duals, step, out, a, b, c)
     return stop
 
 
