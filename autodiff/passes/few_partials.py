@@ -6,6 +6,7 @@ up. The weights are ordinary values, computed once and not in each sweep. Full d
 only where the terms grow too many, or an operation mixes them.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -139,6 +140,15 @@ class _Thinner:
             weights if known is None else self._writer.compute("add", known, weights)
         )
 
+    def _once_each(
+        self, source: Operand, weights: Operand, shape: Shape
+    ) -> tuple[Operand, Operand]:
+        """For a sum: `source` without its repeats, and their weights added up."""
+        repeated = self._values.array_of(source).stretched(shape)
+        own = tuple(n if stride else 1 for n, stride in zip(shape, repeated.strides, strict=True))
+        self._values.emit(Op.AXPY, total := self._values.new_array(own), weights, ONE)
+        return self._values.array(repeated._replace(shape=own)), total
+
     def _add_up(
         self, step: Instruction, source: Operand, weights: Operand, shape: tuple[int, ...]
     ) -> None:
@@ -162,6 +172,8 @@ class _Thinner:
             else:
                 self._values.emit(Op.MATMUL, total, weights, flip(inner.b), flags=inner.flags)
             weights = total
+        elif self._values.array_of(source).count_slots() < math.prod(shape):
+            source, weights = self._once_each(source, weights, shape)
         self._emit(step._replace(out=out, a=source, b=weights))
 
     def _axpy(self, step: Instruction) -> None:
