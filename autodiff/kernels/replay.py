@@ -122,11 +122,13 @@ def _run(address: int, frame: int, request: Any, progress: Any, specialised: boo
     )
     matrix = request.first if program.order == 1 else request.second
     directions = min(program.seed_count, progress.sweep_stop) if matrix else 0
+    sweeps = atomic_load(address + _MACHINE_PUSH) if specialised and directions else 0
+    if sweeps and status == DONE:
+        return _SAW_NAN if nan or call(sweeps, address, frame, 0, matrix) != matrix else DONE
     while status == DONE and progress.sweep < directions:
-        push = (atomic_load(address + _MACHINE_PUSH) if specialised else 0) or library.push
         if progress.step == program.value_count:
             call(library.seed, address, frame, progress.sweep)
-        status = _advance(push, address, frame, progress, program.total_count, pauses)
+        status = _advance(library.push, address, frame, progress, program.total_count, pauses)
         if status == DONE:
             nan |= call(library.harvest, address, frame, progress.sweep, matrix) != 0
             progress.step, progress.sweep = program.value_count, progress.sweep + program.chunk
