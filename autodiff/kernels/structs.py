@@ -77,7 +77,7 @@ class ProgramStruct(NamedTuple):
     # takes it from there to 0 compiles it. With a budget of 0 it is not counted any more.
     budget: int = 0
     machine: int = 0  # specialised code for the value instructions, or 0
-    machine_push: int = 0  # and for the linear program
+    machine_push: int = 0  # and for all the sweeps, from their seeds to the matrix
 
 
 class LoopStruct(NamedTuple):

@@ -13,6 +13,7 @@ from autodiff.kernels.structs import LONG, SHORT, ProgramStruct, field_offset
 from autodiff.native.internals import away_from_ctrl_c
 from autodiff.specialise.dual_code import DualCode
 from autodiff.specialise.module import MachineCode
+from autodiff.specialise.sweep_plans import plan_sweeps
 from autodiff.specialise.value_code import write_values
 from autodiff.tape.format import operands
 from autodiff.tape.operands import is_scalar
@@ -25,7 +26,6 @@ LONGEST_COMPILE = 6e9
 #: The share of the time to compile that a program is first interpreted for. It is small, since a
 #: config that has been called that often is usually called far more.
 _INTERPRETED_SHARE = 0.15
-_WIDEST_DUALS = 16
 _BUDGET = field_offset(ProgramStruct, "budget")
 
 
@@ -34,16 +34,16 @@ def _count_scalars(code: np.ndarray) -> int:
 
 
 def _scalar_duals(program: Program) -> int:
-    """How many dual instructions compiling would speed up."""
-    count = _count_scalars(program.tape.linear_code)
-    return count if program.struct.width <= _WIDEST_DUALS else 0
+    """How many scalar instructions the code for its sweeps is worth."""
+    is_short = program.struct.duration == SHORT
+    return plan_sweeps(program.tape, program.struct.chunk).length if is_short else 0
 
 
 def first_budget(program: Program) -> int:
     """How many runs to interpret before compiling, or 0 if it is never to be compiled."""
     code = program.tape.value_code
     scalars = _count_scalars(code)
-    duals = _scalar_duals(program) * max(program.struct.width // 8, 1)
+    duals = _scalar_duals(program)
     cost = _FIXED + _SCALAR * (scalars + duals) + _VECTOR * (len(code) - scalars)
     duration = program.struct.duration
     can_pause = duration == LONG and any(regions_of(program.tape))
