@@ -11,6 +11,7 @@ from autodiff.native.memory import I64
 from autodiff.rules import RULES
 from autodiff.rules.table import DIVISION
 from autodiff.specialise.arithmetic import careful_until, multiply_add
+from autodiff.specialise.bundles import Bundles
 from autodiff.specialise.decoding import Form, Step, decode
 from autodiff.specialise.loops import FusedLoop, write_fill
 from autodiff.specialise.module import Part, Parts
@@ -115,7 +116,8 @@ class _ValueCode:
                 registers[access] = self._slots.scalar(part, writer, access)
             return registers[access]
 
-        for step in unit:
+        bundles = Bundles(unit)
+        for step in bundles.order:
             operands = [read(access) for access in step.inputs]
             if step.op == Op.GUARD:
                 seen, expected = operands
@@ -128,6 +130,8 @@ class _ValueCode:
                 result = multiply_add(
                     read(step.out), operands[0], operands[1], step.index < self._careful_until
                 )
+            elif step in bundles:
+                result = bundles.result(step, writer, read)
             else:
                 result = self._scalar_rule(writer, step.op, operands)
             registers[step.out] = result
