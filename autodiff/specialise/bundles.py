@@ -4,16 +4,16 @@ A rule gives the same bits at any width, and additions to a slot keep their orde
 """
 
 import collections
-from collections.abc import Callable
+from collections.abc import Sequence
 
 from llvmlite import ir
 
 from autodiff.native.ir_values import DOUBLE, WIDTH, Value, Writer, shaped
 from autodiff.rules import RULES
 from autodiff.rules.table import DIVISION, LIBRARY
-from autodiff.specialise.decoding import Step
+from autodiff.specialise.decoding import Form, Step
+from autodiff.specialise.registers import Registers
 from autodiff.tape.operations import Op
-from autodiff.tape.strided import Strided
 
 #: Fewer uses overlap in the processor as they are, and are spared the way into a vector and out.
 _FEWEST = 4
@@ -33,15 +33,18 @@ def _vector_rule(module: ir.Module, opcode: int, width: int) -> ir.Function:
 
 
 class Bundles:
-    """A run of scalar steps in a new `order`, in which a long rule waits for others of its kind."""
+    """Steps in a new `order`, in which a long rule waits for others. Arrays rule that out."""
 
-    def __init__(self, steps: list[Step]) -> None:
+    def __init__(self, steps: Sequence[Step]) -> None:
         self.order: list[Step] = []
         self._bundle_of: dict[int, list[Step]] = {}
         self._results: dict[int, Value] = {}
         uses = collections.Counter(step.op for step in steps if step.op in _LONG_RULES)
         self._rules = {opcode for opcode, count in uses.items() if count >= _FEWEST}
         queue = collections.deque(steps)
+        if not self._rules or any(step.form is not Form.SCALAR for step in steps):
+            self.order += steps
+            return
         while queue:
             queue.extendleft(reversed(self._take_round(queue)))
 
@@ -71,14 +74,14 @@ class Bundles:
     def __contains__(self, step: Step) -> bool:
         return step.index in self._bundle_of
 
-    def result(self, step: Step, writer: Writer, read: Callable[[Strided], Value]) -> Value:
+    def result(self, step: Step, registers: Registers) -> Value:
         """The first step of a bundle computes it all."""
         if step.index not in self._results:
-            bundle = self._bundle_of[step.index]
+            bundle, writer = self._bundle_of[step.index], registers.writer
             width = WIDTH if len(bundle) > WIDTH // 2 else WIDTH // 2
             padded = (bundle + bundle)[:width]
             columns = zip(*(one.inputs for one in padded), strict=True)
-            vectors = [writer.pack(list(map(read, column))).ir for column in columns]
+            vectors = [registers.read([one.address for one in column]).ir for column in columns]
             rule = _vector_rule(writer.builder.module, step.op, width)
             lanes = writer.wrap(writer.builder.call(rule, vectors)).lanes()
             self._results |= {one.index: lane for one, lane in zip(bundle, lanes, strict=False)}

@@ -55,11 +55,17 @@ class DualRegisters:
         self._tape, self._partials, self._part = tape, partials, part
         self._writer = Writer(part.builder)
         self._registers: dict[int, Lanes] = {}
+        self._weights: dict[Strided, Value] = {}
 
     def _read(self, slot: int) -> Lanes:
         if slot not in self._registers:
             self._registers[slot] = self._partials.read(self._part, self._writer, slot)
         return self._registers[slot]
+
+    def _weight(self, slot: Strided) -> Value:
+        if slot not in self._weights:
+            self._weights[slot] = scalar_from_memory(self._tape, self._part, self._writer, slot)
+        return self._weights[slot]
 
     def _with_weights(self, total: Lanes, term: Term) -> Lanes:
         """Unit vectors times weights are those weights, each in the lane of its seed."""
@@ -84,7 +90,7 @@ class DualRegisters:
         if term.count > 1:
             self._registers[term.out] = self._with_weights(total, term)
         elif any(vector is not None for vector in self._read(term.source)):
-            weight = scalar_from_memory(self._tape, self._part, self._writer, term.weight)
+            weight = self._weight(term.weight)
             total = add_scaled(total, self._read(term.source), weight, term.careful)
             self._registers[term.out] = total
 

@@ -11,6 +11,7 @@ from autodiff.kernels.structs import ProgramStruct
 from autodiff.native.ir_values import DOUBLE, I32, WIDTH, Value, Writer, select
 from autodiff.native.memory import BYTES, I64, c_call
 from autodiff.specialise.arithmetic import multiply_add
+from autodiff.specialise.light_builder import LightBuilder
 from autodiff.specialise.module import Part
 from autodiff.tape.strided import Strided
 
@@ -24,6 +25,20 @@ _NONE, _UNIT, _STORED, _FLAGGED = range(4)
 _FILL_GAP, _MOST_FILLS = 16, 16
 
 
+def _spread(number: Value, width: int) -> Value:
+    """What `Value.splat` gives, in a fifth of the time to write it."""
+    if number.known is not None:
+        return number.splat(width)
+    builder = number.writer.builder
+    assert isinstance(builder, LightBuilder)
+
+    def write() -> ir.Value:
+        first = builder.merge(None, width, number.ir, {0: 0})
+        return builder.merge(None, width, first, dict.fromkeys(range(width), 0))
+
+    return number.writer.once(("splat", id(number.ir), width), write)
+
+
 def add_scaled(total: Lanes, source: Lanes, weight: Value, careful: bool) -> Lanes:
     """``total + source * weight``. The signs of its zeros are arbitrary: none reaches a result."""
 
@@ -31,7 +46,7 @@ def add_scaled(total: Lanes, source: Lanes, weight: Value, careful: bool) -> Lan
         if term is None or weight.known == 0:
             return before
         start = term.like(-0.0) if before is None else before
-        return multiply_add(start, term, weight.splat(term.width), careful)
+        return multiply_add(start, term, _spread(weight, term.width), careful)
 
     return tuple(map(add, total, source))
 
