@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from autodiff.errors import TapeLimitError
 from autodiff.kernels.linking import NEEDS_LOOPS, NEEDS_PYTHON, needs_of
 from autodiff.kernels.program import lane_width, sweep_cost
@@ -10,7 +12,8 @@ from autodiff.passes.few_partials import carry_few_partials
 from autodiff.passes.transpose import apply_linear
 from autodiff.specialise.sweep_plans import plan_sweeps, weighs_seeds
 from autodiff.tape.costs import Costs, estimate
-from autodiff.tape.format import instructions, operands
+from autodiff.tape.format import fields, instructions, operands
+from autodiff.tape.opcodes import IS_PRODUCT
 from autodiff.tape.operands import ONE, is_scalar
 from autodiff.tape.tape import Tape
 
@@ -18,6 +21,7 @@ _WIDEST_CHUNK = 32
 _CACHE_BYTES = 1 << 20  # that the partials of one sweep should stay within
 _CALL_COST = 700.0  # nanoseconds around the kernels, in either mode
 _SEED_COST = 10.0  # and for each direction of dual numbers
+_KERNEL_COST = 150.0  # to call a matrix kernel on them, where reverse mode may need no call
 _REVERSE_MARGIN = 1.1  # how much cheaper reverse mode must be, to be chosen
 _SAVED_WHEN_HOT = 0.88  # by machine code, of the time for elementwise operations and sums
 #: Machine code takes about this share of the interpreter's time, with its waiting for results.
@@ -66,6 +70,7 @@ def _compiled_sweeps(thin: Tape) -> float | None:
     terms = costs.linear_steps - sum(thin.length(step.a) - 1 for step in sums)
     width = lane_width(chunk)
     each = terms * (0.15 + 0.05 * width) + costs.linear_products * 0.03 * width
+    each += _KERNEL_COST * np.count_nonzero(IS_PRODUCT[fields(arrays)["op"]])
     return math.ceil(inputs / chunk) * each
 
 
@@ -101,6 +106,7 @@ def prefers_reverse(linear: Tape) -> bool:
     one_pass = 0.2 * costs.linear_steps + 0.06 * costs.linear_products
     shared = _CALL_COST + 0.3 * costs.values
     backwards = one_pass if outputs == 1 else sweeping(outputs)
-    if (shared + backwards) * _REVERSE_MARGIN >= shared + sweeping(inputs):
+    forwards = sweeping(inputs) + _KERNEL_COST * (outputs == 1 and costs.linear_products > 0)
+    if (shared + backwards) * _REVERSE_MARGIN >= shared + forwards:
         return False  # even the interpreter's dual numbers are level
     return outputs != 1 or not _forward_is_level(linear)
