@@ -13,6 +13,7 @@ from autodiff.rules import RULES
 from autodiff.rules.table import DIVISION
 from autodiff.specialise import small_factors, small_products
 from autodiff.specialise.arithmetic import multiply_add
+from autodiff.specialise.bundles import Bundles
 from autodiff.specialise.decoding import Form, Step
 from autodiff.specialise.registers import Registers
 from autodiff.specialise.small_products import in_vectors, padded
@@ -54,9 +55,12 @@ class SmallCode:
         finished = collections.defaultdict(list)
         for slot, step in last_writer.items():
             finished[id(step)].append(slot)
-        for step in unit:
+        bundles = Bundles(unit)
+        for step in bundles.order:
             careful = step.index < careful_until
-            if step.form is Form.SCALAR:
+            if step in bundles:
+                registers.write([step.out.address], bundles.result(step, registers))
+            elif step.form is Form.SCALAR:
                 self._write_scalar(registers, step, careful)
             elif step.op in _MATRIX_CODE:
                 _write_layers(registers, step, careful)
