@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from autodiff.kernels.interpreter import evaluate
+from autodiff.kernels.linking import NEEDS_LOOPS, NEEDS_PYTHON, needs_of
 from autodiff.kernels.program import Program, block_addresses
 from autodiff.kernels.stepping import invoke, run_on_blocks
 from autodiff.kernels.structs import ProgramStruct
@@ -18,9 +19,11 @@ from autodiff.tape.format import COLUMNS, INSTRUCTION_BYTES, fields, view_table
 from autodiff.tape.opcodes import is_inline_rule
 from autodiff.tape.operands import LITERALS, WORK, ZERO, block_of, offset_of
 from autodiff.tape.tape import Tape
+from autodiff.tape.verify import verify
 
 _CODE, _VIEWS = map(ProgramStruct._fields.index, ("code", "views"))
-_FEW = 256
+#: Code with fewer instructions and slots than these is over too soon to need a pause for Ctrl-C.
+_FEW, _FEW_SLOTS = 256, 1 << 16
 
 
 def _grown(array: np.ndarray, size: int, filler: float) -> np.ndarray:
@@ -32,20 +35,11 @@ def _grown(array: np.ndarray, size: int, filler: float) -> np.ndarray:
     return larger
 
 
-class _ArrayCopy:
-    """A NumPy copy of a growing bytearray, which could not grow if NumPy viewed it."""
-
-    def __init__(self, source: bytearray, dtype: type) -> None:
-        self._source, self._size = source, 0
-        self._copy: np.ndarray = np.empty(0, dtype)
-
-    def current(self) -> np.ndarray:
-        size = len(self._source) // 8
-        if size > self._size:
-            self._copy = _grown(self._copy, size, 0)
-            new = np.frombuffer(self._source[8 * self._size :], self._copy.dtype)
-            self._copy[self._size : size], self._size = new, size
-        return self._copy[:size]
+def _extended(copy: np.ndarray, source: bytearray, known: int) -> np.ndarray:
+    """`copy`, which has the first `known` bytes of `source`, or a larger one: with them all."""
+    copy = _grown(copy, len(source) // 8, 0)
+    copy[known // 8 : len(source) // 8] = np.frombuffer(source[known:], copy.dtype)
+    return copy
 
 
 class Evaluator:
@@ -54,46 +48,70 @@ class Evaluator:
     def __init__(self, builder: Builder, x: np.ndarray, live: Mapping[int, np.ndarray]) -> None:
         self.work = x.copy()
         self.done = 0  # instructions that have been run
-        self._builder, self._live = builder, live
-        self._views, self._literals = (
-            _ArrayCopy(builder.views, np.int64),
-            _ArrayCopy(builder.literals, float),
-        )
-        self._words: Words | None = None  # the struct of the last program
+        self._builder, self._live, self._size = builder, live, len(x)
+        # These are copies, since a bytearray could not grow if NumPy viewed it.
+        self._views, self._literals = np.empty(0, np.int64), np.empty(0)
+        self._view_bytes = self._literal_bytes = 0
+        self._table = view_table(self._views)
         self._blocks: list[np.ndarray | int] = []
+        self._addresses = Words(())
+        self._words: dict[int, Words] = {}  # the struct of an earlier program, by what it needs
         self._varies, self._examined = np.ones(len(x), np.uint8), 0
 
     def _code_from(self, start: int) -> np.ndarray:
         pending = self._builder.code[start * INSTRUCTION_BYTES :]
-        return np.frombuffer(pending, np.int64).reshape(-1, COLUMNS)
+        return np.ndarray((len(pending) // INSTRUCTION_BYTES, COLUMNS), np.int64, pending)
+
+    def _view_table(self) -> np.ndarray:
+        views = self._builder.views
+        if len(views) > self._view_bytes:
+            self._views = _extended(self._views, views, self._view_bytes)
+            self._view_bytes = len(views)
+            self._table = view_table(self._views[: len(views) // 8])
+        return self._table
+
+    def _follow_blocks(self) -> None:
+        """Bring the blocks and their addresses up to date. Mostly, none has moved."""
+        builder, blocks = self._builder, self._blocks
+        if len(blocks) < len(builder.blocks):
+            self._addresses.extend(block_addresses(new := builder.blocks[len(blocks) :]))
+            blocks += new
+        if len(builder.literals) > self._literal_bytes:
+            self._literals = _extended(self._literals, builder.literals, self._literal_bytes)
+            self._literal_bytes = len(builder.literals)
+        self.work = _grown(self.work, builder.size, -0.0)
+        for number, data in ((WORK, self.work), (LITERALS, self._literals), *self._live.items()):
+            if blocks[number] is not data:
+                blocks[number], self._addresses[number] = data, address_in_memory(data)
 
     def catch_up(self) -> None:
-        builder, pending = self._builder, self._code_from(self.done)
-        self.work = _grown(self.work, builder.size, -0.0)
-        self._blocks = blocks = builder.blocks.copy()
-        blocks[LITERALS] = self._literals.current()
-        for number, data in self._live.items():
-            blocks[number] = data
-        if len(pending):
-            self._run(pending, view_table(self._views.current()))
-            self.done += len(pending)
-        blocks[WORK] = self.work
+        self._follow_blocks()
+        if len(pending := self._code_from(self.done)):
+            self._run(pending, self._view_table())
+            self.done, self._size = self.done + len(pending), self._builder.size
 
     def _run(self, code: np.ndarray, views: np.ndarray) -> None:
-        builder = self._builder
-        is_plain = len(code) < _FEW and all(map(is_inline_rule, fields(code)["op"].tolist()))
-        if is_plain and self._words is not None:
+        needs = needs_of(code, views)
+        is_brief = len(code) < _FEW and self._builder.size - self._size < _FEW_SLOTS
+        if is_brief and (words := self._words.get(needs)):
             # A loop that branches at every turn comes here. Its code needs nothing linked anew.
-            self._blocks[WORK] = self.work
-            table = np.array(block_addresses(self._blocks))
-            self._words[_CODE], self._words[_VIEWS] = map(address_in_memory, (code, views))
-            invoke(evaluate, 0, self._words.address, address_in_memory(table), 0, len(code))
-            return
-        tape = Tape(code, views, tuple(self._blocks), builder.sites, builder.size, ZERO, ())
-        program = Program(tape)
-        program.blocks[WORK], self._words = address_in_memory(self.work), program.words
-        if not run_on_blocks(program):
+            if needs or not all(map(is_inline_rule, fields(code)["op"].tolist())):
+                verify(self._tape(code, views))
+            words[_CODE], words[_VIEWS] = address_in_memory(code), address_in_memory(views)
+            end = invoke(evaluate, 0, words.address, self._addresses.address, 0, len(code))
+            holds = end == len(code)
+        else:
+            program = Program(self._tape(code, views))
+            holds = run_on_blocks(program)
+            if not needs & (NEEDS_LOOPS | NEEDS_PYTHON):
+                self._words[needs] = program.words
+        if not holds:
             raise AssertionError("autodiff recorded a guard that fails at once: a bug")
+
+    def _tape(self, code: np.ndarray, views: np.ndarray) -> Tape:
+        builder, blocks = self._builder, self._blocks.copy()
+        blocks[LITERALS] = self._literals[: self._literal_bytes // 8]
+        return Tape(code, views, tuple(blocks), builder.sites, builder.size, ZERO, ())
 
     def accept(self, start: int = 0, result: np.ndarray | None = None) -> None:
         """Count the one instruction since `catch_up` as run, with this result from slot `start`."""
@@ -121,6 +139,6 @@ class Evaluator:
             self._code_from(self._examined),
             _grown(self._varies, self._builder.size, 0),
         )
-        spread_dependence(code, view_table(self._views.current()), self._varies)
+        spread_dependence(code, self._view_table(), self._varies)
         self._examined += len(code)
         return bool(self._varies[slots[block_of(slots) == WORK]].any())

@@ -23,6 +23,7 @@ def _find_settings() -> contextvars.ContextVar[Any]:
 
 #: Where NumPy keeps its error state. Reading this is much quicker than ``np.geterr()``.
 _SETTINGS = contextvars.Context().run(_find_settings)
+settings = _SETTINGS.get
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 #: How the paths begin of the files that only pass an operation on, from the user's line to `check`.
 _RELAYS = tuple(
@@ -39,13 +40,14 @@ _UNDERFLOWING = frozenset({np.multiply, np.divide, np.exp, np.exp2, np.power, np
 
 
 @functools.lru_cache(maxsize=64)
-def _raising_under(settings: object) -> frozenset[str]:
+def raising_under(present: object) -> frozenset[str]:
+    """`raising`, for the present `settings()`. A hot caller saves a call with it."""
     return frozenset(kind for kind, action in np.geterr().items() if action == "raise")
 
 
 def raising() -> frozenset[str]:
     """The kinds of floating-point error that NumPy raises at present."""
-    return _raising_under(_SETTINGS.get())
+    return raising_under(settings())
 
 
 def _asked_by_user() -> bool:

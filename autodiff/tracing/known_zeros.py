@@ -61,6 +61,7 @@ def is_lower_triangular(a: Any) -> bool:
         return not a[..., above].any()
     corner = a.slots.item(a.shape[-1] - 1)
     is_computed = len(above) > 1 and block_of(corner) == WORK
-    if is_computed and not are_written_zeros(a.recording, np.array(corner)):
+    known = a.recording.attached(_WrittenZeros)
+    if is_computed and not (known and corner < len(known.marks) and known.marks[corner]):
         return False  # which settles it for most matrices, at little cost
     return _are_zeros(a.recording, a.slots[..., above])

@@ -102,6 +102,8 @@ def locate(recording: Recording, builder: Any, value: Any, *, by_rows: bool = Fa
 
     If it has to be gathered, that is done `by_rows`, or else as suits an elementwise operation.
     """
+    if type(value) is TracedArray and value.recording is recording and value.slots.ndim:
+        return locate_slots(builder, value.slots, by_rows)
     if (found := unlisted(value)) and value.recording is recording:
         return found.place
     if isinstance(value, Tracer):
@@ -116,7 +118,7 @@ def locate(recording: Recording, builder: Any, value: Any, *, by_rows: bool = Fa
 
 def traced(recording: Recording, slots: Any, dtype: np.dtype = FLOAT) -> Any:
     """The tracer for the result of an operation, which is a scalar if it has no axes."""
-    if np.ndim(slots):
+    if type(slots) is np.ndarray and slots.ndim:
         return TracedArray(recording, slots, dtype)
     return TracedScalar(recording, int(slots), dtype)  # type: ignore[arg-type]
 

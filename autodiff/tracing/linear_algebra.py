@@ -69,9 +69,16 @@ def _lower_triangle(a: TracedArray) -> TracedArray:
     return a if is_lower_triangular(a) else rule("where", above, 0.0, a)
 
 
+def _right_side(b: Any, matrix: Any) -> Any:
+    """`b` in adjacent slots, row by row. A plain array is put so unless it has another layout."""
+    if type(b) is np.ndarray and b.flags.c_contiguous and b.ndim == 2:
+        return b
+    return contiguous_in(recording_for(matrix, b), b)
+
+
 def solve_lower(lower: Any, b: Any, *, transposed: bool = False) -> TracedArray:
     """``inv(L) @ b`` or ``inv(L.T) @ b``, for matrices `b` and the lower triangle of `lower`."""
-    right_side = contiguous_in(recording_for(lower, b), b)
+    right_side = _right_side(b, lower)
     if isinstance(lower, TracedArray) and not is_cholesky_factor(lower):
         lower = _lower_triangle(lower)  # since the rule for the tangent reads the whole matrix
     flags = TRANSPOSED if transposed else 0
@@ -82,20 +89,33 @@ class LU:
     """A square matrix with its factors, by partial pivoting."""
 
     def __init__(self, a: TracedArray) -> None:
-        n = a.shape[-1]
+        self._order = n = a.shape[-1]
         self._a, self._packed = a.copy(), emit_matrix(Op.LU, (1, n * n + n + 1), a)
-        rows = self._packed.with_slots(self._packed.slots[..., 0, :])
-        #: These three have no derivative. Row i was swapped with row ``swaps[i]``, in turn.
-        self.pivots = rows.with_slots(rows.slots[..., : n * n : n + 1])
-        self.swaps, self.singular = _part(rows, n * n, n), _part(rows, n * n + n)
+
+    def _entries(self, key: int | slice) -> Any:
+        """These have no derivative."""
+        return traced(self._packed.recording, self._packed.slots[..., 0, key])
+
+    @property
+    def pivots(self) -> Any:
+        return self._entries(slice(0, self._order**2, self._order + 1))
+
+    @property
+    def swaps(self) -> Any:
+        """Row i was swapped with row ``swaps[i]``, in turn."""
+        return self._entries(slice(self._order**2, -1))
+
+    @property
+    def singular(self) -> Any:
+        return self._entries(-1)
 
     def count_swaps(self) -> Any:
-        swapped = rule("not_equal", self.swaps, np.arange(self.swaps.shape[-1]))
+        swapped = rule("not_equal", self.swaps, np.arange(float(self._order)))
         return total(swapped, (swapped.ndim - 1,))
 
     def solve(self, b: Any, *, transposed: bool = False) -> TracedArray:
         """``inv(a) @ b`` or ``inv(a.T) @ b``, for matrices `b`."""
-        right_side = contiguous_in(recording_for(self._a, b), b)
+        right_side = _right_side(b, self._a)
         flags = TRANSPOSED if transposed else 0
         return emit_matrix(Op.SOLVE, b.shape[-2:], right_side, self._a, self._packed, flags=flags)
 

@@ -85,11 +85,18 @@ class Loops:
         """For an array that these loops suit, as any does that is packed in their `order`."""
         if not array.shape:
             return array.address
-        each = array.strides_for(self._shape)
-        strides = tuple([each[group[-1]] if group else 0 for group in self._groups])
+        strides = _strides_in(self, array.strides)
+        if len(strides) == 2:
+            return builder.operand(array.address, *self._lengths, *strides)  # type: ignore[call-arg]
         return builder.array(Strided(array.address, self._lengths, strides))
 
+    def strides_of(self, own: Shape) -> Shape:
+        """The stride in each loop, of an array that has these along its axes."""
+        each = (0,) * (len(self._shape) - len(own)) + own
+        return tuple([each[group[-1]] if group else 0 for group in self._groups])
 
+
+_strides_in = functools.lru_cache(maxsize=4096)(Loops.strides_of)
 _shared_loops = functools.lru_cache(maxsize=1024)(Loops)
 
 

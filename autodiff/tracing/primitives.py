@@ -13,7 +13,7 @@ import numpy as np
 from autodiff.rules import OPCODE
 from autodiff.tape.builder import Builder
 from autodiff.tape.format import INDEX, TRANSPOSED
-from autodiff.tape.operands import ONE, ZERO, Operand, first_slot, flip
+from autodiff.tape.operands import ONE, ZERO, Operand, first_slot, flip, moved
 from autodiff.tape.operations import Op
 from autodiff.tape.strided import Shape, Strided, packed
 from autodiff.tracing.known_roots import note_roots, squares_of
@@ -29,11 +29,10 @@ from autodiff.tracing.lifting import locate, recording_of, slots_in, traced
 from autodiff.tracing.loop_order import LARGE_ARRAY, LONG_ROW, Loops, loops_over
 from autodiff.tracing.pieces import copied
 from autodiff.tracing.recording import Recording
+from autodiff.tracing.small_arrays import SMALL, in_one_row, matrix_operand
 from autodiff.tracing.tracers import FLOAT, INTEGER, TracedArray, TracedScalar, Tracer
 from autodiff.tracing.unlisted import array_at, in_order, order_of_result, unlisted
 
-#: Arrays of up to this many elements are cheaper as scalar instructions.
-SMALL = 4
 _REPEATS = 8  # reading an array this often pays for a copy of it
 _ADD = OPCODE["add"]
 _broadcast_shapes = functools.lru_cache(maxsize=1024)(np.broadcast_shapes)
@@ -48,7 +47,7 @@ def recording_for(*operands: Any) -> Recording:
 
 def _scalars(recording: Recording, value: Any, shape: tuple[int, ...], size: int) -> list[Operand]:
     """The slot of each element of an operand that is broadcast to `shape`."""
-    if type(value) is TracedScalar and value.recording is recording:
+    if isinstance(value, TracedScalar) and value.recording is recording:
         return [value.slot] * size
     if isinstance(value, Tracer):
         return _elements(slots_in(recording, value), shape)
@@ -63,6 +62,8 @@ def _elements(array: np.ndarray, shape: tuple[int, ...]) -> list[Any]:
 
 def _vector(recording: Recording, builder: Builder, value: Any) -> Operand:
     """The operand for a scalar or a vector."""
+    if type(value) is TracedArray and value.recording is recording:
+        return vector_operand(builder, value.slots.reshape(-1))
     if type(value) is TracedScalar and value.recording is recording:
         return value.slot
     if (found := unlisted(value)) and value.recording is recording and _is_flat(value, value.shape):
@@ -72,7 +73,7 @@ def _vector(recording: Recording, builder: Builder, value: Any) -> Operand:
     if isinstance(value, np.ndarray) and value.ndim:
         flat = np.ascontiguousarray(value, FLOAT).reshape(-1)
         return builder.vector(builder.constant(flat), len(flat))
-    return builder.number(float(value))
+    return recording.number(float(value))
 
 
 def _is_flat(value: Any, shape: tuple[int, ...]) -> bool:
@@ -127,18 +128,9 @@ def laid_out_like(result: Any, model: Any) -> Any:
 
 def elementwise(opcode: int, operands: Sequence[Any], dtype: np.dtype = FLOAT) -> Any:
     """A rule, on operands that broadcast."""
+    if (result := in_one_row(opcode, operands, dtype)) is not None:
+        return result
     recording, shape = recording_for(*operands), ()
-    if type(operands[-1]) is not TracedArray:  # the fast path, for scalars alone
-        scalars = []
-        for operand in operands:
-            if isinstance(operand, TracedScalar) and operand.recording is recording:
-                scalars.append(operand.slot)
-            elif isinstance(operand, (float, int)):
-                scalars.append(recording.number(float(operand)))
-            else:
-                break
-        else:
-            return TracedScalar(recording, recording.scalar(opcode, *scalars), dtype)
     for operand in operands:
         other = getattr(operand, "shape", ())
         if other and other != shape:
@@ -146,10 +138,10 @@ def elementwise(opcode: int, operands: Sequence[Any], dtype: np.dtype = FLOAT) -
     size = math.prod(shape)
     if size <= SMALL:
         columns = [_scalars(recording, operand, shape, size) for operand in operands]
-        results = [recording.scalar(opcode, *row) for row in zip(*columns, strict=True)]
+        start = recording.scalars(opcode, columns)
         if not shape:
-            return TracedScalar(recording, results[0], dtype)
-        slots = np.array(results, np.int64)
+            return TracedScalar(recording, start, dtype)
+        slots = np.arange(start, start + size)
         if len(shape) > 1 and size:
             slots = in_order(slots.reshape(shape), order_of_result(shape, operands))
         return TracedArray(recording, slots.reshape(shape), dtype)
@@ -179,6 +171,9 @@ def zeros(recording: Recording, shape: tuple[int, ...], dtype: np.dtype = FLOAT)
 def total(array: Tracer, axes: Sequence[int], dtype: np.dtype = FLOAT) -> Any:
     """The sum over these axes, which are not negative, and are dropped."""
     recording, whole = array.recording, array.shape
+    if len(axes) == len(whole) and 1 < array.size <= SMALL:
+        slots = array.slots if len(whole) == 1 else array.slots.ravel()
+        return TracedScalar(recording, recording.fold(_ADD, slots.tolist()), dtype)
     others = [axis for axis in range(len(whole)) if axis not in axes]
     shape = tuple([whole[axis] for axis in others])
     size = math.prod(shape)
@@ -187,9 +182,8 @@ def total(array: Tracer, axes: Sequence[int], dtype: np.dtype = FLOAT) -> Any:
     if array.size == size:
         return traced(recording, array.slots.reshape(shape).copy(), dtype)
     if array.size <= SMALL:
-        rows = np.moveaxis(array.slots, axes, range(-len(axes), 0)) if shape else array.slots
-        add = functools.partial(recording.scalar, _ADD)
-        sums = [functools.reduce(add, row) for row in rows.reshape(size, -1).tolist()]
+        rows = np.moveaxis(array.slots, axes, range(-len(axes), 0))
+        sums = [recording.fold(_ADD, row) for row in rows.reshape(size, -1).tolist()]
         return traced(recording, np.array(sums).reshape(shape), dtype)
     with recording as builder:
         if len(whole) == 1:
@@ -234,7 +228,17 @@ def emit_matrix(
     Each layer of the result has this `shape`, and is contiguous.
     """
     recording = recording_for(*matrices)
-    assert all(shape) and all(one.size for one in matrices), f"{op.name} of an empty matrix"
+    is_single = not by_columns
+    for matrix in matrices:
+        assert 0 not in matrix.shape + shape, f"{op.name} of an empty matrix"
+        is_single = is_single and len(matrix.shape) == 2
+    rows, columns = shape
+    if is_single and (size := rows * columns) < LARGE_ARRAY:
+        with recording as builder:
+            inputs = [matrix_operand(recording, builder, matrix) for matrix in matrices]
+            start, (a, b, c) = recording.reserve(size), (*inputs, ZERO, ZERO)[:3]
+            builder.emit(op, moved(recording.views[*shape, columns, 1], start), a, b, c, flags)
+        return TracedArray(recording, np.arange(start, start + size).reshape(shape), dtype)
     stack = _broadcast_shapes(*(one.shape[:-2] for one in matrices))
     order = (*range(len(stack)), len(stack) + by_columns, len(stack) + 1 - by_columns)
     with recording as builder:
@@ -269,7 +273,7 @@ def matrix_vector_product(matrix: Any, vector: Any, *, on_the_left: bool = False
         # Its copy has the long axis contiguous, so that both this and its transpose fill vectors.
         matrix = np.asarray(matrix, order="F" if len(matrix) == long else "C")
     with recording as builder:
-        a = builder.array(locate(recording, builder, matrix, by_rows=True))
+        a = matrix_operand(recording, builder, matrix)
         row = _vector(recording, builder, vector)
         out = builder.vector(start := recording.reserve(size), size)
         builder.emit(Op.MATMUL, *((out, row, a) if on_the_left else (flip(out), a, flip(row))))

@@ -1,6 +1,8 @@
 """One run of a function on traced values, and the tape that it writes."""
 
 import threading
+from collections.abc import Sequence
+from sys import _getframe
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,10 +15,11 @@ from autodiff.tape.format import COPY, INSTRUCTION_BYTES, pack_instruction
 from autodiff.tape.limits import current_limits
 from autodiff.tape.operands import ZERO, Operand, address
 from autodiff.tape.operations import Op
-from autodiff.tape.tape import Callback, Site, Tape
+from autodiff.tape.tape import Callback, Tape
 from autodiff.tracing.evaluator import Evaluator
 from autodiff.tracing.layout import adjacent, vector_operand
-from autodiff.tracing.refusal import ENDED, describe, refuse, user_frame
+from autodiff.tracing.refusal import ENDED, describe, refuse
+from autodiff.tracing.tables import NumberTable, SiteTable, ViewTable
 
 T = TypeVar("T")
 
@@ -72,7 +75,11 @@ class Recording:
         self._live: dict[int, np.ndarray] = {}
         self._captured: dict[tuple[int, bytes], int] = {}
         self._evaluated_captures = 0
-        self._site_numbers: dict[tuple[str, int], int] = {}
+        self._sites, self._numbers = SiteTable(self._builder), NumberTable(self._builder)
+        #: Hold the lock to use it.
+        self.views = ViewTable(self._builder)
+        #: The slot of a number if that is at hand, and otherwise None. It takes no lock.
+        self.recent_number = self._numbers.recent.get
         self._limit = self._allowance = current_limits.get().tape_bytes
 
     def __enter__(self) -> Builder:
@@ -109,7 +116,7 @@ class Recording:
         if _CODE_FACTOR * len(builder.code) + 8 * builder.size > self._allowance:
             self._exceed()
         if self.is_for_replay:
-            builder.site = self._site_number()
+            builder.site = self._sites.number(_getframe(3))
 
     def _exceed(self) -> None:
         error = TapeLimitError(
@@ -122,12 +129,7 @@ class Recording:
         raise error
 
     def _site_number(self) -> int:
-        frame = user_frame(3)
-        key = frame.f_code.co_filename, frame.f_lineno
-        number = self._site_numbers.get(key)
-        if number is None:
-            number = self._site_numbers[key] = self._builder.add_site(Site(*key))
-        return number
+        return self._sites.number(_getframe(2))
 
     def note(self, error: Exception) -> None:
         """Remember the first refusal, which is raised again when the function returns."""
@@ -143,34 +145,49 @@ class Recording:
 
     def number(self, value: float) -> Operand:
         """The slot of a constant."""
+        if slot := self.recent_number(value):
+            return slot
         with self._lock:
             if not self.is_open:
                 refuse(*ENDED)
-            return self._builder.number(value)
+            return self._numbers.slot(value)
 
     def scalar(self, op: int, a: Operand, b: Operand = ZERO, c: Operand = ZERO) -> Operand:
         """The slot of a rule's result on single slots."""
+        # This is `_begin_step` in line, for a caller that the user's code has called directly.
         with self._lock:
             builder = self._builder
-            self._begin_step(0)
-            out = builder.size
+            code, out = builder.code, builder.size
+            if not self.is_open or _CODE_FACTOR * len(code) + 8 * out > self._allowance:
+                self._begin_step(0)
+            if self.is_for_replay:
+                frame, sites = _getframe(2), self._sites
+                site = frame.f_code is sites.code and sites.places.get(frame.f_lasti)
+                builder.site = site or sites.number(frame)
             builder.size = out + 1
-            builder.code += pack_instruction(op, 0, builder.site, out, a, b, c)
+            code += pack_instruction(op, 0, builder.site, out, a, b, c)
             return out  # type: ignore[return-value]
 
-    def scalar_with_number(self, op: int, slot: Operand, number: float, swap: bool) -> Operand:
-        """`scalar` on `slot` and a constant, which with `swap` comes first.
-
-        It takes the lock once. Going through `number` made ``a * 0.5`` about a tenth slower.
-        """
+    def scalars(self, op: int, columns: Sequence[Sequence[Operand]]) -> Operand:
+        """`scalar` for each row, with a column for each operand. Gives the first of the results."""
         with self._lock:
-            builder = self._builder
             self._begin_step(0)
-            a, b = (builder.number(number), slot) if swap else (slot, builder.number(number))
-            out = builder.size
-            builder.size = out + 1
-            builder.code += pack_instruction(op, 0, builder.site, out, a, b, ZERO)
-            return out  # type: ignore[return-value]
+            builder = self._builder
+            start = out = builder.allocate(len(columns[0]))
+            for row in zip(*columns, strict=True):
+                builder.emit(op, out, *row)
+                out += 1  # type: ignore[assignment]
+            return start
+
+    def fold(self, op: int, slots: Sequence[Operand]) -> Operand:
+        """`scalar` on the first two, then on that result and the third, and so on."""
+        with self._lock:
+            self._begin_step(0)
+            builder, result = self._builder, slots[0]
+            for slot in slots[1:]:
+                before, result = result, builder.allocate(1)
+                builder.emit(op, result, before, slot)
+            return result
 
     def store(self, slots: Any, key: Any, new: Any) -> None:
         """``slots[key] = new``, but not while another thread is renumbering that whole array."""
@@ -268,6 +285,7 @@ class Recording:
         with self._lock:
             self.is_open, builder = False, self._builder
             self._attachments.clear()  # or a tracer that the function keeps would keep them alive
+            self._numbers.recent.clear()
             output = builder.vector(builder.allocate(slots.size), slots.size)
             if slots.size:
                 source = slots.item() if slots.size == 1 else vector_operand(builder, slots.ravel())

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from autodiff.rules import OPCODE
-from autodiff.tracing import float_errors, fragments, indexing, lifting, text, ufuncs
+from autodiff.tracing import fragments, indexing, lifting, text, ufuncs
 from autodiff.tracing.dispatch import dispatch
+from autodiff.tracing.float_errors import raising_under, settings
 from autodiff.tracing.registry import method_entry
+from autodiff.tracing.small_arrays import NUMBERS
 from autodiff.tracing.tracers import FLOAT, TRUTH, TracedArray, TracedScalar, Tracer, extends
 
-_NUMBERS = frozenset({float, int, np.float64})
+_new = object.__new__
 
 
 def _operator(ufunc: np.ufunc, *, swap: bool = False, mirror: str = "") -> Any:
@@ -20,6 +22,8 @@ def _operator(ufunc: np.ufunc, *, swap: bool = False, mirror: str = "") -> Any:
 
     def method(self: Tracer, other: Any) -> Any:
         operands = (other, self) if swap else (self, other)
+        if (result := ufuncs.on_doubles(ufunc, operands)) is not None:
+            return result
         if lifting.is_numeric(other):
             if ufunc is np.multiply and _repeats(self, other):
                 return other * self.__index__()
@@ -63,6 +67,9 @@ def _unary(ufunc: np.ufunc) -> Any:
 @extends(Tracer)
 class _CommonOperators:
     def __array_ufunc__(self: Any, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        is_call = method == "__call__" and not kwargs
+        if is_call and (result := ufuncs.on_doubles(ufunc, args)) is not None:
+            return result
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         return dispatch(function, args, kwargs)
 
@@ -98,17 +105,37 @@ def _scalar_operator(ufunc: np.ufunc, general: Any, *, swap: bool = False) -> An
     opcode, dtype = OPCODE[ufunc.__name__], TRUTH if "dd->?" in ufunc.types else FLOAT
 
     def method(self: TracedScalar, other: Any) -> Any:
-        recording = self.recording
-        if self.dtype is not FLOAT or float_errors.raising():
+        recording, kind = self.recording, type(other)
+        if self.dtype is not FLOAT or raising_under(settings()):
             return general(self, other)
-        if isinstance(other, TracedScalar) and other.recording is recording:
-            a, b = (other.slot, self.slot) if swap else (self.slot, other.slot)
-            slot = recording.scalar(opcode, a, b)
-        elif type(other) in _NUMBERS:
-            slot = recording.scalar_with_number(opcode, self.slot, float(other), swap)
+        if kind is TracedScalar and other.recording is recording:
+            slot = other.slot
+        elif kind in NUMBERS:
+            slot = recording.recent_number(other) or recording.number(float(other))
+        elif isinstance(other, TracedScalar) and other.recording is recording:
+            slot = other.slot
         else:
             return general(self, other)
-        return TracedScalar(recording, slot, dtype)
+        result = _new(TracedScalar)  # a call of `__init__` would add a tenth to the time
+        result.slot = (
+            recording.scalar(opcode, slot, self.slot)
+            if swap
+            else recording.scalar(opcode, self.slot, slot)
+        )
+        result.recording, result.dtype = recording, dtype
+        return result
+
+    return method
+
+
+def _scalar_unary(ufunc: np.ufunc, general: Any) -> Any:
+    """The same for an operation on one float."""
+    opcode = OPCODE[ufunc.__name__]
+
+    def method(self: TracedScalar) -> Any:
+        if self.dtype is not FLOAT or raising_under(settings()):
+            return general(self)
+        return TracedScalar(self.recording, self.recording.scalar(opcode, self.slot))
 
     return method
 
@@ -124,7 +151,11 @@ class _ScalarOperators:
     __truediv__ = _scalar_operator(np.divide, Tracer.__truediv__)
     __rtruediv__ = _scalar_operator(np.divide, Tracer.__rtruediv__, swap=True)
     __lt__ = _scalar_operator(np.less, Tracer.__lt__)
+    __le__ = _scalar_operator(np.less_equal, Tracer.__le__)
     __gt__ = _scalar_operator(np.greater, Tracer.__gt__)
+    __ge__ = _scalar_operator(np.greater_equal, Tracer.__ge__)
+    __neg__ = _scalar_unary(np.negative, Tracer.__neg__)
+    __abs__ = _scalar_unary(np.absolute, Tracer.__abs__)
 
     def __hash__(self: Any) -> int:
         return hash(text.as_key(self, "was hashed"))

@@ -1,6 +1,6 @@
 """Calls of ufuncs on traced values, with NumPy's rules for dtypes, ``out=`` and ``where=``."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from autodiff.rules import OPCODE
 from autodiff.tracing import float_errors, narrow_floats, precision
 from autodiff.tracing.dtypes import EXACT, NARROW, fits_doubles, is_narrow
+from autodiff.tracing.float_errors import raising_under, settings
 from autodiff.tracing.lifting import (
     concrete,
     has_derivative,
@@ -19,6 +20,7 @@ from autodiff.tracing.lifting import (
 from autodiff.tracing.primitives import elementwise, rule, square, total
 from autodiff.tracing.refusal import refuse
 from autodiff.tracing.registry import implementation_of, on_subtraction
+from autodiff.tracing.small_arrays import NUMBERS, short_product
 from autodiff.tracing.tracers import FLOAT, TRUTH, TracedArray, TracedScalar, Tracer
 from autodiff.tracing.unlisted import TracedResult
 
@@ -40,12 +42,45 @@ _ON_INTEGERS = frozenset({
 })  # fmt: skip
 #: The classes whose dtype counts in NumPy's promotion, as that of a Python float does not.
 _STRONG = frozenset({TracedArray, TracedResult, TracedScalar, np.ndarray, np.float64})
+#: The ufuncs that on doubles are one rule and no more, with its opcode and the result's dtype.
+_PLAIN = {
+    ufunc: (opcode, TRUTH if ufunc in _TRUTHS else FLOAT, ufunc.nin)
+    for ufunc, opcode in RULE_OF.items()
+    if ufunc not in (np.power, np.square, np.equal, np.not_equal)
+}
+
+
+def on_doubles(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
+    """`call` in the commonest case, with none of its questions about types; otherwise None."""
+    entry = _PLAIN.get(ufunc)
+    if entry is None:
+        return short_product(*inputs) if ufunc is np.matmul and len(inputs) == 2 else None
+    opcode, dtype, count = entry
+    if len(inputs) != count or raising_under(settings()):
+        return None
+    is_traced = has_data = False
+    for given in inputs:
+        kind = type(given)
+        if kind not in NUMBERS:
+            if kind not in _STRONG or given.dtype is not FLOAT:
+                return None
+            if kind is np.ndarray:
+                has_data = True
+            else:
+                is_traced = True
+    if not is_traced:
+        return None
+    if has_data and ufunc is np.subtract:
+        on_subtraction.call(*inputs)
+    return elementwise(opcode, inputs, dtype)
 
 
 def call(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
     """``ufunc(*inputs, **options)``, where something is traced."""
     if options or len(inputs) > ufunc.nin:
         return _with_options(ufunc, inputs, options)
+    if (result := on_doubles(ufunc, inputs)) is not None:
+        return result
     opcode = RULE_OF.get(ufunc)
     if opcode is None and (implementation := implementation_of(ufunc)):
         if precision.is_at_stake(inputs) or _truths_may_narrow(inputs):

@@ -4,13 +4,15 @@ A list takes as much memory as the numbers would. Most large results are only pa
 elementwise operation or sum, for which their strides are enough.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
-from autodiff.tape.strided import Shape, Strided, slots_of
+from autodiff.tape.strided import Shape, Strided, packed_strides, slots_of
 from autodiff.tracing.loop_order import LARGE_ARRAY
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.tracers import TracedArray
@@ -59,10 +61,14 @@ def unlisted(value: Any) -> Unlisted | None:
     return held if type(held) is Unlisted else None
 
 
+def _inverse(order: Shape) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
 def _listed(place: Strided, order: Shape | None) -> np.ndarray:
     if order is None:
         return slots_of(place)
-    return slots_of(place.along(order)).transpose(np.argsort(order))
+    return slots_of(place.along(order)).transpose(_inverse(order))
 
 
 def array_at(
@@ -74,26 +80,28 @@ def array_at(
     return TracedResult(recording, Unlisted(place, order, {}), dtype)
 
 
-def _corner(value: Any) -> np.ndarray:
-    """An array of at most two entries along each axis, with the memory order of `value`."""
-    if found := unlisted(value):
-        place = found.place
-        return _listed(place._replace(shape=tuple(min(n, 2) for n in place.shape)), found.order)
-    return getattr(value, "slots", value)[(slice(2),) * value.ndim]
-
-
-def _is_by_rows(value: Any) -> bool:
-    if found := unlisted(value):
-        return found.order is None
-    return getattr(value, "slots", value).flags.c_contiguous
-
-
 def order_of_result(shape: Shape, operands: Sequence[Any]) -> Shape | None:
     """The memory order of NumPy's result, which decides what later aliases it."""
-    arrays = [one for one in operands if getattr(one, "ndim", 0) > 1]
-    if all(map(_is_by_rows, arrays)):
-        return None
-    models = [np.broadcast_to(_corner(one), np.minimum(shape, 2)) for one in arrays]
+    layouts, are_by_rows = [], True
+    for operand in operands:
+        if found := unlisted(operand):
+            lengths = found.place.shape
+            strides, is_by_rows = packed_strides(lengths, found.order), found.order is None
+        elif isinstance(array := getattr(operand, "slots", operand), np.ndarray):
+            lengths, strides, is_by_rows = array.shape, array.strides, array.flags.c_contiguous
+        else:
+            continue
+        if len(lengths) > 1:
+            layouts.append((lengths, strides))
+            are_by_rows &= is_by_rows
+    return None if are_by_rows else _order_for(shape, tuple(layouts))
+
+
+@functools.lru_cache(maxsize=1024)
+def _order_for(shape: Shape, layouts: tuple[tuple[Shape, Shape], ...]) -> Shape | None:
+    """For operands of these shapes and strides. NumPy is asked, and reads none of their entries."""
+    corners = [as_strided(np.empty(1), np.minimum(own, 2), strides) for own, strides in layouts]
+    models = [np.broadcast_to(corner, np.minimum(shape, 2)) for corner in corners]
     types: Any = [None] * len(models) + [np.int64]
     result = np.nditer([*models, None], op_dtypes=types).operands[-1]
     if result.flags.c_contiguous:
@@ -105,4 +113,4 @@ def in_order(slots: np.ndarray, order: Shape | None) -> np.ndarray:
     """The same slots in that memory order."""
     if order is None:
         return np.ascontiguousarray(slots)
-    return np.ascontiguousarray(slots.transpose(order)).transpose(np.argsort(order))
+    return np.ascontiguousarray(slots.transpose(order)).transpose(_inverse(order))

@@ -16,7 +16,7 @@ from autodiff.library.numpy_functions.stacks import matrices
 from autodiff.library.numpy_functions.systems import Factors, factorise
 from autodiff.tracing import linear_algebra
 from autodiff.tracing.known_zeros import is_lower_triangular
-from autodiff.tracing.primitives import rule
+from autodiff.tracing.primitives import rule, total
 
 _SlogdetResult = type(np.linalg.slogdet(np.empty((0, 0))))
 #: Through an inverse, higher derivatives lose as many digits as lie between the smallest singular
@@ -35,7 +35,8 @@ def _sign_of(negatives: Any) -> Any:
 
 def _sign(factors: Factors) -> Any:
     """P A = L U and L has a unit diagonal, so each swap and each negative pivot flips the sign."""
-    flips = factors.count_swaps() + np.sum(as_float(factors.pivots < 0), -1)
+    swaps, are_negative = factors.count_swaps(), rule("less", factors.pivots, 0.0)
+    flips = swaps + total(are_negative, (are_negative.ndim - 1,))
     return rule("where", factors.singular, 0.0, _sign_of(flips))
 
 

@@ -35,5 +35,5 @@ def for_each(function: Callable[..., tuple[Any, ...]], *stacks: Any) -> tuple[An
 
 def raise_if(failed: Any, message: str) -> None:
     """Raise a LinAlgError if any matrix has failed, with one guard for the whole stack."""
-    if np.any(failed) if np.ndim(failed) else failed:
+    if np.any(failed) if getattr(failed, "ndim", 0) else failed:
         raise LinAlgError(message)

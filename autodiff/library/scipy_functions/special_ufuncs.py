@@ -38,6 +38,8 @@ def _register(name: str, formula: Callable[..., Any], fixed: tuple[int, ...] = (
         for position in fixed:
             public = f"scipy.special.{name.lstrip('_')}"
             require_constant(public, _POSITIONS[position], operands[position])
+        if getattr(formula, "func", None) is rule:  # which computes nothing with NumPy
+            return formula(*operands)
         with np.errstate(all="ignore"):
             return formula(*operands)
 

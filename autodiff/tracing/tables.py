@@ -1,0 +1,86 @@
+"""What a recording looks up for every instruction: its site, its views and its numbers.
+
+Each table follows one builder, and is added to under the recording's lock.
+"""
+
+import struct
+from types import CodeType, FrameType
+
+from autodiff.tape.builder import Builder
+from autodiff.tape.operands import LITERALS, Operand, address, with_view
+from autodiff.tape.tape import Site
+from autodiff.tracing.user_code import is_user_file
+
+_REMEMBERED = 4096  # numbers
+_pack_number = struct.Struct("d").pack
+
+
+class SiteTable:
+    """Finds lines by the place in the bytecode, since Python decodes a line number each time."""
+
+    def __init__(self, builder: Builder) -> None:
+        #: The code that was last asked about, and the sites of those places in it that are known.
+        self.code: CodeType | None = None
+        self.places: dict[int, int] = {}
+        self._builder = builder
+        self._by_line: dict[tuple[str, int], int] = {}
+        self._users: dict[int, tuple[CodeType, dict[int, int]]] = {}  # by the id of the code
+        self._other_files: set[str] = set()
+
+    def number(self, frame: FrameType) -> int:
+        """The site of the user's innermost frame, from this one outwards."""
+        others = self._other_files
+        while (code := frame.f_code) is not self.code:
+            path, caller = code.co_filename, frame.f_back
+            if caller is None or (path not in others and is_user_file(path)):
+                self.code, self.places = self._users.setdefault(id(code), (code, {}))
+                break
+            if path not in others:
+                others.add(path)
+            frame = caller
+        return self.places.get(frame.f_lasti) or self._added(frame)
+
+    def _added(self, frame: FrameType) -> int:
+        line = frame.f_code.co_filename, frame.f_lineno
+        if line not in self._by_line:
+            self._by_line[line] = self._builder.add_site(Site(*line))
+        number = self.places[frame.f_lasti] = self._by_line[line]
+        return number
+
+
+class ViewTable(dict[tuple[int, ...], Operand]):
+    """By rows, columns and the stride of each: the operand at address 0. Add any other to it."""
+
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+
+    def __missing__(self, view: tuple[int, ...]) -> Operand:
+        found = self[view] = with_view(0, self._builder.view_number(*view))
+        return found
+
+
+class NumberTable:
+    """Gives equal numbers one slot, unless thousands of others have come between them.
+
+    A long series of data would otherwise take twenty times its size in entries that never serve.
+    """
+
+    def __init__(self, builder: Builder) -> None:
+        #: It may be read without the lock. It has no zero, since the two zeros are equal as keys.
+        self.recent: dict[float, Operand] = {}
+        self._earlier: dict[float, Operand] = {}
+        self._builder = builder
+
+    def slot(self, value: float) -> Operand:
+        builder = self._builder
+        if not value or value != value:
+            return builder.number(value)
+        slot = self.recent.get(value) or self._earlier.get(value)
+        if slot is None and self._earlier and value != 1:
+            slot = address(LITERALS, len(builder.literals) // 8)
+            builder.literals += _pack_number(value)
+        if len(self.recent) == _REMEMBERED:
+            self._earlier = self.recent.copy()
+            self.recent.clear()
+        slot = self.recent[value] = slot or builder.number(value)
+        return slot
