@@ -30,7 +30,7 @@ from autodiff.tracing.lifting import concrete, has_derivative, lift
 from autodiff.tracing.python_floats import TracedFloat
 from autodiff.tracing.registry import method_entry
 from autodiff.tracing.traced import Traced, holds_traced
-from autodiff.tracing.tracers import TracedArray, TracedScalar
+from autodiff.tracing.tracers import FLOAT, TracedArray, TracedScalar
 from autodiff.tracing.unlisted import TracedResult
 from autodiff.tracing.user_code import class_attribute
 
@@ -68,8 +68,14 @@ def _binary(name: str, reflected: str, in_place: str | None = None) -> Callable[
     forward, backward = f"__{name}__", f"__{reflected}__"
     own = [f"__{in_place}__", forward] if in_place else [forward]
 
+    # Beside a traced double, a float does as NumPy's would, without the detour through a ufunc.
+    slow = np.float64 if name in ("add", "mul", "sub", "truediv") else None
+
     def hook(left: Any, right: Any) -> Any:
-        if type(left) in _OPERANDS and type(right) in _OPERANDS:
+        kind = type(left)
+        if kind is slow and type(right) is TracedScalar and right.dtype is FLOAT:
+            return float(left)
+        if kind in _OPERANDS and type(right) in _OPERANDS:
             return left
         if isinstance(left, np.ndarray) and type(right) in _SEQUENCES and holds_traced(right):
             return Done(getattr(operator, own[0])(left, lift(right)))
@@ -109,6 +115,8 @@ def _in_place(name: str) -> Callable[..., Any]:
     otherwise = _binary(name, "r" + name, "i" + name)
 
     def hook(left: Any, right: Any, container: Any = None) -> Any:
+        if type(left) is TracedScalar and type(right) in _OPERANDS:
+            return left
         if type(left) in _SCALARS or not (_is_plain_array(left) and holds_traced([right])):
             return otherwise(left, right)
         if _is_plain_array(container) or type(container) is np.flatiter:

@@ -6,6 +6,7 @@ import numpy as np
 
 from autodiff.interception.adoption.arrays import adopt, is_adoptable, recording_for
 from autodiff.tracing.dispatch import dispatch_for_user
+from autodiff.tracing.ufuncs import on_doubles
 
 # The functions that write into their first argument, and its name.
 _WRITERS = {
@@ -17,6 +18,9 @@ _WRITER_IDS = {id(function): name for function, name in _WRITERS.items()}
 
 def call_from_hook(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`dispatch`, after adopting any plain array that the call would write into."""
+    is_ufunc = type(function) is np.ufunc
+    if is_ufunc and not kwargs and (result := on_doubles(function, args)) is not None:
+        return result
     places = _written(function, len(args), kwargs)
     if not places:
         return dispatch_for_user(function, args, kwargs)
