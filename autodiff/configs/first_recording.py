@@ -1,10 +1,12 @@
 """Whether a recording can stand for its function: it repeats, and it agrees with a plain call."""
 
+import hashlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from autodiff.configs.magnitudes import with_largest_numbers
 from autodiff.errors import TraceError
 from autodiff.kernels.program import Program
 from autodiff.kernels.stepping import new_frame, run_in_steps
@@ -18,19 +20,31 @@ TOLERANCE, CANCELLATION = 1e-6, 1e-12
 _NEARBY_POINTS = 8
 
 
+class Outline:
+    """What tells a tape from any other, constants included. It does not hold the instructions."""
+
+    def __init__(self, tape: Tape) -> None:
+        code, calls = hashlib.sha256(np.ascontiguousarray(tape.code).data).digest(), tape.calls()
+        loops = [loop.digest() for _, loop in tape.loops()]
+        self._parts = (tape.outputs, calls, code, loops, tape.views, *tape.blocks)
+        self._decisions = tape.decisions() if calls else None
+
+    def matches(self, other: "Outline") -> bool:
+        def same(a: Any, b: Any) -> bool:
+            if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+                return a is b or np.array_equal(a.view(np.int64), b.view(np.int64))
+            return type(a) is type(b) and a == b
+
+        return len(self._parts) == len(other._parts) and all(map(same, self._parts, other._parts))
+
+    def is_rerouted_in(self, tape: Tape) -> bool:
+        """Whether a primitive, whose data is live, may have sent the same point another way."""
+        return self._decisions is not None and self._decisions != tape.decisions()
+
+
 def same_tapes(first: Tape, second: Tape) -> bool:
-    """Whether two tapes are identical, constants included."""
-
-    def same(a: Any, b: Any) -> bool:
-        if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
-            return a is b or np.array_equal(a.view(np.int64), b.view(np.int64))
-        return type(a) is type(b) and a == b
-
-    mine, theirs = (
-        (tape.outputs, tape.calls(), tape.code, tape.views, *tape.blocks)
-        for tape in (first, second)
-    )
-    return len(mine) == len(theirs) and all(map(same, mine, theirs))
+    """Whether two tapes are identical, with their constants and their loops."""
+    return first.code.shape == second.code.shape and Outline(first).matches(Outline(second))
 
 
 def _replay(store: Any, tape: Tape, x: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
@@ -52,7 +66,7 @@ def _disagreement(store: Any, x: np.ndarray, recorded: Recorded) -> str | None:
         if plain.shape == recorded.shape:
             if np.allclose(value, plain.ravel(), TOLERANCE, 0, True):
                 return None
-            work = _replay(store, recorded.tape, x)[1]  # which keeps every number
+            work = _replay(store, with_largest_numbers(recorded.tape), x)[1]  # it is not tiled
             largest = np.abs(work).max(where=np.isfinite(work), initial=0)
             if np.allclose(value, plain.ravel(), TOLERANCE, CANCELLATION * largest, True):
                 return None

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from autodiff.configs.arguments import Arguments
-from autodiff.configs.first_recording import check_against_plain_call, same_tapes
+from autodiff.configs.fingerprints import Fingerprint, fingerprint
+from autodiff.configs.first_recording import Outline, check_against_plain_call, same_tapes
 from autodiff.configs.plans import Path, Plan
 from autodiff.configs.spares import Spares
 from autodiff.errors import PerformanceWarning, StaleConfigError, TraceError
@@ -28,10 +29,16 @@ from autodiff.tape.tape import Tape
 from autodiff.tracing.refusal import describe, refuse
 
 _RECORDINGS_BEFORE_WARNING = 64
+#: From this many instructions on, a tape is not recorded twice if it is sure to be the same.
+_LONG_TAPE = 1000
 #: The stores whose function this thread or task is running.
 _running: contextvars.ContextVar[tuple["PathStore", ...]] = contextvars.ContextVar(
     "running", default=()
 )
+
+
+def _with_loops(recorded: Recorded) -> Recorded:
+    return recorded._replace(tape=rolled(recorded.tape))
 
 
 class PathStore:
@@ -71,6 +78,9 @@ class PathStore:
         self._plans: dict[tuple[Hashable, Kind], tuple[Plan, ...]] = {}
         self._lock, self._constants = ProcessLock(), ConstantStore()
         self._first: Tape | None = None
+        # Of the first tape before it was rolled, and of the function just before that was recorded.
+        self._outline: Outline | None = None
+        self._fingerprint: Fingerprint | None = None
         self._baseline: Baseline = []
         self._digest = b""
         self._recordings = 0
@@ -93,6 +103,11 @@ class PathStore:
     def _snapshot(self) -> Snapshot:
         return Snapshot(self.f, self.arguments.fixed())
 
+    def _is_as_at_first(self) -> bool:
+        """Whether a recording at `point` is certain to give the first tape again."""
+        first = self._fingerprint
+        return first is not None and first == fingerprint(self.f, self.arguments.fixed())
+
     def _record(self, x: np.ndarray, arguments: Arguments) -> Recorded:
         recorded = isolated(
             self._enter,
@@ -108,7 +123,7 @@ class PathStore:
             )
         if self.scalar:
             require_scalar(recorded.shape)
-        return recorded._replace(tape=rolled(recorded.tape))
+        return recorded
 
     def _refuse_reentry(self) -> None:
         if self in _running.get():
@@ -124,14 +139,20 @@ class PathStore:
             if self.paths:
                 return
             point = x.copy() if self.point is None else self.point
+            self._fingerprint = fingerprint(self.f, self.arguments.fixed())
             first = self._record(point, self.arguments)
+            outline, is_long = Outline(first.tape), len(first.tape.code) >= _LONG_TAPE
+            first = _with_loops(first)
             if self.expected_digest and self.expected_digest != first.tape.digest():
                 raise StaleConfigError(
                     f"{self.f!r} records another tape in this process than where it was sent from. "
                     "Does it read a global, a file or a library that differs here?"
                 )
             if self.check and not self.expected_digest:
-                if not same_tapes(first.tape, self._record(point, self.arguments).tape):
+                repeats = (is_long and self._is_as_at_first()) or outline.matches(
+                    Outline(self._record(point, self.arguments).tape)
+                )
+                if not repeats:
                     raise TraceError(
                         f"Two recordings of {self.f!r} at one point differ, so it is random or has "
                         "hidden state. Pass what changes in args, or use no config."
@@ -140,7 +161,7 @@ class PathStore:
                     self._enter, lambda: check_against_plain_call(self, point, first, self._record)
                 )
             self._baseline = self._snapshot().baseline
-            self._first, self.point = first.tape, point
+            self._first, self._outline, self.point = first.tape, outline, point
             self.paths = (Path(first, self.arguments.form),)
 
     def check_fresh(self) -> None:
@@ -154,24 +175,26 @@ class PathStore:
     @contextlib.contextmanager
     def _on_fresh_data(self) -> Iterator[None]:
         """Check the captured data. What the function's runs then change is its own state."""
-        assert self._first is not None and self.point is not None
-        snapshot = self._snapshot()
-        before, changes = snapshot.baseline, snapshot.changes_since(self._baseline)
-        del snapshot  # an array that it holds could not be adopted
-        first, again = self._first, self._record(self.point, self.arguments).tape
-        if changes:
-            changes -= self._snapshot().changes_since(before)
-        # A primitive's data is live, and may send the same point down another path.
-        rerouted = first.calls() and first.decisions() != again.decisions()
-        if changes or not (rerouted or same_tapes(first, again)):
-            raise StaleConfigError(
-                f"Data that {self.f!r} captures has changed since it was recorded. Use "
-                "refresh() for a config on today's data, or pass data that changes in args."
-            )
+        if not self._is_as_at_first():
+            self._compare_with_first()
         try:
             yield
         finally:
             self._baseline = self._snapshot().baseline
+
+    def _compare_with_first(self) -> None:
+        assert self._outline is not None and self.point is not None
+        snapshot = self._snapshot()
+        before, changes = snapshot.baseline, snapshot.changes_since(self._baseline)
+        del snapshot  # an array that it holds could not be adopted
+        first, again = self._outline, self._record(self.point, self.arguments).tape
+        if changes:
+            changes -= self._snapshot().changes_since(before)
+        if changes or not (first.is_rerouted_in(again) or first.matches(Outline(again))):
+            raise StaleConfigError(
+                f"Data that {self.f!r} captures has changed since it was recorded. Use "
+                "refresh() for a config on today's data, or pass data that changes in args."
+            )
 
     def digest(self) -> bytes:
         """Of the first tape, which another process must record too."""
@@ -187,7 +210,7 @@ class PathStore:
             if self.paths is not seen:
                 return None
             with self._on_fresh_data():
-                path = Path(self._record(x, arguments), arguments.form)
+                path = Path(_with_loops(self._record(x, arguments)), arguments.form)
             for known in seen:
                 alike = (known.decisions, known.arguments) == (path.decisions, path.arguments)
                 if alike and same_tapes(known.tape, path.tape):

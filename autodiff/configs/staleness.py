@@ -2,9 +2,10 @@
 
 import contextlib
 import contextvars
+import dataclasses
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from autodiff.errors import StaleDataWarning, TraceError
 from autodiff.kernels.program import Program
 from autodiff.kernels.stepping import new_frame, run_in_steps
 from autodiff.parallel.blas import with_one_blas_thread
-from autodiff.tape.tape import Tape
+from autodiff.tape.tape import Loop, Tape
 from autodiff.tracing.user_code import is_user_file
 
 #: A value may differ by this share of itself, and by what a `_NUDGE` of the data does to it.
@@ -121,8 +122,26 @@ def _noise(store: PathStore, value: np.ndarray) -> np.ndarray:
         return np.where(numbers == np.rint(numbers), numbers, moved)  # whole ones may be indices
 
     for _ in range(_NUDGES):
-        blocks = tuple(one if isinstance(one, int) else nudged(one) for one in tape.blocks)
-        other = _replayed(store, tape._replace(blocks=blocks), nudged(store.point))
+        other = _replayed(store, _with_constants(tape, nudged, {}), nudged(store.point))
         if other is not None:
             noise = np.fmax(noise, np.nan_to_num(abs(other - value), posinf=0.0))
     return noise
+
+
+def _with_constants(
+    tape: Tape, change: Callable[[np.ndarray], np.ndarray], changed: dict[int, np.ndarray]
+) -> Tape:
+    """The tape with its constants changed, also in its loops. `changed` has those done, by id."""
+
+    def new(source: np.ndarray | int) -> np.ndarray | int:
+        if isinstance(source, np.ndarray) and id(source) not in changed:
+            changed[id(source)] = change(source)
+        return changed[id(source)] if isinstance(source, np.ndarray) else source
+
+    def new_loop(loop: Loop) -> Loop:
+        feeds = tuple(feed._replace(source=new(feed.source)) for feed in loop.feeds)
+        body = _with_constants(loop.body, change, changed)
+        return dataclasses.replace(loop, body=body, feeds=feeds)
+
+    sites = [site._replace(loop=new_loop(site.loop)) if site.loop else site for site in tape.sites]
+    return tape._replace(blocks=tuple(map(new, tape.blocks)), sites=sites)
