@@ -16,6 +16,7 @@ from autodiff.configs.spares import Spares
 from autodiff.errors import PerformanceWarning, StaleConfigError, TraceError
 from autodiff.interception.snapshots import Baseline, Snapshot
 from autodiff.kernels.program import Program
+from autodiff.loops.vectorising import vectorised
 from autodiff.parallel.locks import ProcessLock
 from autodiff.pipeline.contexts import isolated
 from autodiff.pipeline.derive import Kind, Options, derive, for_many_calls, simplify
@@ -38,7 +39,7 @@ _running: contextvars.ContextVar[tuple["PathStore", ...]] = contextvars.ContextV
 
 
 def _with_loops(recorded: Recorded) -> Recorded:
-    return recorded._replace(tape=rolled(recorded.tape))
+    return recorded._replace(tape=vectorised(rolled(recorded.tape)))
 
 
 class PathStore:
