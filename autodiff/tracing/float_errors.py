@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.tracing.arms import Unmergeable
 from autodiff.tracing.lifting import concrete
 from autodiff.tracing.primitives import rule, total
 from autodiff.tracing.tracers import Tracer
@@ -48,6 +49,22 @@ def raising() -> frozenset[str]:
     return _raising_under(_SETTINGS.get())
 
 
+def _stop(problem: str, flag: int) -> None:
+    raise Unmergeable(f"meets {problem} in plain numbers")
+
+
+@functools.lru_cache(maxsize=64)
+def _stopping_under(settings: object) -> object:
+    loud = [kind for kind, action in np.geterr().items() if action not in ("ignore", "raise")]
+    with np.errstate(call=_stop, **dict.fromkeys(loud, "call")):  # type: ignore[arg-type]
+        return _SETTINGS.get()
+
+
+def stop_at_warnings() -> contextvars.Token[Any]:
+    """Have NumPy end an arm where it would warn, until the token is used to undo that."""
+    return _SETTINGS.set(_stopping_under(_SETTINGS.get()))
+
+
 def _asked_by_user() -> bool:
     """Our implementations compute terms that they then discard, so their errors do not count."""
     frame: Any = sys._getframe(1)
@@ -65,7 +82,7 @@ def _test(name: str, value: Any, *constants: float) -> Any:
 def _somewhere(first: Tracer, *others: Any) -> bool:
     """Whether there is an element at which all these truths hold. This is guarded."""
     truths = functools.reduce(functools.partial(rule, "logical_and"), others, first)
-    return bool(concrete(rule("greater", total(truths, range(truths.ndim)), 0.0)))
+    return bool(concrete(rule("greater", total(truths, range(truths.ndim)), 0.0), usual=False))
 
 
 def check(ufunc: np.ufunc, operands: Sequence[Any], result: Tracer) -> None:

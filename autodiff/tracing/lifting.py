@@ -168,11 +168,11 @@ def _plain(value: Tracer, numbers: np.ndarray) -> Any:
     return array[()] if isinstance(value, TracedScalar) else array
 
 
-def concrete(value: Any) -> Any:
+def concrete(value: Any, usual: bool | None = None) -> Any:
     """The plain value. The tape is guarded by it, and its derivative is the caller's business."""
     if not isinstance(value, Tracer):
         return value
-    return _plain(value, value.recording.decide(value.slots))
+    return _plain(value, value.recording.decide(value.slots, usual))
 
 
 def peek(value: Any) -> Any:

@@ -29,7 +29,7 @@ def as_float(value: Any) -> Any:
 
 def holds(name: str, *operands: Any) -> bool:
     """The truth of a rule on scalars. This is guarded."""
-    return bool(concrete(rule(name, *operands)))
+    return bool(concrete(rule(name, *operands), usual=name in ("isfinite", "not_equal")))
 
 
 def checked(plain: Callable[..., Any], result: Tracer, *operands: Any) -> Any:
@@ -57,7 +57,7 @@ def _exact(name: str) -> Callable[[Any, Any], Any]:
 
 def _dividing(name: str, plain: Callable[[float, float], float]) -> Callable[[Any, Any], Any]:
     def divide(a: Any, b: Any) -> Any:
-        if not b:
+        if not (holds("not_equal", b, 0.0) if isinstance(b, Tracer) else b):
             plain(1.0, 0.0)  # Python's own error
         return as_float(rule(name, a, b))
 

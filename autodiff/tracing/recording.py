@@ -1,6 +1,7 @@
 """One run of a function on traced values, and the tape that it writes."""
 
 import threading
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from autodiff.tape.limits import current_limits
 from autodiff.tape.operands import ZERO, Operand, address
 from autodiff.tape.operations import Op
 from autodiff.tape.tape import Callback, Site, Tape
+from autodiff.tracing.arms import assumed, current_arm
 from autodiff.tracing.evaluator import Evaluator
 from autodiff.tracing.layout import adjacent, vector_operand
 from autodiff.tracing.refusal import ENDED, describe, refuse, user_frame
@@ -22,6 +24,7 @@ T = TypeVar("T")
 
 # What counts against the limit on a tape, besides 8 bytes for each slot.
 _SCALAR_BYTES, _ARRAY_BYTES, _DECISION_BYTES = 128, 384, 384
+_MERGE_BYTES = 1536  # which is for its time, so that an endless loop is refused as soon
 _CODE_FACTOR = _SCALAR_BYTES // INSTRUCTION_BYTES
 
 
@@ -64,8 +67,10 @@ class Recording:
         self.captures: list[tuple[Recording, np.ndarray]] = []
         self.captured_block = 0
         self.evaluator: Evaluator | None = None
-        #: How many guards it has written.
+        #: How many guards it has written, and branches it has merged.
         self.decisions = 0
+        #: If it is set, it is shown the slots of each traced array that is about to be stored to.
+        self.before_store: Callable[[Any], None] | None = None
         self._attachments: dict[type, Any] = {}
         self._x, self._builder = x, Builder(len(x), store)
         self._lock = threading.RLock()
@@ -174,8 +179,13 @@ class Recording:
 
     def store(self, slots: Any, key: Any, new: Any) -> None:
         """``slots[key] = new``, but not while another thread is renumbering that whole array."""
+        if self.before_store is not None:
+            self.before_store(slots)
         with self._lock:
-            slots[key] = new
+            if (arm := current_arm.get()) is None:
+                slots[key] = new
+            else:
+                arm.store(slots, key, new)
 
     def add_live_block(self, data: np.ndarray) -> Operand:
         """The address of a flat array that each replay supplies anew."""
@@ -226,10 +236,15 @@ class Recording:
         """Whether all these slots are entries of x."""
         return bool((slots < len(self._x)).all())
 
-    def decide(self, slots: np.ndarray) -> np.ndarray:
-        """The numbers in these slots. A replay goes on only where it finds the same."""
+    def decide(self, slots: np.ndarray, usual: bool | None = None) -> np.ndarray:
+        """The numbers in these slots. A replay goes on only where it finds the same.
+
+        For a single truth, `usual` is the answer to give in an arm that may not be taken.
+        """
         if not slots.size:
             return np.empty(slots.shape)
+        if (arm := current_arm.get()) is not None:
+            return assumed(arm, self, slots, usual)
         with self as builder:
             self._allowance -= _DECISION_BYTES
             self.decisions += 1
@@ -240,6 +255,12 @@ class Recording:
             builder.emit(Op.GUARD, ZERO, seen, expected)
             evaluator.accept()
             return numbers
+
+    def count_merge(self) -> None:
+        """A branch has been merged, in place of a decision."""
+        with self._lock:
+            self._allowance -= _MERGE_BYTES
+            self.decisions += 1
 
     def call(self, callback: Callback, slots: np.ndarray, result: np.ndarray) -> Operand:
         """The address of what `callback` gives for the flat `slots`, which here is `result`."""
@@ -267,6 +288,7 @@ class Recording:
         """End the recording. The tape's output is these slots, flat."""
         with self._lock:
             self.is_open, builder = False, self._builder
+            self.before_store = None
             self._attachments.clear()  # or a tracer that the function keeps would keep them alive
             output = builder.vector(builder.allocate(slots.size), slots.size)
             if slots.size:

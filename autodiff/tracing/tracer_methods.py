@@ -63,7 +63,7 @@ class _CommonMethods:
     def __bool__(self: Any) -> bool:
         if self.size != 1:
             return bool(np.empty(self.shape))  # NumPy's own error
-        return bool(lifting.concrete(ufuncs.convert(self, TRUTH)))
+        return bool(lifting.concrete(ufuncs.convert(self, TRUTH), usual=False))
 
     def __index__(self: Any) -> int:
         if self.dtype.kind == "f":

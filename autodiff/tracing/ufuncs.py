@@ -152,10 +152,10 @@ def _on_integers(ufunc: np.ufunc, operands: list[Any]) -> Any:
     return without_a_rule(ufunc, operands, {})
 
 
-def holds_everywhere(truths: Tracer) -> bool:
+def holds_everywhere(truths: Tracer, *, usual: bool = True) -> bool:
     """Whether all are true, with one guard on that alone."""
     misses = total(rule("logical_not", truths), range(truths.ndim))
-    return bool(concrete(rule("equal", misses, 0.0)))
+    return bool(concrete(rule("equal", misses, 0.0), usual))
 
 
 def fits(value: Tracer, dtype: np.dtype) -> bool:
