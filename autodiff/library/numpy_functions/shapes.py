@@ -19,6 +19,7 @@ from autodiff.library.numpy_functions.signatures import (
     numpy_function,
     register,
 )
+from autodiff.tracing.either import with_sure_dtype
 from autodiff.tracing.lifting import dtype_of
 from autodiff.tracing.tracers import Tracer
 
@@ -117,7 +118,8 @@ def apply_along_axis(func1d: Any, axis: int, arr: Array, *args: Given, **kwargs:
     lines, function = np.moveaxis(arr, axis, -1), hooked(func1d)
     if 0 in lines.shape[:-1]:
         raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
-    each = [as_array(function(lines[at], *args, **kwargs)) for at in np.ndindex(lines.shape[:-1])]
+    first, *others = (function(lines[at], *args, **kwargs) for at in np.ndindex(lines.shape[:-1]))
+    each = list(map(as_array, (with_sure_dtype(first), *others)))
     results = np.stack(each).astype(dtype_of(each[0]))  # NumPy goes by the first
     inner = results.ndim - 1
     results = results.reshape(lines.shape[:-1] + results.shape[1:])

@@ -13,6 +13,7 @@ from autodiff.library.numpy_functions import entrywise
 from autodiff.library.numpy_functions.stacks import raise_if
 from autodiff.tracing import linear_algebra, primitives
 from autodiff.tracing.known_zeros import is_lower_triangular
+from autodiff.tracing.lifting import concrete
 from autodiff.tracing.tracers import TracedArray, Tracer
 
 Factors = linear_algebra.LU | entrywise.Elimination
@@ -85,7 +86,7 @@ def solve(a: Any, b: Any) -> Any:
             return solve_lower(lower, b, transposed=transposed)
     quick = _without_factors(a, b)
     # The factors decide what is singular, and how far an infinity or a NaN spreads.
-    if quick is not None and np.isfinite(np.sum(quick)):
+    if quick is not None and concrete(np.isfinite(np.sum(quick)), usual=True):
         return quick
     factors: Factors
     if isinstance(a, Tracer):

@@ -13,13 +13,14 @@ from autodiff.interception.hook import hooked
 from autodiff.interception.hook.attributes import before_reading
 from autodiff.interception.hook.copies import user_method
 from autodiff.interception.hook.operators import OPERATOR_HOOKS
+from autodiff.tracing.either import Either, either
 from autodiff.tracing.lifting import dtype_of
 from autodiff.tracing.primitives import rule
 from autodiff.tracing.python_floats import TracedFloat, as_float
 from autodiff.tracing.registry import implements
 from autodiff.tracing.text import Printed
 from autodiff.tracing.traced import Traced, holds_traced, plain_example
-from autodiff.tracing.tracers import TracedArray, TracedScalar, Tracer
+from autodiff.tracing.tracers import TRUTH, TracedArray, TracedScalar, Tracer
 from autodiff.tracing.user_code import is_user_class
 
 _SCALARS = (TracedScalar, float, int, np.floating, np.integer)
@@ -89,9 +90,11 @@ def _extreme(plain: Callable[..., Any], beats: str) -> None:
         for item in items[1:]:
             if isinstance(item, Tracer) or isinstance(best, Tracer):
                 # As in Python, the earlier one stays at a tie, and also if either is NaN.
-                best = rule(
-                    "where", rule(beats, item, best), item, best, dtype=dtype_of(item, best)
-                )
+                wins = rule(beats, item, best, dtype=TRUTH)
+                merged = either(wins, item, best) if Either in (type(item), type(best)) else None
+                if merged is None:
+                    merged = rule("where", wins, item, best, dtype=dtype_of(item, best))
+                best = merged
             else:
                 best = plain(best, item)
         pythons = all(type(item) in (TracedFloat, float, int) for item in items)

@@ -11,6 +11,7 @@ import numpy as np
 
 from autodiff.interception.hook.calls import element_by_element, hooked
 from autodiff.interception.kept import for_a_recording
+from autodiff.tracing.either import settled
 from autodiff.tracing.lifting import dtype_of, lift, without_a_rule
 from autodiff.tracing.registry import Function, implements, implements_method
 from autodiff.tracing.traced import holds_traced
@@ -106,7 +107,8 @@ def vectorized(self: np.vectorize, *args: Any, **kwargs: Any) -> Any:
         return np.vectorize(float, options["otypes"])(np.empty(shape))  # or NumPy's own error
     outputs = list(zip(*results, strict=True)) if type(results[0]) is tuple else [results]
     # Unless it is told, NumPy gives each output the dtype of its first element.
-    dtypes = map(np.dtype, options["otypes"] or [dtype_of(lift(each[0])) for each in outputs])
+    firsts = (dtype_of(lift(settled(each[0]))) for each in outputs)
+    dtypes = map(np.dtype, options["otypes"] or firsts)
     arrays = [
         convert(lift(each), FLOAT if dtype.kind == "O" else dtype).reshape(shape)
         for each, dtype in zip(outputs, dtypes, strict=True)
