@@ -19,12 +19,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from autodiff.interception.adoption.references import Redirection
+from autodiff.interception.reach import home_of
 from autodiff.tracing.dispatch import EQUALITY_TESTS
+from autodiff.tracing.either import Either
+from autodiff.tracing.lifting import has_derivative
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.refusal import ENDED, current_recording, refuse
 from autodiff.tracing.text import Printed
 from autodiff.tracing.traced import Traced, holds_traced
-from autodiff.tracing.user_code import is_a, is_user_function
+from autodiff.tracing.user_code import installed_package, is_a, is_user_function
 
 _BINARY = (
     "add", "and", "floordiv", "lshift", "matmul", "mod", "mul", "or", "pow", "rshift", "sub",
@@ -192,6 +196,21 @@ class Survivors:
 
     def _are_left(self) -> bool:
         return sys.getrefcount(self._recording) > self._references
+
+    def unmerge(self, roots: list[Any]) -> bool:
+        """Make plain the numbers under `roots` that only merging made traced. Were there any?"""
+
+        def plain(value: Any) -> Any:
+            is_ours = type(value) is Either and value.recording is self._recording
+            return value.peek() if is_ours and not has_derivative(value) else value
+
+        if not self._are_left() or all(plain(value) is value for value in _nearby(roots)):
+            return False
+        homes = {None, *map(home_of, roots)}
+        search = Redirection(Either, plain, is_foreign=lambda m: installed_package(m) not in homes)
+        for _ in search.search([roots]):
+            pass
+        return True
 
     def settle(self, roots: Iterable[Any], *, everywhere: bool) -> None:
         """Give numbers to those near `roots`, or to all. The recording must still be open."""

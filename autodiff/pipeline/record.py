@@ -1,5 +1,6 @@
 """Records the user's function, judges the run, and nests it in any outer recording."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import autodiff.library  # noqa: F401 (importing it registers the functions)
 from autodiff.errors import TapeLimitError, TraceError
 from autodiff.interception.foreign_errors import Suspect, Suspects, described, plain_errors
 from autodiff.interception.hook import hooked
+from autodiff.interception.hook.branches.merging import Merging
 from autodiff.passes.splice import splice
 from autodiff.pipeline.contexts import isolated
 from autodiff.pipeline.inputs import Form, Shape, unflatten
@@ -85,18 +87,15 @@ def _refusal_for_suspects(run: TracedRun, value: Any, met: list[Suspect]) -> Tra
     return own[0].refusal() if is_chance or not _agree(run.value, value, _ROUNDING) else None
 
 
-def record(
+def _settled_run(
     f: Function,
     x: Any,
     form: Form,
     arguments: MakeArguments,
-    store: ConstantStore | None = None,
-    plain_arguments: Callable[[], Sequence[Any]] = tuple,
-) -> Recorded:
-    """Record `f` at the flat `x`, with what `arguments` makes for the recording after it.
-
-    It runs once, unless a guess about a cache or the cause of an error has to be settled.
-    """
+    store: ConstantStore | None,
+    merging: Callable[[], Merging],
+) -> TracedRun:
+    """A run in which no guess about a cache is left open."""
     runs: list[TracedRun] = []
     while not runs or runs[-1].caches.must_repeat:
         if len(runs) == _MOST_RUNS:
@@ -104,11 +103,45 @@ def record(
                 f"{f!r} keeps comparing x with values that it stores, and is not a cache of x.",
                 "Pass those values in args.",
             )
-        run = TracedRun(f, x, store, runs[-1] if runs else None)
+        run = TracedRun(f, x, store, runs[-1] if runs else None, merging())
         run.make(form, arguments)
         runs.append(run)
-    if len(runs) > 1:
-        run = _trusted(runs[0], run)
+    return _trusted(runs[0], run) if len(runs) > 1 else run
+
+
+def _doubt_about_merging(run: TracedRun) -> str:
+    """Why the run has to be repeated without merging, if so. Only that tells what an error is."""
+    if not run.merging.has_merged or isinstance(run.error, TapeLimitError):
+        return ""
+    if run.error is None and not run.suspects:
+        # What it adds that number to would be on the tape, and would differ in the next run.
+        return "the function keeps a number that a branch chose" if run.keeps_merged else ""
+    problem = str(run.error) if run.error else next(iter(run.suspects)).text
+    return "with merged branches the function fails: " + " ".join(problem.split("\n")[:2]).rstrip(
+        "."
+    )
+
+
+def record(
+    f: Function,
+    x: Any,
+    form: Form,
+    arguments: MakeArguments,
+    store: ConstantStore | None = None,
+    plain_arguments: Callable[[], Sequence[Any]] = tuple,
+    *,
+    step: Function | None = None,
+) -> Recorded:
+    """Record `f` at the flat `x`, with what `arguments` makes for the recording after it.
+
+    It runs once, unless a guess about a cache or the cause of an error has to be settled. If
+    `f` only wraps the user's `step` of a loop, every branch is merged, even without a `store`.
+    """
+    merging = functools.partial(Merging, f if step is None else step, always=step is not None)
+    run = _settled_run(f, x, form, arguments, store, merging)
+    if obstacle := _doubt_about_merging(run):
+        run.error = None  # which holds the frames of that run
+        run = _settled_run(f, x, form, arguments, store, lambda: merging(obstacle=obstacle))
     failure = run.error
     if run.suspects and not isinstance(failure, (TraceError, TapeLimitError)):
         if run.outer is None:
@@ -120,8 +153,8 @@ def record(
             # Only the outermost function can be run on plain numbers, so that run settles these.
             outer_suspects.update(run.suspects)
     if failure is None:
-        run.outcome.is_complete = True
-        return Recorded(run.tape, run.slots.shape, run.recording, run.primitive_raised, {})
+        run.outcome.is_complete, unmerged = True, run.merging.unmerged
+        return Recorded(run.tape, run.slots.shape, run.recording, run.primitive_raised, unmerged)
     if isinstance(failure, (TraceError, TapeLimitError)):
         if run.outer is not None:
             run.outer.note(failure)

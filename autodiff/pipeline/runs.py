@@ -13,6 +13,7 @@ from autodiff.interception.adoption.arrays import EntryFrame, end_adoptions
 from autodiff.interception.caches import CacheTests
 from autodiff.interception.foreign_errors import Suspects, suspect
 from autodiff.interception.hook import hooked
+from autodiff.interception.hook.branches.merging import Merging
 from autodiff.interception.kept import Outcome, Survivors
 from autodiff.pipeline.contexts import isolated
 from autodiff.pipeline.inputs import Form, unflatten
@@ -49,13 +50,21 @@ class TracedRun:
     caches: CacheTests
 
     def __init__(
-        self, f: Function, x: Any, store: ConstantStore | None, earlier: "TracedRun | None"
+        self,
+        f: Function,
+        x: Any,
+        store: ConstantStore | None,
+        earlier: "TracedRun | None",
+        merging: Merging,
     ) -> None:
         self.recording, self.outer = Recording(peek(x), store), current_recording.get()
         self._f, self._size, self._is_first = f, len(x), earlier is None
         self._plain_args: list[Any] = []
         self.caches = CacheTests(f, self._plain_args, len(x), earlier.caches if earlier else None)
         self.suspects = Suspects()
+        self.merging = merging
+        #: Whether the function kept a number that would have been plain without merging.
+        self.keeps_merged = False
         self.primitive_raised = False
         self.outcome = Outcome()
         self._survivors = Survivors(self.recording, self.outcome)
@@ -73,6 +82,8 @@ class TracedRun:
     def _enter(self) -> None:
         self.recording.attach(self.caches)
         self.recording.attach(self.suspects)
+        if self.recording.is_for_replay or self.merging.always:
+            self.recording.attach(self.merging)
         current_recording.set(self.recording)
         use_allocator(MARKING)
 
@@ -83,6 +94,7 @@ class TracedRun:
         with arguments(recording) as args:
             # A config's args are live or immutable, so only a function among them has state.
             self._plain_args += filter(callable, args) if recording.is_for_replay else args
+            self.merging.roots += self._plain_args
             return _result_slots(recording, hooked(self._f)(point, *args)).copy()
 
     def _make(self, form: Form, arguments: MakeArguments) -> None:
@@ -98,8 +110,8 @@ class TracedRun:
             with contextlib.suppress(Exception):
                 self._tidy_up(everywhere=False)
             raise
-        refusal = self.caches.conclude(recording.decisions)
-        self.error = recording.error or refusal or self.error
+        refusal, aliased = self.caches.conclude(recording.decisions), self.merging.conclude()
+        self.error = recording.error or refusal or self.error or aliased
         if self.error is None:
             if self.suspects or self.caches.must_repeat or not self._is_first:
                 self.value = recording.last_values(self.slots)
@@ -113,4 +125,6 @@ class TracedRun:
 
     def _tidy_up(self, *, everywhere: bool) -> None:
         end_adoptions(self.recording, [self._f] if self.outer is None else [])
+        if self.merging.has_merged:
+            self.keeps_merged = self._survivors.unmerge(self.merging.roots)
         self._survivors.settle([self._f, *self._plain_args], everywhere=everywhere)

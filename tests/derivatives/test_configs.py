@@ -27,7 +27,7 @@ def cubes(x):
 
 
 def signs(x):
-    return sum(value**2 if value > 0 else 3 * value for value in x)
+    return sum(value**2 if bool(value > 0) else 3 * value for value in x)
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ def test_the_c_function_keeps_the_first_exception_and_goes_on():
 
 def test_the_c_function_on_many_threads_that_find_and_evict_paths():
     def f(x):
-        return sum(value**2 if value > 0 else 3 * value for value in x)
+        return sum(value**2 if bool(value > 0) else 3 * value for value in x)
 
     with ad.limits(paths=12):
         function = ad.ADGradient(f, dimension=4, preallocate=True).c_function()

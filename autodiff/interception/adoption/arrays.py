@@ -259,6 +259,16 @@ def keep_track(array: TracedArray) -> TracedArray:
     return array
 
 
+def former_slots(recording: Recording, owner_id: int, places: np.ndarray) -> np.ndarray:
+    """Some entries of an array's slots or places, with its former contents put on the tape."""
+    if places.min() >= 0:
+        return places
+    buffers = _adoptions(recording).buffers
+    former = next(former for slots, former in buffers if id(slots()) == owner_id)
+    assert former is not None
+    return LazyArray(recording, places, former.dtype, former).slots
+
+
 def end_adoptions(recording: Recording, roots: list[Any]) -> None:
     """Make the buffers that outlive `recording` under `roots` plain, with their last values.
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.tape.operands import ZERO
+from autodiff.tracing.arms import current_arm
 from autodiff.tracing.dtypes import require_exact
 from autodiff.tracing.lifting import slots_in
 from autodiff.tracing.recording import Recording
@@ -35,7 +36,8 @@ class LazyArray(TracedArray):
             slots = slots_in(self.recording, numbers) if numbers.view(np.uint8).any() else ZERO
             writeable, self.places.flags.writeable = self.places.flags.writeable, True
             self.places[waiting] = slots
-            self.places.flags.writeable, self._complete = writeable, True
+            self.places.flags.writeable = writeable
+            self._complete = current_arm.get() is None  # an arm's stores may yet be undone
         return self.places
 
     shape = property(lambda self: self.places.shape)

@@ -21,6 +21,7 @@ from autodiff.interception.hook.compiled_calls import current_call
 from autodiff.interception.hook.copies import copy_of
 from autodiff.interception.hook.operators import OPERATOR_HOOKS, Done
 from autodiff.tracing.dtypes import is_narrow
+from autodiff.tracing.either import Either, settled
 from autodiff.tracing.lifting import lift, name_of, without_a_rule
 from autodiff.tracing.python_floats import TracedFloat
 from autodiff.tracing.refusal import refuse
@@ -144,7 +145,17 @@ def _call_promoting(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _invert(value: Any) -> Any:
+    value = settled(value)
     return Done(not value) if type(value) is bool else OPERATOR_HOOKS["invert"](value)
+
+
+def _may_wrap(name: str, *operands: Any) -> bool:
+    """Whether a whole number that a branch chose takes part, and the result may be a large one."""
+    if Either not in map(type, operands):
+        return False
+    bounds = [one.facts.bound if type(one) is Either else one for one in operands]
+    are_small = all(abs(int(one)) < _SMALL for one in bounds if isinstance(one, _INTEGERS))
+    return name in ("pow", *_SHIFTS) or not are_small
 
 
 def _binary(name: str) -> Callable[[Any, Any], Any]:
@@ -153,6 +164,9 @@ def _binary(name: str) -> Callable[[Any, Any], Any]:
     def hook(left: Any, right: Any) -> Any:
         if _is_real(left) or _is_real(right):
             return OPERATOR_HOOKS[name](left, right)
+        if _may_wrap(name, left, right):
+            left, right = settled(left), settled(right)
+            return Done(getattr(operator, f"__{name}__")(hook(left, right), right))
         is_small = type(left) is type(right) is int and abs(left) + abs(right) < _SMALL
         if is_small and not grows_fast:
             return left  # the indices of a loop, for which Python's arithmetic is the same

@@ -30,6 +30,11 @@ def use_hooks(hooks: _Hooks, as_compiled: _Hooks) -> None:
     _hook_ids.update(map(id, (*hooks.values(), *as_compiled.values())))
 
 
+def hooks_of(*, as_compiled: bool) -> _Hooks:
+    """The hooks that a copy calls."""
+    return _hooks_as_compiled if as_compiled else _hooks
+
+
 def copy_of(function: FunctionType, *, as_compiled: bool = False) -> FunctionType | None:
     """A hooked copy of `function`, or None if it is not the user's or is such a copy already.
 
@@ -54,7 +59,7 @@ def _remember(function: FunctionType, known: dict[int, _Entry]) -> _Entry:
     original = function.__code__
     key, forget = id(original), known.pop
     is_copy = not _hook_ids.isdisjoint(map(id, original.co_consts))
-    hooks = _hooks_as_compiled if known is _rewritten_as_compiled else _hooks
+    hooks = hooks_of(as_compiled=known is _rewritten_as_compiled)
     code = rewrite(original, hooks) if is_user_function(function) and not is_copy else None
     # Threads that race here make equivalent entries, and all use the first.
     return known.setdefault(key, (code, weakref.ref(original, lambda _: forget(key, None))))

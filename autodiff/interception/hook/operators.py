@@ -6,6 +6,7 @@ hook performs it and returns a stand-in that hands the result to the waiting ins
 
 import itertools
 import operator
+import sys
 from collections.abc import Callable
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -24,8 +25,10 @@ from autodiff.interception.adoption.arrays import (
 from autodiff.interception.adoption.lazy import LazyArray
 from autodiff.interception.foreign_errors import note_caught
 from autodiff.interception.hook.attributes import before_reading, before_writing
+from autodiff.interception.hook.branches.merging import would_merge
 from autodiff.interception.hook.calls import hooked
 from autodiff.interception.hook.copies import user_method
+from autodiff.tracing.either import Either, as_double, python_truth
 from autodiff.tracing.lifting import concrete, has_derivative, lift
 from autodiff.tracing.python_floats import TracedFloat
 from autodiff.tracing.registry import method_entry
@@ -43,7 +46,9 @@ _MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "
 # Classes that are known to need no help, so that the usual case is one look-up.
 _SCALARS = frozenset({bool, int, float, str, np.float64, np.int64, np.bool_})
 _ORDINARY = _SCALARS | {list, tuple, dict, range, np.ndarray, ModuleType}
-_OPERANDS = _SCALARS | {np.ndarray, TracedArray, TracedResult, LazyArray, TracedScalar, TracedFloat}
+_TRACERS = {TracedArray, TracedResult, LazyArray, TracedScalar, TracedFloat, Either}
+_OPERANDS = _SCALARS | _TRACERS | {np.ndarray}
+_PYTHON_NUMBERS = frozenset({bool, int, float, TracedFloat})
 _ITEMS: Any = type({}.items())
 _SEQUENCES = (list, tuple, str)
 
@@ -87,6 +92,21 @@ def _binary(name: str, reflected: str, in_place: str | None = None) -> Callable[
             if entry is not None and holds_traced([other]):
                 return Done(entry.implementation(other))
         return left
+
+    return hook
+
+
+def _comparison(name: str, mirrored: str) -> Callable[[Any, Any], Any]:
+    """Python's floats compare to a real bool, which is a decision, unless a merge may follow."""
+    otherwise, compare = _binary(name, mirrored), getattr(operator, name)
+
+    def hook(left: Any, right: Any) -> Any:
+        first, second = type(left), type(right)
+        if first is not TracedFloat and second is not TracedFloat:
+            return left if first in _OPERANDS and second in _OPERANDS else otherwise(left, right)
+        if {first, second} <= _PYTHON_NUMBERS and would_merge(sys._getframe(1)):
+            return Done(python_truth(compare(as_double(left), as_double(right))))
+        return otherwise(left, right)
 
     return hook
 
@@ -225,7 +245,7 @@ def _setitem(value: Any, container: Any, key: Any) -> Any:
 
 
 def _is_traced_integer(value: Any) -> bool:
-    return type(value) is TracedScalar and value.dtype.kind in "iu"
+    return type(value) in (TracedScalar, Either) and value.dtype.kind in "iu"
 
 
 def _has_traced_bound(key: Any) -> bool:
@@ -268,7 +288,7 @@ def _match_class(subject: Any, cls: Any, names: Any) -> Any:
 OPERATOR_HOOKS: dict[str, Callable[..., Any]] = {
     **{name: _binary(name, "r" + name) for name in _ARITHMETIC},
     **{"i" + name: _in_place(name) for name in _ARITHMETIC},
-    **{name: _binary(name, mirrored) for name, mirrored in _MIRRORED.items()},
+    **{name: _comparison(name, mirrored) for name, mirrored in _MIRRORED.items()},
     "neg": _unary("__neg__"),
     "invert": _unary("__invert__"),
     "iter": _iter,

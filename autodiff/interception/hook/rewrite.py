@@ -4,6 +4,9 @@ Every insertion has one form. Just before an instruction, a hook is shown the op
 returns takes the place of one of them, the subject. The instruction itself then runs as it always
 did, in the user's frame, so tracebacks, warnings, ``super()`` and ``locals()`` notice nothing.
 
+A conditional jump is the exception. If its hook merges the arms, the copy takes over what they
+computed, and jumps to where they meet.
+
 Nested code objects are left alone: a function that the copy defines is an ordinary one, and is
 copied in its turn when it is called.
 """
@@ -14,18 +17,17 @@ from collections.abc import Callable, Iterator, Mapping
 from types import CodeType
 from typing import Any
 
-from bytecode import Bytecode, Instr
+from bytecode import Bytecode, CellVar, Compare, FreeVar, Instr, Label
+
+from autodiff.interception.hook.branches.flow import EXIT, JUMPS_IF, Branch
+from autodiff.interception.hook.branches.listings import BINARY_OPS, Listing
 
 Hooks = Mapping[str, Callable[..., Any]]
-_NewInstruction = tuple[Any, ...]  # the name of an instruction, and its argument if it has one
+_NewInstruction = Any  # a label, or the name of an instruction with its argument if it has one
 
 _VERSION = sys.version_info[:2]
 _SUBSCRIPT = ("BINARY_OP", 26) if _VERSION >= (3, 14) else ("BINARY_SUBSCR",)
-_BINARY = (
-    "add", "and", "floordiv", "lshift", "matmul", "mul", "mod", "or", "pow", "rshift", "sub",
-    "truediv", "xor",
-)  # fmt: skip
-_BINARY_OPS = (*_BINARY, *("i" + name for name in _BINARY), "getitem")  # by BINARY_OP's argument
+_POP_JUMP = "POP_JUMP_FORWARD" if _VERSION == (3, 11) else "POP_JUMP"
 
 # instruction -> (hook, number of operands, depth of the subject)
 _SIMPLE = {
@@ -40,7 +42,9 @@ _SIMPLE = {
     "GET_YIELD_FROM_ITER": ("iter", 1, 1),
     "UNPACK_SEQUENCE": ("iter", 1, 1),
     "UNPACK_EX": ("iter", 1, 1),
+    "IS_OP": ("is", 2, 2),
 }
+_TESTS = {*JUMPS_IF, "UNARY_NOT"}
 _ENDS = {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"}
 _ALWAYS_JUMPS = {"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"}
 
@@ -53,15 +57,25 @@ def rewrite(code: CodeType, hooks: Hooks) -> CodeType:
     positions = iter(range(len(instructions)))
     items: list[Any] = []
     for item in program:
-        steps = rewriter.replace(next(positions)) if isinstance(item, Instr) else None
-        if steps is None:
+        if not isinstance(item, Instr):
+            items.append(item)
+            continue
+        if (position := next(positions)) in rewriter.joins:
+            items.append(rewriter.joins[position])
+        if (steps := rewriter.replace(position)) is None:
             items.append(item)
         else:
-            items.extend(Instr(*step, location=item.location) for step in steps)  # type: ignore[union-attr]
+            items.extend(
+                step if type(step) is Label else Instr(*step, location=item.location)
+                for step in steps
+            )
     program[:] = items
-    # An insertion at most doubles the stack, and leaves the depth of each handler as it was.
+    # An insertion at most doubles the stack, but for the variables of a branch. It leaves the depth
+    # of each handler as it was.
+    extra = (len(one.cells) + 2 * len(one.outputs) + 4 for one in rewriter.branches.values())
     return program.to_code(
-        stacksize=2 * code.co_stacksize + 4, compute_exception_stack_depths=False
+        stacksize=2 * code.co_stacksize + 4 + max(extra, default=0),
+        compute_exception_stack_depths=False,
     )
 
 
@@ -72,6 +86,14 @@ class _Rewriter:
         self.instructions = instructions
         self.hooks = hooks
         self.null_below = _null_below_callee(code) if _VERSION < (3, 13) else None
+        self.free = code.co_freevars
+        self.branches: dict[int, Branch] = {}
+        if any(each.name in JUMPS_IF for each in instructions):
+            self.listing = Listing(code)
+            flow = self.listing.flow
+            if [one.opname for one in flow.instructions] == [one.name for one in instructions]:
+                self.branches = flow.branches()
+        self.joins = {branch.join.position: Label() for branch in self.branches.values()}
 
     def replace(self, position: int) -> list[_NewInstruction] | None:
         """The steps for the instruction at `position`, or None to keep it."""
@@ -81,11 +103,24 @@ class _Rewriter:
         itself = (name, argument) if instruction.require_arg() else (name,)
         if name in _SIMPLE:
             return [*self.consult(*_SIMPLE[name]), itself]
+        # From 3.13 a condition is made a bool before its test. That has to wait for the hook.
+        if name in JUMPS_IF:
+            offer = self.before_branch(self.branches[position]) if self.branches else []
+            return [*offer, *[("TO_BOOL",)] * (_VERSION >= (3, 13)), itself]
+        is_tested = any(
+            each.name in _TESTS for each in self.instructions[position + 1 : position + 2]
+        )
         match name:
+            case "UNARY_NOT":
+                return self.consult("not", 1, 1)
+            case "TO_BOOL" if is_tested:
+                return [("NOP",)]
             case "BINARY_OP":
-                return [*self.before_operator(position, _BINARY_OPS[argument]), itself]
+                return [*self.before_operator(position, BINARY_OPS[argument]), itself]
             case "COMPARE_OP":
-                return [*self.consult(argument.name[:2].lower(), 2, 2), itself]
+                test = argument.name[:2]
+                itself = (name, Compare[test]) if is_tested else itself
+                return [*self.consult(test.lower(), 2, 2), itself]
             case "BINARY_SLICE":
                 return [("BUILD_SLICE", 2), *self.consult("getitem", 2, 2), _SUBSCRIPT]
             case "STORE_SLICE":
@@ -129,6 +164,38 @@ class _Rewriter:
     ) -> list[_NewInstruction]:
         """Show `hook` the top `operands` entries, and put its answer at the depth `subject`."""
         return [*self.show(hook, list(range(operands, 0, -1)), *constants), *_put_at(subject)]
+
+    def before_branch(self, branch: Branch) -> list[_NewInstruction]:
+        """Offer a traced condition to the hook. Unless that merges, go on to the jump itself."""
+        unmerged, plain = Label(), Label()
+        load_cell = "LOAD_FAST" if _VERSION >= (3, 13) else "LOAD_CLOSURE"
+        cells = [FreeVar(name) if name in self.free else CellVar(name) for name in branch.cells]
+        count = 2 + len(cells) + branch.carried
+        steps = [
+            *self.show("is_traced", [1]),
+            (_POP_JUMP + "_IF_FALSE", plain),
+            *(("LOAD_CONST", each) for each in (self.hooks["branch"], self.listing, branch)),
+            *((load_cell, cell) for cell in cells),
+            *[("COPY", count + 2)] * (branch.carried + 1),
+            *([("PRECALL", count)] if _VERSION == (3, 11) else []),
+            ("CALL", count),
+        ]
+        if not branch.obstacle:
+            steps += [("COPY", 1), (_POP_JUMP + "_IF_NONE", unmerged), *self.after_merge(branch)]
+        return [*steps, unmerged, ("POP_TOP",), plain]
+
+    def after_merge(self, branch: Branch) -> list[_NewInstruction]:
+        """Unpack the hook's answer in place of what it was shown, and go where the arms meet."""
+        steps = _put_at(1) * (branch.carried + 1)
+        steps.append(("UNPACK_SEQUENCE", 2 * len(branch.outputs) + branch.results))
+        for name in branch.outputs:
+            unbound = Label()
+            steps += [(_POP_JUMP + "_IF_FALSE", unbound), ("COPY", 1), ("STORE_FAST", name)]
+            steps += [unbound, ("POP_TOP",)]
+        if branch.join.rank == EXIT:
+            return [*steps, ("RETURN_VALUE",)]
+        way = "JUMP_FORWARD" if branch.join.position > branch.position else "JUMP_BACKWARD"
+        return [*steps, (way, self.joins[branch.join.position])]
 
     def before_operator(self, position: int, hook: str) -> list[_NewInstruction]:
         if hook.startswith("i"):

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from autodiff.interception.adoption.arrays import adopt, is_adoptable, recording_for
+from autodiff.interception.hook.branches.merging import has_merged
 from autodiff.tracing.dispatch import dispatch_for_user
+from autodiff.tracing.either import with_sure_dtype
 
 # The functions that write into their first argument, and its name.
 _WRITERS = {
@@ -13,11 +15,18 @@ _WRITERS = {
     np.put_along_axis: "arr", np.putmask: "a",
 }  # fmt: skip
 _WRITER_IDS = {id(function): name for function, name in _WRITERS.items()}
+# The functions that make an array with the dtype of some scalars. It decides what a store keeps.
+_MAKER_IDS = frozenset(map(id, (
+    np.array, np.asanyarray, np.asarray, np.atleast_1d, np.concatenate, np.full, np.hstack,
+    np.repeat, np.stack, np.tile, np.vstack,
+)))  # fmt: skip
 
 
 def call_from_hook(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`dispatch`, after adopting any plain array that the call would write into."""
-    places = _written(function, len(args), kwargs)
+    if id(function) in _MAKER_IDS and "dtype" not in kwargs and has_merged():
+        args = with_sure_dtype(args)
+    places = places_written(function, len(args), kwargs)
     if not places:
         return dispatch_for_user(function, args, kwargs)
     arguments = list(args)
@@ -31,7 +40,7 @@ def call_from_hook(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return dispatch_for_user(function, arguments, kwargs)
 
 
-def _written(function: Any, count: int, kwargs: dict[str, Any]) -> list[int | str]:
+def places_written(function: Any, count: int, kwargs: dict[str, Any]) -> list[int | str]:
     """The positions and keywords of the arguments that `function` writes into."""
     if "out" in kwargs:
         return ["out"]

@@ -1,0 +1,210 @@
+"""Runs the arms of one branch, and of all that they lead to, and merges them where they meet."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from autodiff.errors import TapeLimitError, TraceError
+from autodiff.interception.adoption.arrays import adopt, is_adoptable
+from autodiff.interception.adoption.references import Holder
+from autodiff.interception.hook.branches.arm_states import ArmState, Joining
+from autodiff.interception.hook.branches.conditions import AnyOf, Condition, shared_tests
+from autodiff.interception.hook.branches.flow import EXIT, Edge
+from autodiff.interception.hook.branches.journal import Journal
+from autodiff.interception.hook.branches.listings import ArmStep, Listing
+from autodiff.interception.hook.branches.merging import Merging
+from autodiff.tracing.arms import Unmergeable
+from autodiff.tracing.lifting import concrete, slots_in
+from autodiff.tracing.recording import Recording
+from autodiff.tracing.tracers import TRUTH, TracedScalar
+from autodiff.tracing.ufuncs import convert
+
+#: An arm that is not taken may never end. These bound the turns and tests, and the depth of calls.
+_MOST_TURNS, _MOST_TESTS, _DEEPEST = 4096, 512, 16
+#: The variable that collects the items of a generator expression.
+ITEMS = ".items"
+#: Does an instruction. One that can jump gives its way, or the traced value that decides that.
+Action = Callable[["Activation", ArmState, ArmStep], Any]
+
+
+class Abandoned(BaseException):
+    """Ends a speculation, whereas `Unmergeable` ends only an arm."""
+
+
+class Speculation(Holder):
+    """One attempt to merge. It is the `current_arm`, on behalf of whichever state is running."""
+
+    def __init__(
+        self, recording: Recording, merging: Merging, actions: Mapping[str, Action]
+    ) -> None:
+        self.recording, self.merging, self.actions = recording, merging, actions
+        self.journal = Journal()
+        self.activations: list[Activation] = []
+        #: Why the first arm to be dropped was.
+        self.obstacle = ""
+        self.is_endless = False
+        self._violations: list[Condition] = []
+        self._turns = self._tests = 0
+
+    def assume(self, recording: Recording, slot: Any, truth: bool) -> None:
+        test = self.truth_of(TracedScalar(recording, slot, TRUTH))
+        self._violations.append((*self.activations[-1].state.condition, (test, not truth)))
+
+    def store(self, slots: Any, key: Any, new: Any) -> None:
+        self.journal.store(slots, key, new)
+
+    def truth_of(self, value: TracedScalar) -> TracedScalar:
+        """That of a traced scalar, in this recording."""
+        self._tests += 1
+        self.check_length()
+        if value.dtype is not TRUTH:
+            value = convert(value, TRUTH)
+        if value.recording is self.recording:
+            return value
+        return TracedScalar(self.recording, slots_in(self.recording, value).item(), TRUTH)
+
+    def check_length(self, turns: int = 0) -> None:
+        self._turns += turns
+        if self._turns > _MOST_TURNS or self._tests > _MOST_TESTS or self.activations[_DEEPEST:]:
+            self.is_endless = True
+            raise Abandoned("an arm runs on, in a long loop or a recursion")
+
+    def attempt(self, function: Callable[..., None], *args: Any) -> str:
+        """Call `function`. Gives the reason if it could not go on, and otherwise nothing."""
+        error = self.recording.error
+        try:
+            function(*args)
+        except TapeLimitError:
+            raise
+        except (Unmergeable, Exception) as stop:
+            self.recording.error = error  # if the arm is taken, it will be refused again
+            return str(stop) if type(stop) is Unmergeable else f"raises {type(stop).__name__}"
+        return ""
+
+    def drop(self, state: ArmState, why: str) -> None:
+        """Go on without this arm, and have a guard check that it is not taken."""
+        self.obstacle = self.obstacle or f"an arm {why}"
+        if len(state.condition) == 1 and type(state.condition[0][0]) is not AnyOf:
+            raise Abandoned(self.obstacle)  # which is the branch's own guard
+        self._violations.append(state.condition)
+
+    def is_as_assumed(self) -> bool:
+        """Whether no arm that is taken was dropped, or assumed wrongly. This is guarded."""
+        return not self._violations or not concrete(AnyOf(self._violations).truth)
+
+    def write(self, state: ArmState, container: Any, key: Any, value: Any) -> None:
+        """Set a cell, or an entry of a list or a dict."""
+        if id(container) not in state.made and id(container) in self.merging.outside:
+            raise Unmergeable("changes a list, a dict or a variable that outlives the call")
+        self.journal.write(container, key, value)
+
+    def adopt(self, stack: list[Any], place: int) -> None:
+        """Make a plain array on the stack a traced one, whose stores can be undone and merged."""
+        if not (is_adoptable(stack[place]) and stack[place].flags.writeable):
+            raise Unmergeable("writes into an array that was not made in this call")
+        self.merging.has_merged = True
+        try:
+            adopt(self.recording, [stack[place]], self.activations, self.journal)
+        except TraceError:  # Some references have been replaced, so the run has to be repeated.
+            raise Abandoned("an arm writes into an array that something else refers to") from None
+
+
+class Activation(Holder):
+    """The states that are in one call of one function."""
+
+    state: ArmState  # the one that is running
+
+    def __init__(
+        self, speculation: Speculation, listing: Listing, namespaces: Any, hooks: Mapping[str, Any]
+    ) -> None:
+        self.speculation, self.hooks, self._listing = speculation, hooks, listing
+        #: Gives the globals and the built-ins, which a search for an array is to leave for last.
+        self.namespaces = lambda: namespaces
+        self._waiting: dict[float, list[ArmState]] = {}
+
+    def run(self, state: ArmState, start: int, end: Edge) -> ArmState:
+        """Run `state` from the position `start`, and give the one state that comes to `end`."""
+        speculation, waiting = self.speculation, self._waiting
+        speculation.activations.append(self)
+        try:
+            speculation.check_length()
+            state.position = start
+            waiting[start] = [state]
+            while waiting:
+                rank = min(waiting)
+                self.state = state = self._joined(waiting.pop(rank), has_returned=rank == EXIT)
+                speculation.journal.show(state.writes)
+                if rank == end.rank:
+                    return state
+                if why := speculation.attempt(self._advance, state, end.rank):
+                    speculation.drop(state, why)
+            raise Unmergeable("cannot go on")  # `obstacle` has the reason
+        finally:
+            speculation.activations.pop()
+
+    def _advance(self, state: ArmState, end: float) -> None:
+        """Run `state` until it parts, or until another has to catch up."""
+        steps, actions = self._listing.steps, self.speculation.actions
+        limit, position = min(end, *self._waiting, EXIT), state.position
+        while True:
+            step = steps[position]
+            if (action := actions.get(step.name)) is None:
+                raise Unmergeable(_UNKNOWN.get(step.name, f"has the instruction {step.name}"))
+            way: Any = action(self, state, step) or step.edges[0]
+            if type(way) is list:
+                return self._part(state, way[0], step, end)
+            if way.rank >= limit or way.position <= position:
+                return self._wait(state, way, end)
+            position = way.position
+
+    def _wait(self, state: ArmState, edge: Edge, end: float) -> None:
+        if edge.rank > end:
+            raise Unmergeable("leaves the loop")
+        if edge.rank != edge.position:
+            self.speculation.check_length(turns=1)
+        state.position = edge.position
+        self._waiting.setdefault(edge.rank, []).append(state)
+
+    def _part(self, state: ArmState, value: TracedScalar, step: ArmStep, end: float) -> None:
+        (jumps_if, keeps, _), truth = step.argument, self.speculation.truth_of(value)
+        for jumps, edge in enumerate(step.edges):
+            arm = state.split((truth, jumps_if == jumps))
+            if jumps and keeps:
+                arm.stack.append(value)
+            try:
+                self._wait(arm, edge, end)
+            except Unmergeable as stop:
+                self.speculation.drop(arm, str(stop))
+        state.variables, state.stack = {}, []  # adoption counts the references to an array
+
+    def _joined(self, states: list[ArmState], *, has_returned: bool) -> ArmState:
+        """One state for several at one instruction. The closest kin go first."""
+        speculation = self.speculation
+        while len(states) > 1:
+            first, second = states if len(states) == 2 else _closest(states)
+            live = set() if has_returned else self._listing.flow.live[first.position] | {ITEMS}
+            joining = Joining(
+                first,
+                second,
+                speculation.recording,
+                speculation.journal,
+                speculation.merging.aliases,
+            )
+            if why := speculation.attempt(joining.join, live):
+                raise Abandoned(f"an arm {why}")
+            states.remove(second)
+        return states[0]
+
+
+def _closest(states: list[ArmState]) -> tuple[ArmState, ArmState]:
+    pairs = itertools.combinations(states, 2)
+    return max(pairs, key=lambda pair: shared_tests(pair[0].condition, pair[1].condition))
+
+
+_UNKNOWN = {
+    "RAISE": "raises",
+    "STORE_ATTR": "assigns an attribute",
+    "STORE_GLOBAL": "assigns a global",
+    "BEFORE_WITH": "has a with statement",
+    "LOAD_SPECIAL": "has a with statement",
+}
