@@ -27,6 +27,7 @@ class Path:
         self.tape, self.shape, self.arguments = simplify(recorded.tape), recorded.shape, arguments
         self.trusts_args = recorded.recording.trusts_args
         self.primitive_raised = recorded.primitive_raised
+        self.unmerged = recorded.unmerged
         self.programs: dict[Kind, Program] = {}
         #: Eight bytes for each decision. They only order the search; the guards decide what holds.
         #: Paths that part within a rolled loop or after it are tried one by one.
