@@ -2,7 +2,6 @@
 
 import contextlib
 import contextvars
-import warnings
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -11,8 +10,9 @@ import numpy as np
 from autodiff.configs.arguments import Arguments
 from autodiff.configs.first_recording import check_against_plain_call, same_tapes
 from autodiff.configs.plans import Path, Plan
+from autodiff.configs.recurrence import Moment, Recurrence
 from autodiff.configs.spares import Spares
-from autodiff.errors import PerformanceWarning, StaleConfigError, TraceError
+from autodiff.errors import StaleConfigError, TraceError
 from autodiff.interception.snapshots import Baseline, Snapshot
 from autodiff.kernels.program import Program
 from autodiff.parallel.locks import ProcessLock
@@ -25,9 +25,8 @@ from autodiff.specialise import first_budget
 from autodiff.tape.constants import ConstantStore
 from autodiff.tape.limits import Limits, current_limits
 from autodiff.tape.tape import Tape
-from autodiff.tracing.refusal import describe, refuse
+from autodiff.tracing.refusal import refuse
 
-_RECORDINGS_BEFORE_WARNING = 64
 #: The stores whose function this thread or task is running.
 _running: contextvars.ContextVar[tuple["PathStore", ...]] = contextvars.ContextVar(
     "running", default=()
@@ -73,7 +72,7 @@ class PathStore:
         self._first: Tape | None = None
         self._baseline: Baseline = []
         self._digest = b""
-        self._recordings = 0
+        self._recurrence = Recurrence(f, self.limits.paths)
 
     def again(self) -> "PathStore":
         """A store with the same settings and point, and nothing recorded."""
@@ -186,35 +185,19 @@ class PathStore:
         with self._lock.here():
             if self.paths is not seen:
                 return None
+            start = Moment.now()
             with self._on_fresh_data():
                 path = Path(self._record(x, arguments), arguments.form)
             for known in seen:
                 alike = (known.decisions, known.arguments) == (path.decisions, path.arguments)
                 if alike and same_tapes(known.tape, path.tape):
                     return known
-            self._recordings += 1
             # The first stays, since `explain` and the attributes describe it.
             newer = (*self.paths[1:], path)
             kept = newer[max(len(newer) + 1 - self.limits.paths, 0) :]
             self._plans, self.paths = {}, (self.paths[0], *kept)
-            if self._recordings == min(_RECORDINGS_BEFORE_WARNING, 2 * self.limits.paths):
-                self._warn(path, seen)
+            self._recurrence.note(path, seen, start)
             return path
-
-    def _warn(self, path: Path, others: tuple[Path, ...]) -> None:
-        rivals = [path.agreement(other) for other in others if other.arguments == path.arguments]
-        sites = path.branch_sites()
-        if rivals and max(rivals) < len(sites):
-            site = sites[max(rivals)]
-            cause = f"this line keeps deciding anew:\n  {describe(site)}\n"
-            cure = "Choose with np.where, np.maximum or np.clip, which need no new recording."
-        else:
-            cause, cure = (
-                "its args keep taking new values.\n",
-                "Pass numbers as floats or in arrays, which are live.",
-            )
-        message = f"{self.f!r} has been recorded {self._recordings} times, because {cause}{cure}"
-        warnings.warn(message, PerformanceWarning, stacklevel=2)
 
     def program(self, path: Path, kind: Kind) -> Program:
         with self._lock.here():
