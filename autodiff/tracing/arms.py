@@ -19,7 +19,7 @@ class Arm(Protocol):
     def assume(self, recording: Any, slot: int, truth: bool) -> None:
         """Have a replay check, wherever it takes this arm, that `slot` holds this truth."""
 
-    def store(self, slots: Any, key: Any, new: Any) -> None:
+    def store(self, recording: Any, slots: Any, key: Any, new: Any) -> None:
         """``slots[key] = new``, in a way that can be undone."""
 
 

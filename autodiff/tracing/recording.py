@@ -185,7 +185,7 @@ class Recording:
             if (arm := current_arm.get()) is None:
                 slots[key] = new
             else:
-                arm.store(slots, key, new)
+                arm.store(self, slots, key, new)
 
     def add_live_block(self, data: np.ndarray) -> Operand:
         """The address of a flat array that each replay supplies anew."""

@@ -5,7 +5,10 @@ import functools
 from types import CellType, CodeType, FrameType
 from typing import Any
 
+import numpy as np
+
 from autodiff.interception.adoption.arrays import EntryFrame
+from autodiff.interception.adoption.places import owner_of
 from autodiff.interception.hook.branches.aliases import Aliases
 from autodiff.interception.hook.branches.flow import Branch, loop_offsets
 from autodiff.interception.reach import Reach
@@ -64,11 +67,16 @@ class Merging:
 
     @functools.cached_property
     def outside(self) -> dict[int, Any]:
-        """By id, the containers that outlive the call. A merged value in one would be an effect."""
+        """By id, the containers that outlive the call. A merged value in one would be an effect.
+
+        In a step, arrays count too, since those of the recording around it look adoptable.
+        """
         reach = Reach(self.roots[0], self.roots[1:])
         holders = [group.holder for groups in reach.groups.values() for group in groups.values()]
         found = (*reach.objects.values(), *holders)
-        return {id(each): each for each in found if type(each) in (list, dict, CellType)}
+        kinds = (list, dict, CellType, *[np.ndarray] * self.always)
+        held = (owner_of(each) if type(each) is np.ndarray else each for each in found)
+        return {id(each): each for each in held if type(each) in kinds}
 
 
 def present_merging() -> Merging | None:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from autodiff.errors import TapeLimitError, TraceError
-from autodiff.interception.adoption.arrays import adopt, is_adoptable
+from autodiff.interception.adoption import arrays
+from autodiff.interception.adoption.places import owner_of
 from autodiff.interception.adoption.references import Holder
 from autodiff.interception.hook.branches.arm_states import ArmState, Joining
 from autodiff.interception.hook.branches.conditions import AnyOf, Condition, shared_tests
@@ -23,6 +24,7 @@ from autodiff.tracing.ufuncs import convert
 _MOST_TURNS, _MOST_TESTS, _DEEPEST = 4096, 512, 16
 #: The variable that collects the items of a generator expression.
 ITEMS = ".items"
+_NOT_ITS_OWN = "writes into an array that was not made in this call"
 #: Does an instruction. One that can jump gives its way, or the traced value that decides that.
 Action = Callable[["Activation", ArmState, ArmStep], Any]
 
@@ -50,7 +52,9 @@ class Speculation(Holder):
         test = self.truth_of(TracedScalar(recording, slot, TRUTH))
         self._violations.append((*self.activations[-1].state.condition, (test, not truth)))
 
-    def store(self, slots: Any, key: Any, new: Any) -> None:
+    def store(self, recording: Recording, slots: Any, key: Any, new: Any) -> None:
+        if recording is not self.recording:
+            raise Unmergeable(_NOT_ITS_OWN)
         self.journal.store(slots, key, new)
 
     def truth_of(self, value: TracedScalar) -> TracedScalar:
@@ -100,11 +104,13 @@ class Speculation(Holder):
 
     def adopt(self, stack: list[Any], place: int) -> None:
         """Make a plain array on the stack a traced one, whose stores can be undone and merged."""
-        if not (is_adoptable(stack[place]) and stack[place].flags.writeable):
-            raise Unmergeable("writes into an array that was not made in this call")
+        is_adoptable = arrays.is_adoptable(stack[place]) and stack[place].flags.writeable
+        is_outside = self.merging.always and id(owner_of(stack[place])) in self.merging.outside
+        if is_outside or not is_adoptable:
+            raise Unmergeable(_NOT_ITS_OWN)
         self.merging.has_merged = True
         try:
-            adopt(self.recording, [stack[place]], self.activations, self.journal)
+            arrays.adopt(self.recording, [stack[place]], self.activations, self.journal)
         except TraceError:  # Some references have been replaced, so the run has to be repeated.
             raise Abandoned("an arm writes into an array that something else refers to") from None
 
