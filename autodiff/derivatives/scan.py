@@ -137,7 +137,7 @@ class _Scan:
     def record(self, recording: Recording) -> None:
         """Write as many turns as can be as a loop on the tape."""
         for _ in range(min(_MOST_SETTLING, self._turns)):
-            step = RecordedStep(recording, self._on_leaves, self._state, self._next_x())
+            step = RecordedStep(recording, self._on_leaves, self._state, self._next_x(), self._step)
             if step.calls_python:
                 return
             if step.keeps_dtypes:

@@ -43,7 +43,10 @@ def _shaped_like(flat: TracedArray, leaves: Sequence[Any]) -> list[Any]:
 class RecordedStep:
     """`step`, recorded at a state and an input. Its guards become conditions on every turn."""
 
-    def __init__(self, outer: Recording, step: LeafStep, state: list[Any], x: list[Any]) -> None:
+    def __init__(
+        self, outer: Recording, step: LeafStep, state: list[Any], x: list[Any], inner: Any
+    ) -> None:
+        """`inner` is the user's function, which `step` calls."""
         self._outer, self._count = outer, len(state)
         #: The shape and the dtype of each leaf of the new state, and then of the output.
         self._forms: list[tuple[Shape, np.dtype]] = []
@@ -56,7 +59,9 @@ class RecordedStep:
 
         def once() -> Recorded:
             point = _end_to_end([*state, *x])
-            return record(on_a_vector, point, point.shape, lambda _: contextlib.nullcontext(()))
+            return record(
+                on_a_vector, point, point.shape, lambda _: contextlib.nullcontext(()), step=inner
+            )
 
         self._recorded, again = once(), once()
         self._tape = tape = self._recorded.tape

@@ -404,6 +404,43 @@ def test_what_cannot_be_merged_stays_right(f):
     assert_as_plain(f)
 
 
+@pytest.mark.parametrize("term", TERMS)
+def test_the_step_of_a_scan_is_merged_even_without_a_config(term):
+    def scanned(x):
+        def step(total, y):
+            r = y * x[1] - x[0]
+            return total + term(r) * (math.log(x[0]) if x[0] > 0 else 2), None
+
+        return ad.scan(step, 0.0, Y)[0]
+
+    def looped(x):
+        return summed(term)(x) * (math.log(x[0]) if x[0] > 0 else 2)
+
+    config = ad.GradientConfig(scanned, START)
+    for x in POINTS:
+        for gradient in (config.gradient(x), ad.gradient(scanned, x)):
+            np.testing.assert_allclose(gradient, ad.gradient(looped, x), 1e-10, 1e-12)
+
+
+def test_an_arm_in_a_step_leaves_what_is_around_the_scan():
+    def f(x):
+        traced, plain, items = x * 1, np.zeros(2), [0.0]
+
+        def step(total, y):
+            r = y - total
+            if r > 100:
+                traced[0] = x[1]
+            if r > 100:
+                plain[0] = r
+            if r > 100:
+                items[0] = r
+            return total + x[0] * y, None
+
+        return ad.scan(step, 0.0, Y)[0] + traced[0] + plain[0] + items[0]
+
+    np.testing.assert_allclose(ad.gradient(f, START), [Y.sum() + 1, 0])
+
+
 def test_outside_a_loop_an_if_stays_a_path():
     assert assert_as_plain(lambda x: x[1] if x[0] > 0 else x[0] ** 2) == 2
 
