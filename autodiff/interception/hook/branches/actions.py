@@ -15,12 +15,12 @@ from autodiff.interception.hook.branches.arm_calls import (
     require_indexable,
     take,
 )
-from autodiff.interception.hook.branches.arm_states import ArmState
+from autodiff.interception.hook.branches.arm_states import ITEMS, ArmState
 from autodiff.interception.hook.branches.flow import RETURN
 from autodiff.interception.hook.branches.harmless import SCALARS, are_inert, is_inert, is_sequence
 from autodiff.interception.hook.branches.journal import ABSENT
 from autodiff.interception.hook.branches.listings import ArmStep
-from autodiff.interception.hook.branches.speculation import ITEMS, Action, Activation
+from autodiff.interception.hook.branches.speculation import Action, Activation
 from autodiff.tracing.arms import Unmergeable
 from autodiff.tracing.either import negated
 from autodiff.tracing.traced import holds_traced
@@ -64,7 +64,6 @@ def _require_inert(*values: Any) -> None:
 
 
 ACTIONS["NOP"] = lambda *_: None
-_pushing("LOAD_CONST", lambda _, value: value)
 _pushing("PUSH_NULL", lambda *_: NULL)
 _pushing("COPY", lambda state, depth: state.stack[-depth])
 _pushing("LOAD_FAST_AND_CLEAR", lambda state, name: state.variables.pop(name, ABSENT))
@@ -72,11 +71,6 @@ _pushing("LOAD_DEREF", lambda state, name: state.variables[name].cell_contents)
 _pushing("BUILD_TUPLE", lambda state, count: tuple(take(state, count)))
 _pushing("BUILD_LIST", lambda state, count: _made(state, take(state, count)))
 _pushing("BUILD_SLICE", lambda state, count: slice(*take(state, count)))
-
-
-@_action
-def _load_fast(frame: Activation, state: ArmState, step: ArmStep) -> None:
-    state.stack.append(state.variables[step.argument])
 
 
 @_action

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.interception.hook.branches.arm_states import ArmState, is_named_tuple
+from autodiff.interception.hook.branches.arm_states import ITEMS, ArmState, is_named_tuple
 from autodiff.interception.hook.branches.flow import RETURN, Edge
 from autodiff.interception.hook.branches.harmless import (
     are_inert,
@@ -25,7 +25,7 @@ from autodiff.interception.hook.branches.harmless import (
     without_writes,
 )
 from autodiff.interception.hook.branches.listings import ArmStep, listing_of
-from autodiff.interception.hook.branches.speculation import ITEMS, Activation
+from autodiff.interception.hook.branches.speculation import Activation
 from autodiff.interception.hook.compiled_calls import CompiledCall
 from autodiff.interception.hook.copies import hooks_of
 from autodiff.tracing.arms import Unmergeable

@@ -18,6 +18,8 @@ from autodiff.tracing.recording import Recording
 from autodiff.tracing.traced import plain_example
 from autodiff.tracing.tracers import FLOAT, INTEGER, TRUTH, TracedArray, TracedScalar
 
+#: The variable that collects the items of a generator expression. It is always live.
+ITEMS = ".items"
 _VALUES = frozenset({bool, int, float, str, range, np.bool_, np.int64, np.float64})
 
 
@@ -71,12 +73,14 @@ class Joining:
     def join(self, live: Set[str]) -> None:
         first, second = self._first, self._second
         variables, theirs = {}, second.variables
-        for name in sorted(live & (first.variables.keys() | theirs.keys())):
+        for name in sorted(first.variables | theirs):
+            if name not in live and name != ITEMS:
+                continue
             a, b = first.variables.get(name, ABSENT), theirs.get(name, ABSENT)
-            if a is not b and (a is ABSENT or b is ABSENT):
+            if a is ABSENT or b is ABSENT:
                 raise Unmergeable(f"assigns {name}, which the other leaves without a value")
             variables[name] = a if a is b else self._value(a, b)
-        stack = [self._value(a, b) for a, b in zip(first.stack, second.stack, strict=True)]
+        stack = list(map(self._value, first.stack, second.stack))
         if first.writes or second.writes:
             first.writes = self._writes()
         first.variables, first.stack, first.condition = variables, stack, self._parting.union()
@@ -139,7 +143,7 @@ class Joining:
         return self._joined[key][2]
 
     def _new_value(self, a: Any, b: Any) -> Any:
-        if _is_array(a) and _is_array(b):
+        if type(a) is not TracedScalar and _is_array(a) and _is_array(b):
             if a.shape != b.shape or a.dtype != b.dtype:
                 raise Unmergeable("gives an array of another shape or dtype than the other")
             result = self._where(self._copies(a, b))

@@ -57,13 +57,14 @@ class Parting:
         count = shared_tests(first, second)
         self._shared, self._rests = first[:count], (first[count:], second[count:])
         self._selector: tuple[TracedScalar, bool] | None = None
+        a, b = self._rests
+        self._are_twins = len(a) == len(b) == 1 and a[0][0] is b[0][0]  # the arms of one test
+        if self._are_twins:
+            self._selector = a[0]
 
     def union(self) -> Condition:
         """Where either holds."""
-        a, b = self._rests
-        if len(a) == len(b) == 1 and a[0][0] is b[0][0]:
-            return self._shared
-        return (*self._shared, (AnyOf(self._rests), True))
+        return self._shared if self._are_twins else (*self._shared, (AnyOf(self._rests), True))
 
     def selector(self) -> tuple[TracedScalar, bool]:
         """A truth that tells the two apart, and whether it is the first in which that holds."""

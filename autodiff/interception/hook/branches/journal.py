@@ -51,6 +51,9 @@ class Journal(Holder):
         """Undo the writes that show, and do these. Later ones are added to them."""
         if writes is self._shown:
             return
+        if not self.originals:  # as in most branches
+            self._shown = writes
+            return
         for location in reversed(self._shown):
             _write(self.containers[location[0]], location[1], self.originals[location])
         self._shown = writes

@@ -22,8 +22,6 @@ from autodiff.tracing.ufuncs import convert
 
 #: An arm that is not taken may never end. These bound the turns and tests, and the depth of calls.
 _MOST_TURNS, _MOST_TESTS, _DEEPEST = 4096, 512, 16
-#: The variable that collects the items of a generator expression.
-ITEMS = ".items"
 _NOT_ITS_OWN = "writes into an array that was not made in this call"
 #: Does an instruction. One that can jump gives its way, or the traced value that decides that.
 Action = Callable[["Activation", ArmState, ArmStep], Any]
@@ -59,17 +57,17 @@ class Speculation(Holder):
 
     def truth_of(self, value: TracedScalar) -> TracedScalar:
         """That of a traced scalar, in this recording."""
-        self._tests += 1
-        self.check_length()
+        self.check_length(tests=1)
         if value.dtype is not TRUTH:
             value = convert(value, TRUTH)
         if value.recording is self.recording:
             return value
         return TracedScalar(self.recording, slots_in(self.recording, value).item(), TRUTH)
 
-    def check_length(self, turns: int = 0) -> None:
+    def check_length(self, *, turns: int = 0, tests: int = 0) -> None:
         self._turns += turns
-        if self._turns > _MOST_TURNS or self._tests > _MOST_TESTS or self.activations[_DEEPEST:]:
+        self._tests += tests
+        if self._turns > _MOST_TURNS or self._tests > _MOST_TESTS or len(self.activations) > _DEEPEST:
             self.is_endless = True
             raise Abandoned("an arm runs on, in a long loop or a recursion")
 
@@ -137,8 +135,10 @@ class Activation(Holder):
             state.position = start
             waiting[start] = [state]
             while waiting:
-                rank = min(waiting)
-                self.state = state = self._joined(waiting.pop(rank), has_returned=rank == EXIT)
+                states = waiting.pop(rank := min(waiting))
+                while len(states) > 1:
+                    self._join_two(states, has_returned=rank == EXIT)
+                self.state = state = states[0]
                 speculation.journal.show(state.writes)
                 if rank == end.rank:
                     return state
@@ -152,16 +152,22 @@ class Activation(Holder):
         """Run `state` until it parts, or until another has to catch up."""
         steps, actions = self._listing.steps, self.speculation.actions
         limit, position = min(end, *self._waiting, EXIT), state.position
+        stack, variables = state.stack, state.variables
         while True:
-            step = steps[position]
-            if (action := actions.get(step.name)) is None:
-                raise Unmergeable(_UNKNOWN.get(step.name, f"has the instruction {step.name}"))
-            way: Any = action(self, state, step) or step.edges[0]
-            if type(way) is list:
+            name, argument, edges, _ = step = steps[position]
+            way: Any = None
+            if name == "LOAD_FAST":  # These are half of all, and are spared a call.
+                stack.append(variables[argument])
+            elif name == "LOAD_CONST":
+                stack.append(argument)
+            elif name not in actions:
+                raise Unmergeable(_UNKNOWN.get(name, f"has the instruction {name}"))
+            elif type(way := actions[name](self, state, step)) is list:
                 return self._part(state, way[0], step, end)
-            if way.rank >= limit or way.position <= position:
+            following, rank = way = way or edges[0]
+            if rank >= limit or following <= position:
                 return self._wait(state, way, end)
-            position = way.position
+            position = following
 
     def _wait(self, state: ArmState, edge: Edge, end: float) -> None:
         if edge.rank > end:
@@ -181,25 +187,19 @@ class Activation(Holder):
                 self._wait(arm, edge, end)
             except Unmergeable as stop:
                 self.speculation.drop(arm, str(stop))
-        state.variables, state.stack = {}, []  # adoption counts the references to an array
+        state.variables.clear()  # since adoption counts the references to an array
+        state.stack.clear()
 
-    def _joined(self, states: list[ArmState], *, has_returned: bool) -> ArmState:
-        """One state for several at one instruction. The closest kin go first."""
+    def _join_two(self, states: list[ArmState], *, has_returned: bool) -> None:
+        """Of several states at one instruction, make one of the two closest kin."""
         speculation = self.speculation
-        while len(states) > 1:
-            first, second = states if len(states) == 2 else _closest(states)
-            live = set() if has_returned else self._listing.flow.live[first.position] | {ITEMS}
-            joining = Joining(
-                first,
-                second,
-                speculation.recording,
-                speculation.journal,
-                speculation.merging.aliases,
-            )
-            if why := speculation.attempt(joining.join, live):
-                raise Abandoned(f"an arm {why}")
-            states.remove(second)
-        return states[0]
+        first, second = states if len(states) == 2 else _closest(states)
+        live = frozenset() if has_returned else self._listing.flow.live[first.position]
+        aliases = speculation.merging.aliases
+        joining = Joining(first, second, speculation.recording, speculation.journal, aliases)
+        if why := speculation.attempt(joining.join, live):
+            raise Abandoned(f"an arm {why}")
+        states.remove(second)
 
 
 def _closest(states: list[ArmState]) -> tuple[ArmState, ArmState]:
