@@ -69,7 +69,7 @@ def check_against_plain_call(
     problem = _disagreement(store, x, recorded)
     if problem is None:
         return
-    if len(recorded.tape.guards()):
+    if recorded.recording.decisions or len(recorded.tape.guards()):
         # NumPy rounds differently, so on a knife's edge it may take the other branch.
         shifts = np.random.default_rng(0).normal(0, 1e-9, (_NEARBY_POINTS, len(x)))
         for near in x * (1 + shifts):
