@@ -62,7 +62,13 @@ class Writer:
         if "a" not in names:
             unsafe = unsafe[:2]
         else:
-            safe += ["helper(<e>, y)", "jitted(r, y)", "bump(<e>)", "max(n, 1)", "(n % 2)"]
+            safe += [
+                "helper(<e>, y)",
+                "np.float64(jitted(r, y))",
+                "bump(<e>)",
+                "max(n, 1)",
+                "(n % 2)",
+            ]
         return self.pick(
             safe, unsafe, e=lambda: self.number(names, depth - 1), c=lambda: self.test(names, 1)
         )
@@ -143,8 +149,8 @@ class Writer:
 @numba.njit
 def jitted(r, y):
     if r > y:
-        return np.float64(r * r)
-    return np.float64(y - r if r > -1 else np.exp(r))
+        return r * r
+    return y - r if r > -1 else np.exp(r)
 
 
 class Box:

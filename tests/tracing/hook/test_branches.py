@@ -196,6 +196,15 @@ def while_with_continue(x):
     return total
 
 
+def dosed(x):
+    state = np.zeros(2)
+    for r in residuals(x):
+        if r > 0:
+            state = state + np.array([r, 0])
+        state += 0.1 * state[::-1]
+    return state @ state
+
+
 TERMS = [
     piecewise, on_python_floats, factorised, under_errstate, with_a_loop_in_an_arm, with_new_lists,
     with_arms_that_are_never_taken, with_a_new_array, lambda r: Loss()(r), lambda r: hinge(r),
@@ -209,6 +218,7 @@ MERGED = [
     rows_and_views,
     counts,
     while_with_continue,
+    dosed,
 ]
 
 
@@ -439,6 +449,20 @@ def test_an_arm_in_a_step_leaves_what_is_around_the_scan():
         return ad.scan(step, 0.0, Y)[0] + traced[0] + plain[0] + items[0]
 
     np.testing.assert_allclose(ad.gradient(f, START), [Y.sum() + 1, 0])
+
+
+def test_a_merged_branch_on_a_knifes_edge_is_not_taken_for_hidden_state():
+    points = np.random.default_rng(0).normal(size=(20, 50))
+    sums = [ad.value_and_gradient(lambda x: np.sum(np.exp(x)), x)[0] for x in points]
+    x, ours = next(
+        pair for pair in zip(points, sums, strict=True) if pair[1] != np.exp(pair[0]).sum()
+    )
+    edge = max(ours, np.exp(x).sum())
+
+    def f(x):
+        return sum(x[0] if np.sum(np.exp(x)) < edge else 5.0 for _ in range(1))
+
+    assert ad.GradientConfig(f, x).value(x - 1) == x[0] - 1
 
 
 def test_outside_a_loop_an_if_stays_a_path():

@@ -4,6 +4,7 @@ After ``v = a if c else b``, `v` is a new array, where Python's would be `a` or 
 shows only if one of them is written to while another is still there, and then it is refused.
 """
 
+import sys
 import weakref
 from typing import Any
 
@@ -55,8 +56,19 @@ class Aliases:
 
     def _before_store(self, slots: Any) -> None:
         owner = owner_of(slots if type(slots) is np.ndarray else slots.base)
-        if len(self._family_of(owner) or ()) > 1:
+        if len(family := self._family_of(owner) or ()) > 1:
+            self._let_go()
+        if len(family) > 1:
             refuse(*_WRITTEN)
+
+    def _let_go(self) -> None:
+        """Of the plain arrays that nothing else refers to, such as the first state of a loop."""
+        control = [object()]  # its count shows how many references the counting itself adds
+        alone = sys.getrefcount(control[0])
+        for key, entry in list(self._plain.items()):
+            is_unused = sys.getrefcount(entry[0]) == alone and entry[0].base is None
+            if is_unused and entry[0].tobytes() == entry[1]:
+                del self._plain[key]
 
     def error(self) -> Exception | None:
         """The refusal, if a plain array has been written to."""

@@ -67,7 +67,11 @@ class Speculation(Holder):
     def check_length(self, *, turns: int = 0, tests: int = 0) -> None:
         self._turns += turns
         self._tests += tests
-        if self._turns > _MOST_TURNS or self._tests > _MOST_TESTS or len(self.activations) > _DEEPEST:
+        if (
+            self._turns > _MOST_TURNS
+            or self._tests > _MOST_TESTS
+            or len(self.activations) > _DEEPEST
+        ):
             self.is_endless = True
             raise Abandoned("an arm runs on, in a long loop or a recursion")
 
