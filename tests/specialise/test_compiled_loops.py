@@ -68,7 +68,9 @@ def filtering(x):
         mean, covariance = motion @ state[0], motion @ state[1] @ motion.T + np.eye(3)
         spread = sensor @ covariance @ sensor.T + np.exp(x[9]) * np.eye(2)
         surprise, gain = reading[:2] - sensor @ mean, np.linalg.solve(spread, sensor @ covariance)
-        cost = np.sum(np.linalg.cholesky(spread)) + np.linalg.slogdet(spread)[1] + surprise @ surprise
+        cost = (
+            np.sum(np.linalg.cholesky(spread)) + np.linalg.slogdet(spread)[1] + surprise @ surprise
+        )
         return (mean + surprise @ gain, covariance - gain.T @ sensor @ covariance), cost
 
     return np.sum(ad.scan(step, (np.zeros(3), np.eye(3)), SERIES)[1])
