@@ -20,10 +20,11 @@ from autodiff.tracing.dtypes import require_exact
 from autodiff.tracing.layout import adjacent
 from autodiff.tracing.lifting import peek, slots_in, traced
 from autodiff.tracing.recording import Recording
-from autodiff.tracing.refusal import refuse
+from autodiff.tracing.refusal import describe, refuse
 from autodiff.tracing.tracers import FLOAT, TracedArray, TracedScalar, Tracer
 from autodiff.tracing.unlisted import array_at
 
+_RAISES = "an arm raises"
 #: From the leaves of a state and of an input, to those of the next state and of an output.
 LeafStep = Callable[[list[Any], list[Any]], tuple[list[Any], list[Any]]]
 
@@ -73,6 +74,8 @@ class RecordedStep:
         pairs = zip(self._forms, state, strict=False)
         self.keeps_dtypes = all(dtype == leaf.dtype for (_, dtype), leaf in pairs)
         self.calls_python = bool(tape.calls())
+        if not self.calls_python:
+            _require_merged(self._recorded)
 
     def write(
         self, state: list[Any], xs: list[Any], turns: int
@@ -124,6 +127,18 @@ class RecordedStep:
             operands(code)[block_of(operands(code)) == block] += first - address(block, 0)
             body.blocks[block] = 0
         return code
+
+
+def _require_merged(recorded: Recorded) -> None:
+    """Only a branch that raises may stay a guard. Any other could work at one point alone."""
+    tape = recorded.tape
+    for number in fields(tape.code)["site"][tape.guards()].tolist():
+        why = recorded.unmerged.get((site := tape.sites[number])[:2], _RAISES)
+        if not why.startswith(_RAISES):
+            refuse(
+                f"A branch in a scan's step cannot be merged, since {why}:\n  {describe(site)}",
+                "Choose with np.where, or write a plain for loop.",
+            )
 
 
 def _captured(recorded: Recorded) -> list[bytes]:

@@ -218,6 +218,25 @@ def test_a_late_turn_raises_as_the_plain_loop_does():
     assert_allclose(config.gradient(4999.5), np.sum(1 / (4999.5 - np.arange(5000))))
 
 
+def test_a_branch_that_cannot_be_merged_is_refused_unless_it_raises():
+    def noisy(z, _):
+        if z > 100:
+            print("large")
+        return 2 * z, None
+
+    def wary(z, _):
+        if z > 100:
+            raise OverflowError(f"{z} is large")
+        return 2 * z, None
+
+    with pytest.raises(ad.TraceError, match=r"calls builtins.print:\n.*if z > 100"):
+        ad.gradient(lambda x: ad.scan(noisy, x, length=5)[0], 1.0)
+    config = ad.GradientConfig(lambda x: ad.scan(wary, x, length=5)[0], 1.0)
+    assert config.gradient(6.0) == 32
+    with pytest.raises(OverflowError, match="112"):
+        config.gradient(7.0)
+
+
 def test_a_step_that_decides_anew_is_refused():
     def step(total, t):
         return total + np.sum(total * np.ones(int(t))), None

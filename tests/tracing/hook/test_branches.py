@@ -414,7 +414,9 @@ def test_what_cannot_be_merged_stays_right(f):
     assert_as_plain(f)
 
 
-@pytest.mark.parametrize("term", TERMS)
+@pytest.mark.parametrize(
+    "term", [one for one in TERMS if one is not with_arms_that_are_never_taken]
+)
 def test_the_step_of_a_scan_is_merged_even_without_a_config(term):
     def scanned(x):
         def step(total, y):
@@ -432,23 +434,20 @@ def test_the_step_of_a_scan_is_merged_even_without_a_config(term):
             np.testing.assert_allclose(gradient, ad.gradient(looped, x), 1e-10, 1e-12)
 
 
-def test_an_arm_in_a_step_leaves_what_is_around_the_scan():
+@pytest.mark.parametrize("make", [lambda x: x * 1, lambda x: np.zeros(2), lambda x: [0.0]])
+def test_an_arm_in_a_step_may_not_write_to_what_is_around_the_scan(make):
     def f(x):
-        traced, plain, items = x * 1, np.zeros(2), [0.0]
+        around = make(x)
 
         def step(total, y):
-            r = y - total
-            if r > 100:
-                traced[0] = x[1]
-            if r > 100:
-                plain[0] = r
-            if r > 100:
-                items[0] = r
+            if y - total > 100:
+                around[0] = x[1]
             return total + x[0] * y, None
 
-        return ad.scan(step, 0.0, Y)[0] + traced[0] + plain[0] + items[0]
+        return ad.scan(step, 0.0, Y)[0] + around[0]
 
-    np.testing.assert_allclose(ad.gradient(f, START), [Y.sum() + 1, 0])
+    with pytest.raises(ad.TraceError, match="cannot be merged"):
+        ad.gradient(f, START)
 
 
 def test_a_merged_branch_on_a_knifes_edge_is_not_taken_for_hidden_state():
