@@ -7,7 +7,6 @@ once for all four. It has no test for zero times infinity.
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from autodiff.kernels.matrix import DOUBLE, Matrix, at, fill
 from autodiff.native import ir_values
@@ -25,7 +24,7 @@ _ENTRY = DOUBLE * LANES
 def _subtract_earlier(builder: ir.IRBuilder, *arguments: ir.Value) -> None:
     """Take ``X[i, :j] @ L[j, :j] + L[i, :j] @ X[j, :j]`` from ``X[i, j]``, in `_ROWS` rows from i.
 
-    The arguments are the addresses of X and of L, the height of their columns, and i and j.
+    The arguments are the addresses of X and of L, the height of their columns, i, and a j > 0.
     """
     change, factor, height, i, j = map(Writer(builder).wrap, arguments)
     tile = range(_ROWS * LANES)
@@ -37,18 +36,22 @@ def _subtract_earlier(builder: ir.IRBuilder, *arguments: ir.Value) -> None:
         return address.writer.wrap(builder.load(pointer(address, count), align=DOUBLE))
 
     target = change + _ENTRY * (j * height + i)
-    total = cgutils.alloca_once_value(builder, load(target, len(tile)).ir)
-    with cgutils.for_range(builder, j.ir) as loop:
-        wrap = Writer(builder).wrap
-        below, own = (wrap(loop.index) * height + row for row in (i, j))
-        weight = -load(DOUBLE * own + factor, 1).splat(len(tile))
-        weights = -load(DOUBLE * below + factor, _ROWS).shuffle([k // LANES for k in tile])
-        partials = load(_ENTRY * own + change, LANES).shuffle([k % LANES for k in tile])
-        rest = ir_values.fma(
-            load(_ENTRY * below + change, len(tile)), weight, wrap(builder.load(total))
-        )
-        builder.store(ir_values.fma(weights, partials, rest).ir, total)
-    builder.store(builder.load(total), pointer(target, len(tile)), align=DOUBLE)
+    start, before = load(target, len(tile)), builder.block
+    builder.branch(body := builder.append_basic_block())
+    builder.position_at_end(body)
+    column, total = (j.writer.wrap(builder.phi(one.ir.type)) for one in (j, start))
+    below, own = (column * height + row for row in (i, j))
+    weight = -load(factor + DOUBLE * own, 1).splat(len(tile))
+    weights = -load(factor + DOUBLE * below, _ROWS).shuffle([k // LANES for k in tile])
+    partials = load(change + _ENTRY * own, LANES).shuffle([k % LANES for k in tile])
+    rest = ir_values.fma(load(change + _ENTRY * below, len(tile)), weight, total)
+    rest = ir_values.fma(weights, partials, rest)
+    for phi, first, following in ((column, j.like(0), column + 1), (total, start, rest)):
+        phi.ir.add_incoming(first.ir, before)
+        phi.ir.add_incoming(following.ir, body)
+    builder.cbranch((column + 1 < j).ir, body, after := builder.append_basic_block())
+    builder.position_at_end(after)
+    builder.store(rest.ir, pointer(target, len(tile)), align=DOUBLE)
 
 
 @helper
@@ -93,7 +96,7 @@ def solve_lanes(change: Matrix, lower: Matrix, a: Matrix) -> int:
             store_half(at(change, i, j), load_half(at(a, i, j)))
         for i in range(n, n + _ROWS - 1):
             store_half(at(change, i, j), splat(0.0))
-        for i in range(j, n, _ROWS):
+        for i in range(j, n if j else 0, _ROWS):
             _subtract_earlier(change.address, lower.address, _height(n), i, j)
         inverse = splat(1 / get(at(lower, j, j)))
         corner = load_half(at(change, j, j)) * inverse * splat(0.5)

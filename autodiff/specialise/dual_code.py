@@ -29,7 +29,7 @@ from autodiff.tape.operations import Op
 _LONGEST_UNIT, _LONGEST_LOOP = 300, 8
 
 
-class _Way(enum.Enum):
+class _Treatment(enum.Enum):
     TERMS = enum.auto()
     LOOP = enum.auto()
     KERNEL = enum.auto()
@@ -51,30 +51,34 @@ class DualCode:
             and struct.seed_stride == 1
             and struct.slope_count * self._vectors <= 2 * MOST_UNROLLED
         )
-        if self._harvests and (not self._units or self._units[-1][0] is not _Way.TERMS):
-            self._units.append((_Way.TERMS, []))
+        if self._harvests and (not self._units or self._units[-1][0] is not _Treatment.TERMS):
+            self._units.append((_Treatment.TERMS, []))
         self._find_uses()
 
-    def _way(self, step: Step) -> tuple[_Way, int]:
+    def _way(self, step: Step) -> tuple[_Treatment, int]:
         """How a step is written, and how long that is."""
         if step.op == Op.AXPY and step.form is Form.SCALAR:
-            return _Way.TERMS, 1
+            return _Treatment.TERMS, 1
         if not (self._plan.is_known and has_loop(step)):
-            return _Way.KERNEL, 1
+            return _Treatment.KERNEL, 1
         if step.op != Op.AXPY:
-            return _Way.LOOP, 1
+            return _Treatment.LOOP, 1
         if weighs_seeds(self._tape, instruction(self._tape.code, step.index)):
-            return _Way.TERMS, self._vectors
+            return _Treatment.TERMS, self._vectors
         size = math.prod(step.shape)
-        return (_Way.TERMS, size) if size * self._vectors <= MOST_UNROLLED else (_Way.LOOP, 1)
+        return (
+            (_Treatment.TERMS, size)
+            if size * self._vectors <= MOST_UNROLLED
+            else (_Treatment.LOOP, 1)
+        )
 
-    def _group(self, steps: list[Step]) -> list[tuple[_Way, list[Step]]]:
-        units: list[tuple[_Way, list[Step]]] = []
+    def _group(self, steps: list[Step]) -> list[tuple[_Treatment, list[Step]]]:
+        units: list[tuple[_Treatment, list[Step]]] = []
         length = 0
         for step in steps:
             way, more = self._way(step)
             joins = bool(units) and units[-1][0] is way and length + more <= _LONGEST_UNIT
-            if joins and way is _Way.LOOP:
+            if joins and way is _Treatment.LOOP:
                 joins = length < _LONGEST_LOOP and can_share_loop(step, units[-1][1][0])
             if not joins:
                 units.append((way, []))
@@ -98,7 +102,7 @@ class DualCode:
             for step in steps:
                 assert not self._writes_seeds(step), "seeds are taken to be unit vectors throughout"
                 for slots in (step.out, step.inputs[0]):
-                    if way is _Way.TERMS and step.form is Form.SCALAR:
+                    if way is _Treatment.TERMS and step.form is Form.SCALAR:
                         self._last_use[slots.offset] = number
                     else:
                         slots.within(self._last_use)[...] = number
@@ -125,9 +129,9 @@ class DualCode:
     def _write_sweep(self, first: int | None) -> ir.Function:
         partials, parts = Partials(self._struct, first), Parts(self._module)
         for number, (way, steps) in enumerate(self._units):
-            if way is _Way.TERMS:
+            if way is _Treatment.TERMS:
                 self._write_terms(partials, parts, steps, number)
-            elif way is _Way.LOOP:
+            elif way is _Treatment.LOOP:
                 part = parts.part_for(8 * len(steps))
                 DualLoop(self._tape, partials, part, steps, self._care(steps[0])).write()
             else:

@@ -185,7 +185,8 @@ def test_bundled_rules_keep_their_bits_and_their_guards(mode):
         for k in range(3):
             a, b = x[k], x[k + 1]
             terms = [np.log(a * a + j) * np.tanh(b - j) + np.logaddexp(a, j * b) for j in (1, 2, 3)]
-            total = total + (sum(terms) if terms[k] > 0 else np.exp(terms[0])) * np.log(2 + b * b)
+            chosen = sum(terms[: 1 + int(terms[k] > 0)])
+            total = total + (chosen + terms[2]) * np.log(2 + b * b)
         return total
 
     points = list(np.random.default_rng(0).normal(size=(6, 4)) * 2)
