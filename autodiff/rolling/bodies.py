@@ -60,33 +60,41 @@ class LoopWriter:
         #: The body's address for each part.
         self._addresses = np.zeros(len(wiring.keys), int)
 
-    def write(self, roll: Callable[[Tape], Tape]) -> None:
-        """Append the loop, unless nothing is read of it. `roll` finds the loops in its body."""
-        finals, rows = self._exports.finals(), self._exports.rows()
-        final_places, row_places, paces = (np.zeros(len(one), int) for one in (finals, rows, rows))
-        if len(finals) or len(rows):
-            self._feed_fixed()
-            self._feed_moving()
-            state_bundles = self._feed_states(finals)
-            self._write_code()
-            states = list(map(self._next_state, state_bundles))
-            row_bundles = rows.bundles(np.zeros(len(rows), int))
-            kept = [rows.members(bundle) for bundle in row_bundles]
-            loop = self._draft.finish(states, [(self._within.in_a_row(s), len(s)) for s in kept])
-            loop = dataclasses.replace(loop, body=roll(loop.body))
+    def write(self, roll: Callable[[Tape], Tape]) -> bool:
+        """Append the loop, if anything is read of it. `roll` finds the loops in its body.
 
-            read, places = set(self._states.numbers(finals.starts).tolist()), self._held.copy()
-            wanted = [k for k, one in enumerate(state_bundles) if not read.isdisjoint(one.tolist())]
-            wanted += range(len(states), len(states) + len(kept))
-            for k, start in write_narrowed(self._around.builder, loop, wanted).items():
-                if k < len(states):
-                    places[state_bundles[k]] = start + self._states.offsets(state_bundles[k])
-                else:
-                    bundle = row_bundles[k - len(states)]
-                    row_places[bundle] = start + rows.offsets(bundle)
-                    paces[bundle] = rows.sizes[bundle].sum()
-            final_places = self._states.translated(finals.starts, places)
-        self._exports.settle(final_places, row_places, paces)
+        Tells whether the run is done with. It is not if the body needs so many copies and choices
+        that it saves little. So bodies within bodies get ever shorter.
+        """
+        exports, cuts = self._exports, self._template.cuts
+        finals, rows = exports.finals(), exports.rows()
+        if not len(finals) and not len(rows):
+            exports.settle(*np.zeros((3, 0), int))
+            return True
+        self._feed_fixed()
+        self._feed_moving()
+        state_bundles, row_bundles = self._feed_states(finals), rows.bundles(0 * rows.sizes)
+        self._write_code()
+        states, kept = list(map(self._next_state, state_bundles)), map(rows.members, row_bundles)
+        loop = self._draft.finish(states, [(self._within.in_a_row(s), len(s)) for s in kept])
+        if 2 * len(loop.body.code) > cuts[-1] - cuts[0]:
+            return False
+        loop = dataclasses.replace(loop, body=roll(loop.body))
+
+        read = set(self._states.numbers(finals.starts).tolist())
+        wanted = [k for k, one in enumerate(state_bundles) if not read.isdisjoint(one.tolist())]
+        wanted += range(len(states), len(loop.body.outputs))
+        results = write_narrowed(self._around.builder, loop, wanted)
+        ends, (starts, paces) = np.zeros_like(self._held), np.zeros((2, len(rows)), int)
+        for k, bundle in enumerate(state_bundles):
+            ends[bundle] = results.get(k, ZERO) + self._states.offsets(bundle)
+        for k, bundle in enumerate(row_bundles, len(states)):
+            starts[bundle], paces[bundle] = (
+                results[k] + rows.offsets(bundle),
+                rows.sizes[bundle].sum(),
+            )
+        exports.settle(self._states.translated(finals.starts, ends), starts, paces)
+        return True
 
     def _feed(self, slots: np.ndarray) -> Operand:
         """The body's address for a vector of slots outside, or for a row of them in each turn."""
@@ -263,7 +271,7 @@ class LoopWriter:
         code, ops = code[steps], fields(code)["op"][steps]
         sections = np.searchsorted(template.heads, steps, "right") - 1
         is_exposed = ~(is_rule(ops) | np.isin(ops, _HAVE_STRONG_ZEROS))
-        is_exposed &= ~template.present.all(1)[sections]
+        is_exposed &= template.runs_before[sections, -1] < template.turns
         is_open = (
             wiring.reads.is_split | np.isin(wiring.reads.parts, list(wiring.choices))
         ).reshape(-1, 3)

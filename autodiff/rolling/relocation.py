@@ -27,6 +27,7 @@ class Exports:
     def __init__(self, template: Template) -> None:
         self.template = template
         self._marks = np.zeros((_LAST_TURNS + 1, template.size), bool)  # by age, and then slot
+        self._has_moved = False
 
     def want(self, addresses: np.ndarray) -> None:
         origin = self.template.origin(addresses)
@@ -53,10 +54,13 @@ class Exports:
 
     def settle(self, finals: np.ndarray, rows: np.ndarray, paces: np.ndarray) -> None:
         """Take the address of each of those intervals, and how far apart the turns of a row are."""
+        self._has_moved = True
         self._finals, self._rows = (self.finals(), finals), (self.rows(), rows, paces)
 
     def addresses(self, old: np.ndarray) -> np.ndarray:
         """Slots that nobody wanted lie in the gaps of an operand, so any slot will do for them."""
+        if not self._has_moved:
+            return old
         template, (finals, places), (rows, starts, paces) = self.template, self._finals, self._rows
         origin, new = template.origin(old), np.full(len(old), ZERO)
         in_row = self._marks[-1, origin.slot]

@@ -108,15 +108,14 @@ class _Rewriter:
                 count, slots = copies[start + i]
                 source, done = self.assembler.in_a_row(self.relocation(slots)), i + count
                 self.builder.copy(step.out, source, len(slots))
-                continue
-            if start + i in self._gathers:
+            elif start + i in self._gathers:
                 self._write_gather(step)
-                continue
-            a, b, c = (
-                self._operand(operand, step.op) if has_moved else operand
-                for operand, has_moved in zip((step.a, step.b, step.c), arrays[i], strict=True)
-            )
-            self.builder.emit(step.op, step.out, a, b, c, step.flags)
+            else:
+                a, b, c = (
+                    self._operand(operand, step.op) if has_moved else operand
+                    for operand, has_moved in zip((step.a, step.b, step.c), arrays[i], strict=True)
+                )
+                self.builder.emit(step.op, step.out, a, b, c, step.flags)
         self.builder.extend(code[done:])
 
     def write_guards(self, template: Template) -> None:
@@ -159,7 +158,9 @@ def with_loops(tape: Tape, runs: Sequence[Wiring], roll: Callable[[Tape], Tape])
         builder.site, done = instruction(tape.code, start).site, stop
         if tape.sites[builder.site].loop:
             builder.site = builder.add_site(tape.sites[builder.site]._replace(loop=None))
-        LoopWriter(rewriter.assembler, run, exports, relocation).write(roll)
-        rewriter.write_guards(run.template)
+        if LoopWriter(rewriter.assembler, run, exports, relocation).write(roll):
+            rewriter.write_guards(run.template)
+        else:
+            done = start
     rewriter.write_flat(done, len(tape.code))
     return rewriter.finish()

@@ -103,7 +103,7 @@ class Wiring:
     def _begin_states(self, keys: np.ndarray, lengths: np.ndarray) -> None:
         """Let the first turns read states too, which begin with what those read outside."""
         template = self.template
-        oldest = keys.max(1, where=keys < VARIES, initial=key_of(template, 0, 0))
+        oldest = keys.max(1, where=keys < VARIES, initial=int(key_of(template, 0, 0)))
         ages, slots = age_and_slot(template, oldest)
         rows, turns = np.nonzero((keys >= 0) & (ages > 0)[:, None])
         ages = ages[rows]

@@ -300,6 +300,22 @@ def test_a_short_loop_stays_flat():
     assert rolled(flat) is flat
 
 
+def test_a_run_whose_body_would_be_no_shorter_stays_flat():
+    def f(x):
+        level = x[0]
+        for value in data(200):
+            level = np.sin(level + value)
+        h = [*(level * np.cos(np.resize(x, 30)))]
+        for _ in range(34):
+            h.append(np.fmod(h[-1], h[-30]))
+        return h[-1]
+
+    flat = tape_of(f, X)
+    tape = rolled(flat, 4)
+    assert [loop.turns for _, loop in tape.loops()][-1] == 200
+    assert_alike(flat, tape, 1.1 * X, Kind.JACOBIAN)
+
+
 def test_each_guard_of_a_loop_still_decides():
     def f(x):
         return sum(x[1] * t if x[0] > t + 0.5 else x[2] for t in range(40))
