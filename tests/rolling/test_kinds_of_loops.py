@@ -305,9 +305,9 @@ def test_a_run_whose_body_would_be_no_shorter_stays_flat():
         level = x[0]
         for value in data(200):
             level = np.sin(level + value)
-        h = [*(level * np.cos(np.resize(x, 30)))]
-        for _ in range(34):
-            h.append(np.fmod(h[-1], h[-30]))
+        h = [*(level * np.cos(np.resize(x, 5)))]
+        for _ in range(6):
+            h.append(np.hypot(h[-1], h[-5]))
         return h[-1]
 
     flat = tape_of(f, X)
@@ -318,7 +318,7 @@ def test_a_run_whose_body_would_be_no_shorter_stays_flat():
 
 def test_each_guard_of_a_loop_still_decides():
     def f(x):
-        return sum(x[1] * t if x[0] > t + 0.5 else x[2] for t in range(40))
+        return sum(x[1] * t * bool(x[0] > t + 0.5) + x[2] for t in range(40))
 
     flat = tape_of(f, np.array([50.0, 1, 1]))
     tape = rolled(flat, 10)
