@@ -11,7 +11,8 @@ from autodiff.rolling.repeats import FEWEST_TURNS, best_runs
 from autodiff.rolling.variants import Template
 from autodiff.rolling.wiring import Wiring
 
-_MOST_ATTEMPTS = 8  # for one run
+#: Each split of a run means another look at the rest of it. So few may come to nothing.
+_MOST_SPLITS, _IDLE_SPLITS = 32, 3
 #: Turns are grouped to save choices and gathers if that makes a body of at most so many of them,
 #: and of at most so many instructions.
 _LARGEST_GROUP, _LONGEST_GROUP = 6, 128
@@ -31,28 +32,32 @@ def _period(wiring: Wiring) -> int:
     return 1
 
 
-def _wired(signatures: Signatures, cuts: np.ndarray, least: int) -> Iterator[Wiring]:
+def _in_groups(template: Template, size: int) -> Wiring | None:
+    """The run with so many of its turns in each turn, if they can share a body."""
+    if 1 < size < template.turns // FEWEST_TURNS and len(template.examples) == 1:
+        with contextlib.suppress(UnfitRunError):
+            return Wiring(Template(template.signatures, template.cuts[::size].copy()))
+    return None
+
+
+def _wired(signatures: Signatures, cuts: np.ndarray, least: int) -> list[Wiring]:
     """The run, or those parts of it in which no turn reads what a far earlier one wrote."""
-    left = [cuts]
-    for attempt in range(_MOST_ATTEMPTS):
-        if not left:
-            return
+    found: list[Wiring] = []
+    left, splits = [cuts], 0
+    while left:
         cuts = left.pop()
-        if len(cuts) <= FEWEST_TURNS or (attempt and signatures.weight(*cuts[[0, -1]]) < least):
+        if len(cuts) <= FEWEST_TURNS or (splits and signatures.weight(*cuts[[0, -1]]) < least):
             continue
         template = Template(signatures, cuts)
         try:
             wiring = Wiring(template)
+            found.append(_in_groups(template, _period(wiring)) or wiring)
         except UnfitRunError as unfit:
-            if 0 < FEWEST_TURNS * unfit.lag < len(cuts) and len(template.examples) == 1:
-                left.append(cuts[:: unfit.lag].copy())
-            elif unfit.turn:
-                left += [cuts[unfit.turn :], cuts[: unfit.turn + 1]]
-            continue
-        if (period := _period(wiring)) > 1:
-            with contextlib.suppress(UnfitRunError):
-                wiring = Wiring(Template(signatures, cuts[::period].copy()))
-        yield wiring
+            if grouped := _in_groups(template, unfit.lag):
+                found.append(grouped)
+            elif unfit.turn and splits < min(_IDLE_SPLITS + len(found), _MOST_SPLITS):
+                left, splits = [*left, cuts[unfit.turn :], cuts[: unfit.turn + 1]], splits + 1
+    return found
 
 
 def _gaps(start: int, stop: int, runs: list[np.ndarray]) -> Iterator[tuple[int, int]]:
@@ -68,7 +73,7 @@ def wired_runs(signatures: Signatures, least: int) -> list[Wiring]:
         runs, count = best_runs(signatures, start, stop, least, fewest)
         left += [(*gap, fewest) for gap in _gaps(start, stop, runs) if runs]
         for cuts in runs:
-            found += (wired := list(_wired(signatures, cuts, least)))
+            found += (wired := _wired(signatures, cuts, least))
             # What could not be wired may still have inner loops that can.
             done = [wiring.template.cuts for wiring in wired]
             left += [(*gap, count + 1) for gap in _gaps(cuts.item(0), cuts.item(-1), done)]

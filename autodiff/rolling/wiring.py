@@ -76,7 +76,7 @@ class Wiring:
         if is_old.any():
             ages, turns = age_and_slot(self.template, keys[is_old])[0], np.nonzero(is_old)[1]
             is_usual = 2 * np.count_nonzero(is_old.any(0)) > self.template.turns
-            lag = int(np.median(ages)) if is_usual and np.ptp(ages) <= _OLDEST else 0
+            lag = int(np.median(ages)) if is_usual and np.ptp(ages) <= 2 * ages.min() else 0
             raise UnfitRunError(int(min(turns.min(), (turns - ages).max() + 1)), lag)
 
     def _find_variables(self, keys: np.ndarray) -> None:

@@ -1,5 +1,6 @@
 """Loops of each kind do roll, so that their tapes do not grow with the turns; and stay right."""
 
+import itertools
 import math
 
 import numpy as np
@@ -249,6 +250,16 @@ def a_grid_cell_by_cell(x, y):
         u = [u[0], *(x[1] * (u[i - 1] + u[i + 1]) + u[i] for i in range(1, len(u) - 1)), u[-1]]
         u[0] = np.cos(u[1])
     return np.sum(np.array(u) ** 2)
+
+
+@loop
+def nested_loops_with_nothing_between_them(x, y):
+    u = np.sin(np.resize(x, (22, 22)))
+    for _ in range(len(y) // 50):
+        old = u.copy()
+        for i, j in itertools.product(range(1, 21), repeat=2):
+            u[i, j] = old[i - 1, j] * old[i + 1, j] - x[0] * (old[i, j - 1] + old[i, j + 1])
+    return np.sum(u * u)
 
 
 @loop
