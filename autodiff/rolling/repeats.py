@@ -27,7 +27,7 @@ class _Finding(NamedTuple):
     runs: list[np.ndarray]  # the cuts of each
 
 
-class _Turns:
+class _Candidate:
     """The turns between some cuts. A variant is known by its first turn."""
 
     def __init__(self, signatures: Signatures, cuts: np.ndarray) -> None:
@@ -130,9 +130,11 @@ def best_runs(
     best, count, weight = _Finding(0.0, []), 0, counts @ signatures.weights
     for anchor in _anchors(signatures, counts, fewest) if weight >= least else ():
         cuts = start + np.flatnonzero(signatures.kinds[start:stop] == anchor)
-        tried = [_Turns(signatures, signatures.moved_back(cuts, start))]
+        tried = [_Candidate(signatures, signatures.moved_back(cuts, start))]
         if (period := tried[0].period()) > 1:  # the anchor occurs several times in each true turn
-            tried.insert(0, _Turns(signatures, signatures.moved_back(cuts[::period].copy(), start)))
+            tried.insert(
+                0, _Candidate(signatures, signatures.moved_back(cuts[::period].copy(), start))
+            )
         for turns in tried:
             if _NEARLY * (found := turns.runs(stop, least)).score > best.score:
                 best, count = found, len(cuts)

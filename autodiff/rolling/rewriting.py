@@ -52,7 +52,7 @@ def _series_of_copies(tape: Tape, steps: np.ndarray) -> dict[int, tuple[int, np.
     return found
 
 
-class _Rewriter:
+class _NewTape:
     def __init__(self, tape: Tape, templates: Sequence[Template]) -> None:
         self._tape, self.builder = tape, Builder.after(tape)
         self.relocation = relocation = Relocation(tape, templates)
@@ -150,17 +150,17 @@ class _Rewriter:
 
 def with_loops(tape: Tape, runs: Sequence[Wiring], roll: Callable[[Tape], Tape]) -> Tape:
     """The runs are in their order. `roll` finds the loops in each body."""
-    rewriter, done = _Rewriter(tape, [run.template for run in runs]), 0
-    builder, relocation = rewriter.builder, rewriter.relocation
+    new, done = _NewTape(tape, [run.template for run in runs]), 0
+    builder, relocation = new.builder, new.relocation
     for run, exports in zip(runs, relocation.exports, strict=True):
         start, stop = run.template.cuts[[0, -1]].tolist()
-        rewriter.write_flat(done, start)
+        new.write_flat(done, start)
         builder.site, done = instruction(tape.code, start).site, stop
         if tape.sites[builder.site].loop:
             builder.site = builder.add_site(tape.sites[builder.site]._replace(loop=None))
-        if LoopWriter(rewriter.assembler, run, exports, relocation).write(roll):
-            rewriter.write_guards(run.template)
+        if LoopWriter(new.assembler, run, exports, relocation).write(roll):
+            new.write_guards(run.template)
         else:
             done = start
-    rewriter.write_flat(done, len(tape.code))
-    return rewriter.finish()
+    new.write_flat(done, len(tape.code))
+    return new.finish()
