@@ -52,7 +52,7 @@ def _series_of_copies(tape: Tape, steps: np.ndarray) -> dict[int, tuple[int, np.
     return found
 
 
-class _Rewriter:
+class _NewTape:
     def __init__(self, tape: Tape, templates: Sequence[Template]) -> None:
         self._tape, self.builder = tape, Builder.after(tape)
         self.relocation = relocation = Relocation(tape, templates)
@@ -108,15 +108,14 @@ class _Rewriter:
                 count, slots = copies[start + i]
                 source, done = self.assembler.in_a_row(self.relocation(slots)), i + count
                 self.builder.copy(step.out, source, len(slots))
-                continue
-            if start + i in self._gathers:
+            elif start + i in self._gathers:
                 self._write_gather(step)
-                continue
-            a, b, c = (
-                self._operand(operand, step.op) if has_moved else operand
-                for operand, has_moved in zip((step.a, step.b, step.c), arrays[i], strict=True)
-            )
-            self.builder.emit(step.op, step.out, a, b, c, step.flags)
+            else:
+                a, b, c = (
+                    self._operand(operand, step.op) if has_moved else operand
+                    for operand, has_moved in zip((step.a, step.b, step.c), arrays[i], strict=True)
+                )
+                self.builder.emit(step.op, step.out, a, b, c, step.flags)
         self.builder.extend(code[done:])
 
     def write_guards(self, template: Template) -> None:
@@ -151,15 +150,17 @@ class _Rewriter:
 
 def with_loops(tape: Tape, runs: Sequence[Wiring], roll: Callable[[Tape], Tape]) -> Tape:
     """The runs are in their order. `roll` finds the loops in each body."""
-    rewriter, done = _Rewriter(tape, [run.template for run in runs]), 0
-    builder, relocation = rewriter.builder, rewriter.relocation
+    new, done = _NewTape(tape, [run.template for run in runs]), 0
+    builder, relocation = new.builder, new.relocation
     for run, exports in zip(runs, relocation.exports, strict=True):
         start, stop = run.template.cuts[[0, -1]].tolist()
-        rewriter.write_flat(done, start)
+        new.write_flat(done, start)
         builder.site, done = instruction(tape.code, start).site, stop
         if tape.sites[builder.site].loop:
             builder.site = builder.add_site(tape.sites[builder.site]._replace(loop=None))
-        LoopWriter(rewriter.assembler, run, exports, relocation).write(roll)
-        rewriter.write_guards(run.template)
-    rewriter.write_flat(done, len(tape.code))
-    return rewriter.finish()
+        if LoopWriter(new.assembler, run, exports, relocation).write(roll):
+            new.write_guards(run.template)
+        else:
+            done = start
+    new.write_flat(done, len(tape.code))
+    return new.finish()

@@ -76,7 +76,7 @@ class Wiring:
         if is_old.any():
             ages, turns = age_and_slot(self.template, keys[is_old])[0], np.nonzero(is_old)[1]
             is_usual = 2 * np.count_nonzero(is_old.any(0)) > self.template.turns
-            lag = int(np.median(ages)) if is_usual and np.ptp(ages) <= _OLDEST else 0
+            lag = int(np.median(ages)) if is_usual and np.ptp(ages) <= 2 * ages.min() else 0
             raise UnfitRunError(int(min(turns.min(), (turns - ages).max() + 1)), lag)
 
     def _find_variables(self, keys: np.ndarray) -> None:
@@ -103,7 +103,7 @@ class Wiring:
     def _begin_states(self, keys: np.ndarray, lengths: np.ndarray) -> None:
         """Let the first turns read states too, which begin with what those read outside."""
         template = self.template
-        oldest = keys.max(1, where=keys < VARIES, initial=key_of(template, 0, 0))
+        oldest = keys.max(1, where=keys < VARIES, initial=int(key_of(template, 0, 0)))
         ages, slots = age_and_slot(template, oldest)
         rows, turns = np.nonzero((keys >= 0) & (ages > 0)[:, None])
         ages = ages[rows]

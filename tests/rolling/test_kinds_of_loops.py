@@ -1,5 +1,6 @@
 """Loops of each kind do roll, so that their tapes do not grow with the turns; and stay right."""
 
+import itertools
 import math
 
 import numpy as np
@@ -252,6 +253,16 @@ def a_grid_cell_by_cell(x, y):
 
 
 @loop
+def nested_loops_with_nothing_between_them(x, y):
+    u = np.sin(np.resize(x, (22, 22)))
+    for _ in range(len(y) // 50):
+        old = u.copy()
+        for i, j in itertools.product(range(1, 21), repeat=2):
+            u[i, j] = old[i - 1, j] * old[i + 1, j] - x[0] * (old[i, j - 1] + old[i, j + 1])
+    return np.sum(u * u)
+
+
+@loop
 def an_inner_derivative(x, y):
     level = x[0]
     for value in y:
@@ -300,9 +311,25 @@ def test_a_short_loop_stays_flat():
     assert rolled(flat) is flat
 
 
+def test_a_run_whose_body_would_be_no_shorter_stays_flat():
+    def f(x):
+        level = x[0]
+        for value in data(200):
+            level = np.sin(level + value)
+        h = [*(level * np.cos(np.resize(x, 5)))]
+        for _ in range(6):
+            h.append(np.hypot(h[-1], h[-5]))
+        return h[-1]
+
+    flat = tape_of(f, X)
+    tape = rolled(flat, 4)
+    assert [loop.turns for _, loop in tape.loops()][-1] == 200
+    assert_alike(flat, tape, 1.1 * X, Kind.JACOBIAN)
+
+
 def test_each_guard_of_a_loop_still_decides():
     def f(x):
-        return sum(x[1] * t if x[0] > t + 0.5 else x[2] for t in range(40))
+        return sum(x[1] * t * bool(x[0] > t + 0.5) + x[2] for t in range(40))
 
     flat = tape_of(f, np.array([50.0, 1, 1]))
     tape = rolled(flat, 10)
