@@ -18,11 +18,11 @@ from autodiff.interception.snapshots import Baseline, Snapshot
 from autodiff.kernels.program import Program
 from autodiff.loops.vectorising import vectorised
 from autodiff.parallel.locks import ProcessLock
-from autodiff.pipeline.contexts import isolated
+from autodiff.pipeline.contexts import is_checking, isolated
 from autodiff.pipeline.derive import Kind, Options, derive, for_many_calls, simplify
 from autodiff.pipeline.inputs import Form, require_scalar
 from autodiff.pipeline.record import Recorded, record
-from autodiff.rolling import rolled
+from autodiff.rolling import is_worth_rolling, rolled
 from autodiff.specialise import first_budget
 from autodiff.tape.constants import ConstantStore
 from autodiff.tape.limits import Limits, current_limits
@@ -38,7 +38,8 @@ _running: contextvars.ContextVar[tuple["PathStore", ...]] = contextvars.ContextV
 
 
 def _with_loops(recorded: Recorded) -> Recorded:
-    return recorded._replace(tape=vectorised(rolled(recorded.tape)))
+    tape = recorded.tape
+    return recorded._replace(tape=vectorised(rolled(tape) if is_worth_rolling(tape) else tape))
 
 
 class PathStore:
@@ -100,6 +101,10 @@ class PathStore:
         _running.set((*_running.get(), self))
         np.seterr(**self.errors)
 
+    def _enter_check(self) -> None:
+        self._enter()
+        is_checking.set(True)
+
     def _snapshot(self) -> Snapshot:
         return Snapshot(self.f, self.arguments.fixed())
 
@@ -158,7 +163,7 @@ class PathStore:
                         "hidden state. Pass what changes in args, or use no config."
                     )
                 isolated(
-                    self._enter, lambda: check_against_plain_call(self, point, first, self._record)
+                    self._enter_check, check_against_plain_call, self, point, first, self._record
                 )
             self._baseline = self._snapshot().baseline
             self._first, self._outline, self.point = first.tape, outline, point

@@ -1,5 +1,6 @@
 """`scan`: a loop whose step is recorded a few times, however many turns it has."""
 
+import contextlib
 import numbers
 from collections.abc import Callable
 from typing import Any
@@ -7,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from autodiff.interception.hook import hooked
+from autodiff.pipeline.contexts import is_checking
 from autodiff.pipeline.inputs import real_array
+from autodiff.pipeline.record import record
 from autodiff.pipeline.recorded_step import RecordedStep
-from autodiff.tracing.lifting import lift
+from autodiff.tracing.lifting import lift, peek
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.refusal import current_recording, refuse
 from autodiff.tracing.traced import holds_traced
@@ -18,6 +21,8 @@ from autodiff.trees import TREES, Structure
 
 #: Turns that are run one by one while the state's dtypes change, as from 0 to a float.
 _MOST_SETTLING = 8
+#: A config's check runs no more turns than this in Python, which takes a second or two.
+_MOST_CHECKED = 100_000
 
 
 def scan(
@@ -66,7 +71,21 @@ def scan(
     loop = _Scan(hooked(step) if is_recorded else step, state, xs, length)
     if recording is not None and is_recorded:
         loop.record(recording)
+    elif is_checking.get() and loop.turns > _MOST_CHECKED:
+        return _by_kernels(lambda: scan(step, state, xs, length))
     return loop.finish()
+
+
+def _by_kernels(call: Callable[[], Any]) -> Any:
+    """The plain results of a scan, from a recording of its own."""
+    results = []
+
+    def f(_: Any) -> float:
+        results.append(TREES.replace(Tracer, peek, call()))
+        return 0.0
+
+    record(f, np.empty(0), (0,), lambda _: contextlib.nullcontext(()))
+    return results[-1]
 
 
 def _leaf(value: Any, name: str) -> Any:
@@ -108,7 +127,7 @@ class _Scan:
         self._step, self._state = step, _own(leaves, "state")
         leaves, self._x_form = TREES.take_apart(xs, "xs")
         self._xs = [_leaf(leaf, "xs") for leaf in leaves]
-        self._done, self._turns = 0, _count_turns(self._xs, length)
+        self._done, self.turns = 0, _count_turns(self._xs, length)
         self._y_form: Structure | None = None
         self._y_shapes: list[tuple[int, ...]] = []
         self._ys: list[list[Any]] = []  # the leaves of each stretch of turns
@@ -138,7 +157,7 @@ class _Scan:
 
     def record(self, recording: Recording) -> None:
         """Write as many turns as can be as a loop on the tape."""
-        for _ in range(min(_MOST_SETTLING, self._turns)):
+        for _ in range(min(_MOST_SETTLING, self.turns)):
             step = RecordedStep(recording, self._on_leaves, self._state, self._next_x(), self._step)
             if step.calls_python:
                 return
@@ -151,7 +170,7 @@ class _Scan:
             xs = [leaf[self._done :][:count] for leaf in self._xs]
             return step.write(self._state, xs, count)
 
-        usual, state, ys = turns(left := self._turns - self._done)
+        usual, state, ys = turns(left := self.turns - self._done)
         if usual < left:  # The next turn decides otherwise. Mostly that is to raise an error.
             self._state = turns(usual)[1] if usual else self._state
             self._done += usual
@@ -160,11 +179,11 @@ class _Scan:
                 f"In turn {self._done - 1}, a scan's step decides otherwise than in its first.",
                 "Choose with np.where, or write a plain for loop.",
             )
-        self._state, self._done = state, self._turns
+        self._state, self._done = state, self.turns
         self._ys.append(ys)
 
     def finish(self) -> tuple[Any, Any]:
-        while self._done < self._turns:
+        while self._done < self.turns:
             self._one_turn()
         ys = [
             np.concatenate(parts) if parts[1:] else parts[0]

@@ -33,7 +33,7 @@ def state_bit(k: int) -> int:
     return _FIRST_STATE << k
 
 
-class Flow:
+class Dependence:
     """What each instruction and each output of a loose loop depends on, buffer by buffer."""
 
     def __init__(self, loop: Loop) -> None:
@@ -86,7 +86,7 @@ class Flow:
 
 
 class _Hoister:
-    def __init__(self, builder: Builder, flow: Flow, hoisted: list[int]) -> None:
+    def __init__(self, builder: Builder, flow: Dependence, hoisted: list[int]) -> None:
         self._builder, self._flow, self._hoisted = builder, flow, hoisted
         self._loop, self._crossing = flow.loop, flow.crossing(hoisted)
         self._feeds = {feed.block: feed for feed in flow.loop.feeds}
@@ -200,7 +200,7 @@ class _Hoister:
         return write_narrowed(self._builder, draft.finish(states, rows), wanted)
 
 
-def write_hoisted(builder: Builder, flow: Flow, hoisted: list[int]) -> Results:
+def write_hoisted(builder: Builder, flow: Dependence, hoisted: list[int]) -> Results:
     """Append a loose loop, with these instructions of its body before it.
 
     They are all that depend on nothing, or all that depend on nothing but `MOVES`.

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Iterable
 
 from autodiff.loops.drafts import with_states_kept
-from autodiff.loops.hoisting import MOVES, Flow, state_bit, write_hoisted
+from autodiff.loops.hoisting import MOVES, Dependence, state_bit, write_hoisted
 from autodiff.loops.placing import Results, loose_loops, with_loops_replaced, write_loop
 from autodiff.loops.simplifying import narrowed, simplify, write_narrowed
 from autodiff.native.ir_values import WIDTH
@@ -52,13 +52,13 @@ def _write_with_body(
 
 
 def _write_invariants(builder: Builder, loop: Loop) -> Results:
-    hoisted = (flow := Flow(loop)).within(0)
+    hoisted = (flow := Dependence(loop)).within(0)
     if all(flow.steps[k].op == COPY for k in hoisted):
         return write_loop(builder, loop)
     return write_hoisted(builder, flow, hoisted)
 
 
-def _saving(flow: Flow, numbers: Iterable[int]) -> float:
+def _saving(flow: Dependence, numbers: Iterable[int]) -> float:
     """Nanoseconds in each turn, if these instructions are done for all turns at once."""
     total = 0.0
     for step in map(flow.steps.__getitem__, numbers):
@@ -70,13 +70,13 @@ def _saving(flow: Flow, numbers: Iterable[int]) -> float:
     return total
 
 
-def _gain(flow: Flow) -> float:
+def _gain(flow: Dependence) -> float:
     crossing = flow.crossing(hoisted := flow.within(MOVES))
     slots = sum(flow.buffers.sizes.item(buffer) for buffer in crossing if flow.depends[buffer])
     return _saving(flow, hoisted) - _HANDING_OVER * slots
 
 
-def _recurrences(flow: Flow) -> list[int]:
+def _recurrences(flow: Dependence) -> list[int]:
     """The states that are more than running sums, and those that they depend on."""
     loop, mixed = flow.loop, 0
     for step, homes in zip(flow.steps, flow.homes, strict=True):
@@ -107,13 +107,16 @@ def _write_vectorised(builder: Builder, loop: Loop) -> Results:
     """What only follows from a recurrence is independent too, once that has run by itself."""
     if loop.turns < WIDTH or loop.turns * loop.body.size > _MOST_SLOTS:
         return write_loop(builder, loop)
-    flow = Flow(loop)
+    flow = Dependence(loop)
     states = _recurrences(flow)
     others = [k for k in range(len(loop.body.outputs)) if k not in states]
     if states and others:
-        first, rest = narrowed(loop, states)[0], Flow(_given(loop, dict.fromkeys(states, ZERO)))
+        first, rest = (
+            narrowed(loop, states)[0],
+            Dependence(_given(loop, dict.fromkeys(states, ZERO))),
+        )
         # The recurrence sets the pace, and hides as much other work as it has itself.
-        alone = Flow(first)
+        alone = Dependence(first)
         price = _saving(alone, range(len(alone.steps))) + _HANDING_OVER * sum(
             loop.feeds[k].size for k in states
         )
@@ -121,7 +124,7 @@ def _write_vectorised(builder: Builder, loop: Loop) -> Results:
             keeping, numbers = with_states_kept(loop, states)
             finals = [k for k in states if k < loop.finals]
             made = write_narrowed(builder, keeping, [*finals, *numbers.values()])
-            rest = Flow(_given(loop, {k: made[numbers[k]] for k in states}))
+            rest = Dependence(_given(loop, {k: made[numbers[k]] for k in states}))
             later = write_hoisted(builder, rest, rest.within(MOVES))
             return {k: made[k] for k in finals} | {others[k]: start for k, start in later.items()}
     if _gain(flow) > 0:

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 _UNSET = object()
+#: Whether a plain call is being made only to compare its value with that of a recording.
+is_checking = contextvars.ContextVar("autodiff.is_checking", default=False)
 
 
 def isolated(set_up: Callable[[], object], function: Callable[..., T], *args: Any) -> T:

@@ -14,11 +14,13 @@ from autodiff.rolling.rewriting import with_loops
 from autodiff.rolling.search import wired_runs
 from autodiff.tape.buffers import Buffers
 from autodiff.tape.format import operands
-from autodiff.tape.operands import WORK
+from autodiff.tape.operands import WORK, is_scalar
 from autodiff.tape.tape import Tape
 
 #: A run of fewer scalar instructions compiles quickly as it is.
 _SHORTEST_RUN = 1000
+#: With its derivative, a tape of so many compiles in about a second.
+_LONGEST_FLAT = 6000
 
 
 def _in_order_of_use(body: Tape) -> Tape:
@@ -37,6 +39,15 @@ def _in_order_of_use(body: Tape) -> Tape:
 
 def _is_short(tape: Tape, least: int) -> bool:
     return len(tape.code) < max(least // ARRAY_WEIGHT, FEWEST_TURNS)
+
+
+def is_worth_rolling(tape: Tape) -> bool:
+    """A short tape of scalars is quicker as it is, since it computes nothing twice."""
+    return len(tape.code) >= _LONGEST_FLAT or (
+        len(tape.code) >= FEWEST_TURNS
+        and np.count_nonzero(~is_scalar(operands(tape.code)).all(axis=1)) * ARRAY_WEIGHT
+        >= _SHORTEST_RUN
+    )
 
 
 def rolled(tape: Tape, least: int = _SHORTEST_RUN) -> Tape:

@@ -166,6 +166,19 @@ def test_the_step_is_called_a_few_times():
     assert len(calls) < 5
 
 
+def test_a_configs_check_runs_a_short_scan_plainly_and_a_long_one_in_kernels():
+    def f(p, length):
+        calls.append([])
+        last, ys = ad.scan(lambda z, _: (calls[-1].append(0) or z * p, {"z": z}), 1.0, None, length)
+        return last + ys["z"][-1] * (len(calls[-1]) > 10 and length == 50)
+
+    calls = []
+    assert ad.GradientConfig(f, 1.0, args=(10**6,)).gradient(1.0) == 10**6
+    assert max(map(len, calls)) < 5
+    with pytest.raises(ad.TraceError, match="a plain call gives"):
+        ad.GradientConfig(f, 1.0, args=(50,))
+
+
 def test_live_args_may_be_scanned_and_captured():
     def f(p, xs, weights):
         return ad.scan(lambda total, x: (total + p @ (weights * x), None), 0.0, xs)[0]

@@ -12,7 +12,7 @@ from random_programs import assert_near
 
 import autodiff as ad
 from autodiff.loops.derivatives import linearized
-from autodiff.loops.hoisting import MOVES, Flow, write_hoisted
+from autodiff.loops.hoisting import MOVES, Dependence, write_hoisted
 from autodiff.loops.placing import loose_loops, with_loops_replaced
 from autodiff.loops.vectorising import vectorised, with_invariants_hoisted
 from autodiff.pipeline.debugging import tape_of
@@ -24,7 +24,7 @@ SERIES = np.random.default_rng(0).normal(size=21)
 
 
 def at_any_price(tape):
-    flows = {k: Flow(loop) for k, loop in loose_loops(tape).items()}
+    flows = {k: Dependence(loop) for k, loop in loose_loops(tape).items()}
     writers = {
         k: functools.partial(write_hoisted, flow=flow, hoisted=flow.within(MOVES))
         for k, flow in flows.items()
