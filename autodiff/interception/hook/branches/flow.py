@@ -66,7 +66,7 @@ def _variables(instruction: dis.Instruction) -> Iterator[tuple[str, bool]]:
             yield name, action == "STORE"
 
 
-class Flow:
+class ControlFlow:
     """It is immutable, and does not refer to the code, whose caches end with it."""
 
     def __init__(self, code: CodeType) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from autodiff.interception.hook.branches.flow import JUMPS_IF, Edge, Flow
+from autodiff.interception.hook.branches.flow import JUMPS_IF, ControlFlow, Edge
 
 _VERSION = sys.version_info[:2]
 _OPERATORS = (
@@ -49,7 +49,7 @@ class Listing:
     """It is immutable, and does not refer to the code."""
 
     def __init__(self, code: CodeType) -> None:
-        self.flow, self._constants = Flow(code), code.co_consts
+        self.flow, self._constants = ControlFlow(code), code.co_consts
         # The test for a cache tells a literal by the constants of the frame.
         literals = (one for one in code.co_consts if type(one) is float)
         self._relay = _RELAY.replace(
@@ -70,7 +70,7 @@ class Listing:
         ]
 
 
-def _translated(constants: tuple[Any, ...], flow: Flow, at: int) -> tuple[str, Any]:
+def _translated(constants: tuple[Any, ...], flow: ControlFlow, at: int) -> tuple[str, Any]:
     instructions, each = flow.instructions, flow.instructions[at]
     name, value, number = each.opname, each.argval, each.arg or 0
     if name in JUMPS_IF:
