@@ -13,6 +13,7 @@ from autodiff.rules import RULES
 from autodiff.rules.table import DIVISION
 from autodiff.specialise import small_factors, small_products
 from autodiff.specialise.arithmetic import multiply_add
+from autodiff.specialise.bundles import Bundles
 from autodiff.specialise.decoding import Form, Step
 from autodiff.specialise.registers import Registers
 from autodiff.specialise.small_products import in_vectors, padded
@@ -54,9 +55,12 @@ class SmallCode:
         finished = collections.defaultdict(list)
         for slot, step in last_writer.items():
             finished[id(step)].append(slot)
-        for step in unit:
+        bundles = Bundles(unit)
+        for step in bundles.order:
             careful = step.index < careful_until
-            if step.form is Form.SCALAR:
+            if step in bundles:
+                registers.write([step.out.address], bundles.result(step, registers))
+            elif step.form is Form.SCALAR:
                 self._write_scalar(registers, step, careful)
             elif step.op in _MATRIX_CODE:
                 _write_layers(registers, step, careful)
@@ -121,11 +125,8 @@ def _write_layers(registers: Registers, step: Step, careful: bool) -> None:
 def _write_row(
     registers: Registers, step: Step, careful: bool, out: list[int], inputs: list[list[int]]
 ) -> None:
-    # A row may be a whole matrix, whose rows have a register each. It is then taken by those.
-    width = max(registers.width_at(row[0]) for row in inputs + [out] * step.accumulates)
-    width = width if width > 2 and len(out) % width == 0 else WIDTH
-    for target, *sources in zip(*(in_vectors(row, width) for row in (out, *inputs)), strict=True):
-        operands = list(map(registers.read, sources))
+    for cut in registers.cuts([out] * step.accumulates + inputs):
+        target, operands = out[cut], [registers.read(row[cut]) for row in inputs]
         if step.op == Op.AXPY:
             result = multiply_add(registers.read(target), operands[0], operands[1], careful)
         else:

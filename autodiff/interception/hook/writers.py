@@ -8,6 +8,7 @@ from autodiff.interception.adoption.arrays import adopt, is_adoptable, recording
 from autodiff.interception.hook.branches.merging import has_merged
 from autodiff.tracing.dispatch import dispatch_for_user
 from autodiff.tracing.either import with_sure_dtype
+from autodiff.tracing.ufuncs import on_doubles
 
 # The functions that write into their first argument, and its name.
 _WRITERS = {
@@ -24,6 +25,9 @@ _MAKER_IDS = frozenset(map(id, (
 
 def call_from_hook(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`dispatch`, after adopting any plain array that the call would write into."""
+    is_ufunc = type(function) is np.ufunc
+    if is_ufunc and not kwargs and (result := on_doubles(function, args)) is not None:
+        return result
     if id(function) in _MAKER_IDS and "dtype" not in kwargs and has_merged():
         args = with_sure_dtype(args)
     places = places_written(function, len(args), kwargs)
