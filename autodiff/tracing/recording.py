@@ -78,9 +78,12 @@ class Recording:
         self._sites, self._numbers = SiteTable(self._builder), NumberTable(self._builder)
         #: Hold the lock to use it.
         self.views = ViewTable(self._builder)
+        #: An error state of NumPy's under which nothing raises, to be recognised at a glance.
+        self.calm_settings: object = None
         #: The slot of a number if that is at hand, and otherwise None. It takes no lock.
         self.recent_number = self._numbers.recent.get
         self._limit = self._allowance = current_limits.get().tape_bytes
+        self._room = 0  # the slot up to which scalar operations are known to keep to the limit
 
     def __enter__(self) -> Builder:
         self._lock.acquire()
@@ -113,6 +116,7 @@ class Recording:
         if not self.is_open:
             refuse(*ENDED)
         self._allowance -= cost
+        self._room = 0
         if _CODE_FACTOR * len(builder.code) + 8 * builder.size > self._allowance:
             self._exceed()
         if self.is_for_replay:
@@ -145,8 +149,10 @@ class Recording:
 
     def number(self, value: float) -> Operand:
         """The slot of a constant."""
-        if slot := self.recent_number(value):
-            return slot
+        return self.recent_number(value) or self.new_number(value)
+
+    def new_number(self, value: float) -> Operand:
+        """The same, for a caller that has tried `recent_number`."""
         with self._lock:
             if not self.is_open:
                 refuse(*ENDED)
@@ -157,16 +163,22 @@ class Recording:
         # This is `_begin_step` in line, for a caller that the user's code has called directly.
         with self._lock:
             builder = self._builder
-            code, out = builder.code, builder.size
-            if not self.is_open or _CODE_FACTOR * len(code) + 8 * out > self._allowance:
-                self._begin_step(0)
+            out = builder.size
+            if out >= self._room or not self.is_open:
+                self._make_room()
             if self.is_for_replay:
                 frame, sites = _getframe(2), self._sites
                 site = frame.f_code is sites.code and sites.places.get(frame.f_lasti)
                 builder.site = site or sites.number(frame)
             builder.size = out + 1
-            code += pack_instruction(op, 0, builder.site, out, a, b, c)
+            builder.code += pack_instruction(op, 0, builder.site, out, a, b, c)
             return out  # type: ignore[return-value]
+
+    def _make_room(self) -> None:
+        self._begin_step(0)
+        builder = self._builder
+        left = self._allowance - _CODE_FACTOR * len(builder.code) - 8 * builder.size
+        self._room = builder.size + left // _SCALAR_BYTES
 
     def scalars(self, op: int, columns: Sequence[Sequence[Operand]]) -> Operand:
         """`scalar` for each row, with a column for each operand. Gives the first of the results."""

@@ -12,6 +12,7 @@ from autodiff.tape.tape import Site
 from autodiff.tracing.user_code import is_user_file
 
 _REMEMBERED = 4096  # numbers
+_FIRST_LITERAL = address(LITERALS, 0)
 _pack_number = struct.Struct("d").pack
 
 
@@ -75,12 +76,13 @@ class NumberTable:
         builder = self._builder
         if not value or value != value:
             return builder.number(value)
-        slot = self.recent.get(value) or self._earlier.get(value)
-        if slot is None and self._earlier and value != 1:
-            slot = address(LITERALS, len(builder.literals) // 8)
+        recent, earlier = self.recent, self._earlier
+        slot = recent.get(value) or earlier.get(value)
+        if slot is None and earlier and value != 1:
+            slot = _FIRST_LITERAL + len(builder.literals) // 8  # type: ignore[assignment]
             builder.literals += _pack_number(value)
-        if len(self.recent) == _REMEMBERED:
-            self._earlier = self.recent.copy()
-            self.recent.clear()
-        slot = self.recent[value] = slot or builder.number(value)
+        if len(recent) == _REMEMBERED:
+            self._earlier = recent.copy()
+            recent.clear()
+        slot = recent[value] = slot or builder.number(value)
         return slot

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.rules import OPCODE
+from autodiff.tape.operands import ZERO
 from autodiff.tracing import fragments, indexing, lifting, text, ufuncs
 from autodiff.tracing.dispatch import dispatch
 from autodiff.tracing.float_errors import raising_under, settings
@@ -106,22 +107,25 @@ def _scalar_operator(ufunc: np.ufunc, general: Any, *, swap: bool = False) -> An
 
     def method(self: TracedScalar, other: Any) -> Any:
         recording, kind = self.recording, type(other)
-        if self.dtype is not FLOAT or raising_under(settings()):
+        if self.dtype is not FLOAT:
             return general(self, other)
+        if settings() is not recording.calm_settings:
+            if raising_under(settings()):
+                return general(self, other)
+            recording.calm_settings = settings()
         if kind is TracedScalar and other.recording is recording:
             slot = other.slot
         elif kind in NUMBERS:
-            slot = recording.recent_number(other) or recording.number(float(other))
+            slot = recording.recent_number(other) or recording.new_number(float(other))
         elif isinstance(other, TracedScalar) and other.recording is recording:
             slot = other.slot
         else:
             return general(self, other)
         result = _new(TracedScalar)  # a call of `__init__` would add a tenth to the time
-        result.slot = (
-            recording.scalar(opcode, slot, self.slot)
-            if swap
-            else recording.scalar(opcode, self.slot, slot)
-        )
+        if swap:
+            result.slot = recording.scalar(opcode, slot, self.slot, ZERO)
+        else:  # Python is quicker to call a function that needs none of its defaults.
+            result.slot = recording.scalar(opcode, self.slot, slot, ZERO)
         result.recording, result.dtype = recording, dtype
         return result
 
