@@ -85,7 +85,7 @@ def fingerprint(f: Any, args: Sequence[Any]) -> Fingerprint | None:
     """Of ``f(x, *args)`` at present. It holds none of the user's data."""
     try:
         return _Survey([f, *args]).result()
-    except _UnknownError:
+    except Exception:  # besides `_UnknownError`, an odd object may raise on being looked at
         return None
 
 
@@ -96,6 +96,7 @@ def _pure_objects() -> dict[int, Any]:
         for module in (itertools, math, np, np.linalg, operator)
         for name, member in vars(module).copy().items()
         if not (name.startswith("_") or name in _IMPURE or is_a(member, (dict, ModuleType)))
+        and not is_user_class(type(member))
     ]
     errors = [one for one in vars(builtins).values() if Exception in getattr(one, "__mro__", ())]
     return {id(one): one for one in (*members, *errors, *_BUILT_INS)}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import autodiff.tracing.tracer_operators  # noqa: F401 (a float falls back on those operators)
+from autodiff.rules import OPCODE
 from autodiff.tracing.dtypes import is_narrow
 from autodiff.tracing.lifting import concrete, lift, peek
 from autodiff.tracing.primitives import rule
@@ -52,7 +53,17 @@ def checked(plain: Callable[..., Any], result: Tracer, *operands: Any) -> Any:
 
 
 def _exact(name: str) -> Callable[[Any, Any], Any]:
-    return lambda a, b: as_float(rule(name, a, b))
+    opcode = OPCODE[name]
+
+    def operation(a: Any, b: Any) -> Any:
+        recording = (a if isinstance(a, Tracer) else b).recording
+        if isinstance(b, Tracer) and b.recording is not recording:
+            return as_float(rule(name, a, b))
+        first = a.slot if isinstance(a, Tracer) else recording.number(float(a))
+        second = b.slot if isinstance(b, Tracer) else recording.number(float(b))
+        return TracedFloat(recording, recording.scalar(opcode, first, second))
+
+    return operation
 
 
 def _dividing(name: str, plain: Callable[[float, float], float]) -> Callable[[Any, Any], Any]:

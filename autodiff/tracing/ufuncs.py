@@ -42,11 +42,11 @@ _ON_INTEGERS = frozenset({
 })  # fmt: skip
 #: The classes whose dtype counts in NumPy's promotion, as that of a Python float does not.
 _STRONG = frozenset({TracedArray, TracedResult, TracedScalar, np.ndarray, np.float64})
-#: The ufuncs that on doubles are one rule and no more, with its opcode and the result's dtype.
+#: For `on_doubles`: the opcode, the dtype of the result, and the number of operands.
 _PLAIN = {
     ufunc: (opcode, TRUTH if ufunc in _TRUTHS else FLOAT, ufunc.nin)
     for ufunc, opcode in RULE_OF.items()
-    if ufunc not in (np.power, np.square, np.equal, np.not_equal)
+    if ufunc not in (np.square, np.equal, np.not_equal)
 }
 
 
@@ -72,7 +72,7 @@ def on_doubles(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
         return None
     if has_data and ufunc is np.subtract:
         on_subtraction.call(*inputs)
-    return elementwise(opcode, inputs, dtype)
+    return power(*inputs) if ufunc is np.power else elementwise(opcode, inputs, dtype)
 
 
 def call(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:

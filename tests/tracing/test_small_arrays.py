@@ -53,7 +53,7 @@ def operands(x, shapes, names, are_traced):
 
 @settings(max_examples=150)
 @given(
-    st.sampled_from([operator.sub, operator.truediv, np.maximum]),
+    st.sampled_from([operator.sub, operator.truediv, operator.pow, np.maximum]),
     st.lists(lengths, min_size=1, max_size=2).map(tuple),
     st.sampled_from([(0, 0), (0, 0), (0, 1), (1, 0), (0, 2), (2, 0), (2, 2)]),
     st.tuples(layouts, layouts),
@@ -92,6 +92,13 @@ def test_a_numpy_scalar_on_the_left_keeps_its_meaning():
         assert ad.GradientConfig(f, [1.0, 1.0]).value([0.0, 1.0]) == math.inf
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
         ad.gradient(f, [1.0, 0.0])
+
+
+def test_python_floats_of_two_recordings_keep_their_own_derivatives():
+    def inner(a):
+        return ad.derivative(lambda b: (2 - float(a)) * float(b) * float(b) + float(a), 3.0)
+
+    assert ad.derivative(inner, 5.0) == -6
 
 
 def test_each_instruction_has_its_line_as_functions_take_turns():
