@@ -53,7 +53,9 @@ def scan(
 
     Examples
     --------
-    >>> total, sums = scan(lambda total, x: (total + x, total + x), 0.0, np.arange(4.0))
+    >>> import autodiff as ad
+    >>> import numpy as np
+    >>> total, sums = ad.scan(lambda total, x: (total + x, total + x), 0.0, np.arange(4.0))
     >>> sums
     array([0., 1., 3., 6.])
     """
@@ -137,7 +139,7 @@ class _Scan:
     def record(self, recording: Recording) -> None:
         """Write as many turns as can be as a loop on the tape."""
         for _ in range(min(_MOST_SETTLING, self._turns)):
-            step = RecordedStep(recording, self._on_leaves, self._state, self._next_x())
+            step = RecordedStep(recording, self._on_leaves, self._state, self._next_x(), self._step)
             if step.calls_python:
                 return
             if step.keeps_dtypes:

@@ -4,7 +4,6 @@ import logging
 import math
 from typing import NamedTuple
 
-import numpy as np
 from llvmlite import ir
 
 from autodiff.kernels.linked_loop import LinkedLoop
@@ -17,9 +16,8 @@ from autodiff.parallel.interrupts import in_background
 from autodiff.specialise.compile_costs import FIXED, SCALAR, cost_of_turns, cost_of_values
 from autodiff.specialise.dual_code import DualCode
 from autodiff.specialise.module import MachineCode
+from autodiff.specialise.sweep_plans import plan_sweeps
 from autodiff.specialise.value_code import ValueCode, linked_loops
-from autodiff.tape.format import operands
-from autodiff.tape.operands import is_scalar
 from autodiff.tape.regions import regions_of
 
 #: Code that would take longer than this to compile is always interpreted.
@@ -29,7 +27,6 @@ _LONGEST_WAIT = 5e8
 #: The share of the time to compile that a program is first interpreted for. It is small, since a
 #: config that has been called that often is usually called far more.
 _INTERPRETED_SHARE = 0.15
-_WIDEST_DUALS = 16
 _CAREFUL = 2  # how many times as long careful code may take to compile
 _LONG_RUN = 1e8  # nanoseconds of interpreting that are worth saving in a single call
 _BUDGET, _MACHINE, _MACHINE_PUSH = (
@@ -40,14 +37,10 @@ _LOOP_MACHINE, _HASTY_MACHINE = (
 )
 
 
-def _count_scalars(code: np.ndarray) -> int:
-    return int(np.count_nonzero(is_scalar(operands(code)).all(axis=1)))
-
-
-def _scalar_duals(program: Program) -> int:
-    """How many dual instructions compiling would speed up."""
-    count = _count_scalars(program.tape.linear_code)
-    return count if program.struct.width <= _WIDEST_DUALS else 0
+def _length_of_duals(program: Program) -> int:
+    """How many scalar instructions the code for its sweeps is worth, or 0 if it gets none."""
+    is_short = program.struct.duration == SHORT
+    return plan_sweeps(program.tape, program.struct.chunk).length if is_short else 0
 
 
 class _Job(NamedTuple):
@@ -63,8 +56,7 @@ def _job(program: Program) -> _Job:
     tape, duration, loops = program.tape, program.struct.duration, linked_loops(program)
     linear = {k: one for k, one in loops.items() if k >= len(tape.value_code)}
     if duration == SHORT or (duration == LONG and linear == loops and any(regions_of(tape))):
-        duals = _scalar_duals(program) * max(program.struct.width // 8, 1)
-        cost = FIXED + SCALAR * duals + cost_of_values(tape)
+        cost = FIXED + SCALAR * _length_of_duals(program) + cost_of_values(tape)
         cost += sum(cost_of_turns(one.loop) for one in linear.values())
         if cost <= LONGEST_COMPILE:
             return _Job(cost, True, linear)
@@ -157,7 +149,7 @@ def _compile(program: Program, job: _Job) -> None:
             word = linked.address + (_LOOP_MACHINE if is_careful else _HASTY_MACHINE)
             names[word] = ValueCode(linked.body, module).write_turns(linked, is_careful).name
     if values:
-        if _scalar_duals(program):
+        if _length_of_duals(program):
             names[program.address + _MACHINE_PUSH] = DualCode(program, module, careful).write()
         names[program.address + _MACHINE] = values.write_program(careful).name
     if not names:
