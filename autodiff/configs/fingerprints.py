@@ -200,7 +200,8 @@ class _Survey:
         _require(not _imports(code))
         self._hold(code)
         self._mentioned |= names.mentioned
-        scopes = collections.ChainMap(function.__globals__, function.__builtins__)
+        built_ins = function.__builtins__  # type: ignore[attr-defined]
+        scopes = collections.ChainMap(function.__globals__, built_ins)
         self._add(scopes.get(name, ...) for name in sorted(names.globals))
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
         self._add([*(cell for name, cell in cells if name != "__class__"), defaults_of(function)])
