@@ -45,14 +45,14 @@ def _is_strong(body: Tape) -> bool:
 def _hides_nan(step: Step) -> bool:
     """Whether it runs a kernel that takes another order of sums when it meets a NaN.
 
-    Its bits then depend on a NaN that it drops. A product of two matrices has only one order,
-    unless it is for BLAS.
+    Its bits then depend on a NaN that it drops. A product that is summed in one chain has only one
+    order, and so has any with dual numbers, unless it is for BLAS.
     """
     if not step.flags & STRONG or step.form is Form.SMALL:
         return False
     if step.op != Op.MATMUL or min(step.inputs[1].shape[-2:]) >= LARGE_ORDER:
         return True
-    return step.out.block != TANGENT and min(step.out.shape[-2:]) == 1
+    return step.out.block != TANGENT and step.is_dots
 
 
 def may_drop_nan(tape: Tape, steps: Sequence[Step], passing: Container[int] = ()) -> list[int]:

@@ -11,26 +11,31 @@ from autodiff.tape.format import fields, operands
 from autodiff.tape.operands import MAX_BLOCKS, is_scalar, view_number
 from autodiff.tape.tape import Loop, Tape
 
-#: For anything at all, for a length of 1, for an instruction of a fused loop, and for a call.
-FIXED, SCALAR, _VECTOR, _CALL = 1e7, 6e4, 1e6, 2e5
-_MOST_KINDS = 5000
+#: Code that would take longer than this is always interpreted.
+LONGEST_COMPILE = 4e9
+#: For anything at all, and for a scalar instruction.
+FIXED, SCALAR = 1e7, 6e4
+#: For a length of 1 on small arrays, for an instruction of a fused loop, and for a call.
+_SMALL, _VECTOR, _CALL = 1.3e5, 1.5e6, 2e5
 
 
 def cost_of_values(tape: Tape) -> float:
     """For its value instructions, with their loops."""
     code = tape.value_code
+    if SCALAR * len(code) > LONGEST_COMPILE:
+        return math.inf
     others = np.flatnonzero(~is_scalar(operands(code)).all(axis=1))
     kinds = np.column_stack([fields(code)["op"][others], view_number(operands(code)[others])])
     keys = list(map(tuple, kinds.tolist()))
     examples, cost = dict(zip(keys, others.tolist(), strict=True)), SCALAR * (len(code) - len(keys))
-    if len(examples) > _MOST_KINDS:
-        return math.inf
     for key, count in collections.Counter(keys).items():
         step = in_registers_if_small(tape, *decode(tape, examples[key], examples[key] + 1))
         if step.form is Form.SMALL:
-            cost += count * SCALAR * (2 + length_of(step))
+            cost += count * _SMALL * (1 + length_of(step))
         else:
             cost += count * (_VECTOR if step.form is Form.LOOP else _CALL)
+        if cost > LONGEST_COMPILE:
+            return math.inf
     return cost + sum(cost_of_turns(loop) for index, loop in tape.loops() if index < len(code))
 
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.tape.format import TRANSPOSED, fields
+from autodiff.native.ir_values import WIDTH
+from autodiff.tape.format import ON_THE_LEFT, TRANSPOSED, fields
 from autodiff.tape.opcodes import ACCUMULATES, ENTRIES, is_inline_rule
 from autodiff.tape.operands import is_scalar
 from autodiff.tape.operations import Op
@@ -46,6 +47,20 @@ class Step(NamedTuple):
     def is_sum(self) -> bool:
         """Whether its loop adds each row up."""
         return self.op == Op.LANE_SUMS or (self.op == Op.AXPY and not self.out.strides[-1])
+
+    @property
+    def factors(self) -> tuple[Strided, Strided]:
+        """Of a product of matrices, the left and the right."""
+        a, b = self.inputs[:2]
+        return (b, a) if self.flags & ON_THE_LEFT else (a, b)
+
+    @property
+    def is_dots(self) -> bool:
+        """Whether it is a product whose kernel sums by lanes, and not in one chain."""
+        if self.op != Op.MATMUL or min(self.out.shape[-2:]) > 1:
+            return False
+        left, right = self.factors
+        return left.strides[-1] == right.strides[-2] == 1 and left.shape[-1] > WIDTH // 2
 
 
 #: The opcodes that become machine code, with their arities. For others it calls the interpreter.

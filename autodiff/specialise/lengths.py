@@ -11,7 +11,6 @@ from autodiff.native.ir_values import WIDTH
 from autodiff.rules import RULES
 from autodiff.rules.table import DIVISION
 from autodiff.specialise.decoding import Form, Step
-from autodiff.tape.format import ON_THE_LEFT
 from autodiff.tape.opcodes import is_rule
 from autodiff.tape.operations import Op
 from autodiff.tape.tape import Tape
@@ -36,13 +35,22 @@ def _elementwise_length(step: Step) -> float:
     return rows * (_vectors(columns) * each + 2 * step.is_sum)
 
 
+def _product_length(step: Step) -> int:
+    (m, n), (left, right) = step.out.shape[-2:], step.factors
+    depth = left.shape[-1]
+    if step.is_dots:
+        return m * n * (6 + depth // 2)
+    # Vectors run along the rows or the columns, and a factor may have to be transposed for that.
+    by_rows = 2 * m * _vectors(n) + (n if right.strides[-1] != 1 else 0) // 2
+    by_columns = 2 * n * _vectors(m) + (m if left.strides[-2] != 1 else 0) // 2
+    return depth * min(by_rows, by_columns)
+
+
 def _layer_length(step: Step) -> float:
-    (m, n), (order, columns) = step.out.shape[-2:], step.inputs[0].shape[-2:]
+    order, columns = step.inputs[0].shape[-2:]
     match step.op:
         case Op.MATMUL:
-            depth = order if step.flags & ON_THE_LEFT else columns
-            entries = min(m * _vectors(n), n * _vectors(m)) if min(m, n) > 1 else m * n
-            return 2 * entries * depth
+            return _product_length(step)
         case Op.SOLVE_LOWER:
             return order * (order + 2) * _vectors(columns)
         case Op.SOLVE:

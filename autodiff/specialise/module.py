@@ -9,7 +9,7 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from autodiff.native import internals
-from autodiff.native.ir_values import DOUBLE, Value, Writer, shaped
+from autodiff.native.ir_values import DOUBLE, Value, Writer, select, shaped
 from autodiff.native.memory import I64, c_call
 from autodiff.specialise.light_builder import LightBuilder
 from autodiff.tape.operands import TURN
@@ -17,6 +17,10 @@ from autodiff.tape.operands import TURN
 #: Like `evaluate` and `push`: the program, the frame, the first instruction and the end.
 _SIGNATURE = ir.FunctionType(I64, [I64] * 4)
 _LONGEST_PART = 400
+
+
+def _integer(number: int | ir.Value) -> ir.Value:
+    return I64(number) if isinstance(number, int) else number
 
 
 class Part:
@@ -90,12 +94,18 @@ class Part:
         with self.builder.if_then(self.builder.not_(condition), likely=False):
             self.builder.ret(reached)
 
-    def interpret(self, kernel: int, start: int, stop: int) -> None:
+    def interpret(self, kernel: int, start: int | ir.Value, stop: int | ir.Value) -> None:
         """Hand instructions to the interpreter at the address `kernel`."""
-        reached = c_call(
-            self.builder, I64(kernel), I64, self.program, self.frame, I64(start), I64(stop)
-        )
-        self.leave_unless(self.builder.icmp_signed("==", reached, I64(stop)), reached)
+        start, stop = _integer(start), _integer(stop)
+        reached = c_call(self.builder, I64(kernel), I64, self.program, self.frame, start, stop)
+        self.leave_unless(self.builder.icmp_signed("==", reached, stop), reached)
+
+    def interpret_if_asked_for(self, kernel: int, first: int, last: int) -> None:
+        """The same, for as many of those before `last` as are among the call's instructions."""
+        start, end = map(Writer(self.builder).wrap, (self.start, self.end))
+        start, stop = select(start > first, start, first), select(end < last, end, last)
+        with self.builder.if_then((start < stop).ir):
+            self.interpret(kernel, start.ir, stop.ir)
 
     @contextlib.contextmanager
     def loop(
@@ -114,8 +124,7 @@ class Part:
             phi.add_incoming(start, before)
             phi.add_incoming(end, builder.block)
         after = builder.append_basic_block()
-        end = I64(stop) if isinstance(stop, int) else stop
-        builder.cbranch(builder.icmp_signed("<", following, end), body, after)
+        builder.cbranch(builder.icmp_signed("<", following, _integer(stop)), body, after)
         builder.position_at_end(after)
 
     def finish(self) -> None:

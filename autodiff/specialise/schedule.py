@@ -59,7 +59,9 @@ def _can_join(step: Step, loop: list[Step], turns: int) -> bool:
     return True
 
 
-def schedule(steps: list[Step], size: int, turns: int, longest: int = LONGEST_UNIT) -> list[list[Step]]:
+def schedule(
+    steps: list[Step], size: int, turns: int, longest: int = LONGEST_UNIT
+) -> list[list[Step]]:
     """Units in the order to run them: straight-line code, calls, or the body of a loop."""
     # When each slot is complete: 2 s before the loop of stage s, and 2 s + 1 within it.
     ready = np.zeros(size, np.int32)

@@ -71,16 +71,20 @@ def _effort(registers: Registers, out: np.ndarray, right: np.ndarray) -> int:
     return 2 * len(targets) * len(right) + shuffles + scattering
 
 
+def dots(registers: Registers, flags: int, careful: bool, *operands: np.ndarray) -> None:
+    out, left, right, _ = operands
+    left, right = (right, left) if flags & ON_THE_LEFT else (left, right)
+    for (i, j), address in np.ndenumerate(out):
+        vectors = left[i].tolist(), right[:, j].tolist()
+        add_to(
+            registers, [int(address)], _dot(registers, *vectors, careful and bool(flags & STRONG))
+        )
+
+
 def matmul(registers: Registers, flags: int, careful: bool, *operands: np.ndarray) -> None:
     out, left, right, _ = operands
     left, right = (right, left) if flags & ON_THE_LEFT else (left, right)
     read, careful = registers.read, careful and bool(flags & STRONG)
-    is_thin = min(out.shape) == 1 and len(right) > WIDTH // 2
-    if is_thin and left[0, 1] - left[0, 0] == right[1, 0] - right[0, 0] == 1:
-        for (i, j), address in np.ndenumerate(out):
-            entry = _dot(registers, left[i].tolist(), right[:, j].tolist(), careful)
-            add_to(registers, [int(address)], entry)
-        return
     if _effort(registers, out.T, left.T) < _effort(registers, out, right):
         out, left, right = out.T, right.T, left.T
     for j in range(0, out.shape[1], WIDTH):

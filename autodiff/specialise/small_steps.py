@@ -113,9 +113,10 @@ class SmallCode:
 
 def _write_layers(registers: Registers, step: Step, careful: bool) -> None:
     arrays = [slots_of(one) for one in (step.out, *step.inputs)]
+    write = small_products.dots if step.is_dots else _MATRIX_CODE[step.op]
     for layer in np.ndindex(max((one.shape[:-2] for one in arrays), key=len)):
         matrices = [one[layer] if one.ndim > 2 else one for one in arrays]
-        _MATRIX_CODE[step.op](registers, step.flags, careful, *matrices)
+        write(registers, step.flags, careful, *matrices)
 
 
 def _write_row(

@@ -14,7 +14,13 @@ from autodiff.kernels.stepping import invoke
 from autodiff.kernels.structs import LONG, SHORT, LoopStruct, ProgramStruct, field_offset
 from autodiff.native.internals import away_from_ctrl_c
 from autodiff.parallel.interrupts import in_background
-from autodiff.specialise.compile_costs import FIXED, SCALAR, cost_of_turns, cost_of_values
+from autodiff.specialise.compile_costs import (
+    FIXED,
+    LONGEST_COMPILE,
+    SCALAR,
+    cost_of_turns,
+    cost_of_values,
+)
 from autodiff.specialise.dual_code import DualCode
 from autodiff.specialise.module import MachineCode
 from autodiff.specialise.value_code import ValueCode, linked_loops
@@ -22,10 +28,8 @@ from autodiff.tape.format import operands
 from autodiff.tape.operands import is_scalar
 from autodiff.tape.regions import regions_of
 
-#: Code that would take longer than this to compile is always interpreted.
-LONGEST_COMPILE = 5e9
 #: No caller waits for a compile that would take longer than this. It goes on in the background.
-_LONGEST_WAIT = 5e8
+_LONGEST_WAIT = 4e8
 #: The share of the time to compile that a program is first interpreted for. It is small, since a
 #: config that has been called that often is usually called far more.
 _INTERPRETED_SHARE = 0.15
@@ -62,12 +66,12 @@ def _job(program: Program) -> _Job:
     """Where Python steps in, machine code has to begin and end, which it can only at a region."""
     tape, duration, loops = program.tape, program.struct.duration, linked_loops(program)
     linear = {k: one for k, one in loops.items() if k >= len(tape.value_code)}
-    if duration == SHORT or (duration == LONG and linear == loops and any(regions_of(tape))):
+    if duration == SHORT or (duration == LONG and any(regions_of(tape))):
         duals = _scalar_duals(program) * max(program.struct.width // 8, 1)
         cost = FIXED + SCALAR * duals + cost_of_values(tape)
         cost += sum(cost_of_turns(one.loop) for one in linear.values())
         if cost <= LONGEST_COMPILE:
-            return _Job(cost, True, linear)
+            return _Job(cost, True, linear if duration == SHORT else loops)
     return _job_for_loops(loops, LONGEST_COMPILE)
 
 

@@ -6,7 +6,7 @@ from llvmlite import ir
 
 from autodiff.kernels.interpreter import evaluate
 from autodiff.kernels.linked_loop import Linked, LinkedLoop
-from autodiff.kernels.structs import HASTY
+from autodiff.kernels.structs import HASTY, LONG
 from autodiff.kernels.turns import run_turns
 from autodiff.native.ir_values import WIDTH
 from autodiff.native.memory import I64, c_call
@@ -26,17 +26,25 @@ from autodiff.tape.operands import WORK
 from autodiff.tape.operations import Op
 from autodiff.tape.regions import Region, regions_of
 from autodiff.tape.strided import Strided
-from autodiff.tape.tape import Tape
 
 _NEGLIGIBLE = 0.003  # a region with less than this share of the cost is left to the interpreter
 _LONGEST_BODY = 2000  # a body runs often enough to be worth longer units than other code has
 _MOST_CARRIED = 32 * WIDTH  # slots of states that a loop keeps in registers
 
 
-def _worth_compiling(tape: Tape, regions: Sequence[Region]) -> list[Region]:
+def _to_compile(program: Linked, regions: Sequence[Region]) -> list[Region]:
+    """A LONG program pauses at its loops, and only the interpreter can go on within a region."""
+    tape = program.tape
+    pauses = [index for index, _ in tape.loops()] if program.struct.duration == LONG else []
     costs = cost_of_each(tape)[: len(tape.value_code)]
+    costs[[index for index in pauses if index < len(costs)]] = 0
     least = _NEGLIGIBLE * costs.sum() / len(regions)
-    return [one for one in regions if costs[one.body.start - 1 : one.body.stop].sum() >= least]
+    return [
+        region
+        for region in regions
+        if costs[region.body.start - 1 : region.body.stop].sum() >= least
+        and not any(index in region.body for index in pauses)
+    ]
 
 
 def linked_loops(program: Linked) -> dict[int, LinkedLoop]:
@@ -52,7 +60,7 @@ class ValueCode:
         self._tape = tape = program.tape
         self._module, self._loop_offset = module, program.struct.loop_offset
         self._count, self._regions = len(tape.value_code), list(regions_of(tape))
-        self._compiled = _worth_compiling(tape, self._regions) if self._regions else []
+        self._compiled = _to_compile(program, self._regions) if self._regions else []
         stretches = [one.body for one in self._compiled] if self._regions else [range(self._count)]
         self._steps = steps = decode(tape, 0, len(tape.code))
         for stretch in stretches:
@@ -82,7 +90,11 @@ class ValueCode:
         if self._regions:
             whole = Parts(self._module)
             for region in self._regions:
-                with (part := whole.part_for(1)).if_asked_for(region.body.start - 1):
+                part, head = whole.part_for(1), region.body.start - 1
+                if region not in self._compiled:
+                    part.interpret_if_asked_for(evaluate.address, head, region.body.stop)
+                    continue
+                with part.if_asked_for(head):
                     self._write_region(part, region)
         else:
             kept = [tape.array_of(output) for output in tape.outputs if tape.length(output)]

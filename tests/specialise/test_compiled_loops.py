@@ -12,12 +12,15 @@ from hypothesis import strategies as st
 from loop_programs import loop_tapes
 
 import autodiff as ad
+from autodiff import tiling
 from autodiff.kernels import program as programs
+from autodiff.kernels.linked_loop import LinkedLoop
 from autodiff.kernels.stepping import new_frame, run_in_steps
-from autodiff.kernels.structs import LONG, LoopStruct
+from autodiff.kernels.structs import LONG, ProgramStruct
 from autodiff.loops.simplifying import simplify
 from autodiff.pipeline.derive import Kind, Options, as_it_is, derive, result_sizes
 from autodiff.specialise import tiers
+from autodiff.tape.regions import regions_of
 
 fewer = settings(max_examples=settings().max_examples // 4)
 options = st.sampled_from([Options("reverse"), Options("forward"), Options("forward", 2)])
@@ -68,7 +71,9 @@ def filtering(x):
         mean, covariance = motion @ state[0], motion @ state[1] @ motion.T + np.eye(3)
         spread = sensor @ covariance @ sensor.T + np.exp(x[9]) * np.eye(2)
         surprise, gain = reading[:2] - sensor @ mean, np.linalg.solve(spread, sensor @ covariance)
-        cost = np.sum(np.linalg.cholesky(spread)) + np.linalg.slogdet(spread)[1] + surprise @ surprise
+        cost = (
+            np.sum(np.linalg.cholesky(spread)) + np.linalg.slogdet(spread)[1] + surprise @ surprise
+        )
         return (mean + surprise @ gain, covariance - gain.T @ sensor @ covariance), cost
 
     return np.sum(ad.scan(step, (np.zeros(3), np.eye(3)), SERIES)[1])
@@ -85,8 +90,6 @@ def unused_arm(x):
 
 
 def large_state(x):
-    """Its derivative's body is tiled."""
-
     def step(u, value):
         return np.sin(u[::-1]) * x[0] + value[0] * u / (2 + u * u), np.sum(u)
 
@@ -105,6 +108,15 @@ def picked(x):
 
 FUNCTIONS = [smoothing, filtering, unused_arm, large_state, picked]
 POINT = np.random.default_rng(1).uniform(-0.5, 0.5, 10)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_tiled_bodies(mode, monkeypatch):
+    monkeypatch.setattr(tiling, "_LARGE_BODY", 0)
+    program = ad.GradientConfig(large_state, POINT, mode=mode, check=False)._first_program()
+    assert any(any(regions_of(one.body.tape)) for one in program.loops.values())
+    points = with_edges(np.random.default_rng(0), POINT, 3)
+    assert_same_in_machine_code(programs.Derived(program.tape, program.sweeps), points, [1, 10])
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -127,6 +139,22 @@ def test_a_false_nan_is_never_a_result_and_leads_to_careful_code(mode):
     assert sum(isinstance(one, tiers.MachineCode) for one in program._kept) == 2
 
 
+def test_a_false_nan_is_not_lost_in_a_kernel_after_the_loop():
+    """It would send the product through another order of sums, though it meets a zero there."""
+    weights = np.random.default_rng(0).normal(size=(30, 40)) * (np.arange(40) > 0)
+
+    def f(x):
+        def step(total, value):
+            return total + np.where(value > 0, np.sqrt(value), value) * np.cos(total), None
+
+        return ad.scan(step, 0.0, x @ weights - (np.arange(40) == 0))[0]
+
+    x = np.linalg.lstsq(weights.T, np.linspace(1, 2, 40) + 9 * abs(SERIES[:, 0]), rcond=None)[0]
+    weights[:, x @ weights < 0] *= -1
+    program = ad.GradientConfig(f, x, mode="reverse", check=False)._first_program()
+    assert_same_in_machine_code(program.tape, [x], [1, 30])
+
+
 def in_steps(program):
     results = [np.empty(1), np.empty(10)]
     run_in_steps(program, new_frame(program.struct.frame_bytes), POINT, results)
@@ -142,11 +170,13 @@ def test_either_tier_goes_on_from_any_stint_of_the_other(f, mode, monkeypatch):
     assert long.struct.duration == LONG and all(one.struct.stint for one in long.loops.values())
     tiers.specialise(long)
     assert all(one.machine for one in long.loops.values())
+    if f is large_state and mode == "reverse":  # the regions between its loops are compiled too
+        assert ProgramStruct._make(long.words).machine
     assert in_steps(long) == in_steps(short)
 
-    random, real = np.random.default_rng(0), type(next(iter(long.loops.values()))).machine
+    random, real = np.random.default_rng(0), LinkedLoop.machine
     either = property(lambda loop: real.fget(loop) * int(random.integers(2)))
-    monkeypatch.setattr(type(next(iter(long.loops.values()))), "machine", either)
+    monkeypatch.setattr(LinkedLoop, "machine", either)
     assert [in_steps(long) for _ in range(4)] == [in_steps(short)] * 4
 
 
@@ -169,7 +199,7 @@ def test_loops_are_compiled_beside_a_primitive():
     program, expected = config._first_program(), config.gradient(POINT)
     program.prepare_for_plans(budget=3)
     assert all(np.array_equal(config.gradient(POINT), expected) for _ in range(4))
-    assert all(LoopStruct._make(one._words).machine for one in program.loops.values())
+    assert all(one.machine for one in program.loops.values())
 
 
 @pytest.mark.parametrize("mode", MODES)
