@@ -2,17 +2,18 @@
 
 import contextlib
 import contextvars
-import warnings
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
 
 from autodiff.configs.arguments import Arguments
-from autodiff.configs.first_recording import check_against_plain_call, same_tapes
+from autodiff.configs.fingerprints import Fingerprint, fingerprint
+from autodiff.configs.first_recording import Outline, check_against_plain_call, same_tapes
 from autodiff.configs.plans import Path, Plan
+from autodiff.configs.recurrence import Moment, Recurrence
 from autodiff.configs.spares import Spares
-from autodiff.errors import PerformanceWarning, StaleConfigError, TraceError
+from autodiff.errors import StaleConfigError, TraceError
 from autodiff.interception.snapshots import Baseline, Snapshot
 from autodiff.kernels.program import Program
 from autodiff.loops.vectorising import vectorised
@@ -26,13 +27,18 @@ from autodiff.specialise import first_budget
 from autodiff.tape.constants import ConstantStore
 from autodiff.tape.limits import Limits, current_limits
 from autodiff.tape.tape import Tape
-from autodiff.tracing.refusal import describe, refuse
+from autodiff.tracing.refusal import refuse
 
-_RECORDINGS_BEFORE_WARNING = 64
+#: From this many instructions on, a tape is not recorded twice if it is sure to be the same.
+_LONG_TAPE = 1000
 #: The stores whose function this thread or task is running.
 _running: contextvars.ContextVar[tuple["PathStore", ...]] = contextvars.ContextVar(
     "running", default=()
 )
+
+
+def _with_loops(recorded: Recorded) -> Recorded:
+    return recorded._replace(tape=vectorised(rolled(recorded.tape)))
 
 
 class PathStore:
@@ -72,9 +78,12 @@ class PathStore:
         self._plans: dict[tuple[Hashable, Kind], tuple[Plan, ...]] = {}
         self._lock, self._constants = ProcessLock(), ConstantStore()
         self._first: Tape | None = None
+        # Of the first tape before it was rolled, and of the function just before that was recorded.
+        self._outline: Outline | None = None
+        self._fingerprint: Fingerprint | None = None
         self._baseline: Baseline = []
         self._digest = b""
-        self._recordings = 0
+        self._recurrence = Recurrence(f, self.limits.paths)
 
     def again(self) -> "PathStore":
         """A store with the same settings and point, and nothing recorded."""
@@ -94,6 +103,11 @@ class PathStore:
     def _snapshot(self) -> Snapshot:
         return Snapshot(self.f, self.arguments.fixed())
 
+    def _is_as_at_first(self) -> bool:
+        """Whether a recording at `point` is certain to give the first tape again."""
+        first = self._fingerprint
+        return first is not None and first == fingerprint(self.f, self.arguments.fixed())
+
     def _record(self, x: np.ndarray, arguments: Arguments) -> Recorded:
         recorded = isolated(
             self._enter,
@@ -109,7 +123,7 @@ class PathStore:
             )
         if self.scalar:
             require_scalar(recorded.shape)
-        return recorded._replace(tape=vectorised(rolled(recorded.tape)))
+        return recorded
 
     def _refuse_reentry(self) -> None:
         if self in _running.get():
@@ -125,14 +139,20 @@ class PathStore:
             if self.paths:
                 return
             point = x.copy() if self.point is None else self.point
+            self._fingerprint = fingerprint(self.f, self.arguments.fixed())
             first = self._record(point, self.arguments)
+            outline, is_long = Outline(first.tape), len(first.tape.code) >= _LONG_TAPE
+            first = _with_loops(first)
             if self.expected_digest and self.expected_digest != first.tape.digest():
                 raise StaleConfigError(
                     f"{self.f!r} records another tape in this process than where it was sent from. "
                     "Does it read a global, a file or a library that differs here?"
                 )
             if self.check and not self.expected_digest:
-                if not same_tapes(first.tape, self._record(point, self.arguments).tape):
+                repeats = (is_long and self._is_as_at_first()) or outline.matches(
+                    Outline(self._record(point, self.arguments).tape)
+                )
+                if not repeats:
                     raise TraceError(
                         f"Two recordings of {self.f!r} at one point differ, so it is random or has "
                         "hidden state. Pass what changes in args, or use no config."
@@ -141,7 +161,7 @@ class PathStore:
                     self._enter, lambda: check_against_plain_call(self, point, first, self._record)
                 )
             self._baseline = self._snapshot().baseline
-            self._first, self.point = first.tape, point
+            self._first, self._outline, self.point = first.tape, outline, point
             self.paths = (Path(first, self.arguments.form),)
 
     def check_fresh(self) -> None:
@@ -155,24 +175,26 @@ class PathStore:
     @contextlib.contextmanager
     def _on_fresh_data(self) -> Iterator[None]:
         """Check the captured data. What the function's runs then change is its own state."""
-        assert self._first is not None and self.point is not None
-        snapshot = self._snapshot()
-        before, changes = snapshot.baseline, snapshot.changes_since(self._baseline)
-        del snapshot  # an array that it holds could not be adopted
-        first, again = self._first, self._record(self.point, self.arguments).tape
-        if changes:
-            changes -= self._snapshot().changes_since(before)
-        # A primitive's data is live, and may send the same point down another path.
-        rerouted = first.calls() and first.decisions() != again.decisions()
-        if changes or not (rerouted or same_tapes(first, again)):
-            raise StaleConfigError(
-                f"Data that {self.f!r} captures has changed since it was recorded. Use "
-                "refresh() for a config on today's data, or pass data that changes in args."
-            )
+        if not self._is_as_at_first():
+            self._compare_with_first()
         try:
             yield
         finally:
             self._baseline = self._snapshot().baseline
+
+    def _compare_with_first(self) -> None:
+        assert self._outline is not None and self.point is not None
+        snapshot = self._snapshot()
+        before, changes = snapshot.baseline, snapshot.changes_since(self._baseline)
+        del snapshot  # an array that it holds could not be adopted
+        first, again = self._outline, self._record(self.point, self.arguments).tape
+        if changes:
+            changes -= self._snapshot().changes_since(before)
+        if changes or not (first.is_rerouted_in(again) or first.matches(Outline(again))):
+            raise StaleConfigError(
+                f"Data that {self.f!r} captures has changed since it was recorded. Use "
+                "refresh() for a config on today's data, or pass data that changes in args."
+            )
 
     def digest(self) -> bytes:
         """Of the first tape, which another process must record too."""
@@ -187,35 +209,19 @@ class PathStore:
         with self._lock.here():
             if self.paths is not seen:
                 return None
+            start = Moment.now()
             with self._on_fresh_data():
-                path = Path(self._record(x, arguments), arguments.form)
+                path = Path(_with_loops(self._record(x, arguments)), arguments.form)
             for known in seen:
                 alike = (known.decisions, known.arguments) == (path.decisions, path.arguments)
                 if alike and same_tapes(known.tape, path.tape):
                     return known
-            self._recordings += 1
             # The first stays, since `explain` and the attributes describe it.
             newer = (*self.paths[1:], path)
             kept = newer[max(len(newer) + 1 - self.limits.paths, 0) :]
             self._plans, self.paths = {}, (self.paths[0], *kept)
-            if self._recordings == min(_RECORDINGS_BEFORE_WARNING, 2 * self.limits.paths):
-                self._warn(path, seen)
+            self._recurrence.note(path, seen, start)
             return path
-
-    def _warn(self, path: Path, others: tuple[Path, ...]) -> None:
-        rivals = [path.agreement(other) for other in others if other.arguments == path.arguments]
-        sites = path.branch_sites()
-        if rivals and max(rivals) < len(sites):
-            site = sites[max(rivals)]
-            cause = f"this line keeps deciding anew:\n  {describe(site)}\n"
-            cure = "Choose with np.where, np.maximum or np.clip, which need no new recording."
-        else:
-            cause, cure = (
-                "its args keep taking new values.\n",
-                "Pass numbers as floats or in arrays, which are live.",
-            )
-        message = f"{self.f!r} has been recorded {self._recordings} times, because {cause}{cure}"
-        warnings.warn(message, PerformanceWarning, stacklevel=2)
 
     def program(self, path: Path, kind: Kind) -> Program:
         with self._lock.here():

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.tracing.arms import Unmergeable
 from autodiff.tracing.lifting import concrete
 from autodiff.tracing.primitives import rule, total
 from autodiff.tracing.tracers import Tracer
@@ -23,6 +24,7 @@ def _find_settings() -> contextvars.ContextVar[Any]:
 
 #: Where NumPy keeps its error state. Reading this is much quicker than ``np.geterr()``.
 _SETTINGS = contextvars.Context().run(_find_settings)
+settings = _SETTINGS.get
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 #: How the paths begin of the files that only pass an operation on, from the user's line to `check`.
 _RELAYS = tuple(
@@ -39,13 +41,30 @@ _UNDERFLOWING = frozenset({np.multiply, np.divide, np.exp, np.exp2, np.power, np
 
 
 @functools.lru_cache(maxsize=64)
-def _raising_under(settings: object) -> frozenset[str]:
+def raising_under(present: object) -> frozenset[str]:
+    """`raising`, for the present `settings()`. A hot caller saves a call with it."""
     return frozenset(kind for kind, action in np.geterr().items() if action == "raise")
 
 
 def raising() -> frozenset[str]:
     """The kinds of floating-point error that NumPy raises at present."""
-    return _raising_under(_SETTINGS.get())
+    return raising_under(settings())
+
+
+def _stop(problem: str, flag: int) -> None:
+    raise Unmergeable(f"meets {problem} in plain numbers")
+
+
+@functools.lru_cache(maxsize=64)
+def _stopping_under(settings: object) -> object:
+    loud = [kind for kind, action in np.geterr().items() if action not in ("ignore", "raise")]
+    with np.errstate(call=_stop, **dict.fromkeys(loud, "call")):  # type: ignore[arg-type]
+        return _SETTINGS.get()
+
+
+def stop_at_warnings() -> contextvars.Token[Any]:
+    """Have NumPy end an arm where it would warn, until the token is used to undo that."""
+    return _SETTINGS.set(_stopping_under(_SETTINGS.get()))
 
 
 def _asked_by_user() -> bool:
@@ -65,7 +84,7 @@ def _test(name: str, value: Any, *constants: float) -> Any:
 def _somewhere(first: Tracer, *others: Any) -> bool:
     """Whether there is an element at which all these truths hold. This is guarded."""
     truths = functools.reduce(functools.partial(rule, "logical_and"), others, first)
-    return bool(concrete(rule("greater", total(truths, range(truths.ndim)), 0.0)))
+    return bool(concrete(rule("greater", total(truths, range(truths.ndim)), 0.0), usual=False))
 
 
 def check(ufunc: np.ufunc, operands: Sequence[Any], result: Tracer) -> None:

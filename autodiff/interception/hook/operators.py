@@ -6,6 +6,7 @@ hook performs it and returns a stand-in that hands the result to the waiting ins
 
 import itertools
 import operator
+import sys
 from collections.abc import Callable
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -24,13 +25,15 @@ from autodiff.interception.adoption.arrays import (
 from autodiff.interception.adoption.lazy import LazyArray
 from autodiff.interception.foreign_errors import note_caught
 from autodiff.interception.hook.attributes import before_reading, before_writing
+from autodiff.interception.hook.branches.merging import would_merge
 from autodiff.interception.hook.calls import hooked
 from autodiff.interception.hook.copies import user_method
+from autodiff.tracing.either import Either, as_double, python_truth
 from autodiff.tracing.lifting import concrete, has_derivative, lift
 from autodiff.tracing.python_floats import TracedFloat
 from autodiff.tracing.registry import method_entry
 from autodiff.tracing.traced import Traced, holds_traced
-from autodiff.tracing.tracers import TracedArray, TracedScalar
+from autodiff.tracing.tracers import FLOAT, TracedArray, TracedScalar
 from autodiff.tracing.unlisted import TracedResult
 from autodiff.tracing.user_code import class_attribute
 
@@ -43,7 +46,9 @@ _MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "
 # Classes that are known to need no help, so that the usual case is one look-up.
 _SCALARS = frozenset({bool, int, float, str, np.float64, np.int64, np.bool_})
 _ORDINARY = _SCALARS | {list, tuple, dict, range, np.ndarray, ModuleType}
-_OPERANDS = _SCALARS | {np.ndarray, TracedArray, TracedResult, LazyArray, TracedScalar, TracedFloat}
+_TRACERS = {TracedArray, TracedResult, LazyArray, TracedScalar, TracedFloat, Either}
+_OPERANDS = _SCALARS | _TRACERS | {np.ndarray}
+_PYTHON_NUMBERS = frozenset({bool, int, float, TracedFloat})
 _ITEMS: Any = type({}.items())
 _SEQUENCES = (list, tuple, str)
 
@@ -68,8 +73,14 @@ def _binary(name: str, reflected: str, in_place: str | None = None) -> Callable[
     forward, backward = f"__{name}__", f"__{reflected}__"
     own = [f"__{in_place}__", forward] if in_place else [forward]
 
+    # Beside a traced double, a float does as NumPy's would, without the detour through a ufunc.
+    slow = np.float64 if name in ("add", "mul", "sub", "truediv") else None
+
     def hook(left: Any, right: Any) -> Any:
-        if type(left) in _OPERANDS and type(right) in _OPERANDS:
+        kind = type(left)
+        if kind is slow and type(right) is TracedScalar and right.dtype is FLOAT:
+            return float(left)
+        if kind in _OPERANDS and type(right) in _OPERANDS:
             return left
         if isinstance(left, np.ndarray) and type(right) in _SEQUENCES and holds_traced(right):
             return Done(getattr(operator, own[0])(left, lift(right)))
@@ -87,6 +98,21 @@ def _binary(name: str, reflected: str, in_place: str | None = None) -> Callable[
             if entry is not None and holds_traced([other]):
                 return Done(entry.implementation(other))
         return left
+
+    return hook
+
+
+def _comparison(name: str, mirrored: str) -> Callable[[Any, Any], Any]:
+    """Python's floats compare to a real bool, which is a decision, unless a merge may follow."""
+    otherwise, compare = _binary(name, mirrored), getattr(operator, name)
+
+    def hook(left: Any, right: Any) -> Any:
+        first, second = type(left), type(right)
+        if first is not TracedFloat and second is not TracedFloat:
+            return left if first in _OPERANDS and second in _OPERANDS else otherwise(left, right)
+        if {first, second} <= _PYTHON_NUMBERS and would_merge(sys._getframe(1)):
+            return Done(python_truth(compare(as_double(left), as_double(right))))
+        return otherwise(left, right)
 
     return hook
 
@@ -109,6 +135,8 @@ def _in_place(name: str) -> Callable[..., Any]:
     otherwise = _binary(name, "r" + name, "i" + name)
 
     def hook(left: Any, right: Any, container: Any = None) -> Any:
+        if type(left) is TracedScalar and type(right) in _OPERANDS:
+            return left
         if type(left) in _SCALARS or not (_is_plain_array(left) and holds_traced([right])):
             return otherwise(left, right)
         if _is_plain_array(container) or type(container) is np.flatiter:
@@ -225,7 +253,7 @@ def _setitem(value: Any, container: Any, key: Any) -> Any:
 
 
 def _is_traced_integer(value: Any) -> bool:
-    return type(value) is TracedScalar and value.dtype.kind in "iu"
+    return type(value) in (TracedScalar, Either) and value.dtype.kind in "iu"
 
 
 def _has_traced_bound(key: Any) -> bool:
@@ -268,7 +296,7 @@ def _match_class(subject: Any, cls: Any, names: Any) -> Any:
 OPERATOR_HOOKS: dict[str, Callable[..., Any]] = {
     **{name: _binary(name, "r" + name) for name in _ARITHMETIC},
     **{"i" + name: _in_place(name) for name in _ARITHMETIC},
-    **{name: _binary(name, mirrored) for name, mirrored in _MIRRORED.items()},
+    **{name: _comparison(name, mirrored) for name, mirrored in _MIRRORED.items()},
     "neg": _unary("__neg__"),
     "invert": _unary("__invert__"),
     "iter": _iter,
