@@ -14,6 +14,8 @@ from autodiff.tape.operations import Op
 from autodiff.tape.strided import Strided
 from autodiff.tape.tape import Tape
 
+_IN_ONE_ORDER = Op.MATMUL, Op.SOLVE, Op.SOLVE_LOWER
+
 
 def multiply_add(total: Value, a: Value, b: Value, careful: bool) -> Value:
     """``total + a * b``. Unless it is `careful`, zero times infinity may give NaN."""
@@ -45,12 +47,12 @@ def _is_strong(body: Tape) -> bool:
 def _hides_nan(step: Step) -> bool:
     """Whether it runs a kernel that takes another order of sums when it meets a NaN.
 
-    Its bits then depend on a NaN that it drops. A product that is summed in one chain has only one
-    order, and so has any with dual numbers, unless it is for BLAS.
+    Its bits then depend on a NaN that it drops. Below the sizes for BLAS, a solve has only one
+    order, and so has a product that is summed in one chain, as any with dual numbers is.
     """
     if not step.flags & STRONG or step.form is Form.SMALL:
         return False
-    if step.op != Op.MATMUL or min(step.inputs[1].shape[-2:]) >= LARGE_ORDER:
+    if step.op not in _IN_ONE_ORDER or min(step.inputs[1].shape[-2:]) >= LARGE_ORDER:
         return True
     return step.out.block != TANGENT and step.is_dots
 

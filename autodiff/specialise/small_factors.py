@@ -13,7 +13,7 @@ import numpy as np
 from autodiff.native.ir_values import Value, fma, select
 from autodiff.rules import elementary
 from autodiff.specialise.registers import Registers
-from autodiff.specialise.small_products import in_vectors, over, sum_of_products, swap
+from autodiff.specialise.small_products import in_vectors, sum_of_products, swap
 from autodiff.tape.format import TRANSPOSED
 
 
@@ -73,6 +73,11 @@ def cholesky(registers: Registers, flags: int, careful: bool, *operands: np.ndar
     _write_row(registers, out, itertools.chain(*result, [select(failed, 1, 0)]))
 
 
+def _over(number: Value, divisor: Value) -> Value:
+    """Zero over anything is zero."""
+    return select(number == 0, number, number / divisor)
+
+
 def _forwards(change: list[list[Value]], lower: list[list[Value]], careful: bool) -> None:
     for j in range(len(change)):
         for i in range(j, len(change)):
@@ -80,7 +85,7 @@ def _forwards(change: list[list[Value]], lower: list[list[Value]], careful: bool
             rest = _less_products(rest, change[j][:j], lower[i][:j], careful)
             if i > j:
                 rest = _less_products(rest, [change[j][j]], [lower[i][j]], careful)
-            change[i][j] = over(rest, lower[j][j] if i > j else 2 * lower[j][j])
+            change[i][j] = _over(rest, lower[j][j] if i > j else 2 * lower[j][j])
 
 
 def _backwards(change: list[list[Value]], lower: list[list[Value]], careful: bool) -> None:
@@ -88,9 +93,9 @@ def _backwards(change: list[list[Value]], lower: list[list[Value]], careful: boo
         weights, rest = [row[j] for row in lower[j + 1 :]], change[j][j]
         for i, weight in enumerate(weights, j + 1):
             entry = _less_products(change[i][j], weights, change[i][j + 1 :], careful)
-            entry = change[i][j] = change[j][i] = over(entry, lower[j][j])
+            entry = change[i][j] = change[j][i] = _over(entry, lower[j][j])
             rest = rest - select((entry != 0) & (weight != 0), entry * weight, 0)
-        change[j][j] = over(rest, lower[j][j])
+        change[j][j] = _over(rest, lower[j][j])
 
 
 def cholesky_tangent(

@@ -4,10 +4,7 @@ A matrix here is an array of addresses. Each function takes the flags, whether i
 about zero times infinity, and the operands of one layer.
 """
 
-import functools
-import operator
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -35,11 +32,6 @@ def sum_of_products(zero: Value, pairs: Iterable[tuple[Value, Value]], careful: 
     for a, b in pairs:
         zero = multiply_add(zero, a, b, careful)
     return zero
-
-
-def over(number: Value, divisor: Value) -> Value:
-    """Zero over anything is zero."""
-    return select(number == 0, number, number / divisor)
 
 
 def add_to(registers: Registers, addresses: list[int], terms: Value) -> None:
@@ -100,11 +92,12 @@ def _substitute(
     solved: list[Value] = []
     for i, rest in enumerate(rows):
         *weights, pivot = (registers.read([address] * rest.width) for address in lower[i][: i + 1])
-        if careful:
-            rest = sum_of_products(rest, zip(map(operator.neg, weights), solved, strict=True), True)
-        elif weights:
-            rest = rest - sum_of_products(rest.like(0), zip(weights, solved, strict=True), False)
-        solved.append(rest if unit else over(rest, pivot) if careful else rest / pivot)
+        if weights:
+            rest = rest - sum_of_products(rest.like(0), zip(weights, solved, strict=True), careful)
+        quotient = rest if unit else rest / pivot
+        if careful and not unit:
+            quotient = select((rest == 0) & (quotient != quotient), rest, quotient)
+        solved.append(quotient)
     return solved
 
 
@@ -119,53 +112,38 @@ def _permute(registers: Registers, swaps: list[int], rows: list[Value], backward
             swap(rows, i, k, registers.read([swaps[i]] * rows[0].width) == k)
 
 
-class _System(NamedTuple):
-    right_side: np.ndarray
-    matrix: np.ndarray
-    swaps: list[int]  # if there are any, the matrix is an LU
-
-
-def _solution(
-    registers: Registers, system: _System, turned: bool, careful: bool
-) -> Iterator[Value]:
-    """Row by row, for one vector of columns after another."""
-    a, m, swaps = system
-    m = m.T if turned else m
+def _solve(
+    registers: Registers,
+    flags: int,
+    careful: bool,
+    matrices: Sequence[np.ndarray],
+    swaps: list[int],
+) -> None:
+    """With `swaps`, the matrix is an LU."""
+    out, a, matrix = matrices
+    turned, careful = bool(flags & TRANSPOSED), careful and bool(flags & STRONG)
+    matrix = matrix.T if turned else matrix
+    lower, upper = matrix.tolist(), matrix[::-1, ::-1].tolist()
     for j in range(0, a.shape[1], WIDTH):
         rows = list(map(registers.read, a[:, j : j + WIDTH].tolist()))
         if not turned:
             _permute(registers, swaps, rows, turned)
         if swaps or not turned:
-            rows = _substitute(registers, m.tolist(), bool(swaps) and not turned, rows, careful)
+            rows = _substitute(registers, lower, bool(swaps) and not turned, rows, careful)
         if swaps or turned:
-            unit = bool(swaps) and turned
-            rows = _substitute(registers, m[::-1, ::-1].tolist(), unit, rows[::-1], careful)[::-1]
+            rows = _substitute(registers, upper, bool(swaps) and turned, rows[::-1], careful)[::-1]
         if turned:
             _permute(registers, swaps, rows, turned)
-        yield from rows
-
-
-def _solve(
-    registers: Registers, flags: int, careful: bool, out: np.ndarray, system: _System
-) -> None:
-    turned = bool(flags & TRANSPOSED)
-    rows = list(_solution(registers, system, turned, False))
-    if careful and flags & STRONG:
-        failed = functools.reduce(operator.or_, [one != one for r in rows for one in r.lanes()])
-        pairs = zip(_solution(registers, system, turned, True), rows, strict=True)
-        rows = [select(failed, *pair) for pair in pairs]
-    targets = [row for j in range(0, out.shape[1], WIDTH) for row in out[:, j : j + WIDTH].tolist()]
-    for target, row in zip(targets, rows, strict=True):
-        registers.write(target, row)
+        for target, row in zip(out[:, j : j + WIDTH].tolist(), rows, strict=True):
+            registers.write(target, row)
 
 
 def solve_lower(registers: Registers, flags: int, careful: bool, *operands: np.ndarray) -> None:
-    out, a, lower, _ = operands
-    _solve(registers, flags, careful, out, _System(a, lower, []))
+    _solve(registers, flags, careful, operands[:3], [])
 
 
 def solve(registers: Registers, flags: int, careful: bool, *operands: np.ndarray) -> None:
     out, a, _, (factors,) = operands
     n = len(a)
     lu, swaps = factors[: n * n].reshape(n, n).T, factors[n * n : -1].tolist()
-    _solve(registers, flags, careful, out, _System(a, lu, swaps))
+    _solve(registers, flags, careful, (out, a, lu), swaps)

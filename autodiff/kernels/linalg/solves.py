@@ -62,13 +62,18 @@ def _by_tiles(lower: Matrix, unit: bool, x: Matrix) -> None:
 
 @helper
 def _carefully(lower: Matrix, unit: bool, x: Matrix) -> None:
-    """The same, where zero times anything is zero, and so is zero over anything."""
+    """The same, where zero times anything is zero, and so is zero over anything.
+
+    Its steps are those of `_by_tiles`, so it changes only entries that would be NaN.
+    """
     for i in range(x.rows):
         for j in range(x.columns):
-            rest = get(at(x, i, j))
+            known = 0.0
             for k in range(i):
-                rest = add_product(rest, -get(at(lower, i, k)), get(at(x, k, j)))
-            put(at(x, i, j), rest if unit or rest == 0 else rest / get(at(lower, i, i)))
+                known = add_product(known, get(at(lower, i, k)), get(at(x, k, j)))
+            rest = get(at(x, i, j)) - known
+            quotient = rest if unit else rest / get(at(lower, i, i))
+            put(at(x, i, j), rest if rest == 0 and quotient != quotient else quotient)
 
 
 @helper
