@@ -16,7 +16,7 @@ LONGEST_COMPILE = 4e9
 #: For anything at all, and for a scalar instruction.
 FIXED, SCALAR = 1e7, 6e4
 #: For a length of 1 on small arrays, for an instruction of a fused loop, and for a call.
-_SMALL, _VECTOR, _CALL = 1.3e5, 1.5e6, 2e5
+_SMALL, _VECTOR, _CALL = 1.7e5, 1.5e6, 2e5
 
 
 def cost_of_values(tape: Tape) -> float:

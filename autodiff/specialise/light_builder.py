@@ -80,6 +80,16 @@ class LightBuilder(ir.IRBuilder):
     def lane(self, vector: ir.Value, index: int) -> _Line:
         return self._define(vector.type.element, f"extractelement {_typed(vector)}, i32 {index}")
 
+    def select(self, condition: ir.Value, yes: ir.Value, no: ir.Value) -> _Line:
+        return self._define(yes.type, f"select {_typed(condition)}, {_typed(yes)}, {_typed(no)}")
+
+    def insert_element(self, vector: ir.Value, scalar: ir.Value, index: ir.Value) -> _Line:
+        text = f"insertelement {_typed(vector)}, {_typed(scalar)}, {_typed(index)}"
+        return self._define(vector.type, text)
+
+    def shuffle_vector(self, a: ir.Value, b: ir.Value, mask: ir.Constant) -> _Line:
+        return self._shuffle(a, b, [lane.constant for lane in mask.constant])
+
     def _shuffle(self, a: ir.Value, b: ir.Value | None, lanes: Sequence[int | None]) -> _Line:
         mask = ", ".join(["i32 undef" if lane is None else f"i32 {lane}" for lane in lanes])
         second = f"{a.type} undef" if b is None else _typed(b)

@@ -120,8 +120,8 @@ def test_it_compiles_by_itself_once_hot_while_threads_call():
 def test_a_huge_tape_is_never_compiled():
     def f(x):
         state = x[0]
-        for _ in range(40_000):
-            state = np.sin(state) * x[1]
+        for k in np.random.default_rng(0).integers(4, size=40_000):  # so that nothing rolls
+            state = (np.sin, np.cos, np.tanh, np.arctan)[k](state) * x[1]
         return state
 
     config = ad.GradientConfig(f, np.ones(2), check=False)
