@@ -61,7 +61,7 @@ _IMPURE = {
     "methodcaller", "test",
 }  # fmt: skip
 #: Attributes that lead from a known kind of object to something else.
-_WAYS_OUT = frozenset({"base", "ctypes", "fit", "random", "random_state", "rvs"})
+_WAYS_OUT = frozenset({"base", "ctypes", "fit", "random", "random_state", "_random_state", "rvs"})
 _HARMLESS = CONSTRUCTORS | {"__call__", "__name__"}
 #: Special members of a class that computing with an instance does not use.
 _UNUSED = CONSTRUCTORS | {

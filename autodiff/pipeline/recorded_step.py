@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.interception.carried_state import CarriedState
 from autodiff.loops.drafts import Draft
 from autodiff.loops.simplifying import write_narrowed
 from autodiff.pipeline.record import Recorded, record
@@ -64,7 +65,13 @@ class RecordedStep:
                 on_a_vector, point, point.shape, lambda _: contextlib.nullcontext(()), step=inner
             )
 
-        self._recorded, again = once(), once()
+        # The first call may fill a cache, so it is the second that has to change nothing.
+        self._recorded, before, again = once(), CarriedState(inner), once()
+        if name := before.changed_in(CarriedState(inner)):
+            refuse(
+                f"A scan's step changes {name}, though it is called only a few times.",
+                "Keep what changes in the state or in xs.",
+            )
         self._tape = tape = self._recorded.tape
         if tape.digest() != again.tape.digest() or _captured(self._recorded) != _captured(again):
             refuse(

@@ -43,11 +43,10 @@ def _is_short(tape: Tape, least: int) -> bool:
 
 def is_worth_rolling(tape: Tape) -> bool:
     """A short tape of scalars is quicker as it is, since it computes nothing twice."""
-    return len(tape.code) >= _LONGEST_FLAT or (
-        len(tape.code) >= FEWEST_TURNS
-        and np.count_nonzero(~is_scalar(operands(tape.code)).all(axis=1)) * ARRAY_WEIGHT
-        >= _SHORTEST_RUN
-    )
+    if len(tape.code) >= _LONGEST_FLAT:
+        return True
+    on_arrays = int(np.count_nonzero(~is_scalar(operands(tape.code)).all(axis=1)))
+    return on_arrays * ARRAY_WEIGHT >= _SHORTEST_RUN
 
 
 def rolled(tape: Tape, least: int = _SHORTEST_RUN) -> Tape:

@@ -269,6 +269,65 @@ def test_a_random_step_is_refused(noise):
         ad.gradient(f, 1.0)
 
 
+def with_a_clock(x):
+    t = 0
+
+    def step(total, _):
+        nonlocal t
+        t += 1
+        return total + (x if t > 50 else 0.0), None
+
+    return ad.scan(step, 0.0, length=100)[0]
+
+
+def with_a_clock_in_a_list(x):
+    t = [0]
+
+    def step(total, _):
+        t[0] += 1
+        return total + (x if t[0] > 50 else 0.0), None
+
+    return ad.scan(step, 0.0, length=100)[0]
+
+
+def with_a_queue(x):
+    doses = [2.0] * 50 + [1.0] * 50
+    return ad.scan(lambda total, _: (total + x * doses.pop(), None), 0.0, length=100)[0]
+
+
+def with_a_total_outside(x):
+    total = x
+
+    def step(state, _):
+        nonlocal total
+        total = total + x
+        return state, None
+
+    ad.scan(step, None, length=100)
+    return total
+
+
+@pytest.mark.parametrize(
+    "f", [with_a_clock, with_a_clock_in_a_list, with_a_queue, with_a_total_outside]
+)
+def test_state_that_the_step_keeps_outside_is_refused(f):
+    with pytest.raises(ad.TraceError, match=r"step changes (t|doses|total),"):
+        ad.gradient(f, 1.0)
+
+
+def test_a_step_may_count_its_calls_and_fill_a_cache():
+    calls, cache = 0, {"rate": None}
+
+    def step(level, _):
+        nonlocal calls
+        calls += 1
+        if cache["rate"] is None:
+            cache["rate"] = 2.0
+        return level * cache["rate"], None
+
+    assert ad.gradient(lambda x: ad.scan(step, x, length=10)[0], 1.0) == 1024
+
+
 @pytest.mark.parametrize("keep", [lambda kept, z: kept.append(z), lambda kept, z: kept[0].fill(z)])
 def test_a_value_that_leaves_the_step_by_the_side_is_refused(keep):
     def f(x):
