@@ -16,6 +16,9 @@ from autodiff.tape.operands import offset_of
 from autodiff.tape.regions import regions_of
 from autodiff.tape.tape import Loop, Tape
 
+#: Slots of states. From so many on, a second work block costs more memory than a copy costs time.
+_LARGE_STATES = 4096
+
 
 def whole_lines(size: int) -> int:
     """So many bytes, rounded up to whole cache lines."""
@@ -38,14 +41,18 @@ class LinkedLoop:
     def __init__(self, loop: Loop, body: Linked, stint_cost: float) -> None:
         """It runs in stints of about `stint_cost` nanoseconds, if there would be more than two."""
         self.loop, self.body, self.cost = loop, body, cost_of_loop(loop)
-        self.feeds, self.outputs = list(map(self._feed, loop.feeds)), list(self._output_structs())
+        first, sizes = body.struct.frame_bytes, [feed.size for feed in loop.feeds[: loop.states]]
+        ends = list(itertools.accumulate([whole_lines(DOUBLE * n) for n in sizes], initial=first))
+        copies = _LARGE_STATES < sum(sizes) <= loop.body.size // 2
+        self.frame_bytes = ends[-1] if copies else first + whole_lines(DOUBLE * loop.body.size)
+        self.feeds = list(map(self._feed, loop.feeds))
+        self.outputs = list(self._output_structs(dict(enumerate(ends[:-1])) if copies else {}))
         self._tables = [Words(itertools.chain(*each)) for each in (self.feeds, self.outputs)]
-        self.frame_bytes = body.struct.frame_bytes + whole_lines(DOUBLE * loop.body.size)
         is_long = self.cost > 2 * stint_cost
         self.struct = LoopStruct(
             body.address, loop.turns, self._tables[0].address, len(self.feeds),
             self._tables[1].address, len(self.outputs), loop.states, loop.finals,
-            second_work=body.struct.frame_bytes,
+            second_work=body.struct.work_offset if copies else first,
             blank_count=0 if any(regions_of(loop.body)) else loop.body.size,
             stint=math.ceil(loop.turns * stint_cost / self.cost) if is_long else 0,
         )  # fmt: skip
@@ -68,12 +75,12 @@ class LinkedLoop:
             return FeedStruct(feed.block, feed.source, start, pace)
         return FeedStruct(feed.block, FROM_C + 1, address_in_memory(feed.source) + start, pace)
 
-    def _output_structs(self) -> Iterator[OutputStruct]:
+    def _output_structs(self, copies: Mapping[int, int]) -> Iterator[OutputStruct]:
         body, results = self.loop.body, self.loop.results
         for k, output in enumerate(body.outputs):
             size, start = body.length(output), results[k].start if k in results else 0
             place = self._start_and_pace(start, size * (k >= self.loop.states))
-            yield OutputStruct(DOUBLE * offset_of(output), size, *place)
+            yield OutputStruct(DOUBLE * offset_of(output), size, *place, copies.get(k, 0))
 
 
 def table_of(loops: Mapping[int, LinkedLoop]) -> np.ndarray:

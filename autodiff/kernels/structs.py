@@ -92,7 +92,7 @@ class LoopStruct(NamedTuple):
     output_count: int
     state_count: int
     final_count: int
-    second_work: int  # the place of that block in the frame, in bytes
+    second_work: int  # the place of that block in the frame, in bytes; or of the only one
     blank_count: int  # the work slots that each turn needs blank
     #: If Ctrl-C must be able to stop it, Python runs so many turns at a time. Otherwise this is 0.
     stint: int = 0
@@ -118,6 +118,7 @@ class OutputStruct(NamedTuple):
     size: int
     start: int  # in the loop's result. This and `pace` are as for a feed
     pace: int
+    copy: int  # for a state that is copied out after each turn, its place in the frame; or else 0
 
 
 class TableStruct(NamedTuple):

@@ -1,8 +1,9 @@
 """Runs a loop: its body, which is a program of its own, once for each turn.
 
 A loop has a frame within its caller's. That holds the body's frame and a second work block. Turns
-use the two in alternation, so a state is read where the turn before wrote it. All that a loop
-remembers is in that frame, so its turns can be run a few at a time.
+use the two in alternation, so a state is read where the turn before wrote it. Where a second block
+would be large, the states are copied out of the first instead. All that a loop remembers is in that
+frame, so its turns can be run a few at a time.
 """
 
 from typing import Any
@@ -56,7 +57,10 @@ def _turn(loop: Any, frame: int, out: int, turn: int) -> None:
     for k in range(loop.feed_count):
         feed = feed_at(loop.feeds + k * _FEED_BYTES)
         if k < loop.state_count:
-            blocks[feed.block] = work + output_at(loop.outputs + k * _OUTPUT_BYTES).offset
+            state = output_at(loop.outputs + k * _OUTPUT_BYTES)
+            if state.copy:
+                _copy(work + state.offset, frame + state.copy, state.size)
+            blocks[feed.block] = frame + state.copy if state.copy else work + state.offset
         else:
             blocks[feed.block] += feed.pace
 

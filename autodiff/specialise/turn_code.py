@@ -12,6 +12,7 @@ from llvmlite import ir
 from autodiff.kernels.linked_loop import LinkedLoop
 from autodiff.kernels.structs import LOOP_RESULT
 from autodiff.native.ir_values import DOUBLE, Value, Writer, select, shaped
+from autodiff.native.memory import I64, c_call
 from autodiff.specialise.decoding import Form, Step
 from autodiff.specialise.lengths import in_registers_if_small
 from autodiff.specialise.module import Part
@@ -38,7 +39,7 @@ def row_copies(loop: Loop) -> Iterator[Step]:
         yield in_registers_if_small(body, step)
 
 
-class _Turns:
+class _Stint:
     """The function for a stretch of turns, and where its blocks are in each."""
 
     def __init__(self, module: ir.Module, linked: LinkedLoop) -> None:
@@ -67,8 +68,14 @@ class _Turns:
         return select((turn & 1) == 0, turn.like(first), second) + turn.writer.wrap(self.part.frame)
 
     def point_states_to(self, work: Value) -> None:
-        for k, feed in enumerate(self._linked.feeds[: self._linked.loop.states]):
-            self.set_word(feed.block, work + self._linked.outputs[k].offset)
+        """And copy those that the next turn would otherwise overwrite."""
+        states = self._linked.outputs[: self._linked.loop.states]
+        for feed, state in zip(self._linked.feeds, states, strict=False):
+            place = work + state.offset
+            if state.copy:
+                source, place = place, work.writer.wrap(self.part.frame) + state.copy
+                c_call(self.part.builder, "memcpy", I64, place.ir, source.ir, I64(8 * state.size))
+            self.set_word(feed.block, place)
 
     @contextlib.contextmanager
     def each(self) -> Iterator[tuple[Value, dict[int, Value]]]:
@@ -87,7 +94,7 @@ class _Turns:
 
 def turns_in_memory(module: ir.Module, linked: LinkedLoop, body: ir.Function) -> ir.Function:
     """Each turn calls the function of the body, which finds its blocks in the frame."""
-    turns = _Turns(module, linked)
+    turns = _Stint(module, linked)
     with turns.each() as (turn, moving):
         for block, word in {WORK: (work := turns.work_of(turn)), **moving}.items():
             turns.set_word(block, word)
@@ -138,7 +145,7 @@ def turns_in_registers(
     module: ir.Module, linked: LinkedLoop, slots: Slots, write_body: Callable[[Registers], None]
 ) -> ir.Function:
     """For a body of straight-line code. Its states are stored only after the last turn."""
-    turns, loop = _Turns(module, linked), linked.loop
+    turns, loop = _Stint(module, linked), linked.loop
     part, before = turns.part, turns.part.builder.block
     states = [loop.body.addresses(one).ravel().tolist() for one in loop.body.outputs[: loop.states]]
     with turns.each() as (turn, moving):

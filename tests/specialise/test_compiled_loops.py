@@ -110,6 +110,22 @@ FUNCTIONS = [smoothing, filtering, unused_arm, large_state, picked]
 POINT = np.random.default_rng(1).uniform(-0.5, 0.5, 10)
 
 
+def test_large_states_that_change_places_are_copied_out_of_one_work_block():
+    def f(x):
+        def step(state, value):
+            u, v = state
+            return (np.sin(v[::-1]) * x[0] + value[0] * u / (2 + u * u), u), None
+
+        u, v = ad.scan(step, (np.linspace(0, 1, 5001) * x[1], np.ones(5001)), SERIES[:5])[0]
+        return u + 2 * v
+
+    config = ad.JacobianConfig(f, POINT, check=False)
+    np.testing.assert_allclose(config.value(POINT), f(POINT), 1e-13, 1e-13)
+    program = config._store.program(config._store.paths[0], Kind.VALUE)
+    assert all(state.copy for one in program.loops.values() for state in one.outputs)
+    assert_same_in_machine_code(program.tape, [POINT], [5001])
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_tiled_bodies(mode, monkeypatch):
     monkeypatch.setattr(tiling, "_LARGE_BODY", 0)
