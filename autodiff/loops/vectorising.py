@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from autodiff.loops.drafts import with_states_kept
 from autodiff.loops.hoisting import MOVES, Dependence, state_bit, write_hoisted
 from autodiff.loops.placing import Results, loose_loops, with_loops_replaced, write_loop
+from autodiff.loops.running_sums import write_with_sums_after
 from autodiff.loops.simplifying import narrowed, simplify, write_narrowed
 from autodiff.native.ir_values import WIDTH
 from autodiff.rules import OPCODE
@@ -103,6 +104,10 @@ def _given(loop: Loop, starts: Results) -> Loop:
     )
 
 
+def _write_independent(builder: Builder, loop: Loop) -> Results:
+    return write_hoisted(builder, flow := Dependence(loop), flow.within(MOVES))
+
+
 def _write_vectorised(builder: Builder, loop: Loop) -> Results:
     """What only follows from a recurrence is independent too, once that has run by itself."""
     if loop.turns < WIDTH or loop.turns * loop.body.size > _MOST_SLOTS:
@@ -124,9 +129,11 @@ def _write_vectorised(builder: Builder, loop: Loop) -> Results:
             keeping, numbers = with_states_kept(loop, states)
             finals = [k for k in states if k < loop.finals]
             made = write_narrowed(builder, keeping, [*finals, *numbers.values()])
-            rest = Dependence(_given(loop, {k: made[numbers[k]] for k in states}))
-            later = write_hoisted(builder, rest, rest.within(MOVES))
+            given = _given(loop, {k: made[numbers[k]] for k in states})
+            later = write_with_sums_after(builder, given, _write_independent)
             return {k: made[k] for k in finals} | {others[k]: start for k, start in later.items()}
-    if _gain(flow) > 0:
-        return write_hoisted(builder, flow, flow.within(MOVES))
-    return write_loop(builder, loop)
+    if _gain(flow) <= 0:
+        return write_loop(builder, loop)
+    if states:  # beside which a running sum costs nothing
+        return _write_independent(builder, loop)
+    return write_with_sums_after(builder, loop, _write_independent)

@@ -95,3 +95,50 @@ def test_a_partial_that_is_the_same_in_every_turn_is_computed_once():
         for one in (tape, with_invariants_hoisted(tape))
     ]
     assert divisions == [3, 2]
+
+
+sums = st.recursive(
+    st.just("total"),
+    lambda inner: st.builds(
+        str.format,
+        st.sampled_from(
+            [
+                "({0} + {2})", "({2} + {0})", "({0} - {2})", "np.where({2} > 0.2, {0}, {1})",
+                "np.where({2} > 0.2, {0} + {2}, {1})", "({2} - {0})", "({0} + {1})", "({0} * {2})",
+                "np.where({0} > 0, {1}, {2})",
+            ]
+        ),
+        inner,
+        inner,
+        st.sampled_from(["np.exp(x[0] * y)", "np.sin(x[1] + y)", "np.log(x[0] + y)", "-0.0",
+                         "other"]),
+    ),
+    max_leaves=5,
+)  # fmt: skip
+
+
+@given(sums, st.sampled_from(["other + np.cos(y * x[1])", "0.0", "total"]), st.booleans())
+def test_running_sums_and_their_look_alikes(total, other, has_rows):
+    def f(x):
+        def step(state, y):
+            names = {"total": state[0], "other": state[1], "x": x, "y": y, "np": np}
+            new = eval(total, names), eval(other, names)
+            return new, np.tanh(x[0] * y) * (new[0] if has_rows else 1)
+
+        state, ys = ad.scan(step, (x[1], -0.0), SERIES)
+        return np.array([*state, ys[-2]])
+
+    x = np.array([3.0, 0.7])
+    assert_keeps_results(vectorised, tape_of(f, x), x)
+
+
+def test_a_sum_of_chosen_terms_needs_no_loop():
+    def f(x):
+        def step(total, y):
+            return np.where(y > x[0], total + np.exp(y * x[1]), total - y * x[0]), None
+
+        return ad.scan(step, x[1], SERIES)[0]
+
+    tape, x = tape_of(f, np.ones(2)), np.array([0.1, 0.7])
+    assert_keeps_results(vectorised, tape, x)
+    assert not any(vectorised(tape).loops())
