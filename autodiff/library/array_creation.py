@@ -179,7 +179,7 @@ def empty(shape: Any, *args: Any, **options: Any) -> np.ndarray:
 @implements(np.empty_like, always=True)
 def empty_like(prototype: Any, *args: Any, **options: Any) -> Any:
     if holds_traced([prototype]):
-        return zeros_like(prototype, *args, **options)
+        return dispatch(np.zeros_like, (prototype, *args), options)
     result = np.empty_like(prototype, *args, **options)
     return result if result.dtype.hasobject else np.zeros_like(result)
 

@@ -15,7 +15,8 @@ def _register(cls: Any) -> None:
     @implements_method(cls, "shuffle")
     def shuffle(self: Any, x: Any, *args: Any, **options: Any) -> None:
         if isinstance(x, TracedArray):
-            cls.shuffle(self, x.slots, *args, **options)
+            cls.shuffle(self, slots := x.slots.copy("K"), *args, **options)
+            x.recording.store(x.slots, ..., slots)
         elif isinstance(x, Traced):
             without_a_rule(cls.shuffle, (self, x, *args), options)
         else:

@@ -110,8 +110,9 @@ class TracedRun:
             with contextlib.suppress(Exception):
                 self._tidy_up(everywhere=False)
             raise
-        refusal, aliased = self.caches.conclude(recording.decisions), self.merging.conclude()
-        self.error = recording.error or refusal or self.error or aliased
+        refusal = self.caches.conclude(recording.decisions)
+        self.merging.conclude()
+        self.error = recording.error or refusal or self.error
         if self.error is None:
             if self.suspects or self.caches.must_repeat or not self._is_first:
                 self.value = recording.last_values(self.slots)
@@ -124,7 +125,9 @@ class TracedRun:
         self.tape = recording.finish(self.slots)
 
     def _tidy_up(self, *, everywhere: bool) -> None:
-        end_adoptions(self.recording, [self._f] if self.outer is None else [])
-        if self.merging.has_merged:
-            self.keeps_merged = self._survivors.unmerge(self.merging.roots)
+        merging, roots = self.merging, [self._f] if self.outer is None else []
+        end_adoptions(self.recording, roots, everywhere=merging.has_adopted)
+        if merging.has_merged:
+            self.keeps_merged = merging.leftovers.take_back()
+            self.keeps_merged |= self._survivors.unmerge(merging.roots)
         self._survivors.settle([self._f, *self._plain_args], everywhere=everywhere)

@@ -7,8 +7,10 @@ import numpy as np
 
 from autodiff.errors import TraceError
 from autodiff.tracing import lifting, precision, ufuncs
+from autodiff.tracing.promotion import MAY_BE_UNSETTLED, with_sure_classes
 from autodiff.tracing.refusal import GIVE_A_RULE, refuse
 from autodiff.tracing.registry import implementation_of, on_equality_test, on_labelled_call
+from autodiff.tracing.traced import holds_traced
 
 #: The ids of the functions with which a cache may test whether x is the point that it kept.
 EQUALITY_TESTS = frozenset(map(id, (
@@ -18,6 +20,13 @@ EQUALITY_TESTS = frozenset(map(id, (
 
 def dispatch(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """``function(*args, **kwargs)``, where something is traced."""
+    for value in (*args, *kwargs.values()) if kwargs else args:
+        if issubclass(type(value), MAY_BE_UNSETTLED):
+            if sure := with_sure_classes(function, args, kwargs):
+                args, kwargs = sure
+                if not holds_traced((*args, *kwargs.values())):
+                    return function(*args, **kwargs)
+            break
     for value in (*args, *kwargs.values()) if kwargs else args:
         if hasattr(value, "iloc"):
             return on_labelled_call.call(function, args, kwargs)

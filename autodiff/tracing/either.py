@@ -16,7 +16,7 @@ import numpy as np
 from autodiff.rules import OPCODE
 from autodiff.tracing import float_errors, text
 from autodiff.tracing.dtypes import EXACT
-from autodiff.tracing.lifting import concrete, has_derivative, lift, map_leaves, peek
+from autodiff.tracing.lifting import concrete, has_derivative, peek
 from autodiff.tracing.origins import (
     ALONE,
     FLOATS,
@@ -26,14 +26,16 @@ from autodiff.tracing.origins import (
     Classes,
     Computed,
     Operation,
+    Unsettled,
     class_from,
     classes_of,
+    settled,
 )
 from autodiff.tracing.primitives import rule
 from autodiff.tracing.python_floats import TracedFloat
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.tracers import FLOAT, INTEGER, TRUTH, TracedArray, TracedScalar, Tracer
-from autodiff.tracing.ufuncs import holds_everywhere, power
+from autodiff.tracing.ufuncs import power
 
 _WHERE = OPCODE["where"]
 
@@ -100,37 +102,6 @@ def python_truth(truth: Any) -> Any:
 def negated(value: TracedScalar) -> Any:
     """``not value``, with no guard."""
     return python_truth(rule("logical_not", value, dtype=TRUTH))
-
-
-def settled(value: Any) -> Any:
-    """`value` as it would be if no branch had been merged. This is guarded."""
-    if type(value) is not Either:
-        return value
-    cls = type(value.example())
-    if cls is float:
-        return TracedFloat(value.recording, value.slot)
-    number = TracedScalar(value.recording, value.slot, np.dtype(cls))
-    return cls(concrete(number)) if cls in PYTHONS else number
-
-
-def with_sure_dtype(nest: Any) -> Any:
-    """A scalar or nested lists, from which an array gets the dtype that NumPy would give it.
-
-    Whole numbers make an array of integers, unless there is a float among them. This is guarded.
-    """
-    leaves: list[Any] = []
-    map_leaves(leaves.append, nest)
-    if not any(type(leaf) is Either and leaf.dtype is FLOAT for leaf in leaves):
-        return nest
-    for leaf in leaves:
-        facts = _facts(leaf)
-        if facts.classes <= FLOATS if facts else _is_array_of_doubles(leaf):
-            return nest
-    # One fraction is proof of a float, and spares a guard for each branch.
-    numbers = lift([leaf for leaf in leaves if type(leaf) is Either])
-    if holds_everywhere(rule("equal", numbers, rule("floor", numbers)), usual=False):
-        return map_leaves(settled, nest)
-    return nest
 
 
 def as_double(value: Any) -> Any:
@@ -226,7 +197,7 @@ def _unary(operation: Callable[[Any], Any], name: str) -> Any:
     return method
 
 
-class Either(TracedFloat):
+class Either(TracedFloat, Unsettled):
     """It is a subclass so that Python asks it before any other traced scalar."""
 
     __slots__ = ("facts",)
@@ -254,6 +225,17 @@ class Either(TracedFloat):
     __abs__ = _unary(operator.abs, "absolute")
     __invert__, __index__ = _settling(operator.invert), _settling(operator.index)
     __round__, __hash__ = _settling(round), _settling(hash)
+
+    @property
+    def classes(self) -> Classes:
+        return self.facts.classes
+
+    def settled(self) -> Any:
+        cls = type(self.example())
+        if cls is float:
+            return TracedFloat(self.recording, self.slot)
+        number = TracedScalar(self.recording, self.slot, np.dtype(cls))
+        return cls(concrete(number)) if cls in PYTHONS else number
 
     def example(self) -> Any:
         cls = class_from(self.facts.origin, concrete)

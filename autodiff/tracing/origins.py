@@ -18,6 +18,26 @@ PYTHONS: Classes = frozenset({bool, int, float})
 ALONE = {cls: frozenset({cls}) for cls in (*TRUTHS, *FLOATS, int, np.int64)}
 
 
+class Unsettled:
+    """The base of a merged scalar, for the code that comes before its arithmetic."""
+
+    __slots__ = ()
+    dtype: np.dtype
+
+    @property
+    def classes(self) -> Classes:
+        """Those that it may have."""
+        raise NotImplementedError
+
+    def settled(self) -> Any:
+        raise NotImplementedError
+
+
+def settled(value: Any) -> Any:
+    """`value` as it would be if no branch had been merged. This is guarded."""
+    return value.settled() if issubclass(type(value), Unsettled) else value
+
+
 class Chosen(NamedTuple):
     """The class that a condition picks. A value that is kept must not keep the recording."""
 

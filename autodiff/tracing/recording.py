@@ -101,6 +101,11 @@ class Recording:
     def __exit__(self, *error: object) -> None:
         self._lock.release()
 
+    @property
+    def size(self) -> int:
+        """How many slots it has handed out."""
+        return self._builder.size
+
     def attach(self, state: T) -> T:
         """Keep `state` until the recording ends, unless it has one of that class. Gives its one."""
         return self._attachments.setdefault(type(state), state)
@@ -206,7 +211,10 @@ class Recording:
             return result
 
     def store(self, slots: Any, key: Any, new: Any) -> None:
-        """``slots[key] = new``, but not while another thread is renumbering that whole array."""
+        """``slots[key] = new``, but not while another thread is renumbering that whole array.
+
+        Whatever changes the numbers of a traced array must come here, or merged branches miss it.
+        """
         if self.before_store is not None:
             self.before_store(slots)
         with self._lock:

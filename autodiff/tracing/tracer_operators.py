@@ -10,6 +10,7 @@ from autodiff.tape.operands import ZERO
 from autodiff.tracing import fragments, indexing, lifting, text, ufuncs
 from autodiff.tracing.dispatch import dispatch
 from autodiff.tracing.float_errors import raising_under, settings
+from autodiff.tracing.promotion import MAY_BE_UNSETTLED
 from autodiff.tracing.registry import method_entry
 from autodiff.tracing.small_arrays import NUMBERS
 from autodiff.tracing.tracers import FLOAT, TRUTH, TracedArray, TracedScalar, Tracer, extends
@@ -28,16 +29,16 @@ def _operator(ufunc: np.ufunc, *, swap: bool = False, mirror: str = "") -> Any:
         if lifting.is_numeric(other):
             if ufunc is np.multiply and _repeats(self, other):
                 return other * self.__index__()
-            return (
-                dispatch(ufunc, operands, {}) if tests_equality else ufuncs.call(ufunc, *operands)
-            )
+            if tests_equality or isinstance(other, MAY_BE_UNSETTLED):
+                return dispatch(ufunc, operands, {})
+            return ufuncs.call(ufunc, *operands)
         if hasattr(other, "iloc"):
             return dispatch(ufunc, operands, {})
         if tests_equality and other is None:
             return np.full(self.shape, ufunc is np.not_equal)[()]
         if entry := method_entry(other, mirror):
             return entry.implementation(self)
-        return ufuncs.call(ufunc, *operands) if _is_array_like(other) else NotImplemented
+        return dispatch(ufunc, operands, {}) if _is_array_like(other) else NotImplemented
 
     return method
 

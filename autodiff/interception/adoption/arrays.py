@@ -269,7 +269,19 @@ def former_slots(recording: Recording, owner_id: int, places: np.ndarray) -> np.
     return LazyArray(recording, places, former.dtype, former).slots
 
 
-def end_adoptions(recording: Recording, roots: list[Any]) -> None:
+def _holders_of_arrays(recording: Recording) -> list[Any]:
+    """All that refers to its traced arrays, directly or through tuples. This searches the heap."""
+    holders: list[Any] = []
+    held = [each for each in gc.get_referrers(recording) if issubclass(type(each), TracedArray)]
+    while held:
+        arguments = tuple(held)
+        found = [each for each in gc.get_referrers(*arguments) if each is not arguments]
+        holders += [each for each in found if type(each) is not FrameType]
+        held = [each for each in found if issubclass(type(each), tuple)]
+    return holders
+
+
+def end_adoptions(recording: Recording, roots: list[Any], *, everywhere: bool = False) -> None:
     """Make the buffers that outlive `recording` under `roots` plain, with their last values.
 
     It also lets go of the traced values that the searches met, so that they do not count as kept.
@@ -277,6 +289,8 @@ def end_adoptions(recording: Recording, roots: list[Any]) -> None:
     adoptions = recording.detach(_Adoptions)
     if adoptions is None or not roots:
         return
+    adoptions.places.forget()
+    adoptions.retired.clear()
     alive = {id(slots()): former for slots, former in adoptions.buffers if slots() is not None}
     if not alive:
         return
@@ -303,5 +317,5 @@ def end_adoptions(recording: Recording, roots: list[Any]) -> None:
     redirection = Redirection(
         TracedArray, plain, is_foreign=lambda module: installed_package(module) not in homes
     )
-    for _ in redirection.search([roots]):
+    for _ in redirection.search([roots, _holders_of_arrays(recording) if everywhere else []]):
         pass

@@ -21,8 +21,9 @@ from autodiff.interception.hook.compiled_calls import current_call
 from autodiff.interception.hook.copies import copy_of
 from autodiff.interception.hook.operators import OPERATOR_HOOKS, Done
 from autodiff.tracing.dtypes import is_narrow
-from autodiff.tracing.either import Either, settled
+from autodiff.tracing.either import Either
 from autodiff.tracing.lifting import lift, name_of, without_a_rule
+from autodiff.tracing.origins import settled
 from autodiff.tracing.python_floats import TracedFloat
 from autodiff.tracing.refusal import refuse
 from autodiff.tracing.traced import holds_traced

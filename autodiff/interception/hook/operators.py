@@ -30,6 +30,7 @@ from autodiff.interception.hook.calls import hooked
 from autodiff.interception.hook.copies import user_method
 from autodiff.tracing.either import Either, as_double, python_truth
 from autodiff.tracing.lifting import concrete, has_derivative, lift
+from autodiff.tracing.promotion import with_sure_dtype
 from autodiff.tracing.python_floats import TracedFloat
 from autodiff.tracing.registry import method_entry
 from autodiff.tracing.traced import Traced, holds_traced
@@ -83,9 +84,9 @@ def _binary(name: str, reflected: str, in_place: str | None = None) -> Callable[
         if kind in _OPERANDS and type(right) in _OPERANDS:
             return left
         if isinstance(left, np.ndarray) and type(right) in _SEQUENCES and holds_traced(right):
-            return Done(getattr(operator, own[0])(left, lift(right)))
+            return Done(getattr(operator, own[0])(left, lift(with_sure_dtype(right))))
         if isinstance(right, np.ndarray) and type(left) in _SEQUENCES and holds_traced(left):
-            return left if in_place else lift(left)
+            return left if in_place else lift(with_sure_dtype(left))
         attempts = [(left, method, right) for method in own]
         if _reflects_first(left, right, backward):
             attempts.insert(len(own) - 1, (right, backward, left))

@@ -5,9 +5,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.interception.adoption.arrays import adopt, is_adoptable, recording_for
-from autodiff.interception.hook.branches.merging import has_merged
 from autodiff.tracing.dispatch import dispatch_for_user
-from autodiff.tracing.either import with_sure_dtype
 from autodiff.tracing.ufuncs import on_doubles
 
 # The functions that write into their first argument, and its name.
@@ -16,11 +14,6 @@ _WRITERS = {
     np.put_along_axis: "arr", np.putmask: "a",
 }  # fmt: skip
 _WRITER_IDS = {id(function): name for function, name in _WRITERS.items()}
-# The functions that make an array with the dtype of some scalars. It decides what a store keeps.
-_MAKER_IDS = frozenset(map(id, (
-    np.array, np.asanyarray, np.asarray, np.atleast_1d, np.concatenate, np.full, np.hstack,
-    np.repeat, np.stack, np.tile, np.vstack,
-)))  # fmt: skip
 
 
 def call_from_hook(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -28,8 +21,6 @@ def call_from_hook(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     is_ufunc = type(function) is np.ufunc
     if is_ufunc and not kwargs and (result := on_doubles(function, args)) is not None:
         return result
-    if id(function) in _MAKER_IDS and "dtype" not in kwargs and has_merged():
-        args = with_sure_dtype(args)
     places = places_written(function, len(args), kwargs)
     if not places:
         return dispatch_for_user(function, args, kwargs)

@@ -49,7 +49,10 @@ def fill_diagonal(a: Given, val: Given, wrap: bool = False) -> None:
     a = writable(np.fill_diagonal, a, as_array(val))
     val = _values_for(a, val, np.fill_diagonal)
     if val.size:
-        np.fill_diagonal(a.slots, slots_in(a.recording, stored(val, a.dtype)), wrap)
+        turns = np.zeros(a.shape, np.intp)
+        np.fill_diagonal(turns, np.arange(1, val.size + 1), wrap)
+        diagonal, slots = turns.nonzero(), slots_in(a.recording, stored(val, a.dtype))
+        a.recording.store(a.slots, diagonal, slots.ravel()[turns[diagonal] - 1])
 
 
 @numpy_function(np.put)

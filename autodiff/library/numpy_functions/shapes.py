@@ -19,8 +19,8 @@ from autodiff.library.numpy_functions.signatures import (
     numpy_function,
     register,
 )
-from autodiff.tracing.either import with_sure_dtype
 from autodiff.tracing.lifting import dtype_of
+from autodiff.tracing.promotion import with_sure_dtype
 from autodiff.tracing.tracers import Tracer
 
 

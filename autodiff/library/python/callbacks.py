@@ -11,8 +11,8 @@ import numpy as np
 
 from autodiff.interception.hook.calls import element_by_element, hooked
 from autodiff.interception.kept import for_a_recording
-from autodiff.tracing.either import settled
 from autodiff.tracing.lifting import dtype_of, lift, without_a_rule
+from autodiff.tracing.origins import settled
 from autodiff.tracing.registry import Function, implements, implements_method
 from autodiff.tracing.traced import holds_traced
 from autodiff.tracing.tracers import FLOAT

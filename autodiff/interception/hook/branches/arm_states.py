@@ -1,5 +1,6 @@
 """The state of one arm, and the one that stands for two where they meet."""
 
+import itertools
 from collections.abc import Set
 from typing import Any
 
@@ -21,6 +22,10 @@ from autodiff.tracing.tracers import FLOAT, INTEGER, TRUTH, TracedArray, TracedS
 #: The variable that collects the items of a generator expression. It is always live.
 ITEMS = ".items"
 _VALUES = frozenset({bool, int, float, str, range, np.bool_, np.int64, np.float64})
+
+
+class PlainArrays(Exception):
+    """Stops a `Joining`, which has then changed no state. Its argument is a list of them."""
 
 
 class ArmState(Holder):
@@ -62,8 +67,9 @@ class Joining:
         recording: Recording,
         journal: Journal,
         aliases: Aliases,
+        largest: float,
     ) -> None:
-        self._first, self._second = first, second
+        self._first, self._second, self._largest = first, second, largest
         self._recording, self._journal, self._aliases = recording, journal, aliases
         self._parting = Parting(first.condition, second.condition)
         #: By the ids of a pair of objects, the pair and what stands for it, so that aliases last.
@@ -98,11 +104,12 @@ class Joining:
             ]
             for state in (first, second)
         ]
-        if sorted(added[0], key=lambda one: one[0]) != sorted(added[1], key=lambda one: one[0]):
+        # Their text tells the keys 1 and 1.0 apart.
+        if len({repr(sorted(each, key=lambda one: one[0])) for each in added}) > 1:
             raise Unmergeable("adds other entries to a list or a dict than the other")
         elements: dict[int, list[Location]] = {}
         for location in writes:
-            if type(self._journal.containers[location[0]]) is np.ndarray:
+            if location[0] in self._journal.arrays:
                 elements.setdefault(location[0], []).append(location)
             elif location[0] not in only_one_knows:
                 writes[location] = self._value(*self._both(location))
@@ -135,7 +142,11 @@ class Joining:
         return rule("where", truth, *(pair if is_first else pair[::-1]), dtype=pair[0].dtype)
 
     def _value(self, a: Any, b: Any) -> Any:
-        if a is b or (type(a) is type(b) and type(a) in _VALUES and repr(a) == repr(b)):
+        if a is b:
+            return a
+        if _is_nan(a) or _is_nan(b):
+            raise Unmergeable("gives NaN, which a list or a dict would know by its identity")
+        if type(a) is type(b) and type(a) in _VALUES and repr(a) == repr(b):
             return a
         key = id(a), id(b)
         if key not in self._joined:
@@ -144,11 +155,7 @@ class Joining:
 
     def _new_value(self, a: Any, b: Any) -> Any:
         if type(a) is not TracedScalar and _is_array(a) and _is_array(b):
-            if a.shape != b.shape or a.dtype != b.dtype:
-                raise Unmergeable("gives an array of another shape or dtype than the other")
-            result = self._where(self._copies(a, b))
-            self._aliases.note(self._recording, a, b, result)
-            return result
+            return self._array(a, b)
         cls = type(a)
         if cls is type(b) and (cls is tuple or is_named_tuple(cls)) and len(a) == len(b):
             return tuple.__new__(cls, list(map(self._value, a, b)))
@@ -157,6 +164,20 @@ class Joining:
         truth, is_first = self._parting.selector()
         if (result := either(truth, *((a, b) if is_first else (b, a)))) is None:
             raise Unmergeable(f"gives {_described(a)}, and the other {_described(b)}")
+        return result
+
+    def _array(self, a: Any, b: Any) -> TracedArray:
+        if a.shape != b.shape or a.dtype != b.dtype:
+            raise Unmergeable("gives an array of another shape or dtype than the other")
+        if a.size > self._largest:
+            raise Unmergeable("chooses a large array")
+        if (order := _order_of(a)) is None or order != _order_of(b):
+            raise Unmergeable("gives an array of another layout than the other")
+        if plain := [one for one in (a, b) if type(one) is np.ndarray]:
+            raise PlainArrays(plain)
+        result = self._where(self._copies(a, b)).copy(order)
+        result.setflags(write=a.flags.writeable or b.flags.writeable)
+        self._aliases.note(self._recording, a, b, result)
         return result
 
     def _copies(self, a: Any, b: Any) -> list[Any]:
@@ -197,6 +218,19 @@ def _is_array(value: Any) -> bool:
         return False
     is_usual = value.ndim and value.size and value.dtype in (FLOAT, INTEGER, TRUTH)
     return bool(is_usual) and (type(value) is not np.ndarray or fits_doubles(value))
+
+
+def _order_of(array: Any) -> str | None:
+    """The order in which its elements lie in memory, if it is one of the usual two."""
+    memory = array if type(array) is np.ndarray else array.slots
+    steps = [step for step, length in zip(memory.strides, memory.shape, strict=True) if length > 1]
+    if len(steps) < 2 or all(a > b > 0 for a, b in itertools.pairwise(steps)):
+        return "C"
+    return "F" if memory.flags.f_contiguous else None
+
+
+def _is_nan(value: Any) -> bool:
+    return type(value) in (float, np.float64) and value != value
 
 
 def _described(value: Any) -> str:

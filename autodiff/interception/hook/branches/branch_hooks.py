@@ -45,6 +45,8 @@ def _merge(as_compiled: bool, listing: Listing, branch: Branch, *given: Any) -> 
             results = _speculate(activation, branch, _first_state(frame, branch, given))
         except Abandoned as stop:
             speculation.obstacle = str(stop)
+        if merging.has_adopted:
+            _drop_snapshot(frame)  # which the search for references has made
         obstacle = speculation.obstacle
         merging.count(branch, has_failed=results is None)
         if speculation.is_endless:
@@ -54,11 +56,16 @@ def _merge(as_compiled: bool, listing: Listing, branch: Branch, *given: Any) -> 
     return results
 
 
+def _drop_snapshot(frame: FrameType) -> None:
+    """Or the frame would keep the present values of its variables alive."""
+    if sys.version_info < (3, 13):
+        frame.f_locals.clear()
+
+
 def _first_state(frame: FrameType, branch: Branch, given: tuple[Any, ...]) -> ArmState:
     snapshot = frame.f_locals
     variables = {name: snapshot[name] for name in branch.inputs if name in snapshot}
-    if sys.version_info < (3, 13):
-        snapshot.clear()  # or the frame would keep these values alive
+    _drop_snapshot(frame)
     variables.update(zip(branch.cells, given, strict=False))
     return ArmState(variables, list(given[len(branch.cells) :]), (), {}, {})
 
@@ -75,6 +82,7 @@ def _speculate(activation: Activation, branch: Branch, state: ArmState) -> list[
         speculation.journal.show({})
         raise
     speculation.merging.has_merged = True
+    speculation.merging.leftovers.note(speculation.journal, end.made.keys())
     speculation.recording.count_merge()
     variables = end.variables
     outputs = [each for name in branch.outputs for each in (name in variables, variables.get(name))]

@@ -14,17 +14,16 @@ Location = tuple[int, Any]
 Writes = dict[Location, Any]
 #: The value of a variable, a cell or an entry that has none.
 ABSENT: Any = object()
-_MOST_ELEMENTS = 1 << 14  # of one store, since each is noted by itself
 
 
-def _read(container: Any, key: Any) -> Any:
+def read_entry(container: Any, key: Any) -> Any:
     try:
         return container.cell_contents if type(container) is CellType else container[key]
     except (LookupError, ValueError):
         return ABSENT
 
 
-def _write(container: Any, key: Any, value: Any) -> None:
+def write_entry(container: Any, key: Any, value: Any) -> None:
     if type(container) is CellType:
         if value is ABSENT:
             del container.cell_contents
@@ -41,8 +40,12 @@ def _write(container: Any, key: Any, value: Any) -> None:
 class Journal(Holder):
     """A traced array counts as the vector of slots that all of its views share."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_elements: int) -> None:
+        """A store may have only so many elements, since each is noted by itself."""
+        self._most_elements = most_elements
         self.containers: dict[int, Any] = {}
+        #: The ids of those that are arrays.
+        self.arrays: set[int] = set()
         #: What was in each location before any arm ran.
         self.originals: Writes = {}
         self._shown: Writes = {}
@@ -55,18 +58,18 @@ class Journal(Holder):
             self._shown = writes
             return
         for location in reversed(self._shown):
-            _write(self.containers[location[0]], location[1], self.originals[location])
+            write_entry(self.containers[location[0]], location[1], self.originals[location])
         self._shown = writes
         for (identity, key), value in writes.items():
-            _write(self.containers[identity], key, value)
+            write_entry(self.containers[identity], key, value)
 
     def write(self, container: Any, key: Any, value: Any) -> None:
         """Set an entry, or a cell. A list's key is not negative, and may be its length."""
         location = id(container), key
         if location not in self.originals:
-            self.originals[location] = _read(container, key)
+            self.originals[location] = read_entry(container, key)
             self.containers[id(container)] = container
-        _write(container, key, value)
+        write_entry(container, key, value)
         self._shown[location] = value
 
     def store(self, slots: Any, key: Any, new: Any) -> None:
@@ -77,6 +80,9 @@ class Journal(Holder):
         flat = owner if owner.ndim == 1 else owner.ravel("K")
         if not flat.flags.c_contiguous or owner_of(flat) is not owner:
             raise Unmergeable("stores into an array of an unusual layout")
+        if np.size(slots[key]) > self._most_elements:
+            raise Unmergeable("stores a large array")
+        self.arrays.add(id(owner))
         flat = self.containers.setdefault(id(owner), flat)
         places = _places(slots, key, owner)
         for place in places:
@@ -88,8 +94,6 @@ class Journal(Holder):
 
 def _places(view: np.ndarray, key: Any, owner: np.ndarray) -> list[int]:
     """Where the elements of ``view[key]`` are in the memory of `owner`."""
-    if np.size(view[key]) > _MOST_ELEMENTS:
-        raise Unmergeable("stores a large array")
     parts = key if type(key) is tuple else (key,)
     if view is owner or (view.size == owner.size and view.flags.c_contiguous):
         start = 0

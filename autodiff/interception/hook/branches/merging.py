@@ -11,6 +11,7 @@ from autodiff.interception.adoption.arrays import EntryFrame
 from autodiff.interception.adoption.places import owner_of
 from autodiff.interception.hook.branches.aliases import Aliases
 from autodiff.interception.hook.branches.flow import Branch, loop_offsets
+from autodiff.interception.hook.branches.leftovers import Leftovers
 from autodiff.interception.reach import Reach
 from autodiff.tracing.arms import current_arm
 from autodiff.tracing.refusal import current_recording
@@ -33,7 +34,9 @@ class Merging:
         self.has_merged = False
         #: By file and line, why a branch left a guard.
         self.unmerged: dict[Line, str] = {}
-        self.aliases = Aliases()
+        #: Whether it has made a plain array a traced one, which the function might not have.
+        self.has_adopted = False
+        self.aliases, self.leftovers = Aliases(), Leftovers()
         self._failures = collections.Counter[Branch]()
         self._loops: dict[int, tuple[CodeType, list[range]]] = {}
 
@@ -59,22 +62,17 @@ class Merging:
     def stop_trying(self, branch: Branch) -> None:
         self._failures[branch] = _FAILURES_ALLOWED
 
-    def conclude(self) -> Exception | None:
-        """Let go of the function's objects, once it has returned. Gives any refusal."""
-        error, self.aliases = self.aliases.error(), Aliases()
+    def conclude(self) -> None:
+        """Let go of the function's objects, once it has returned."""
         vars(self).pop("outside", None)
-        return error
 
     @functools.cached_property
     def outside(self) -> dict[int, Any]:
-        """By id, the containers that outlive the call. A merged value in one would be an effect.
-
-        In a step, arrays count too, since those of the recording around it look adoptable.
-        """
+        """By id, the containers and arrays that are known to outlive the call."""
         reach = Reach(self.roots[0], self.roots[1:])
         holders = [group.holder for groups in reach.groups.values() for group in groups.values()]
         found = (*reach.objects.values(), *holders)
-        kinds = (list, dict, CellType, *[np.ndarray] * self.always)
+        kinds = (list, dict, CellType, np.ndarray)
         held = (owner_of(each) if type(each) is np.ndarray else each for each in found)
         return {id(each): each for each in held if type(each) in kinds}
 

@@ -1,14 +1,17 @@
 """Runs the arms of one branch, and of all that they lead to, and merges them where they meet."""
 
 import itertools
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Set
 from typing import Any
+
+import numpy as np
 
 from autodiff.errors import TapeLimitError, TraceError
 from autodiff.interception.adoption import arrays
 from autodiff.interception.adoption.places import owner_of
 from autodiff.interception.adoption.references import Holder
-from autodiff.interception.hook.branches.arm_states import ArmState, Joining
+from autodiff.interception.hook.branches.arm_states import ArmState, Joining, PlainArrays
 from autodiff.interception.hook.branches.conditions import AnyOf, Condition, shared_tests
 from autodiff.interception.hook.branches.flow import EXIT, Edge
 from autodiff.interception.hook.branches.journal import Journal
@@ -22,6 +25,8 @@ from autodiff.tracing.ufuncs import convert
 
 #: An arm that is not taken may never end. These bound the turns and tests, and the depth of calls.
 _MOST_TURNS, _MOST_TESTS, _DEEPEST = 4096, 512, 16
+#: Of a store, and of a choice beyond what the arms computed. A step has no guard to fall back on.
+_MOST_ELEMENTS, _MOST_IN_A_STEP = 1 << 10, 1 << 14
 _NOT_ITS_OWN = "writes into an array that was not made in this call"
 #: Does an instruction. One that can jump gives its way, or the traced value that decides that.
 Action = Callable[["Activation", ArmState, ArmStep], Any]
@@ -38,13 +43,14 @@ class Speculation(Holder):
         self, recording: Recording, merging: Merging, actions: Mapping[str, Action]
     ) -> None:
         self.recording, self.merging, self.actions = recording, merging, actions
-        self.journal = Journal()
+        self.journal = Journal(_MOST_IN_A_STEP if merging.always else _MOST_ELEMENTS)
         self.activations: list[Activation] = []
         #: Why the first arm to be dropped was.
         self.obstacle = ""
         self.is_endless = False
         self._violations: list[Condition] = []
         self._turns = self._tests = 0
+        self._first_slot = recording.size
 
     def assume(self, recording: Recording, slot: Any, truth: bool) -> None:
         test = self.truth_of(TracedScalar(recording, slot, TRUTH))
@@ -104,17 +110,25 @@ class Speculation(Holder):
             raise Unmergeable("changes a list, a dict or a variable that outlives the call")
         self.journal.write(container, key, value)
 
-    def adopt(self, stack: list[Any], place: int) -> None:
+    def largest_choice(self) -> float:
+        """How many elements an array may have, if choosing it is not to cost more than the arms."""
+        computed = self.recording.size - self._first_slot
+        return math.inf if self.merging.always else _MOST_ELEMENTS + computed
+
+    def is_its_own(self, array: np.ndarray) -> bool:
+        """Whether this call made a plain array, as far as can be told, and may write to it."""
+        is_adoptable = arrays.is_adoptable(array) and array.flags.writeable
+        return is_adoptable and id(owner_of(array)) not in self.merging.outside
+
+    def adopt(self, stack: list[Any], place: int, *others: Any) -> None:
         """Make a plain array on the stack a traced one, whose stores can be undone and merged."""
-        is_adoptable = arrays.is_adoptable(stack[place]) and stack[place].flags.writeable
-        is_outside = self.merging.always and id(owner_of(stack[place])) in self.merging.outside
-        if is_outside or not is_adoptable:
+        if not self.is_its_own(stack[place]):
             raise Unmergeable(_NOT_ITS_OWN)
-        self.merging.has_merged = True
+        self.merging.has_merged = self.merging.has_adopted = True
         try:
-            arrays.adopt(self.recording, [stack[place]], self.activations, self.journal)
+            arrays.adopt(self.recording, [stack[place]], *others, self.activations, self.journal)
         except TraceError:  # Some references have been replaced, so the run has to be repeated.
-            raise Abandoned("an arm writes into an array that something else refers to") from None
+            raise Abandoned("an arm needs an array that something else refers to") from None
 
 
 class Activation(Holder):
@@ -196,14 +210,26 @@ class Activation(Holder):
 
     def _join_two(self, states: list[ArmState], *, has_returned: bool) -> None:
         """Of several states at one instruction, make one of the two closest kin."""
-        speculation = self.speculation
         first, second = states if len(states) == 2 else _closest(states)
         live = frozenset() if has_returned else self._listing.flow.live[first.position]
-        aliases = speculation.merging.aliases
-        joining = Joining(first, second, speculation.recording, speculation.journal, aliases)
-        if why := speculation.attempt(joining.join, live):
+        if why := self.speculation.attempt(self._join, first, second, live, states):
             raise Abandoned(f"an arm {why}")
         states.remove(second)
+
+    def _join(
+        self, first: ArmState, second: ArmState, live: Set[str], states: list[ArmState]
+    ) -> None:
+        """A plain array is first adopted, since only then is every later write to it seen."""
+        speculation, largest = self.speculation, self.speculation.largest_choice()
+        shared = speculation.recording, speculation.journal, speculation.merging.aliases
+        while True:
+            try:
+                return Joining(first, second, *shared, largest).join(live)
+            except PlainArrays as met:
+                plain = met.args[0]
+            if not all(map(speculation.is_its_own, plain)):
+                raise Unmergeable("gives a plain array that was not made in this call")
+            speculation.adopt(plain, 0, plain, states)
 
 
 def _closest(states: list[ArmState]) -> tuple[ArmState, ArmState]:
