@@ -7,7 +7,12 @@ import numpy as np
 
 from autodiff.errors import TraceError
 from autodiff.tracing import lifting, precision, ufuncs
-from autodiff.tracing.promotion import MAY_BE_UNSETTLED, with_sure_classes
+from autodiff.tracing.promotion import (
+    MAY_BE_UNSETTLED,
+    ON_SCALARS,
+    stays_unsettled,
+    with_sure_classes,
+)
 from autodiff.tracing.refusal import GIVE_A_RULE, refuse
 from autodiff.tracing.registry import implementation_of, on_equality_test, on_labelled_call
 from autodiff.tracing.traced import holds_traced
@@ -22,6 +27,8 @@ def dispatch(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """``function(*args, **kwargs)``, where something is traced."""
     for value in (*args, *kwargs.values()) if kwargs else args:
         if issubclass(type(value), MAY_BE_UNSETTLED):
+            if not kwargs and stays_unsettled(function, args):
+                return ON_SCALARS[function](*args)
             if sure := with_sure_classes(function, args, kwargs):
                 args, kwargs = sure
                 if not holds_traced((*args, *kwargs.values())):

@@ -32,6 +32,7 @@ from autodiff.tracing.origins import (
     settled,
 )
 from autodiff.tracing.primitives import rule
+from autodiff.tracing.promotion import ON_SCALARS
 from autodiff.tracing.python_floats import TracedFloat
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.tracers import FLOAT, INTEGER, TRUTH, TracedArray, TracedScalar, Tracer
@@ -195,6 +196,13 @@ def _unary(operation: Callable[[Any], Any], name: str) -> Any:
         return _made(number if self.dtype is FLOAT else rule("add", number, 0.0), *self.facts)
 
     return method
+
+
+_product = _binary(np.multiply, _arithmetic("multiply", operator.mul))
+ON_SCALARS[np.maximum] = _binary(np.maximum, _arithmetic("maximum", max))
+ON_SCALARS[np.minimum] = _binary(np.minimum, _arithmetic("minimum", max))
+ON_SCALARS[np.absolute] = lambda value: _product(abs(value), 1)
+ON_SCALARS[np.square] = lambda value: _product(value, value)
 
 
 class Either(TracedFloat, Unsettled):

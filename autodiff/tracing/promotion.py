@@ -6,7 +6,7 @@ to which it would give way.
 """
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,9 @@ _PROMOTING = {
 }  # fmt: skip
 #: By id, those that take a dtype by position, and where.
 _DTYPE_AT = {id(np.array): 1, id(np.asarray): 1, id(np.full): 2}
-_OF_DOUBLES = frozenset(map(id, (np.float64, np.interp, np.mean, np.ndim, np.shape, np.size)))
+_OF_DOUBLES = {id(each) for each in (np.float64, np.interp, np.mean, np.ndim, np.shape, np.size)}
+#: The forms of some ufuncs that take scalars and give a merged one. `either` fills this.
+ON_SCALARS: dict[np.ufunc, Callable[..., Any]] = {}
 
 
 def _leaves(nest: Any) -> Iterator[Any]:
@@ -93,6 +95,14 @@ def _takes_doubles(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
         or type(getattr(function, "__self__", None)).__module__.startswith("scipy.stats")
         or any(map(_is_double, _leaves(args[_PROMOTING.get(id(function), slice(0))])))
     )
+
+
+def stays_unsettled(function: Any, args: Sequence[Any]) -> bool:
+    """Whether `ON_SCALARS` has this call, which then needs no guard."""
+    if type(function) is not np.ufunc or function not in ON_SCALARS or len(args) != function.nin:
+        return False
+    are_scalars = all(type(one) is int or isinstance(one, Unsettled) for one in args)
+    return are_scalars and any(map(_may_be_whole, args))
 
 
 def with_sure_classes(
