@@ -7,7 +7,7 @@ reading ``f_locals`` leaves a copy of them on the frame, which then goes out of 
 import gc
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -16,6 +16,15 @@ from autodiff.tracing.user_code import is_user_file
 #: The garbage collector's generations. The youngest is quick to search, and holds the frames that
 #: have only just returned.
 GENERATIONS = range(3)
+
+
+def holds_without_garbage(is_gone: Callable[[], bool]) -> bool:
+    """Whether some objects are gone, with an answer that does not depend on the last collection."""
+    for generation in GENERATIONS:
+        if is_gone():
+            return True
+        gc.collect(generation)
+    return is_gone()
 
 
 def _instances(kind: type, generation: int) -> list[Any]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.interception.adoption.debuggers import holds_without_garbage
 from autodiff.interception.adoption.places import owner_of
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.refusal import refuse
@@ -55,5 +56,6 @@ class Aliases:
 
     def _before_store(self, slots: Any) -> None:
         owner = owner_of(slots if type(slots) is np.ndarray else slots.base)
-        if len(self._family_of(owner) or ()) > 1:
+        family = self._family_of(owner) or ()
+        if not holds_without_garbage(lambda: len(family) < 2):
             refuse(*_WRITTEN)

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Set
 from typing import Any
 
+from autodiff.interception.adoption.debuggers import holds_without_garbage
 from autodiff.interception.hook.branches.journal import Journal, read_entry, write_entry
 from autodiff.tracing.traced import holds_traced
 
@@ -29,8 +30,8 @@ class Leftovers:
             if identity in self._containers and not holds_traced([original]):
                 self._originals[identity].setdefault(key, original)
 
-    def take_back(self) -> bool:
-        """Undo the merges in the containers that are still in use. Were there any?"""
+    def _let_go(self) -> bool:
+        """Of the containers that nothing else refers to. Were those all?"""
         containers, control = self._containers, {0: object()}
         alone, count = sys.getrefcount(control[0]), -1
         while count != len(containers):  # since one may hold another
@@ -38,10 +39,15 @@ class Leftovers:
             for identity in list(containers):
                 if sys.getrefcount(containers[identity]) == alone:
                     del containers[identity], self._originals[identity]
-        for identity, container in containers.items():
-            for key, original in reversed(self._originals[identity].items()):
+        return not containers
+
+    def take_back(self) -> bool:
+        """Undo the merges in the containers that are still in use. Were there any?"""
+        if holds_without_garbage(self._let_go):
+            return False
+        while self._containers:
+            identity, container = self._containers.popitem()
+            for key, original in reversed(self._originals.pop(identity).items()):
                 if holds_traced([read_entry(container, key)]):
                     write_entry(container, key, original)
-        containers.clear()
-        self._originals.clear()
-        return count > 0
+        return True
