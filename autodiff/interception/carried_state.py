@@ -35,9 +35,9 @@ class CarriedState:
                     is_cell = type(label) is tuple and label[0] == "cell"
                     name = label[1] if is_cell else names.get(owner) if label == "items" else key
                     if type(value) in LEAVES or is_a(value, (np.number, TracedScalar)):
-                        self._entries[id(holder), key] = _Entry(name, value)
+                        self._entries[id(holder), key] = _Entry(str(name), value)
                     else:
-                        names.setdefault(id(value), name)
+                        names.setdefault(id(value), str(name))
 
     def changed_in(self, later: "CarriedState") -> str | None:
         """The name of one that has changed or gone, unless it is a tally that nothing reads."""
@@ -46,7 +46,7 @@ class CarriedState:
             if now is None or (
                 now.value is not value and not self._is_tally(name, value, now.value)
             ):
-                return str(name)
+                return name
         return None
 
     def _is_tally(self, name: str, old: Any, new: Any) -> bool:
