@@ -200,7 +200,7 @@ class _Survey:
         _require(not _imports(code))
         self._hold(code)
         self._mentioned |= names.mentioned
-        built_ins = function.__builtins__  # type: ignore[attr-defined]
+        built_ins = function.__builtins__  # type: ignore[attr-defined, unused-ignore]
         scopes = collections.ChainMap(function.__globals__, built_ins)
         self._add(scopes.get(name, ...) for name in sorted(names.globals))
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)

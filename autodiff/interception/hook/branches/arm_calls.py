@@ -120,7 +120,7 @@ def _run(
     hooks: Mapping[str, Any],
 ) -> None:
     """Call one of the user's functions, and push its result."""
-    namespaces = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
+    namespaces = function.__globals__, function.__builtins__  # type: ignore[attr-defined, unused-ignore]
     inner = Activation(frame.speculation, listing_of(function.__code__), namespaces, hooks)
     start = ArmState(variables.copy(), [], state.condition, state.writes, state.made)
     variables.clear()
