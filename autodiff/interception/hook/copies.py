@@ -1,5 +1,6 @@
 """Hooked copies of the user's functions, and the cache of rewritten code behind them."""
 
+import functools
 import weakref
 from collections.abc import Callable
 from types import CodeType, FunctionType
@@ -57,12 +58,13 @@ def _remember(function: FunctionType, known: dict[int, _Entry]) -> _Entry:
     from autodiff.interception.hook.rewrite import rewrite  # `bytecode` is slow to import
 
     original = function.__code__
-    key, forget = id(original), known.pop
+    key = id(original)
+    forget = functools.partial(known.pop, key)  # a callback in Python could swallow Ctrl-C
     is_copy = not _hook_ids.isdisjoint(map(id, original.co_consts))
     hooks = hooks_of(as_compiled=known is _rewritten_as_compiled)
     code = rewrite(original, hooks) if is_user_function(function) and not is_copy else None
     # Threads that race here make equivalent entries, and all use the first.
-    return known.setdefault(key, (code, weakref.ref(original, lambda _: forget(key, None))))
+    return known.setdefault(key, (code, weakref.ref(original, forget)))
 
 
 def user_method(value: Any, name: str) -> FunctionType | None:

@@ -112,8 +112,8 @@ _listings: dict[int, tuple[Listing, weakref.ref[CodeType]]] = {}
 
 
 def listing_of(code: CodeType) -> Listing:
-    key, forget = id(code), _listings.pop
+    key = id(code)
     entry = _listings.get(key) or _listings.setdefault(
-        key, (Listing(code), weakref.ref(code, lambda _: forget(key, None)))
+        key, (Listing(code), weakref.ref(code, functools.partial(_listings.pop, key)))
     )
     return entry[0]
