@@ -75,6 +75,7 @@ def _on_integers(name: str, left: Any, right: Any) -> Any:
     a = int(_wrapped(int(left), unsigned=unsigned))
     b = int(_wrapped(int(right), unsigned=unsigned and name not in _SHIFTS))
     if name == "pow" and b < 0:
+        _note_unusual_integer()  # it is a fraction if Numba has typed the variable as a float
         return a**-b if abs(a) == 1 else int(a**b)
     if name == "pow":
         return _wrapped(a**b if b < 64 else pow(a, b, _MODULUS), unsigned=unsigned)

@@ -2,8 +2,8 @@
 
 The hooks in `compiled` follow Numba's integer arithmetic, but not its inference of types: a
 variable there has one type, to which every value is converted. That matters only for integers that
-are unsigned, that overflow or that are declared. If a call meets one, the compiled function is run
-too, and has to agree.
+are unsigned, that overflow, that are declared or that have a negative power. If a call meets one,
+the compiled function is run too, and has to agree.
 """
 
 import contextvars

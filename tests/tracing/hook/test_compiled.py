@@ -56,6 +56,22 @@ def test_numbas_generators_and_integers(compiled):
     assert (np.random.get_state()[1] == state).all()
 
 
+def test_a_negative_power_of_an_integer_that_numba_takes_for_a_float():
+    @numba.njit
+    def f(x):
+        total = 0.0
+        for y in range(3):
+            k = 0 if y > x[0] else 2.5
+            total += (k + 2) ** -1 * x[1]
+        return total
+
+    config = ad.GradientConfig(f, [5.0, 1.0])
+    assert config.gradient([5.0, 1.0])[1] == pytest.approx(3 / 4.5)
+    assert config.gradient([-5.0, 1.0])[1] == 1.5  # the merged `k` is a float, as it is to Numba
+    with pytest.raises(ad.TraceError, match="integers"):
+        ad.gradient(f, [-5.0, 1.0])
+
+
 def test_a_declared_integer_that_wraps_is_refused():
     @numba.njit(locals={"count": numba.int8})
     def f(x):
