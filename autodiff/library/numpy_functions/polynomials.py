@@ -27,6 +27,8 @@ from autodiff.tracing.registry import implements_method
 from autodiff.tracing.tracers import FLOAT, Tracer
 from autodiff.tracing.ufuncs import convert
 
+#: Of a matrix whose largest entry is near one, a smaller coefficient may be rounding alone.
+_NOISE = 1e-10
 #: From this many coefficients, and this many terms in all, a polynomial is evaluated in blocks.
 _LONG, _MANY_TERMS = 32, 4096
 _TINY = 1e-290  # a smaller number is about to lose digits
@@ -188,8 +190,10 @@ def poly(seq_of_zeros: Array) -> Any:
         return result
     # Terms have overflowed, and may have hidden a coefficient's sign or even a finite value.
     exponent = np.frexp(np.max(abs(a)))[1]
-    rescaled = np.ldexp(_characteristic(np.ldexp(a, -exponent)), exponent * np.arange(len(a) + 1))
-    return np.where(np.isfinite(result), result, rescaled)
+    small = _characteristic(np.ldexp(a, -exponent))
+    if np.any(~np.isfinite(result) & (abs(small) < _NOISE)):
+        raise UnsupportedError("a matrix whose terms overflow and then cancel")
+    return np.where(np.isfinite(result), result, np.ldexp(small, exponent * np.arange(len(a) + 1)))
 
 
 @numpy_function(np.polyfit)

@@ -18,7 +18,7 @@ from autodiff.library.scipy_functions.common import (
     require_constant,
 )
 from autodiff.tracing import primitives, ufuncs
-from autodiff.tracing.lifting import lift
+from autodiff.tracing.lifting import dtype_of, lift
 from autodiff.tracing.registry import implements
 from autodiff.tracing.tracers import Tracer
 
@@ -143,6 +143,7 @@ def multigammaln(a: Any, d: Any) -> Any:
 def factorial(n: Any, exact: bool = False, **options: Any) -> Any:
     if exact or options:
         return on_constants("scipy.special.factorial", special.factorial, n, exact, **options)
+    special.factorial(np.zeros(1, dtype_of(lift(n))))  # SciPy takes only some dtypes
     n = real(n)
     return np.where(n < 0, 0.0, sc.gamma(n + 1))[()]
 

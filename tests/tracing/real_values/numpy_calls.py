@@ -1,5 +1,7 @@
 """Calls of NumPy's functions: each one that the table in numpy_cases makes, and some more."""
 
+import functools
+
 import numpy as np
 from hypothesis import strategies as st
 from numpy import linalg as la
@@ -137,6 +139,12 @@ def _ufuncs():
         yield Case(ufunc, example(6) > 0, example(6, seed=1) > 0)
 
 
+def _folds_in_turn(method, a, *rest):
+    """With AVX-512, NumPy's `arctan2` and `power` pass over entries of a row that they reduce."""
+    found, folded = (method(np.asarray(a, dtype), *rest) for dtype in (float, np.longdouble))
+    return np.allclose(found, folded, 1e-13, 0, equal_nan=True)
+
+
 def _ufunc_methods():
     m, places = example(5, 4), np.array([0, 3, 0, 1])
     for entry in entries():
@@ -147,7 +155,10 @@ def _ufunc_methods():
                 "outer": (m[0], m[1]),
                 "reduceat": (m, [0, 3, 1], st.integers(-2, 1)),
             }.get(method.__name__, (m, st.integers(-2, 1)))
-            yield Case(method, *arguments).where(name=f"ufunc.{method.__name__}")
+            case = Case(method, *arguments).where(name=f"ufunc.{method.__name__}")
+            if ufunc in (np.arctan2, np.power) and method.__name__.startswith("reduce"):
+                case = case.where(requires=functools.partial(_folds_in_turn, method))
+            yield case
 
 
 CASES = [

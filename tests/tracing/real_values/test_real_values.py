@@ -112,6 +112,26 @@ def test_a_characteristic_polynomial_that_overflows():
     np.testing.assert_allclose(config.value(1e105 * example(4, 4)), expected, 1e-12)
 
 
+def test_a_characteristic_polynomial_whose_terms_overflow_and_cancel():
+    a = np.array([[1e200, 1e200, 0], [1e200, 1e200, 0], [0, 0, 1]])  # its trace alone is large
+    with pytest.raises(ad.TraceError, match="cancel"):
+        ad.jacobian(lambda x: np.poly(x.reshape(3, 3)), a.ravel())
+
+
+@pytest.mark.parametrize("ufunc", [np.arctan2, np.power])
+def test_a_reduction_folds_from_the_left(ufunc):
+    row = np.array([1.5, 0.5, 1.2, 1.5])
+    assert ad.value_and_gradient(ufunc.reduce, row)[0] == pytest.approx(
+        functools.reduce(ufunc, row)
+    )
+
+
+def test_the_factorial_of_booleans():
+    case = Case(special.factorial, example(6))
+    check(case, [Operand(example(6) > 0)])
+    assert check(case, [Operand(np.arange(6))])
+
+
 def test_bins_without_a_width_are_refused():
     with pytest.raises(ad.TraceError, match="too narrow"):
         ad.gradient(lambda x: np.histogram(x, 3, weights=x)[0][0], 2.0**52 + np.arange(3))
