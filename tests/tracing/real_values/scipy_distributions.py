@@ -36,9 +36,12 @@ def within_scipys_digits(result, name, method, *args):
     return np.maximum(result, -700) - 1 if method.startswith("log") else result
 
 
-def has_valid_shapes(name, method, frozen, points, parameters):
-    """Beyond the support, SciPy's discrete logcdf forgets that the parameters are invalid."""
-    return not np.isnan(getattr(stats, name).support(*parameters)[0])
+def is_defined_by_scipy(name, method, frozen, points, parameters):
+    if name in DISCRETE and method == "logcdf":  # beyond the support it forgets invalid parameters
+        return not np.isnan(getattr(stats, name).support(*parameters)[0])
+    if (name, method) == ("halfnorm", "ppf"):  # which adds the probability to one
+        return not np.any((points[0] > 0) & (points[0] < 1e-5))
+    return True
 
 
 def univariate(name, method, traces_shapes, frozen):
@@ -63,7 +66,7 @@ def univariate(name, method, traces_shapes, frozen):
         decades=2 if traces_shapes else 70 if method in MOMENTS or name == "f" else 200,
         finite=traces_shapes and name == "loguniform",
         canonical=within_scipys_digits,
-        requires=has_valid_shapes if name in DISCRETE and method == "logcdf" else None,
+        requires=is_defined_by_scipy,
     )
 
 

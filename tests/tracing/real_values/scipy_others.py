@@ -148,6 +148,11 @@ def nan_unless_finite(result, *args):
     return np.where(np.isfinite(result), result, np.nan)
 
 
+def is_no_negative_zero(b, a, *args, **kwargs):
+    """SciPy rejects a first coefficient of 0.0, but divides by one of -0.0. We reject both."""
+    return a[0] != 0 or not np.signbit(a[0])
+
+
 SIGNALS = [
     Case(signal.convolve, signals, taps, modes),
     Case(signal.correlate, signals, taps, modes),
@@ -160,9 +165,11 @@ SIGNALS = [
     Case(signal.oaconvolve, signals, taps, modes).where(normwise=True, finite=True),
     Case(signal.lfilter, taps, [1.5], signals),
     Case(signal.lfilter, example(3), [1.5], signals, zi=example(2)),
-    Case(signal.lfilter, taps, feedback, signals).where(canonical=nan_unless_finite, decades=15),
+    Case(signal.lfilter, taps, feedback, signals).where(
+        canonical=nan_unless_finite, decades=15, requires=is_no_negative_zero
+    ),
     Case(signal.lfilter, example(3), feedback, signals, zi=example(2)).where(
-        finite=True, decades=15
+        finite=True, decades=15, requires=is_no_negative_zero
     ),
 ]
 

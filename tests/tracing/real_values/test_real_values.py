@@ -132,6 +132,11 @@ def test_the_factorial_of_booleans():
     assert check(case, [Operand(np.arange(6))])
 
 
+def test_the_lowest_quantiles_of_a_half_normal():
+    value, slope = ad.value_and_gradient(lambda q: stats.halfnorm.ppf(q[0]), [1e-30])
+    np.testing.assert_allclose([value * 1e30, slope[0]], np.sqrt(np.pi / 2), 1e-13)
+
+
 def test_bins_without_a_width_are_refused():
     with pytest.raises(ad.TraceError, match="too narrow"):
         ad.gradient(lambda x: np.histogram(x, 3, weights=x)[0][0], 2.0**52 + np.arange(3))
