@@ -86,6 +86,11 @@ def _has_independent_columns(a, mode="reduced"):
     return np.all(la.cond(a[..., : a.shape[-2]].astype(float)) < 1e10)
 
 
+def _has_moderate_spacings(f, x=1, **options):
+    """NumPy multiplies two spacings, and loses the result if that leaves the range of a double."""
+    return np.ndim(x) == 0 or np.all((x[1:] > x[:-1] + 1e-154) & (x[1:] <= x[:-1] + 1e153))
+
+
 def _can_be_fitted(x, y, deg, w=1.0, **options):
     """LAPACK may never return from a column of zeros, which NumPy scales to NaN."""
     return np.any(x * w != 0)
@@ -108,10 +113,7 @@ _TRAITS = {
     np.searchsorted: {"requires": _searchable},
     np.interp: {"requires": lambda x, xp, *_, period=None: period or _is_sorted(np.asarray(xp))},
     np.digitize: {"requires": lambda x, bins, **_: not np.isnan(bins).any()},
-    # NumPy multiplies two spacings, and has few digits left if that product is subnormal.
-    np.gradient: {
-        "requires": lambda f, x=1, **_: np.ndim(x) == 0 or np.all(x[1:] > x[:-1] + 1e-154)
-    },
+    np.gradient: {"requires": _has_moderate_spacings},
     np.arange: {"requires": _has_few_steps},
     np.bincount: {"requires": lambda x, *_, **__: _moderate(np.asarray(x))},
     np.argsort: {"requires": _all_distinct},

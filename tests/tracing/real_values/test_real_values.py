@@ -164,8 +164,8 @@ def test_periodic_knots_that_tie():
         assert check(case, [Operand(one) for one in case.operands()])
 
 
-@pytest.mark.parametrize("scale", [1e-160, 1e-200])
-def test_the_gradient_of_a_parabola_on_a_tiny_grid(scale):
+@pytest.mark.parametrize("scale", [1e-160, 1e-200, 1e200])
+def test_the_gradient_of_a_parabola_on_a_tiny_or_huge_grid(scale):
     grid = np.array([1.0, 2.5, 3.0, 5.0])
     config = ad.JacobianConfig(
         lambda y: np.gradient(y, scale * grid, edge_order=2), scale * grid**2, check=False
