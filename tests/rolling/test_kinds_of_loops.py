@@ -340,7 +340,11 @@ def test_each_guard_of_a_loop_still_decides():
         assert (results_of(tape, x) is None) == (first < 40) == (results_of(flat, x) is None)
 
 
-def test_no_primitive_is_called_past_a_guard_that_fails():
+@pytest.mark.parametrize(
+    ("combine", "loops"), [(lambda a, b: a + b, 0), (lambda a, b: np.tanh(a) + b, 3)]
+)
+def test_no_primitive_is_called_past_a_guard_that_fails(combine, loops):
+    """A running sum becomes operations on vectors, and any other recurrence stays a loop."""
     seen = []
 
     @ad.primitive(vjp=lambda weight, out, z: (weight,))
@@ -351,11 +355,14 @@ def test_no_primitive_is_called_past_a_guard_that_fails():
     def f(x):
         total = 0.0
         for _ in range(3):
-            total = noted(total + sum(math.log(x[0] - t) for t in range(500)))
+            part = 0.0
+            for t in range(500):
+                part = combine(part, math.log(x[0] - t))
+            total = noted(total + part)
         return total
 
     config = ad.GradientConfig(f, [600.0])
-    assert len(list(config._store.paths[0].tape.loops())) == 3
+    assert len(list(config._store.paths[0].tape.loops())) == loops
     seen.clear()
     with pytest.raises(ValueError, match=r"domain|positive"):
         config.value([498.5])
