@@ -64,7 +64,7 @@ def schedule(
 ) -> list[list[Step]]:
     """Units in the order to run them: straight-line code, calls, or the body of a loop."""
     # When each slot is complete: 2 s before the loop of stage s, and 2 s + 1 within it.
-    ready = np.zeros(size, np.int32)
+    ready = np.zeros(size, np.min_scalar_type(2 * len(steps)))
     stages: dict[int, _Stage] = collections.defaultdict(_Stage)
     by_shape: dict[Shape, list[int]] = collections.defaultdict(list)
     loops = last_guard = 0

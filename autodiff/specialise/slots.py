@@ -12,7 +12,20 @@ from autodiff.tape.operands import WORK, address, block_of, moved, offset_of
 from autodiff.tape.strided import Strided
 from autodiff.tape.tape import Tape
 
+#: The state of a slot, or else 0. One that needs a fill was blank when memory had to hold it.
+_NEEDS_FILL, _BLANK = 1, 2
 _FILL_GAP = 32
+_COLUMNS_AT_ONCE = 2**20  # a long loop has tens of millions, and each copy would add to its peak
+
+
+def _runs_to_fill(states: np.ndarray) -> np.ndarray:
+    """The start and the stop of each run of columns with a slot to fill. Runs may touch."""
+    runs = [np.empty((0, 2), np.intp)]
+    for start in range(0, states.shape[1], _COLUMNS_AT_ONCE):
+        needed = states[:, start : start + _COLUMNS_AT_ONCE] == _NEEDS_FILL
+        columns = np.pad(needed.any(axis=0), 1)
+        runs.append(start + np.flatnonzero(columns[1:] != columns[:-1]).reshape(-1, 2))
+    return np.concatenate(runs)
 
 
 class Slots:
@@ -33,10 +46,10 @@ class Slots:
         self.tape, self.unit = tape, 0
         self._local, self._kept = local, [*cleared, *kept]
         self._fresh = [Strided(address(WORK, local.start), (1, len(local)), (0, 1)), *cleared]
-        self._blank, self._needs_fill = np.zeros((2, tape.size), bool)
+        self._states = np.zeros(tape.size, np.uint8)
         for array in self._fresh:
-            array.within(self._blank)[...] = True
-        self._last_use = np.zeros(tape.size, np.int32)
+            array.within(self._states)[...] = _BLANK
+        self._last_use = np.zeros(tape.size, np.min_scalar_type(len(units)))
         uses = [[one for step in unit for one in (step.out, *step.inputs)] for unit in units]
         for number, accesses in enumerate([*uses, kept]):
             for access in accesses:
@@ -65,15 +78,15 @@ class Slots:
         return not is_local or self._last_use.item(offset) > self.unit
 
     def is_blank_at(self, slot: int) -> bool:
-        return block_of(slot) == WORK and self._blank.item(offset_of(slot))
+        return block_of(slot) == WORK and self._states.item(offset_of(slot)) == _BLANK
 
     def is_blank(self, access: Strided) -> bool:
         """Whether nothing has been written to any of them, so that they are -0.0."""
         if access.block != WORK:
             return False
         if access.is_one_slot:
-            return self._blank.item(access.offset)
-        return bool(access.within(self._blank).all())
+            return self._states.item(access.offset) == _BLANK
+        return bool(access.within(self._states).min(initial=_BLANK) == _BLANK)
 
     def scalar(self, part: Part, writer: Writer, access: Strided) -> Value:
         """A scalar that is not in a register."""
@@ -84,29 +97,28 @@ class Slots:
     def mark_stored(self, slots: Sequence[int]) -> None:
         for slot in slots:
             if block_of(slot) == WORK:
-                self._blank[offset_of(slot)] = False
+                self._states[offset_of(slot)] &= _NEEDS_FILL
 
     def mark_written(self, access: Strided) -> None:
         if access.block != WORK:
             return
         if access.is_one_slot:
-            self._blank[access.offset] = False
+            self._states[access.offset] &= _NEEDS_FILL
         else:
-            access.within(self._blank)[...] = False
+            access.within(self._states)[...] &= _NEEDS_FILL
 
     def need_in_memory(self, access: Strided) -> None:
         """Have those that are still blank set to -0.0 before everything else."""
-        if access.block == WORK and (blank := access.within(self._blank)).any():
-            access.within(self._needs_fill)[...] |= blank
-            self.mark_written(access)
+        if access.block == WORK:
+            states = access.within(self._states)
+            np.minimum(states, _NEEDS_FILL, out=states)
 
     def to_fill(self) -> Iterator[Strided]:
         """Once all is written: rows of adjacent slots that have to be set to -0.0 first."""
         for access in self._kept:
             self.need_in_memory(access)
         for array in self._fresh:
-            needed = np.pad(array.within(self._needs_fill).any(axis=0), 1)
-            edges = np.flatnonzero(needed[1:] != needed[:-1]).reshape(-1, 2)
+            edges = _runs_to_fill(array.within(self._states))
             apart = np.flatnonzero(edges[1:, 0] - edges[:-1, 1] > _FILL_GAP)
             for run in np.split(edges, apart + 1) if len(edges) else ():
                 start, shape = run.item(0), (array.shape[0], run.item(-1) - run.item(0))
