@@ -20,6 +20,7 @@ NUMPY_ROWS = {
     "array_creation": "Making arrays",
     "callbacks": "Making arrays",
     "shapes": "Shapes and views",
+    "questions": "Types and sizes",
     "joining": "Joining and padding",
     "selection": "Selecting",
     "mutation": "Writing in place",
@@ -39,11 +40,13 @@ MODULES = {
     "NumPy's submodules": [
         "numpy.linalg",
         "numpy.lib.stride_tricks",
+        "numpy.ma",
         *(f"numpy.polynomial.{family}" for family in FAMILIES),
     ],
     "SciPy": [
         "scipy.special",
         "scipy.linalg",
+        "scipy.sparse",
         "scipy.spatial.distance",
         "scipy.integrate",
         "scipy.interpolate",

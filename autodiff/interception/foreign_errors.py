@@ -17,7 +17,7 @@ import numpy as np
 
 from autodiff.errors import TapeLimitError, TraceError
 from autodiff.tape.tape import Site
-from autodiff.tracing.refusal import current_recording, describe
+from autodiff.tracing.refusal import current_recording, describe, inside_library, user_frame
 from autodiff.tracing.traced import Traced
 from autodiff.tracing.user_code import installed_package, is_a, is_user_file
 
@@ -43,6 +43,7 @@ class Suspect(NamedTuple):
 
     site: Site
     text: str
+    inside: str = ""  # where it arose in a library's Python
 
     def is_like(self, other: "Suspect") -> bool:
         """Whether both are one error, but for the classes that they name."""
@@ -55,10 +56,14 @@ class Suspect(NamedTuple):
         names_a_tracer = _NAMES_A_TRACER.search(self.text)
         return self.site == other.site and len(classes) == 1 and not names_a_tracer
 
+    def is_from(self, other: "Suspect") -> bool:
+        """Whether `other` is the same error, as it was seen further inside a library."""
+        return bool(other.inside) and self.text == other.text
+
     def refusal(self) -> TraceError:
         return TraceError(
             f"A traced value reached code that takes only plain numbers ({self.text}).\n"
-            f"  {describe(self.site)}\n"
+            f"  {describe(self.site)}\n{self.inside}"
             "Write that step with NumPy, or give it a rule with autodiff.primitive."
         )
 
@@ -76,15 +81,18 @@ def _package(frame: FrameType) -> str | None:
 
 
 def described(error: BaseException) -> Suspect | None:
-    """`error` with the user's line that it came from, if it came through one."""
+    """`error` with the user's line that it came through, or that waits for the library it is in."""
     steps = list(traceback.walk_tb(error.__traceback__))
     users = [(frame, line) for frame, line in steps if is_user_file(frame.f_code.co_filename)]
-    if not users:
+    inside = inside_library(frame for frame, _ in reversed(steps))
+    if not users and not inside:
         return None
+    users = users or [(waiting := user_frame(), waiting.f_lineno)]
     frame, line = [step for step in users if _package(step[0]) == _package(users[0][0])][-1]
     lines = [each.strip() for each in str(error).splitlines() if each.strip()]
     summary = next(filter(_NAMES_A_TRACER.search, lines), lines[0] if lines else "")
-    return Suspect(Site(frame.f_code.co_filename, line), f"{type(error).__name__}: {summary[:200]}")
+    text = f"{type(error).__name__}: {summary[:200]}"
+    return Suspect(Site(frame.f_code.co_filename, line), text, inside)
 
 
 def suspect(error: BaseException) -> Suspect | None:
@@ -130,6 +138,15 @@ def note_caught(error: Any) -> Any:
     elif (seen := plain_errors.get()) is not None and (found := described(error)):
         seen.append(found)
     return error
+
+
+def note_from_library(error: Exception) -> None:
+    """Any error that leaves a library's Python may be one that plain numbers would not meet."""
+    recording = current_recording.get()
+    suspects = None if recording is None else recording.attached(Suspects)
+    is_ours = isinstance(error, (TraceError, TapeLimitError))
+    if suspects is not None and not is_ours and (found := described(error)):
+        suspects.setdefault(found)
 
 
 #: The errors that the function has met so far, while it runs on plain numbers for comparison.

@@ -5,9 +5,10 @@ Importing this registers them.
 
 from typing import Any
 
-from autodiff.library import array_creation, numpy_functions, python, scipy_functions
+from autodiff.library import array_creation, numpy_functions, python, questions, scipy_functions
 from autodiff.tracing.registry import on_labelled_call, register_late
 
+register_late("numpy.ma", "autodiff.library.masked_arrays")
 register_late("numpy.random", "autodiff.library.shuffles")
 register_late("pandas", "autodiff.library.pandas_objects")
 
@@ -19,4 +20,4 @@ def _call_on_labelled(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return call_on_labelled(function, args, kwargs)
 
 
-__all__ = ["array_creation", "numpy_functions", "python", "scipy_functions"]
+__all__ = ["array_creation", "numpy_functions", "python", "questions", "scipy_functions"]

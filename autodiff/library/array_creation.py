@@ -13,7 +13,7 @@ from autodiff.tracing.lifting import concrete, dtype_of, lift
 from autodiff.tracing.refusal import refuse
 from autodiff.tracing.registry import Function, implements, implements_method
 from autodiff.tracing.text import show
-from autodiff.tracing.traced import holds_traced, plain_example
+from autodiff.tracing.traced import holds_traced
 from autodiff.tracing.tracers import TracedArray, Tracer
 from autodiff.tracing.ufuncs import convert, holds_everywhere
 
@@ -107,9 +107,6 @@ def _as_text(render: Function) -> None:
 
 for _render in (np.array2string, np.array_repr, np.array_str, np.format_float_positional):
     _as_text(_render)
-
-implements(np.isscalar)(lambda element: np.isscalar(plain_example(element)))
-implements(np.iterable)(lambda y: y.ndim > 0 if isinstance(y, Tracer) else np.iterable(y))
 
 
 def _buffer(slots: np.ndarray, dtype: Any, fill_value: Any, *sources: Any) -> Any:

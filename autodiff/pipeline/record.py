@@ -73,6 +73,7 @@ def _plain_run(f: Function, point: Any, args: Sequence[Any]) -> tuple[Any, list[
 def _refusal_for_suspects(run: TracedRun, value: Any, met: list[Suspect]) -> TraceError | None:
     """The refusal for an error that only tracers meet, if it made a difference to `run`."""
     own = [each for each in run.suspects if not any(map(each.is_like, met))]
+    own = [each for each in own if each.inside or not any(map(each.is_from, own))]
     if not own:
         return None
     if run.error is not None:

@@ -14,7 +14,12 @@ from autodiff.tracing.promotion import (
     with_sure_classes,
 )
 from autodiff.tracing.refusal import GIVE_A_RULE, refuse
-from autodiff.tracing.registry import implementation_of, on_equality_test, on_labelled_call
+from autodiff.tracing.registry import (
+    implementation_of,
+    on_equality_test,
+    on_labelled_call,
+    on_no_rule,
+)
 from autodiff.tracing.traced import holds_traced
 
 #: The ids of the functions with which a cache may test whether x is the point that it kept.
@@ -44,7 +49,7 @@ def dispatch(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return ufuncs.call(function, *args, **kwargs)
     implementation = implementation_of(function)
     if implementation is None:
-        return lifting.without_a_rule(function, args, kwargs)
+        return on_no_rule.call(function, args, kwargs)
     values = (*args, *kwargs.values()) if kwargs else args
     if precision.is_at_stake(values) or precision.narrows_truths(implementation, values):
         return precision.call(function, implementation, args, kwargs)

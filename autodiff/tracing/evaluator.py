@@ -133,12 +133,13 @@ class Evaluator:
             numbers[inside] = np.asarray(self._blocks[block])[offset_of(slots[inside])]
         return numbers
 
-    def varies(self, slots: np.ndarray) -> bool:
-        """Whether any of these slots has a derivative in x."""
+    def varying(self, slots: np.ndarray) -> np.ndarray:
+        """Whether each of these slots has a derivative in x."""
         code, self._varies = (
             self._code_from(self._examined),
             _grown(self._varies, self._builder.size, 0),
         )
         spread_dependence(code, self._view_table(), self._varies)
         self._examined += len(code)
-        return bool(self._varies[slots[block_of(slots) == WORK]].any())
+        is_work = block_of(slots) == WORK
+        return is_work & (self._varies[np.where(is_work, slots, 0)] != 0)

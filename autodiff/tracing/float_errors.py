@@ -13,7 +13,7 @@ from autodiff.tracing.arms import Unmergeable
 from autodiff.tracing.lifting import concrete
 from autodiff.tracing.primitives import rule, total
 from autodiff.tracing.tracers import Tracer
-from autodiff.tracing.user_code import is_user_file
+from autodiff.tracing.user_code import is_followed_file
 
 
 def _find_settings() -> contextvars.ContextVar[Any]:
@@ -72,7 +72,7 @@ def _asked_by_user() -> bool:
     frame: Any = sys._getframe(1)
     while frame.f_code.co_filename.startswith(_RELAYS):
         frame = frame.f_back
-    return is_user_file(frame.f_code.co_filename)
+    return is_followed_file(frame.f_code.co_filename)
 
 
 def _test(name: str, value: Any, *constants: float) -> Any:

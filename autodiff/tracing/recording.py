@@ -13,13 +13,14 @@ from autodiff.tape.builder import Builder
 from autodiff.tape.constants import ConstantStore
 from autodiff.tape.format import COPY, INSTRUCTION_BYTES, pack_instruction
 from autodiff.tape.limits import current_limits
-from autodiff.tape.operands import ZERO, Operand, address
+from autodiff.tape.operands import WORK, ZERO, Operand, address, block_of
 from autodiff.tape.operations import Op
 from autodiff.tape.tape import Callback, Tape
 from autodiff.tracing.arms import assumed, current_arm
 from autodiff.tracing.evaluator import Evaluator
 from autodiff.tracing.layout import adjacent, vector_operand
-from autodiff.tracing.refusal import ENDED, describe, refuse
+from autodiff.tracing.refusal import ENDED, describe, entered_library, refuse
+from autodiff.tracing.registry import on_library_decision
 from autodiff.tracing.tables import NumberTable, SiteTable, ViewTable
 
 T = TypeVar("T")
@@ -279,6 +280,8 @@ class Recording:
         """
         if not slots.size:
             return np.empty(slots.shape)
+        if entered_library.get():
+            on_library_decision.call()
         if (arm := current_arm.get()) is not None:
             return assumed(arm, self, slots, usual)
         with self as builder:
@@ -316,9 +319,19 @@ class Recording:
         """Whether any of these slots may have a derivative, here or in an outer recording."""
         with self._lock:
             self._require_open()
-            varies = bool(self.captures) or self._evaluator().varies(slots)
+            varies = bool(self.captures) or bool(self._evaluator().varying(slots).any())
             self.trusts_args |= not varies
             return varies
+
+    def varying(self, slots: np.ndarray) -> np.ndarray:
+        """`varies` for each of these slots."""
+        with self._lock:
+            self._require_open()
+            varying = self._evaluator().varying(slots)
+            if self.captures:  # whatever is not a constant may come from them
+                varying = np.isin(block_of(slots), (WORK, self.captured_block))
+            self.trusts_args |= not varying.all()
+            return varying
 
     def finish(self, slots: np.ndarray) -> Tape:
         """End the recording. The tape's output is these slots, flat."""

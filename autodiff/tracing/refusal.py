@@ -4,15 +4,21 @@ import contextvars
 import itertools
 import linecache
 import sys
+import traceback
+from collections.abc import Iterable
 from types import FrameType
 from typing import Any, NoReturn
 
 from autodiff.errors import TraceError
 from autodiff.tape.tape import Site
-from autodiff.tracing.user_code import is_user_file
+from autodiff.tracing.user_code import is_traceable_file, is_user_file
 
 #: The innermost recording that this thread or task is making, if any.
 current_recording: contextvars.ContextVar[Any] = contextvars.ContextVar("recording", default=None)
+#: The name of the library's function that the user's code has called, while its Python runs.
+entered_library: contextvars.ContextVar[str | None] = contextvars.ContextVar(
+    "library", default=None
+)
 
 ENDED = (
     "A traced value was used after its recording ended.",
@@ -42,6 +48,19 @@ def library_call() -> str | None:
     return name
 
 
+def inside_library(frames: Iterable[FrameType]) -> str:
+    """A line that says where these frames, innermost first, are in the library that was entered."""
+    outer = entered_library.get()
+    for frame in frames if outer else ():
+        code = frame.f_code
+        if is_user_file(code.co_filename):
+            break
+        if is_traceable_file(code.co_filename):
+            inner = public_name(frame.f_globals["__name__"], code.co_qualname)
+            return f"  in {inner}{'' if inner == outer else f', called by {outer}'}\n"
+    return ""
+
+
 def public_name(module: str, name: str) -> str:
     """``scipy.integrate.quad``, without the private module that defines it."""
     return ".".join(
@@ -59,7 +78,8 @@ def refusal(problem: str, way_out: str) -> TraceError:
     """A TraceError that names the line which the user's code is at."""
     frame = user_frame()
     where = describe(Site(frame.f_code.co_filename, frame.f_lineno))
-    return TraceError(f"{problem}\n  {where}\n{way_out}")
+    inside = inside_library(frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return TraceError(f"{problem}\n  {where}\n{inside}{way_out}")
 
 
 def refuse(problem: str, way_out: str, *values: Any) -> NoReturn:

@@ -47,6 +47,10 @@ on_equality_test = Upcall()
 on_subtraction = Upcall()
 #: ``(tracer)`` is shown a value that is about to become text or a key, and may refuse that.
 on_key = Upcall()
+#: ``(function, args, kwargs)`` gives the result of a call of a function that has no rule.
+on_no_rule = Upcall()
+#: ``()`` comes before each decision while a library's Python runs, and may refuse it.
+on_library_decision = Upcall()
 
 _functions: dict[Hashable, Entry] = {}
 _methods: dict[str, dict[type, Entry]] = {}

@@ -91,6 +91,13 @@ class Tracer(Traced):
     def nbytes(self) -> int:
         return self.size * self.itemsize
 
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return tuple(step * self.itemsize // self.slots.itemsize for step in self.slots.strides)
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+
     def with_slots(self, slots: Any) -> Any:
         """A tracer of this recording and dtype, for an array of slots or for one."""
         if type(slots) is np.ndarray:

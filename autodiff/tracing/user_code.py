@@ -9,22 +9,27 @@ import weakref
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
+import numpy as np
+
 # Every other package counts as the user's, wherever it is installed.
 LIBRARIES = frozenset({"autodiff", "llvmlite", "numba", "numpy", "pandas", "scipy"})
+#: The libraries whose Python is recorded like the user's, where a function has no rule.
+_TRACEABLE = frozenset({"numpy", "scipy"})
+_IMMUTABLE_TYPE = 1 << 8  # a flag that no class written in Python has
 
 _STANDARD_LIBRARY = os.path.dirname(functools.__file__) + os.sep
 
 
 @functools.cache
-def _library_folders() -> tuple[str, ...]:
-    specs = [importlib.util.find_spec(name) for name in LIBRARIES]
+def _folders(packages: frozenset[str]) -> tuple[str, ...]:
+    specs = [importlib.util.find_spec(name) for name in packages]
     return tuple(os.path.dirname(spec.origin) + os.sep for spec in specs if spec and spec.origin)
 
 
 @functools.lru_cache(maxsize=4096)
 def is_user_file(path: str) -> bool:
     """Whether code compiled from `path`, which need not exist, is the user's."""
-    if path.startswith(("<frozen ", *_library_folders())):
+    if path.startswith(("<frozen ", *_folders(LIBRARIES))):
         return False
     return not path.startswith(_STANDARD_LIBRARY) or "-packages" + os.sep in path
 
@@ -42,6 +47,32 @@ def is_user_class(cls: type) -> bool:
     """Whether `cls` is the user's."""
     module = getattr(cls, "__module__", None)
     return not isinstance(module, str) or _is_user_module(module)
+
+
+def is_traceable_file(path: str) -> bool:
+    """Whether code compiled from `path` is NumPy's or SciPy's."""
+    return path.startswith(_folders(_TRACEABLE))
+
+
+def is_followed_file(path: str) -> bool:
+    """Whether code compiled from `path` may run hooked."""
+    return is_user_file(path) or is_traceable_file(path)
+
+
+def _is_traceable_module(name: Any) -> bool:
+    return type(name) is str and name.partition(".")[0] in _TRACEABLE
+
+
+def is_traceable_function(function: FunctionType) -> bool:
+    """Whether `function` is NumPy's or SciPy's."""
+    return _is_traceable_module(function.__globals__.get("__name__"))
+
+
+def is_traceable_class(cls: type) -> bool:
+    """Whether `cls` is one that NumPy or SciPy has written in Python, and is not an array."""
+    if cls.__flags__ & _IMMUTABLE_TYPE or issubclass(cls, np.ndarray):
+        return False
+    return _is_traceable_module(getattr(cls, "__module__", None))
 
 
 def installed_package(module: Any) -> str | None:

@@ -20,7 +20,7 @@ from autodiff.tracing.lifting import dtype_of, slots_in
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.refusal import current_recording, refuse
 from autodiff.tracing.tracers import TracedArray, Tracer
-from autodiff.tracing.user_code import installed_package, is_user_file
+from autodiff.tracing.user_code import installed_package, is_followed_file
 
 #: A retired tuple may hold an array that is adopted later, and its reference must still be known.
 _TUPLES_REMEMBERED = 16
@@ -179,7 +179,7 @@ def _holders(recording: Recording, first: Iterable[Any]) -> Iterator[Any]:
     entry_frame = recording.attached(EntryFrame)
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and id(frame) != entry_frame:
-        if is_user_file(frame.f_code.co_filename) or frame.f_globals.get("__name__") == _RELAY:
+        if is_followed_file(frame.f_code.co_filename) or frame.f_globals.get("__name__") == _RELAY:
             yield frame
         frame = frame.f_back
     yield from [iterator() for iterator in _adoptions(recording).iterators]

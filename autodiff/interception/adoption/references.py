@@ -26,6 +26,8 @@ from autodiff.interception.adoption.places import Place, Places, entries_at, is_
 from autodiff.interception.literals import without_literals
 from autodiff.tracing.user_code import (
     attributes_of,
+    is_followed_file,
+    is_traceable_class,
     is_user_class,
     is_user_file,
     is_user_function,
@@ -41,6 +43,9 @@ _Step = tuple[Any, list[Any] | None]
 
 class Holder:
     """Base of our own classes whose attributes a `Redirection` should look into."""
+
+
+_OPEN = (SimpleNamespace, Holder)
 
 
 class Redirection:
@@ -152,7 +157,7 @@ class Redirection:
             before = self.changes
             items = [one if type(one) in _LEAVES else self._swapped(one, place) for one in value]
             return value if self.changes == before else tuple.__new__(kind, items)
-        if kind is FrameType and not is_user_file(value.f_code.co_filename):
+        if kind is FrameType and not is_followed_file(value.f_code.co_filename):
             return value  # A debugger may keep the frames of this very search.
         if place:
             self._found_at.setdefault(id(value), place)
@@ -196,7 +201,7 @@ class Redirection:
             if is_user_class(holder) and not self._is_foreign(holder.__module__):
                 for name, new in self._changed(vars(holder).items()).items():
                     type.__setattr__(holder, name, new)
-        elif is_user_class(kind) or issubclass(kind, (SimpleNamespace, Holder)):
+        elif is_user_class(kind) or is_traceable_class(kind) or issubclass(kind, _OPEN):
             self._visit_object(holder)
         else:
             self._follow(holder)

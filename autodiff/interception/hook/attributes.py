@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.interception.hook.calls import hooked
+from autodiff.interception.hook.calls import hooked, hooked_method
 from autodiff.interception.hook.copies import user_method
 from autodiff.tracing.registry import method_entry
 from autodiff.tracing.traced import Traced, holds_traced, plain_example
-from autodiff.tracing.user_code import class_attribute, is_user_class
+from autodiff.tracing.user_code import class_attribute, is_traceable_class, is_user_class
 
 #: The usual owners, for which the hook is one look-up.
 _ORDINARY = frozenset({ModuleType, np.ndarray, np.float64, float, int, str, list, tuple, dict})
@@ -33,11 +33,11 @@ def before_reading(owner: Any, name: str) -> Any:
         if isinstance(instance, type):
             return owner
         found = class_attribute(owner.__self_class__, name, after=owner.__thisclass__)
-    elif is_user_class(kind):
+    elif is_user_class(kind) or is_traceable_class(kind):
         instance, found = owner, class_attribute(kind, name)
     else:
         return owner
-    if found is None and (fallback := user_method(owner, "__getattr__")):
+    if found is None and (fallback := hooked_method(owner, "__getattr__")):
         try:
             value = class_attribute(kind, "__getattribute__")(owner, name)
         except AttributeError:
@@ -84,9 +84,10 @@ def before_writing(value: Any, owner: Any, name: str) -> Any:
         if (entry := method_entry(owner, "__setattr__")) and holds_traced([value]):
             entry.implementation(name, value)
             return SimpleNamespace()
-        return owner
+        if not is_traceable_class(kind):
+            return owner
     if kind.__setattr__ is not object.__setattr__:
-        if not (method := user_method(owner, "__setattr__")):
+        if not (method := hooked_method(owner, "__setattr__", value)):
             return owner
         method(owner, name, value)
     elif type(found := class_attribute(kind, name)) in _INERT:

@@ -15,12 +15,22 @@ import numpy as np
 
 from autodiff.interception.adoption.arrays import adopt, recording_for
 from autodiff.interception.hook.compiled_calls import CompiledCall
-from autodiff.interception.hook.copies import copy_of
+from autodiff.interception.hook.copies import COMPILED, LIBRARY, copy_of, user_method
+from autodiff.interception.hook.libraries.carriers import any_traced_under, needs_tracing
+from autodiff.interception.hook.libraries.entering import enter
+from autodiff.interception.hook.libraries.iteration import is_solver, watching
 from autodiff.interception.hook.writers import call_from_hook
 from autodiff.tracing.lifting import lift, without_a_rule
-from autodiff.tracing.registry import Function, entry_of
+from autodiff.tracing.refusal import entered_library
+from autodiff.tracing.registry import Function, entry_of, method_entry, on_no_rule
 from autodiff.tracing.traced import holds_traced, plain_example
-from autodiff.tracing.user_code import class_attribute, is_user_class, package_of
+from autodiff.tracing.user_code import (
+    class_attribute,
+    is_a,
+    is_traceable_class,
+    is_user_class,
+    package_of,
+)
 
 
 def hooked(function: Any) -> Function:
@@ -69,12 +79,16 @@ def resolve(callee: Any, *arguments: Any) -> Any:
             return entry.implementation if holds_traced(arguments) else callee
         return callee if kind is BuiltinFunctionType else _look_inside(callee, arguments)
     if not holds_traced(arguments):
-        if kind is FunctionType and str(callee.__module__).startswith("scipy.optimize"):
-            return MethodType(_watching_objective, callee)
-        calls_back = entry is not None and arguments and type(arguments[0]) is FunctionType
-        return MethodType(_calling_back, callee) if calls_back else callee
+        if kind is FunctionType and is_solver(callee):
+            return watching(callee)
+        if entry is not None and arguments and type(arguments[0]) is FunctionType:
+            return MethodType(_calling_back, callee)
+        hides_one = kind is not BuiltinFunctionType and any_traced_under(callee, *arguments)
+        return _entering(callee, python) if hides_one and (python := python_of(callee)) else callee
     if kind is BuiltinFunctionType and type(callee.__self__) is np.ndarray:
         return _array_method(callee, arguments)
+    if entry is None and entered_library.get() and (python := python_of(callee)):
+        return python
     return MethodType(call_from_hook, callee)
 
 
@@ -88,8 +102,10 @@ def _is_numerical(callee: Any) -> bool:
         return _in_numerical_package(module) and not _is_transparent(callee)
     if kind is MethodType:
         return _is_numerical(callee.__func__)
-    if kind.__name__ == "cython_function_or_method":
-        return str(callee.__module__).startswith("numpy.random")
+    if kind.__name__ in ("cython_function_or_method", "fused_cython_function"):
+        return str(callee.__module__).startswith(("numpy.", "scipy."))
+    if kind.__name__ == "fortran":  # a routine that f2py has wrapped
+        return True
     if kind is BuiltinFunctionType:
         return _in_numerical_package(callee.__module__ or type(callee.__self__).__module__)
     return _in_numerical_package(
@@ -97,7 +113,8 @@ def _is_numerical(callee: Any) -> bool:
     )
 
 
-_NUMPY_CALLABLES = frozenset({np.ufunc, type(np.sum)})
+_DISPATCHER = type(np.sum)
+_NUMPY_CALLABLES = frozenset({np.ufunc, _DISPATCHER})
 
 
 def _in_numerical_package(module: Any) -> bool:
@@ -110,26 +127,57 @@ def _calling_back(library_function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return lift(result) if holds_traced([result]) else result
 
 
-def _watching_objective(solver: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Call a solver of SciPy's, and refuse if its objective gives a value with a derivative.
+def python_of(callee: Any) -> Function | None:
+    """The hooked form of a callable that NumPy or SciPy has written in Python, but for solvers."""
+    kind = type(callee)
+    if is_solver(callee):
+        return None
+    if kind is FunctionType:
+        return LIBRARY.copy_of(callee)
+    if kind is _DISPATCHER:
+        return python_of(callee._implementation)
+    if kind is MethodType:
+        function = python_of(callee.__func__)
+        is_array = is_a(callee.__self__, np.ndarray)  # whose subclasses have rules of their own
+        return None if function is None or is_array else MethodType(function, callee.__self__)
+    if is_a(callee, type):
+        is_python = FunctionType in (type(callee.__new__), type(callee.__init__))
+        is_open = is_python or issubclass(callee, (dict, list, tuple, Exception))
+        is_ordinary = kind.__call__ is type.__call__ and is_traceable_class(callee)
+        return MethodType(_construct, callee) if is_open and is_ordinary else None
+    call = class_attribute(kind, "__call__")
+    return python_of(MethodType(call, callee)) if type(call) is FunctionType else None
 
-    Some would run on tracers, and give the derivative of their own steps and not of the solution.
-    """
 
-    def watched(objective: Any) -> Any:
-        if not callable(objective):
-            return objective
+def _entering(callee: Any, python: Function) -> Function:
+    """Within a library no frame of ours comes between, as it would hold on to the arguments."""
+    return python if entered_library.get() else functools.partial(enter, callee, python)
 
-        @functools.wraps(objective, updated=())
-        def call(*args: Any, **kwargs: Any) -> Any:
-            result = objective(*args, **kwargs)
-            return without_a_rule(plain, [result], {}) if holds_traced([result]) else result
 
-        return call
+def traceable(function: Any, args: Any, kwargs: dict[str, Any]) -> Function | None:
+    """The hooked Python of `function`, unless it has none or plain numbers will do for the call."""
+    is_wanted = entered_library.get() or needs_tracing(function, *args, *kwargs.values())
+    python = python_of(function) if is_wanted else None
+    return python and functools.partial(enter, function, python)
 
-    plain = functools.wraps(solver)(lambda result: result)
-    named = {name: watched(kwargs[name]) for name in ("f", "fun", "func") if name in kwargs}
-    return solver(*map(watched, args[:1]), *args[1:], **kwargs | named)
+
+@on_no_rule.define
+def trace_into(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """``function(*args, **kwargs)``, where something is traced and no rule applies."""
+    if python := traceable(function, args, kwargs):
+        return python(*args, **kwargs)
+    return without_a_rule(watching(function) if is_solver(function) else function, args, kwargs)
+
+
+def hooked_method(value: Any, name: str, *operands: Any) -> Function | None:
+    """The special method `name` of `value`, unbound, if it is to run hooked with these operands."""
+    kind = type(value)
+    if is_user_class(kind):
+        return user_method(value, name)
+    method = class_attribute(kind, name) if is_traceable_class(kind) else None
+    if type(method) is not FunctionType or method_entry(value, name):
+        return None
+    return hooked(method) if any_traced_under(value, *operands) else None
 
 
 def _array_method(method: Any, arguments: tuple[Any, ...]) -> Function:
@@ -184,7 +232,7 @@ def _as_compiled(dispatcher: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _compiled_copy(function: FunctionType) -> Function:
-    return copy_of(function, as_compiled=True) or function
+    return COMPILED.copy_of(function) or function
 
 
 def _vectorized(ufunc: Any, /, *args: Any, **options: Any) -> Any:

@@ -18,7 +18,7 @@ import numpy as np
 
 from autodiff.interception.hook.calls import resolve
 from autodiff.interception.hook.compiled_calls import current_call
-from autodiff.interception.hook.copies import copy_of
+from autodiff.interception.hook.copies import COMPILED
 from autodiff.interception.hook.operators import OPERATOR_HOOKS, Done
 from autodiff.tracing.dtypes import is_narrow
 from autodiff.tracing.either import Either
@@ -266,7 +266,7 @@ def _by_position(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 def _resolve(callee: Any, *arguments: Any) -> Any:
     if _is_random(callee):
         return MethodType(_draw, callee)
-    if type(callee) is FunctionType and (copy := copy_of(callee, as_compiled=True)):
+    if type(callee) is FunctionType and (copy := COMPILED.copy_of(callee)):
         return copy
     if len(arguments) == 1 and isinstance(arguments[0], _INTEGERS):
         is_type = isinstance(callee, numba.types.Integer) or callee in np.ScalarType
@@ -285,7 +285,7 @@ def _resolve(callee: Any, *arguments: Any) -> Any:
 def _spread(callee: Any, *arguments: Any) -> Any:
     if _is_random(callee):
         return MethodType(_draw, callee)
-    copy = copy_of(callee, as_compiled=True) if type(callee) is FunctionType else None
+    copy = COMPILED.copy_of(callee) if type(callee) is FunctionType else None
     return copy or OPERATOR_HOOKS["spread_new"](callee, arguments[0] if arguments else ())
 
 

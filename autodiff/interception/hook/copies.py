@@ -1,4 +1,4 @@
-"""Hooked copies of the user's functions, and the cache of rewritten code behind them."""
+"""Hooked copies of functions, and the cache of rewritten code behind them."""
 
 import functools
 import weakref
@@ -6,65 +6,78 @@ from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
 
-from autodiff.tracing.user_code import class_attribute, is_user_class, is_user_function
+from autodiff.tracing.user_code import (
+    class_attribute,
+    is_traceable_function,
+    is_user_class,
+    is_user_function,
+)
 
-# By the id of the original, since equal code objects may come from different files. None marks
-# code to leave alone. An entry is complete when inserted, and goes before its id can be reused.
-_Entry = tuple[CodeType | None, weakref.ref[CodeType]]
-_rewritten: dict[int, _Entry] = {}
-_rewritten_as_compiled: dict[int, _Entry] = {}
-
-# Written once, by `use_hooks`, while this package is imported.
 _Hooks = dict[str, Callable[..., Any]]
-_hooks: _Hooks = {}
-_hooks_as_compiled: _Hooks = {}
-_hook_ids: set[int] = set()
+_hook_ids: set[int] = set()  # written only while this package is imported
 
 
-def use_hooks(hooks: _Hooks, as_compiled: _Hooks) -> None:
-    """Set the hooks that copies call, and those that replace some of them in `njit` code.
+class Dialect:
+    """One kind of code, with the hooks that its copies call."""
 
-    They are handed in because they make copies in their turn, of the functions that they meet.
-    """
-    _hooks.update(hooks)
-    _hooks_as_compiled.update(hooks | as_compiled)
-    _hook_ids.update(map(id, (*hooks.values(), *as_compiled.values())))
+    def __init__(self, covers: Callable[[FunctionType], bool], *, merges: bool) -> None:
+        self.hooks: _Hooks = {}
+        self._covers, self._merges = covers, merges
+        # By the id of the original, since equal code objects may come from different files. None
+        # marks code to leave alone. An entry is complete when inserted, and goes before its id can
+        # be reused.
+        self._rewritten: dict[int, tuple[CodeType | None, weakref.ref[CodeType]]] = {}
+
+    def use_hooks(self, hooks: _Hooks) -> None:
+        """They are handed in because they make copies in their turn, of what they meet."""
+        self.hooks.update(hooks)
+        _hook_ids.update(map(id, hooks.values()))
+
+    def copy_of(self, function: FunctionType) -> FunctionType | None:
+        """A hooked copy of `function`, or None if it is of another kind or is a copy already.
+
+        The copy is made for each call, so it has today's code and defaults.
+        """
+        original = function.__code__
+        known = self._rewritten.get(id(original))
+        code = known[0] if known else self._remember(original, self._covers(function))
+        if code is None:
+            return None
+        copy = FunctionType(
+            code, function.__globals__, None, function.__defaults__, function.__closure__
+        )
+        if function.__kwdefaults__:
+            copy.__kwdefaults__ = function.__kwdefaults__
+        return copy
+
+    def rewritten(self, original: CodeType) -> CodeType:
+        """The hooked form of code that is no function's."""
+        known = self._rewritten.get(id(original))
+        return (known[0] if known else self._remember(original, True)) or original
+
+    def _remember(self, original: CodeType, is_covered: bool) -> CodeType | None:
+        from autodiff.interception.hook.rewrite import rewrite  # `bytecode` is slow to import
+
+        key, code = id(original), None
+        forget = functools.partial(self._rewritten.pop, key)  # Python here could swallow Ctrl-C
+        if is_covered and _hook_ids.isdisjoint(map(id, original.co_consts)):
+            code = rewrite(original, self.hooks, merges=self._merges)
+        # Threads that race here make equivalent entries, and all use the first.
+        return self._rewritten.setdefault(key, (code, weakref.ref(original, forget)))[0]
 
 
-def hooks_of(*, as_compiled: bool) -> _Hooks:
-    """The hooks that a copy calls."""
-    return _hooks_as_compiled if as_compiled else _hooks
+USER = Dialect(is_user_function, merges=True)
+#: The user's functions, as they act under `numba.njit`.
+COMPILED = Dialect(is_user_function, merges=True)
+#: What `eval` and `exec` run, and any function that is to be hooked wherever it was written.
+SNIPPET = Dialect(lambda function: True, merges=False)
+LIBRARY = Dialect(is_traceable_function, merges=False)
+
+copy_of = USER.copy_of
 
 
-def copy_of(function: FunctionType, *, as_compiled: bool = False) -> FunctionType | None:
-    """A hooked copy of `function`, or None if it is not the user's or is such a copy already.
-
-    The copy is made for each call, so it has today's code and defaults. `as_compiled`, it acts as
-    it does under Numba.
-    """
-    known = _rewritten_as_compiled if as_compiled else _rewritten
-    code = (known.get(id(function.__code__)) or _remember(function, known))[0]
-    if code is None:
-        return None
-    copy = FunctionType(
-        code, function.__globals__, None, function.__defaults__, function.__closure__
-    )
-    if function.__kwdefaults__:
-        copy.__kwdefaults__ = function.__kwdefaults__
-    return copy
-
-
-def _remember(function: FunctionType, known: dict[int, _Entry]) -> _Entry:
-    from autodiff.interception.hook.rewrite import rewrite  # `bytecode` is slow to import
-
-    original = function.__code__
-    key = id(original)
-    forget = functools.partial(known.pop, key)  # a callback in Python could swallow Ctrl-C
-    is_copy = not _hook_ids.isdisjoint(map(id, original.co_consts))
-    hooks = hooks_of(as_compiled=known is _rewritten_as_compiled)
-    code = rewrite(original, hooks) if is_user_function(function) and not is_copy else None
-    # Threads that race here make equivalent entries, and all use the first.
-    return known.setdefault(key, (code, weakref.ref(original, forget)))
+def dialect_of(*, as_compiled: bool) -> Dialect:
+    return COMPILED if as_compiled else USER
 
 
 def user_method(value: Any, name: str) -> FunctionType | None:

@@ -26,7 +26,7 @@ from autodiff.interception.adoption.lazy import LazyArray
 from autodiff.interception.foreign_errors import note_caught
 from autodiff.interception.hook.attributes import before_reading, before_writing
 from autodiff.interception.hook.branches.merging import would_merge
-from autodiff.interception.hook.calls import hooked
+from autodiff.interception.hook.calls import hooked, hooked_method
 from autodiff.interception.hook.copies import user_method
 from autodiff.tracing.either import Either, as_double, python_truth
 from autodiff.tracing.lifting import concrete, has_derivative, lift
@@ -98,6 +98,8 @@ def _binary(name: str, reflected: str, in_place: str | None = None) -> Callable[
             entry = method_entry(owner, method)
             if entry is not None and holds_traced([other]):
                 return Done(entry.implementation(other))
+        if any(hooked_method(*attempt) for attempt in attempts):
+            return Done(_overloaded(attempts, getattr(operator, own[0]), left, right))
         return left
 
     return hook
@@ -161,7 +163,7 @@ def _reflects_first(left: Any, right: Any, backward: str) -> bool:
 def _overloaded(attempts: list[tuple[Any, str, Any]], plain: Any, left: Any, right: Any) -> Any:
     for owner, name, other in attempts:
         if class_attribute(type(owner), name) is not None and type(owner) not in _SEQUENCES:
-            method = user_method(owner, name)
+            method = hooked_method(owner, name, other)
             result = method(owner, other) if method else getattr(owner, name)(other)
             if result is not NotImplemented:
                 return result
@@ -170,7 +172,7 @@ def _overloaded(attempts: list[tuple[Any, str, Any]], plain: Any, left: Any, rig
 
 def _unary(name: str) -> Callable[[Any], Any]:
     def hook(operand: Any) -> Any:
-        method = user_method(operand, name)
+        method = hooked_method(operand, name)
         return operand if method is None else Done(method(operand))
 
     return hook
@@ -189,11 +191,11 @@ def _loop(iterable: Any) -> Any:
 
 
 def _iter(iterable: Any) -> Any:
-    method = user_method(iterable, "__iter__")
+    method = hooked_method(iterable, "__iter__")
     if method is None:
         return iterable
     iterator = method(iterable)
-    step = user_method(iterator, "__next__")
+    step = hooked_method(iterator, "__next__")
     return _Iterable(iterator if step is None else iter(MethodType(step, iterator), Done))
 
 
@@ -203,7 +205,7 @@ class _Iterable(Done):
 
 
 def _with(manager: Any) -> Any:
-    return manager if user_method(manager, "__enter__") is None else _Manager(manager)
+    return manager if hooked_method(manager, "__enter__") is None else _Manager(manager)
 
 
 class _Manager:
@@ -220,7 +222,7 @@ class _Manager:
 def _getitem(container: Any, key: Any) -> Any:
     if type(container) is TracedArray or (type(container) in _ORDINARY and type(key) in _SCALARS):
         return container
-    if method := user_method(container, "__getitem__"):
+    if method := hooked_method(container, "__getitem__", key):
         return Done(method(container, key))
     if type(container) not in _ORDINARY and _has_traced_bound(key):
         key = _with_plain_bounds(key)
@@ -242,7 +244,7 @@ def _setitem(value: Any, container: Any, key: Any) -> Any:
     if type(container) is np.flatiter and holds_traced([key, value]):
         box = [container.base]  # the iterator's reference stands for the one on the stack
         return _adopted(box, value, key).flat
-    if method := user_method(container, "__setitem__"):
+    if method := hooked_method(container, "__setitem__", key, value):
         return Done(method(container, key, value))
     if type(container) not in _ORDINARY and _has_traced_bound(key):
         key = _with_plain_bounds(key)

@@ -49,11 +49,14 @@ _ENDS = {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"}
 _ALWAYS_JUMPS = {"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"}
 
 
-def rewrite(code: CodeType, hooks: Hooks) -> CodeType:
-    """A copy of `code` that consults `hooks`, with the same names, file and lines."""
+def rewrite(code: CodeType, hooks: Hooks, *, merges: bool) -> CodeType:
+    """A copy of `code` that consults `hooks`, with the same names, file and lines.
+
+    Unless it `merges`, its branches are not offered to a hook.
+    """
     program = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
     instructions = [item for item in program if isinstance(item, Instr)]
-    rewriter = _Rewriter(code, instructions, hooks)
+    rewriter = _Rewriter(code, instructions, hooks, merges)
     positions = iter(range(len(instructions)))
     items: list[Any] = []
     for item in program:
@@ -82,13 +85,15 @@ def rewrite(code: CodeType, hooks: Hooks) -> CodeType:
 class _Rewriter:
     """Says what takes the place of each instruction of one code object."""
 
-    def __init__(self, code: CodeType, instructions: list[Instr], hooks: Hooks) -> None:
+    def __init__(
+        self, code: CodeType, instructions: list[Instr], hooks: Hooks, merges: bool
+    ) -> None:
         self.instructions = instructions
         self.hooks = hooks
         self.null_below = _null_below_callee(code) if _VERSION < (3, 13) else None
         self.free = code.co_freevars
         self.branches: dict[int, Branch] = {}
-        if any(each.name in JUMPS_IF for each in instructions):
+        if merges and any(each.name in JUMPS_IF for each in instructions):
             self.listing = Listing(code)
             flow = self.listing.flow
             if [one.opname for one in flow.instructions] == [one.name for one in instructions]:

@@ -1,11 +1,15 @@
 """Calls a library function for hooked code, which may give it a plain array to write into."""
 
+import sys
 from typing import Any
 
 import numpy as np
 
 from autodiff.interception.adoption.arrays import adopt, is_adoptable, recording_for
+from autodiff.interception.hook.branches.merging import would_merge
 from autodiff.tracing.dispatch import dispatch_for_user
+from autodiff.tracing.refusal import entered_library
+from autodiff.tracing.tracers import TracedArray, TracedScalar
 from autodiff.tracing.ufuncs import on_doubles
 
 # The functions that write into their first argument, and its name.
@@ -14,6 +18,17 @@ _WRITERS = {
     np.put_along_axis: "arr", np.putmask: "a",
 }  # fmt: skip
 _WRITER_IDS = {id(function): name for function, name in _WRITERS.items()}
+#: For scalars, these give an array of no dimensions, which can be written into.
+_NEVER_SCALAR = frozenset(map(id, (np.where, np.select, np.piecewise, np.tensordot)))
+
+
+def _as_an_array(result: Any) -> Any:
+    """Branches merge scalars and not such arrays. A write then fails, and ends the merging."""
+    if type(result) is not TracedScalar:
+        return result
+    if not entered_library.get() and would_merge(sys._getframe(2)):
+        return result
+    return TracedArray(result.recording, result.slots, result.dtype)
 
 
 def call_from_hook(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -23,7 +38,8 @@ def call_from_hook(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return result
     places = places_written(function, len(args), kwargs)
     if not places:
-        return dispatch_for_user(function, args, kwargs)
+        result = dispatch_for_user(function, args, kwargs)
+        return _as_an_array(result) if id(function) in _NEVER_SCALAR else result
     arguments = list(args)
     del args  # a tuple's references cannot be replaced
     for place in places:

@@ -1,4 +1,4 @@
-"""Functions of one array that only move its elements, or only ask for its shape.
+"""Functions of one array that only move its elements.
 
 NumPy itself runs on the slots, so they cost no instruction and their views alias as NumPy's do.
 """
@@ -6,9 +6,10 @@ NumPy itself runs on the slots, so they cost no instruction and their views alia
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib import stride_tricks
+from numpy.lib.array_utils import byte_bounds, normalize_axis_index
 
+from autodiff.interception.adoption.places import owner_of
 from autodiff.interception.hook.calls import hooked
 from autodiff.library.numpy_functions.signatures import (
     Array,
@@ -39,35 +40,30 @@ for _function in (
     np.transpose, np.matrix_transpose, np.linalg.matrix_transpose, np.swapaxes, np.moveaxis,
     np.rollaxis, np.flip, np.fliplr, np.flipud, np.rot90, np.roll, np.tile, np.repeat, np.delete,
     np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit, *if_present("unstack"),
-    np.diagonal, np.linalg.diagonal, np.copy, sliding_window_view,
+    np.diagonal, np.linalg.diagonal, np.copy, stride_tricks.sliding_window_view,
 ):  # fmt: skip
     register(_function, moved, _function)
 
 
-def _asked(function: Any, array: Array, /, *args: Any, **kwargs: Any) -> Any:
-    return function(np.broadcast_to(np.zeros((), array.dtype), array.shape), *args, **kwargs)
-
-
-for _function in (
-    np.size, np.iscomplexobj, np.isrealobj, np.iscomplex, np.isreal,
-    np.diag_indices_from, np.tril_indices_from, np.triu_indices_from,
-):  # fmt: skip
-    register(_function, _asked, _function)
-
-
-@numpy_function(np.shape)
-def shape(a: Array) -> tuple[int, ...]:
-    return a.shape
-
-
-@numpy_function(np.ndim)
-def ndim(a: Array) -> int:
-    return a.ndim
-
-
-@numpy_function(np.result_type)
-def result_type(*arrays_and_dtypes: Given) -> np.dtype:
-    return np.result_type(*(a.dtype if isinstance(a, Tracer) else a for a in arrays_and_dtypes))
+@numpy_function(stride_tricks.as_strided)
+def as_strided(
+    x: Array, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
+) -> Any:
+    if strides is not None:
+        if any(stride % x.itemsize for stride in strides):
+            raise UnsupportedError("strides= that split an element")
+        strides = [stride // x.itemsize * x.slots.itemsize for stride in strides]
+    view = stride_tricks.as_strided(x.slots, shape, strides, subok, writeable)
+    memory = owner_of(x.slots).ravel("K")
+    (low, high), (start, end) = byte_bounds(view), byte_bounds(memory)
+    if not view.size:
+        return x.with_slots(view)
+    if not start <= low <= high <= end:
+        raise UnsupportedError("a view that reaches beyond the array")
+    # Unlike NumPy's own view, this one knows the array that it belongs to.
+    slots = np.ndarray(view.shape, view.dtype, memory, view.ctypes.data - start, view.strides)
+    slots.flags.writeable = view.flags.writeable
+    return x.with_slots(slots)
 
 
 def _overlap(function: Any, a: Array, b: Array, /) -> bool:

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from autodiff.interception.hook.calls import traceable
 from autodiff.library.pandas_objects.aggregation import REDUCTIONS, cumsum, reduce
 from autodiff.library.pandas_objects.elementwise_and_products import (
     elementwise,
@@ -58,7 +59,8 @@ def call_on_labelled(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             unsupported(f"{name_of(function)} into a pandas object", *given)
         require_no_na(name_of(function), *filter(is_pandas, given))  # it would read what NA hides
     elif (implementation := implementation_of(function)) is None:
-        return without_a_rule(function, args, kwargs)
+        python = traceable(function, args, kwargs)  # which treats a stand-in as any code does
+        return python(*args, **kwargs) if python else without_a_rule(function, args, kwargs)
     elif isinstance(owner, PANDAS):
         return implementation(*args, **kwargs)
     if args and is_pandas(args[0]) and (result := _as_a_method(function, args, kwargs)) is not None:

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 from scipy import sparse
 
+from autodiff.library.questions import answer_as_plain
 from autodiff.library.scipy_functions.common import real
 from autodiff.tracing import primitives
 from autodiff.tracing.refusal import refuse
@@ -51,6 +52,8 @@ def _unless_scalar(product: Any, matrix: Any, x: Any) -> Any:
     """``dot``, and the ``*`` of the older classes, scale the matrix if they get a scalar."""
     return product(matrix, x) if np.ndim(x) else _refuse("elementwise product", matrix, x)
 
+
+answer_as_plain(sparse.issparse, sparse.isspmatrix)
 
 _ELEMENTWISE = {"add": "sum", "sub": "difference", "truediv": "quotient", "pow": "power"}
 for _class in (sparse.sparray, sparse.spmatrix):

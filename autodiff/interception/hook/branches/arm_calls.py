@@ -27,7 +27,7 @@ from autodiff.interception.hook.branches.harmless import (
 from autodiff.interception.hook.branches.listings import ArmStep, listing_of
 from autodiff.interception.hook.branches.speculation import Activation
 from autodiff.interception.hook.compiled_calls import CompiledCall
-from autodiff.interception.hook.copies import hooks_of
+from autodiff.interception.hook.copies import COMPILED
 from autodiff.tracing.arms import Unmergeable
 from autodiff.tracing.lifting import name_of
 from autodiff.tracing.traced import holds_traced
@@ -153,7 +153,7 @@ def _run_as_compiled(
 ) -> None:
     def run(*given: Any, **named: Any) -> Any:
         function = dispatcher.py_func
-        _run(frame, state, function, _bound(function, [*given], named), hooks_of(as_compiled=True))
+        _run(frame, state, function, _bound(function, [*given], named), COMPILED.hooks)
         if compiled.has_unusual_integers:  # for which the compiled function would have to be run
             raise Unmergeable(f"calls {function.__name__}, whose integers are unusual")
         return state.stack.pop()

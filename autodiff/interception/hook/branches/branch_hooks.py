@@ -12,7 +12,7 @@ from autodiff.interception.hook.branches.flow import Branch
 from autodiff.interception.hook.branches.listings import Listing
 from autodiff.interception.hook.branches.merging import has_merged, present_merging, would_merge
 from autodiff.interception.hook.branches.speculation import Abandoned, Activation, Speculation
-from autodiff.interception.hook.copies import hooks_of
+from autodiff.interception.hook.copies import dialect_of
 from autodiff.tracing import float_errors
 from autodiff.tracing.arms import Unmergeable, current_arm
 from autodiff.tracing.either import negated
@@ -40,7 +40,8 @@ def _merge(as_compiled: bool, listing: Listing, branch: Branch, *given: Any) -> 
     if not obstacle and merging.is_worth_trying(branch):
         speculation = Speculation(current_recording.get(), merging, ACTIONS)
         namespaces = frame.f_globals, frame.f_builtins
-        activation = Activation(speculation, listing, namespaces, hooks_of(as_compiled=as_compiled))
+        hooks = dialect_of(as_compiled=as_compiled).hooks
+        activation = Activation(speculation, listing, namespaces, hooks)
         try:
             results = _speculate(activation, branch, _first_state(frame, branch, given))
         except Abandoned as stop:

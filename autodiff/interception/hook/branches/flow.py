@@ -84,7 +84,7 @@ class ControlFlow:
             last = self._position_of.get(entry.end, len(self.instructions))
             covered = range(self._position_of[entry.start], last)
             self._handlers |= dict.fromkeys(covered, self._position_of[entry.target])
-        self._next = [self._successors(position) for position in range(len(self.instructions))]
+        self.successors = [self._successors(at) for at in range(len(self.instructions))]
         self._targets = {self._position_of[each.argval] for each in self._jumps()}
         self._depths = self._stack_depths()
         self._twins = self._find_twins()
@@ -92,7 +92,7 @@ class ControlFlow:
         #: For each instruction, where it goes on, and then where it may jump.
         self.edges = [
             [self._edge(position, each) for each in successors]
-            for position, successors in enumerate(self._next)
+            for position, successors in enumerate(self.successors)
         ]
         self.live = self._liveness()
         hidden = {one.argval for one in self.instructions if one.opname == "LOAD_FAST_AND_CLEAR"}
@@ -118,7 +118,7 @@ class ControlFlow:
             position, depth = pending.pop()
             if position not in depths:
                 depths[position], each = depth, self.instructions[position]
-                for jumps, successor in enumerate(self._next[position]):
+                for jumps, successor in enumerate(self.successors[position]):
                     effect = dis.stack_effect(each.opcode, each.arg, jump=bool(jumps))
                     is_exhausted = jumps and each.opname == "FOR_ITER"
                     pending.append((successor, depth + (-1 if is_exhausted else effect)))
@@ -130,7 +130,7 @@ class ControlFlow:
             name = self.instructions[position].opname
             if name not in _GOTOS and name not in _IDLE:
                 break
-            (position,) = self._next[position]
+            (position,) = self.successors[position]
         return position
 
     def _find_twins(self) -> dict[int, int]:
@@ -142,7 +142,7 @@ class ControlFlow:
         last: dict[Any, int] = {}
         for position in sorted(self._depths, reverse=True):
             each = self.instructions[position]
-            after = [twins.get(one, one) for one in map(self._skip, self._next[position])]
+            after = [twins.get(one, one) for one in map(self._skip, self.successors[position])]
             action: Any = each.opname, each.arg, each.positions
             if each.opname.startswith("POP_JUMP"):  # a copy may test for the opposite
                 action = each.opname.endswith("NONE")
@@ -160,8 +160,8 @@ class ControlFlow:
         return {
             head: position
             for position in sorted(self._depths)
-            if self._next[position] and self._next[position][-1] <= position
-            if (head := self._resolve(self._next[position][-1])) <= position
+            if self.successors[position] and self.successors[position][-1] <= position
+            if (head := self._resolve(self.successors[position][-1])) <= position
         }
 
     def _edge(self, source: int, successor: int) -> Edge:
@@ -192,7 +192,7 @@ class ControlFlow:
         while has_changed:
             has_changed = False
             for position in reversed(range(len(live))):
-                first, *others = [live[one] for one in self._next[position]] or [self._cells]
+                first, *others = [live[one] for one in self.successors[position]] or [self._cells]
                 names = first.union(*others) if others else first
                 for name, is_assigned in reversed(self._named[position]):
                     names = names - {name} if is_assigned else names | {name}

@@ -101,6 +101,7 @@ def _module_of(callee: Any, owner: Any) -> str:
 def _has_a_rule(callee: Any, owner: Any) -> bool:
     """Of those that have one, only these draw numbers or call back."""
     has_state = isinstance(owner, (np.random.Generator, np.random.RandomState, np.ufunc))
+    has_state |= getattr(callee, "__name__", "") == "rvs"
     return not has_state and type(callee) is not np.vectorize and entry_of(callee) is not None
 
 

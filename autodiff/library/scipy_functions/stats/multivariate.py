@@ -13,6 +13,7 @@ import numpy as np
 from scipy import special, stats
 from scipy.special import _ufuncs as sc
 
+from autodiff.interception.hook.calls import hooked, trace_into
 from autodiff.library.scipy_functions.common import (
     SCIPY_VERSION,
     both,
@@ -28,7 +29,6 @@ from autodiff.library.scipy_functions.special_composites import multigammaln
 from autodiff.library.scipy_functions.stats.continuous import LOG_2, LOG_ROOT_2PI, MANY_DEGREES
 from autodiff.library.scipy_functions.stats.covariance import centre_and_spread
 from autodiff.library.scipy_functions.stats.powers import Power
-from autodiff.tracing.refusal import GIVE_A_RULE, refuse
 from autodiff.tracing.registry import implements, implements_method
 
 LogDensity = Callable[[Any], Any]
@@ -210,20 +210,16 @@ def _evaluate(log_density: LogDensity, method: str, x: Any) -> Any:
 class Frozen:
     """Stands for a frozen distribution with traced parameters."""
 
-    def __init__(
-        self, names: list[str], prepare: Callable[..., LogDensity], parameters: dict[str, Any]
-    ) -> None:
-        self._names, self._name = names, prepare.__name__
-        with np.errstate(all="ignore"):
-            log_density = prepare(**parameters)
-        for method in methods_of(self._name):
-            setattr(self, method, functools.partial(_evaluate, log_density, method))
+    def __init__(self, density: LogDensity, name: str, freeze: Callable[[], Any]) -> None:
+        self._scipys = functools.cache(freeze)
+        for method in methods_of(name):
+            setattr(self, method, functools.partial(_evaluate, density, method))
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name not in self._names:
+        """Anything else is left to SciPy's own object."""
+        if name.startswith("_"):
             raise AttributeError(name)
-        title = f"scipy.stats.{self._name}(...).{name}"
-        refuse(f"{title} has no derivative rule for traced parameters.", GIVE_A_RULE)
+        return hooked(getattr)(self._scipys(), name)
 
 
 def methods_of(name: str) -> tuple[str, str]:
@@ -240,9 +236,9 @@ def _register(prepare: Callable[..., LogDensity], example: tuple, attributes: st
     @implements(dist)
     def freeze(*args: Any, **kwargs: Any) -> Frozen:
         given = signature.bind(*args, **kwargs).arguments  # the rest concern rvs and cdf
-        return Frozen(
-            dir(frozen), prepare, {name: given[name] for name in given if name in accepted}
-        )
+        with np.errstate(all="ignore"):
+            density = prepare(**{name: given[name] for name in given if name in accepted})
+        return Frozen(density, prepare.__name__, lambda: trace_into(dist, args, kwargs))
 
     def direct(method: str, /, x: Any, *args: Any, **kwargs: Any) -> Any:
         with np.errstate(all="ignore"):

@@ -13,13 +13,13 @@ from numpy import inf, nan
 from scipy import stats
 from scipy.stats.distributions import rv_frozen
 
+from autodiff.interception.hook.calls import trace_into
 from autodiff.library.scipy_functions.common import (
     both,
     choose,
     detached,
     either,
     is_constant,
-    on_constants,
     real,
     require_constant,
 )
@@ -177,9 +177,9 @@ def _name_of(dist: Any) -> str | None:
 
 
 def _freeze(dist: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """SciPy only keeps the parameters of a family of ours, so they may be traced."""
+    """SciPy only keeps the parameters of a family of ours, and needs no hook for that."""
     if _name_of(dist) is None:
-        return on_constants(_title(dist, "freeze"), dist.freeze, *args, **kwargs)
+        return trace_into(dist.freeze, args, kwargs)
     return dist.freeze(*args, **kwargs)
 
 
@@ -208,7 +208,7 @@ def _refuse_if_wrapped(title: str, original: Any, args: tuple, kwargs: dict[str,
 def _call(method: str, dist: Any, /, *args: Any, **kwargs: Any) -> Any:
     name, title, original = _name_of(dist), _title(dist, method), getattr(dist, method)
     if name is None or method not in methods_of(name):
-        return on_constants(title, original, *args, **kwargs)
+        return trace_into(original, args, kwargs)
     _refuse_if_wrapped(title, original, args, kwargs)
     if method in _MOMENTS:
         return _DistributionCall(name, method, args, kwargs).run(method)
@@ -227,21 +227,13 @@ def _title(dist: Any, method: str) -> str:
 def _call_frozen(method: str, frozen: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not holds_traced([args, frozen.args, *kwargs.values(), *frozen.kwds.values()]):
         return getattr(frozen, method)(*args, **kwargs)
-    if method in _PASS_THEIR_ARGUMENTS_ON:
-        point = inspect.signature(getattr(frozen, method)).bind(*args, **kwargs).args
-        return _call(method, frozen.dist, *point, *frozen.args, **frozen.kwds)
-    title = _title(frozen.dist, method)
-    plain = on_constants(title, frozen.dist, *frozen.args, **frozen.kwds)
-    return on_constants(title, getattr(plain, method), *args, **kwargs)
+    point = inspect.signature(getattr(frozen, method)).bind(*args, **kwargs).args
+    return _call(method, frozen.dist, *point, *frozen.args, **frozen.kwds)
 
 
-_PASS_THEIR_ARGUMENTS_ON = (
-    "logpdf", "pdf", "logpmf", "pmf", *_LIMITS, "ppf", "isf", *_MOMENTS,
-)  # fmt: skip
-_OTHERS = ("entropy", "expect", "interval", "median", "moment", "rvs", "stats", "support")
 for _class in (stats.rv_continuous, stats.rv_discrete):
     implements_method(_class, "__call__", "freeze")(_freeze)
-for _method in (*_PASS_THEIR_ARGUMENTS_ON, *_OTHERS):
+for _method in ("logpdf", "pdf", "logpmf", "pmf", *_LIMITS, "ppf", "isf", *_MOMENTS):
     _implementation = functools.partial(_call, _method)
     for _class in (stats.rv_continuous, stats.rv_discrete):
         if hasattr(_class, _method):

@@ -1,0 +1,30 @@
+"""The way from the user's code into a library's Python, and back."""
+
+from typing import Any
+
+import numpy as np
+
+from autodiff.interception.foreign_errors import note_from_library
+from autodiff.tracing.lifting import lift, name_of
+from autodiff.tracing.refusal import entered_library
+from autodiff.tracing.registry import Function
+from autodiff.tracing.traced import holds_traced
+
+
+def _without_objects(result: Any) -> Any:
+    """Code that the hook did not see may have gathered traced values in an array of objects."""
+    if type(result) is tuple:
+        return tuple(map(_without_objects, result))
+    return lift(result) if type(result) is np.ndarray and holds_traced([result]) else result
+
+
+def enter(function: Any, python: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Call `python`, which is the hooked form of the library's `function`."""
+    entered = entered_library.set(entered_library.get() or name_of(function))
+    try:
+        return _without_objects(python(*args, **kwargs))
+    except Exception as error:
+        note_from_library(error)
+        raise
+    finally:
+        entered_library.reset(entered)

@@ -1,0 +1,58 @@
+"""Refuses the exact value for which library code has a formula of its own.
+
+``np.where(c == 0, -x, -np.log1p(c * x) / c)`` is smooth in `c`, but at zero its steps have no slope
+in `c`. So where a value with a derivative meets such a test, the recording is guarded by the test
+not holding.
+"""
+
+import math
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from autodiff.tracing.primitives import rule
+from autodiff.tracing.refusal import refuse
+from autodiff.tracing.tracers import TracedArray, Tracer
+from autodiff.tracing.ufuncs import holds_everywhere
+
+#: A positive bound below this is a tolerance, as in ``abs(c) < 1e-8``: a way to test for zero.
+_TOLERANCE = 1e-4
+
+
+def _special_value(test: str, number: Any) -> float | None:
+    """The value that a comparison with `number` singles out, if there is one."""
+    if not isinstance(number, numbers.Real) or not math.isfinite(number):
+        return None
+    if test in ("eq", "ne"):
+        return float(number)
+    return 0.0 if 0 < float(number) < _TOLERANCE else None
+
+
+def _refuse_at(value: Tracer, special: float) -> None:
+    if value.dtype.kind != "f":
+        return
+    varying = value.slots[value.recording.varying(value.slots)]
+    if varying.size and not holds_everywhere(
+        rule("not_equal", TracedArray(value.recording, varying), special)
+    ):
+        refuse(
+            f"A traced value is exactly {special:g} where a library tests for that. The formula "
+            "for such a special case may have the right value and the wrong derivative.",
+            "Move off that value a little, as from 0 to 1e-3, or write the step with NumPy.",
+            value,
+        )
+
+
+def _watching(test: str, usual: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def hook(left: Any, right: Any) -> Any:
+        for value, other in ((left, right), (right, left)):
+            if isinstance(value, Tracer) and (special := _special_value(test, other)) is not None:
+                _refuse_at(value, special)
+        return usual(left, right)
+
+    return hook
+
+
+def comparison_hooks(usual: Mapping[str, Callable[..., Any]]) -> dict[str, Callable[..., Any]]:
+    """Those that take the place of the `usual` ones in library code."""
+    return {test: _watching(test, usual[test]) for test in ("eq", "ne", "lt", "le", "gt", "ge")}
