@@ -31,7 +31,7 @@ _RELAYS = tuple(
     os.path.join(_PACKAGE, *start.split("/"))
     for start in (
         "tracing/float_errors", "tracing/ufuncs", "tracing/dispatch", "tracing/tracer",
-        "interception/hook",
+        "interception/hook", "library/python/snippets",
     )
 )  # fmt: skip
 _TINY = float(np.finfo(float).tiny)

@@ -42,14 +42,9 @@ _running(eval)
 _running(exec)
 
 
-def _setitem(container: Any, key: Any, value: Any, /) -> None:
-    container[key] = value
-
-
 #: The functions of `operator` whose syntax has a hook, written in that syntax.
 _OPERATORS: dict[Function, Any] = {
     operator.getitem: lambda a, b, /: a[b],
-    operator.setitem: _setitem,
     operator.neg: lambda a, /: -a,
     operator.add: lambda a, b, /: a + b,
     operator.sub: lambda a, b, /: a - b,
@@ -67,4 +62,4 @@ def _in_syntax(function: Any) -> Function:
 
 
 for _original, _function in _OPERATORS.items():
-    implements(_original, always=True)(_in_syntax(_function))
+    implements(_original)(_in_syntax(_function))
