@@ -34,6 +34,7 @@ NUMPY_ROWS = {
     "einsum": "Products",
     "calculus": "Sampled functions",
     "polynomials": "Polynomials",
+    "as_written": "Recorded from their own Python",
 }
 FAMILIES = ("polynomial", "chebyshev", "legendre", "hermite", "hermite_e", "laguerre")
 MODULES = {

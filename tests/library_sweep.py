@@ -39,12 +39,13 @@ MODULES = [
         ".polynomial.legendre", ".polynomial.polynomial", ".lib.scimath", ".lib.stride_tricks",
     )),
 ]  # fmt: skip
-#: These use files, draw plots, change settings, give memory that was never written, or take minutes.
+#: These use files, draw plots, change settings, give memory as they find it, or take minutes.
 LEFT_OUT = (
-    "test", "show_", "save", "load", "from", "gen", "memmap", "info", "set", "get_", "register_",
-    "skip_", "plot", "dendrogram", "empty", "ndarray", "recarray", "masked_all", "errstate", "printopt",
-    "as_strided", "use_solver", "levy_stable", "studentized_range", "kstwo.",
+    "test", "show_", "save", "load", "from", "genfromtxt", "memmap", "info", "set_", "sete",
+    "setb", "get_", "register_", "skip_", "dendrogram", "empty", "ndarray", "recarray",
+    "masked_all", "errstate", "printoptions", "as_strided", "use_solver",
 )  # fmt: skip
+SLOW_FAMILIES = ("kstwo", "levy_stable", "studentized_range")
 METHODS = (
     "logpdf", "pdf", "logpmf", "pmf", "logcdf", "cdf", "logsf", "sf", "ppf", "isf", "mean", "var",
     "median", "entropy", "rvs",
@@ -58,7 +59,7 @@ _rng = np.random.default_rng(0)
 _root = _rng.uniform(0.1, 0.6, (3, 3))
 #: Floats are traced. Each later argument of a kind is moved a little, so that no two are equal.
 KINDS = {
-    "vector": np.array([0.21, 0.33, 0.52, 0.58, 0.77, 0.86]),
+    "vector": np.array([0.213, 0.337, 0.521, 0.579, 0.782, 0.868]),
     "number": np.array(0.63),
     "square": _root @ _root.T + np.diag([0.5, 0.9, 1.4]),
     "table": _rng.uniform(0.1, 0.9, (6, 3)),
@@ -197,7 +198,7 @@ def subjects():
     for name, shapes in dict(reversed([*distcont, *distdiscrete])).items():
         family = getattr(stats, name, None) if isinstance(name, str) else None
         for method in METHODS if family and not any(map(np.ndim, shapes)) else ():
-            if hasattr(family, method) and not f"{name}.".startswith(LEFT_OUT[-3:]):
+            if hasattr(family, method) and name not in SLOW_FAMILIES:
                 calls = functools.partial(calls_of_a_method, family, method, shapes)
                 found[f"distributions.{name}.{method}"] = calls
     return dict(sorted(found.items()))
@@ -246,7 +247,7 @@ def judged(f, x):
         return verdict
     except ad.TraceError as error:
         lines = str(error).splitlines()
-        return REFUSED, " ".join([lines[0], *(line for line in lines if line.startswith("  in "))])
+        return REFUSED, next((line for line in lines if line.startswith("  in ")), lines[0]).strip()
     except Exception as error:
         return ERROR, f"{type(error).__name__}: {error}".splitlines()[0]
 

@@ -17,7 +17,13 @@ import numpy as np
 
 from autodiff.errors import TapeLimitError, TraceError
 from autodiff.tape.tape import Site
-from autodiff.tracing.refusal import current_recording, describe, inside_library, user_frame
+from autodiff.tracing.refusal import (
+    InLibrary,
+    current_recording,
+    inside_library,
+    user_frame,
+    worded,
+)
 from autodiff.tracing.traced import Traced
 from autodiff.tracing.user_code import installed_package, is_a, is_user_file
 
@@ -43,7 +49,7 @@ class Suspect(NamedTuple):
 
     site: Site
     text: str
-    inside: str = ""  # where it arose in a library's Python
+    inside: InLibrary | None
 
     def is_like(self, other: "Suspect") -> bool:
         """Whether both are one error, but for the classes that they name."""
@@ -61,10 +67,11 @@ class Suspect(NamedTuple):
         return bool(other.inside) and self.text == other.text
 
     def refusal(self) -> TraceError:
-        return TraceError(
-            f"A traced value reached code that takes only plain numbers ({self.text}).\n"
-            f"  {describe(self.site)}\n{self.inside}"
-            "Write that step with NumPy, or give it a rule with autodiff.primitive."
+        return worded(
+            f"A traced value reached code that takes only plain numbers ({self.text}).",
+            self.site,
+            "Write that step with NumPy, or give it a rule with autodiff.primitive.",
+            self.inside,
         )
 
 

@@ -1,6 +1,7 @@
 """Routes a call of a library function on traced values, from the hook or from NumPy's protocols."""
 
 import math
+import traceback
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from autodiff.tracing.traced import holds_traced
 EQUALITY_TESTS = frozenset(map(id, (
     np.equal, np.not_equal, np.isclose, np.array_equal, np.array_equiv, np.allclose, math.isclose,
 )))  # fmt: skip
+_ENTRANCE = "autodiff.interception.hook.libraries.entering"
 
 
 def dispatch(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -61,10 +63,17 @@ def dispatch_for_user(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     try:
         return dispatch(function, args, kwargs)
     except (TypeError, AttributeError, NotImplementedError) as error:
-        if not isinstance(error, TraceError) and _works_plainly(function, args, kwargs):
+        is_judged = isinstance(error, TraceError) or _came_from_a_library(error)
+        if not is_judged and _works_plainly(function, args, kwargs):
             name = lifting.name_of(function)
             refuse(f"{name} cannot be differentiated as called here: {error}", GIVE_A_RULE, *args)
         raise
+
+
+def _came_from_a_library(error: Exception) -> bool:
+    """Such an error is judged once the recording has ended, by a plain call of all the function."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(frame.f_globals.get("__name__") == _ENTRANCE for frame in frames)
 
 
 def _works_plainly(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:

@@ -7,7 +7,7 @@ import sys
 import traceback
 from collections.abc import Iterable
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from autodiff.errors import TraceError
 from autodiff.tape.tape import Site
@@ -48,17 +48,24 @@ def library_call() -> str | None:
     return name
 
 
-def inside_library(frames: Iterable[FrameType]) -> str:
-    """A line that says where these frames, innermost first, are in the library that was entered."""
-    outer = entered_library.get()
-    for frame in frames if outer else ():
-        code = frame.f_code
-        if is_user_file(code.co_filename):
-            break
-        if is_traceable_file(code.co_filename):
-            inner = public_name(frame.f_globals["__name__"], code.co_qualname)
-            return f"  in {inner}{'' if inner == outer else f', called by {outer}'}\n"
-    return ""
+class InLibrary(NamedTuple):
+    """The library's function that the user's code called, and the innermost one that it runs."""
+
+    outer: str
+    inner: str
+
+
+def inside_library(frames: Iterable[FrameType]) -> InLibrary | None:
+    """Where these frames, innermost first, are in the library that was entered."""
+    if outer := entered_library.get():
+        for frame in frames:
+            code = frame.f_code
+            if is_user_file(code.co_filename):
+                break
+            if is_traceable_file(code.co_filename):
+                name = code.co_qualname.partition(".<locals>")[0]
+                return InLibrary(outer, public_name(frame.f_globals["__name__"], name))
+    return None
 
 
 def public_name(module: str, name: str) -> str:
@@ -74,12 +81,20 @@ def describe(site: Site) -> str:
     return f"{site.filename}, line {site.line}" + (f": {source}" if source else "")
 
 
+def worded(problem: str, site: Site, way_out: str, inside: InLibrary | None) -> TraceError:
+    if inside is None:
+        return TraceError(f"{problem}\n  {describe(site)}\n{way_out}")
+    return TraceError(  # That way out is for whoever wrote the library.
+        f"{inside.outer} has no derivative rule, and its own Python cannot be recorded.\n"
+        f"  {describe(site)}\n  in {inside.inner}: {problem}\n{GIVE_A_RULE}"
+    )
+
+
 def refusal(problem: str, way_out: str) -> TraceError:
     """A TraceError that names the line which the user's code is at."""
-    frame = user_frame()
-    where = describe(Site(frame.f_code.co_filename, frame.f_lineno))
-    inside = inside_library(frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    return TraceError(f"{problem}\n  {where}\n{inside}{way_out}")
+    user, frames = user_frame(), (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    site = Site(user.f_code.co_filename, user.f_lineno)
+    return worded(problem, site, way_out, inside_library(frames))
 
 
 def refuse(problem: str, way_out: str, *values: Any) -> NoReturn:

@@ -16,7 +16,7 @@ import numpy as np
 
 from autodiff.tape.operands import Operand
 from autodiff.tracing.recording import Recording
-from autodiff.tracing.refusal import library_call, refuse
+from autodiff.tracing.refusal import entered_library, library_call, refuse
 from autodiff.tracing.traced import Traced
 
 FLOAT: np.dtype = np.dtype(np.float64)
@@ -98,6 +98,9 @@ class Tracer(Traced):
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
         return np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
 
+    def __array_wrap__(self, array: Any, *context: Any) -> Any:
+        return array
+
     def with_slots(self, slots: Any) -> Any:
         """A tracer of this recording and dtype, for an array of slots or for one."""
         if type(slots) is np.ndarray:
@@ -123,7 +126,7 @@ class Tracer(Traced):
         return self.__copy__()
 
     def _escape(self, how: str) -> NoReturn:
-        inside = library_call()
+        inside = None if entered_library.get() else library_call()
         refuse(
             f"A traced value {how}{f' in {inside}' if inside else ''}, "
             "which would drop its derivative.",

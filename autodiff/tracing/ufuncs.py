@@ -241,6 +241,9 @@ def cast(value: Any, dtype: np.dtype) -> Any:
 
 
 def _with_options(ufunc: np.ufunc, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    is_unknown = ufunc not in RULE_OF and implementation_of(ufunc) is None
+    if is_unknown and len(arguments) == ufunc.nin and "out" not in options:
+        return without_a_rule(ufunc, arguments, options)
     inputs, out = arguments[: ufunc.nin], arguments[ufunc.nin :] or options.pop("out", None)
     outs = out if isinstance(out, tuple) else (out,) * ufunc.nout
     where, dtype = options.pop("where", True), options.pop("dtype", None)

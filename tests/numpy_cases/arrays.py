@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy import linalg as la
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from numpy_cases.common import (
     GRID,
@@ -17,6 +17,7 @@ from numpy_cases.common import (
 
 SHAPING = [
     lambda m: (np.reshape(m, (2, 6)), np.reshape(m, -1, order="F"), np.ravel(m.T), np.copy(m)),
+    lambda m: (np.require(m, None, "F"), np.isfortran(m), as_strided(m.copy(), (2, 3), (8, 16))),
     lambda m: (
         np.squeeze(m[:1]),
         np.expand_dims(m, (0, 2)),

@@ -7,11 +7,16 @@ patching those would show in other threads. The copy shares its globals and cell
 from autodiff.interception.hook.branches.branch_hooks import branch_hooks
 from autodiff.interception.hook.calls import hooked, resolve
 from autodiff.interception.hook.compiled import COMPILED_HOOKS
-from autodiff.interception.hook.copies import COMPILED, LIBRARY, SNIPPET, USER
+from autodiff.interception.hook.copies import COMPILED, LIBRARY, SNIPPET, USER, Hooks
 from autodiff.interception.hook.libraries.special_cases import comparison_hooks
 from autodiff.interception.hook.operators import OPERATOR_HOOKS
 
-_USUAL = {"call": resolve, "spread": hooked, **OPERATOR_HOOKS, **branch_hooks(as_compiled=False)}
+_USUAL: Hooks = {
+    "call": resolve,
+    "spread": hooked,
+    **OPERATOR_HOOKS,
+    **branch_hooks(as_compiled=False),
+}
 USER.use_hooks(_USUAL)
 SNIPPET.use_hooks(_USUAL)
 COMPILED.use_hooks(_USUAL | COMPILED_HOOKS | branch_hooks(as_compiled=True))

@@ -20,7 +20,7 @@ from autodiff.interception.hook.libraries.carriers import any_traced_under, need
 from autodiff.interception.hook.libraries.entering import enter
 from autodiff.interception.hook.libraries.iteration import is_solver, watching
 from autodiff.interception.hook.writers import call_from_hook
-from autodiff.tracing.lifting import lift, without_a_rule
+from autodiff.tracing.lifting import lift, name_of, without_a_rule
 from autodiff.tracing.refusal import entered_library
 from autodiff.tracing.registry import Function, entry_of, method_entry, on_no_rule
 from autodiff.tracing.traced import holds_traced, plain_example
@@ -80,16 +80,23 @@ def resolve(callee: Any, *arguments: Any) -> Any:
         return callee if kind is BuiltinFunctionType else _look_inside(callee, arguments)
     if not holds_traced(arguments):
         if kind is FunctionType and is_solver(callee):
-            return watching(callee)
+            return watching(callee, hooked)
         if entry is not None and arguments and type(arguments[0]) is FunctionType:
             return MethodType(_calling_back, callee)
-        hides_one = kind is not BuiltinFunctionType and any_traced_under(callee, *arguments)
+        hides_one = kind is not BuiltinFunctionType and (
+            _is_comprehension(callee) or any_traced_under(callee, *arguments)
+        )
         return _entering(callee, python) if hides_one and (python := python_of(callee)) else callee
     if kind is BuiltinFunctionType and type(callee.__self__) is np.ndarray:
         return _array_method(callee, arguments)
     if entry is None and entered_library.get() and (python := python_of(callee)):
         return python
     return MethodType(call_from_hook, callee)
+
+
+def _is_comprehension(callee: Any) -> bool:
+    """Only the code around it calls one, and so that is hooked already."""
+    return type(callee) is FunctionType and callee.__code__.co_varnames[:1] == (".0",)
 
 
 def _is_numerical(callee: Any) -> bool:
@@ -151,14 +158,17 @@ def python_of(callee: Any) -> Function | None:
 
 def _entering(callee: Any, python: Function) -> Function:
     """Within a library no frame of ours comes between, as it would hold on to the arguments."""
-    return python if entered_library.get() else functools.partial(enter, callee, python)
+    return python if entered_library.get() else functools.partial(enter, name_of(callee), python)
 
 
-def traceable(function: Any, args: Any, kwargs: dict[str, Any]) -> Function | None:
-    """The hooked Python of `function`, unless it has none or plain numbers will do for the call."""
+def traceable(function: Any, args: Any, kwargs: dict[str, Any], how: str = "") -> Function | None:
+    """The hooked Python of `function`, unless it has none or plain numbers will do for the call.
+
+    A refusal adds `how` to its name.
+    """
     is_wanted = entered_library.get() or needs_tracing(function, *args, *kwargs.values())
     python = python_of(function) if is_wanted else None
-    return python and functools.partial(enter, function, python)
+    return python and functools.partial(enter, name_of(function) + how, python)
 
 
 @on_no_rule.define
@@ -166,7 +176,8 @@ def trace_into(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """``function(*args, **kwargs)``, where something is traced and no rule applies."""
     if python := traceable(function, args, kwargs):
         return python(*args, **kwargs)
-    return without_a_rule(watching(function) if is_solver(function) else function, args, kwargs)
+    plain = watching(function, hooked) if is_solver(function) else function
+    return without_a_rule(plain, args, kwargs)
 
 
 def hooked_method(value: Any, name: str, *operands: Any) -> Function | None:

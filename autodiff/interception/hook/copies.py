@@ -13,7 +13,7 @@ from autodiff.tracing.user_code import (
     is_user_function,
 )
 
-_Hooks = dict[str, Callable[..., Any]]
+Hooks = dict[str, Callable[..., Any]]
 _hook_ids: set[int] = set()  # written only while this package is imported
 
 
@@ -21,14 +21,14 @@ class Dialect:
     """One kind of code, with the hooks that its copies call."""
 
     def __init__(self, covers: Callable[[FunctionType], bool], *, merges: bool) -> None:
-        self.hooks: _Hooks = {}
+        self.hooks: Hooks = {}
         self._covers, self._merges = covers, merges
         # By the id of the original, since equal code objects may come from different files. None
         # marks code to leave alone. An entry is complete when inserted, and goes before its id can
         # be reused.
         self._rewritten: dict[int, tuple[CodeType | None, weakref.ref[CodeType]]] = {}
 
-    def use_hooks(self, hooks: _Hooks) -> None:
+    def use_hooks(self, hooks: Hooks) -> None:
         """They are handed in because they make copies in their turn, of what they meet."""
         self.hooks.update(hooks)
         _hook_ids.update(map(id, hooks.values()))

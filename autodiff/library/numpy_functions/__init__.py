@@ -1,6 +1,7 @@
 """NumPy's functions, written in terms of the primitives. Importing this registers them."""
 
 from autodiff.library.numpy_functions import (  # noqa: F401
+    as_written,
     calculus,
     counting,
     decompositions,

@@ -15,7 +15,6 @@ from autodiff.library.numpy_functions.signatures import (
     UnsupportedError,
     as_float,
     as_tracer,
-    if_present,
     in_dtype,
     numpy_function,
 )
@@ -94,17 +93,6 @@ def gradient(f: Array, *varargs: Array, axis: Any = None, edge_order: int = 1) -
     return results[0] if len(results) == 1 else tuple(results)
 
 
-@numpy_function(np.trapezoid, *if_present("trapz"))
-def trapezoid(y: Array, x: Array = None, dx: ArrayOrNumber = 1.0, axis: int = -1) -> Any:
-    axis = normalize_axis_index(axis, y.ndim)
-    if x is not None and x.ndim == 1:
-        dx = np.diff(x).reshape(-1, *[1] * (y.ndim - axis - 1))
-    elif x is not None:
-        dx = np.diff(x, axis=axis - y.ndim)
-    heights = y[_along(axis, 1, None)] + y[_along(axis, None, -1)]
-    return np.sum(dx * heights, axis - y.ndim) / 2.0
-
-
 @numpy_function(np.unwrap)
 def unwrap(
     p: Array, discont: ArrayOrNumber = None, axis: int = -1, *, period: ArrayOrNumber = math.tau
@@ -166,20 +154,6 @@ def linspace(
     return (points, step) if retstep else points
 
 
-@numpy_function(np.logspace)
-def logspace(
-    start: Array,
-    stop: Array,
-    num: int = 50,
-    endpoint: bool = True,
-    base: Array = 10.0,
-    *,
-    axis: int = 0,
-) -> Any:
-    start, stop, _ = np.broadcast_arrays(start, stop, base)
-    return np.moveaxis(np.power(base, np.linspace(start, stop, num, endpoint)), 0, axis)
-
-
 @numpy_function(np.geomspace)
 def geomspace(
     start: Array, stop: Array, num: int = 50, endpoint: bool = True, *, axis: int = 0
@@ -218,6 +192,8 @@ def interp(
         xp, fp = _pick(xp, order), _pick(fp, order)
         xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
         fp = np.concatenate([fp[-1:], fp, fp[:1]])
+    if np.any(xp[1:] < xp[:-1]):
+        _require_order_around(x, xp)
     inside = np.broadcast_to(fp[0], x.shape)
     if len(xp) > 1:
         x = as_tracer(x, xp, fp, left, right)
@@ -225,6 +201,14 @@ def interp(
         inside = np.where(np.isnan(x), x, inside)
     beyond = np.where(x > xp[-1], fp[-1] if right is None else right, inside)
     return np.where(x < xp[0], fp[0] if left is None else left, beyond)[()]
+
+
+def _require_order_around(x: Any, xp: Any) -> None:
+    """Unless the knots below a point all come first, its piece depends on how they are searched."""
+    bounds = np.maximum.accumulate(xp), np.minimum.accumulate(xp[::-1])[::-1]
+    first, last = (np.searchsorted(bound, x, "right") for bound in bounds)
+    if np.any(first != last):
+        raise UnsupportedError("an xp= that does not increase")
 
 
 def _on_the_chords(x: Any, xp: Any, fp: Any) -> Any:

@@ -101,17 +101,3 @@ def histogramdd(
     ]
     weights = np.ones(len(columns[0])) if weights is None else as_float(weights)
     return _binned(columns, edges, weights, density), edges
-
-
-@numpy_function(np.histogram2d)
-def histogram2d(
-    x: Array,
-    y: Array,
-    bins: Any = 10,
-    range: Any = None,
-    density: Any = None,
-    weights: Array = None,
-) -> Any:
-    bins = [bins, bins] if hasattr(bins, "__len__") and len(bins) != 2 else bins
-    sums, edges = histogramdd([x, y], bins, range, density, weights)
-    return sums, *edges

@@ -138,11 +138,6 @@ def svd(
     return _SVDResult(u.copy(), s, vh.copy())
 
 
-@numpy_function(np.linalg.svdvals)
-def svdvals(x: Array, /) -> Any:
-    return svd(x, compute_uv=False)
-
-
 def _reflector(x: Any) -> tuple[Any, Any, Any]:
     """v and w such that ``x - v (w @ x)`` lies along the first axis, and the sign for that axis.
 

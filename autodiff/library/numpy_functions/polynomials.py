@@ -88,22 +88,6 @@ def vander(x: Array, N: int | None = None, increasing: bool = False) -> Any:
     return powers if increasing else powers[:, ::-1].copy()
 
 
-def _aligned(a: Any, b: Any) -> list[Any]:
-    a, b = np.atleast_1d(a, b)
-    length = max(len(a), len(b))
-    return [np.concatenate([np.zeros(length - len(p), p.dtype), p]) for p in (a, b)]
-
-
-@numpy_function(np.polyadd)
-def polyadd(a1: Array, a2: Array) -> Any:
-    return np.add(*_aligned(a1, a2))
-
-
-@numpy_function(np.polysub)
-def polysub(a1: Array, a2: Array) -> Any:
-    return np.subtract(*_aligned(a1, a2))
-
-
 def _without_leading(p: Any, is_zero: Callable[[Any], Any]) -> Any:
     while len(p) > 1 and is_zero(p[0]):
         if has_derivative(p[0]):

@@ -141,13 +141,6 @@ def outer(a: Array, b: Array) -> Any:
     return a.reshape(-1, 1) * b.reshape(1, -1)
 
 
-@numpy_function(np.linalg.outer)
-def outer_of_vectors(a: Array, b: Array, /) -> Any:
-    if a.ndim != 1 or b.ndim != 1:
-        raise ValueError("Input arrays must be one-dimensional")
-    return outer(a, b)
-
-
 @numpy_function(np.kron)
 def kron(a: Array, b: Array) -> Any:
     ndim = max(a.ndim, b.ndim)
@@ -174,21 +167,9 @@ def cross(
     return np.moveaxis(stacked(parts), -1, axisc)
 
 
-@numpy_function(np.linalg.cross)
-def cross_in_space(a: Array, b: Array, /, *, axis: int = -1) -> Any:
-    if a.shape[axis] != 3 or b.shape[axis] != 3:
-        raise ValueError("Both input arrays must be (arrays of) 3-dimensional vectors")
-    return cross(a, b, axis=axis)
-
-
 @numpy_function(np.trace)
 def trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     return np.sum(np.diagonal(a, offset, axis1, axis2), -1)
-
-
-@numpy_function(np.linalg.trace)
-def trace_of_stack(x: Array, /, *, offset: int = 0) -> Any:
-    return trace(x, offset, -2, -1)
 
 
 @numpy_function(np.linalg.multi_dot)

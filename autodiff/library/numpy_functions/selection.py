@@ -103,11 +103,6 @@ def compress(condition: Array, a: Array, axis: int | None = None) -> Any:
     return take(a, np.flatnonzero(condition), axis)
 
 
-@numpy_function(np.extract)
-def extract(condition: Array, arr: Array) -> Any:
-    return take(arr, np.flatnonzero(condition))
-
-
 @numpy_function(np.choose)
 def choose(a: Array, choices: ArraysOrNumbers, *, mode: str = "raise") -> Any:
     dtype = dtype_of(*choices)

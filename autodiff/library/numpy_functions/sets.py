@@ -59,11 +59,6 @@ for _function in (np.unique_values, np.unique_counts, np.unique_inverse, np.uniq
     register(_function, _unique_parts, _function)
 
 
-@numpy_function(np.union1d)
-def union1d(ar1: Array, ar2: Array) -> Any:
-    return np.unique(np.concatenate([ar1, ar2], axis=None))
-
-
 @numpy_function(np.intersect1d)
 def intersect1d(ar1: Array, ar2: Array, assume_unique: bool = False) -> Any:
     """Each entry is in both, and the two share its weight as any tie does."""
@@ -77,8 +72,3 @@ def intersect1d(ar1: Array, ar2: Array, assume_unique: bool = False) -> Any:
 def setdiff1d(ar1: Array, ar2: Array, assume_unique: bool = False) -> Any:
     distinct = ar1.reshape(-1) if assume_unique else np.unique(ar1)
     return subscript(distinct, np.isin(distinct, ar2, invert=True))
-
-
-@numpy_function(np.setxor1d)
-def setxor1d(ar1: Array, ar2: Array, assume_unique: bool = False) -> Any:
-    return np.sort(np.concatenate([setdiff1d(ar1, ar2), setdiff1d(ar2, ar1)]))

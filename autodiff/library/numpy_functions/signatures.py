@@ -13,6 +13,7 @@ from typing import Annotated, Any, TypeVar
 
 import numpy as np
 
+from autodiff.interception.hook.calls import traceable
 from autodiff.tracing import lifting, ufuncs
 from autodiff.tracing.dtypes import fits_doubles
 from autodiff.tracing.primitives import rule
@@ -139,6 +140,10 @@ class Caller:
         # ``ufunc.at`` would write to the read-only copy, and the write would be lost.
         if not _has_derivative(given) and self.original.__name__ != "at":
             return lifting.without_a_rule(self.original, args, kwargs)
+        # NumPy's own Python would only call a method of the tracer, which leads back here.
+        is_scipys = lifting.name_of(self.original).startswith("scipy.")
+        if is_scipys and (python := traceable(self.original, args, kwargs, f" with {problem}")):
+            return python(*args, **kwargs)
         refuse(
             f"{lifting.name_of(self.original)} cannot be differentiated with {problem}.",
             "Leave that argument out, or give the function a rule with autodiff.primitive.",

@@ -61,5 +61,6 @@ def _in_syntax(function: Any) -> Function:
     return lambda *operands: (SNIPPET.copy_of(function) or function)(*operands)
 
 
+# A traced key may be hidden in a slice.
 for _original, _function in _OPERATORS.items():
-    implements(_original)(_in_syntax(_function))
+    implements(_original, always=_original is operator.getitem)(_in_syntax(_function))

@@ -41,6 +41,7 @@ def ours():
         entry.original[0] if type(entry.original) is tuple else entry.original
         for entry in entries()
         if home(entry.implementation).startswith("autodiff.library.numpy_functions")
+        and not str(getattr(entry.original, "__module__", "")).startswith("scipy")
     ]
 
 

@@ -37,12 +37,20 @@ def attribute(name):
     return Case(operator.attrgetter(name), C).where(name=f"ndarray.{name}", exact=True)
 
 
+def _is_packed(a, shape, strides):
+    """Otherwise those strides would reach into memory that is not the array's."""
+    return a.dtype.itemsize == 8 and a.flags.c_contiguous
+
+
 def _is_in_range(a, dtype):
     """What a float becomes in an integer dtype that cannot hold it is left open."""
     return np.dtype(dtype).kind not in "iu" or a.dtype.kind != "f" or np.all((a >= 0) & (a < 100))
 
 
 METHODS = [
+    Case(np.isfortran, M),
+    Case(np.require, M, "f8", st.sampled_from(["C", "F", "W"])),
+    Case(np.lib.stride_tricks.as_strided, V, (3, 2), (8, 16)).where(requires=_is_packed),
     *(
         method(name, C, axis=AXES, keepdims=FLAG)
         for name in ("all", "any", "max", "min", "mean", "prod", "std", "sum", "var")

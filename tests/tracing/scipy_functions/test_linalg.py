@@ -234,7 +234,6 @@ def test_a_wrong_shape_is_scipys_error(f):
         (lambda a: linalg.eigh(a, A, type=2), "type="),
         (lambda a: linalg.eigh(a, subset_by_value=(0, 3)), "subset_by_value="),
         (lambda a: linalg.svd(a, lapack_driver="gesvd"), "lapack_driver="),
-        (lambda a: linalg.pinv(a, atol=1.0), "atol="),
         (lambda a: linalg.lu_factor(a[:2]), "shape"),
         (lambda a: linalg.logm(a), "logm has no derivative rule"),
     ],

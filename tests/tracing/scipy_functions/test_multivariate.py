@@ -152,10 +152,29 @@ def test_multivariate_t_with_infinite_degrees_of_freedom():
         (lambda a: mvn.logpdf(a[0], cov=np.ones((3, 3)), allow_singular=True), "singular"),
         (lambda a: mvn.logpdf(A[0], cov=a * 0 + 1, allow_singular=True), "singular"),
         (lambda a: mvn.cdf(a[0], cov=COV), "cdf has no"),
-        (lambda a: mvn(a[0]).rvs(), "rvs has no"),
         (lambda a: stats.multinomial.logpmf(a[0], 3, [0.2, 0.3, 0.5]), "counts"),
-        (lambda a: stats.matrix_normal.logpdf(a, A), "logpdf has no"),
     ],
 )
 def test_refusal(f, words):
     check_refused(f, A, words)
+
+
+def _factor(a):
+    return stats.Covariance.from_cholesky(np.tril(a) / 4 + np.eye(3))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a: stats.matrix_normal.logpdf(a, A),
+        lambda a: mvn(a[0], COV + a @ a.T).entropy(),
+        lambda a: mvn(a[0]).mean,
+        lambda a: stats.dirichlet(np.exp(a[0])).var(),
+        lambda a: mvn.logpdf(A[0], cov=_factor(a)),
+        lambda a: mvn.logpdf(a[0], a[1], _factor(a)),
+        lambda a: mvn(cov=_factor(a)).logpdf(A),
+        lambda a: mvn(a[0], _factor(a)).logpdf(a),
+    ],
+)
+def test_what_has_no_form_of_ours_is_scipys_own(f):
+    check(f, A)

@@ -110,7 +110,7 @@ def test_function(f):
 def test_every_function_has_a_case():
     for module, cases in CASES.items():
         assert registered(module) == set(cases)
-    modules = (*CASES, linalg, special, special._ufuncs, stats)
+    modules = (*CASES, linalg, sparse, special, special._ufuncs, stats)
     tested = {id(value) for module in modules for value in vars(module).values()}
     for entry in entries():
         is_method = isinstance(entry.original, tuple) or hasattr(entry.original, "__self__")
@@ -161,7 +161,6 @@ def test_interp1d_checks_its_range():
         (lambda x: interpolate.CubicSpline(x, HEIGHTS)(1), "a traced x="),
         (lambda x: interpolate.CubicSpline(KNOTS, x, bc_type=((1, 2), (1, 2)))(1), "bc_type="),
         (lambda x: interpolate.CubicSpline(KNOTS, x).roots(), "CubicSpline.roots"),
-        (lambda x: interpolate.interp1d(KNOTS, x, fill_value=3)(1), "fill_value="),
         (lambda x: interpolate.interp1d(KNOTS, HEIGHTS, "nearest")(x), "interp1d"),
         (lambda x: interpolate.PchipInterpolator(KNOTS, x)(1), "PchipInterpolator"),
         (lambda x: signal.convolve(x[None], x[None]), "shape"),
@@ -226,12 +225,11 @@ SPARSE = sparse.csr_array(DENSE)
         (lambda x: sparse.csr_matrix(DENSE) * x[0, 0], "elementwise product"),
         (lambda x: SPARSE + x.T, "sum of a csr_array"),
         (lambda x: x.T - SPARSE, "difference"),
-        (lambda x: SPARSE.multiply(x.T), "multiply has no"),
-        (lambda x: sparse.diags(x[0]), "diags has no"),
+        (lambda x: SPARSE.multiply(x.T).toarray(), "scipy.sparse"),
+        (lambda x: sparse.diags(x[0]).toarray(), "scipy.sparse"),
         (lambda x: sparse.csr_array(x), "csr_array has no"),
         (lambda x: distance.cdist(x, x, "canberra"), "metric='canberra'"),
         (lambda x: distance.pdist(x, w=[1, 2, 3]), "w="),
-        (lambda x: distance.euclidean(x[0], x[1], [1, 2, 3]), "w="),
     ],
 )
 def test_refusal(f, words):

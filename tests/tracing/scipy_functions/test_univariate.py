@@ -219,6 +219,11 @@ class Tilted(type(stats.norm)):
         return -(x**4)
 
 
+class OnlyADensity(stats.rv_continuous):
+    def _pdf(self, x):
+        return np.exp(-abs(x)) / 2
+
+
 TILTED, CUT = Tilted(name="norm"), type(stats.norm)(a=0, name="norm")
 
 
@@ -230,17 +235,29 @@ TILTED, CUT = Tilted(name="norm"), type(stats.norm)(a=0, name="norm")
         (lambda x: stats.binom.logpmf(1, x, 0.5), "binom.logpmf .* parameter n"),
         (lambda x: stats.poisson.logpmf(x, 2.0), "poisson.logpmf .* count"),
         (lambda x: stats.poisson.pmf(3, 2.0, loc=x), "poisson.pmf .* loc"),
-        (lambda x: stats.rice.logpdf(x, 1.0), "scipy.stats.rice.logpdf has no"),
-        (lambda x: stats.rice(x).logpdf(1.0), "scipy.stats.rice.freeze has no"),
-        (lambda x: stats.norm(x).rvs(), "scipy.stats.norm.rvs has no"),
-        (lambda x: stats.norm.entropy(0, x), "scipy.stats.norm.entropy has no"),
-        (lambda x: stats.norm.fit(x * np.arange(3)), "fit has no"),
-        (lambda x: TILTED.logpdf(x), "Tilted.logpdf has no"),
-        (lambda x: CUT.logpdf(x), "logpdf has no"),
+        (lambda x: OnlyADensity().cdf(x), "quad has no"),
     ],
 )
 def test_refusal(f, words):
     check_refused(f, 2.0, words)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: stats.rice.logpdf(x, 1.0),
+        lambda x: stats.rice(x).logpdf(1.0),
+        lambda x: stats.norm(x, x * x).rvs(3, random_state=0),
+        lambda x: stats.norm.entropy(0, x),
+        lambda x: stats.norm.fit(x * np.arange(3)),
+        lambda x: stats.lognorm(x).interval(0.9),
+        lambda x: stats.lognorm(x / 4, scale=x).stats("mvsk"),
+        TILTED.logpdf,
+        lambda x: CUT.logpdf(x * np.array([-1, 1])) > -9,
+    ],
+)
+def test_what_has_no_form_of_ours_is_scipys_own(f):
+    check(f, 2.0)
 
 
 def test_what_has_no_rule_works_on_live_data():

@@ -5,7 +5,7 @@ import functools
 import gc
 import itertools
 from collections.abc import Iterable, Iterator
-from types import FunctionType, MethodType, ModuleType, NoneType
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from autodiff.tracing.user_code import attributes_of
 
 _LEAVES = frozenset({
     bool, bytes, complex, float, int, slice, str, NoneType, ModuleType, np.float64, np.int64,
-    np.ufunc, type(np.sum), type(len),
+    np.ufunc, type(np.sum), type(len), CodeType, FrameType,
 })  # fmt: skip
 #: The search goes this many objects deep, and takes this many parts of each.
 _DEEPEST, _WIDEST = 5, 64
@@ -37,7 +37,11 @@ def _parts(holder: Any) -> Iterable[Any]:
         return holder.__self__, holder.__func__
     if kind is functools.partial:
         return holder.func, holder.args, holder.keywords
-    return () if issubclass(kind, type) else attributes_of(holder).values()
+    if issubclass(kind, type):
+        return ()
+    if kind.__module__ in ("builtins", "itertools"):  # an iterator, or a view of a dict
+        return gc.get_referents(holder)
+    return attributes_of(holder).values()
 
 
 def traced_under(roots: Iterable[Any]) -> Iterator[Traced]:

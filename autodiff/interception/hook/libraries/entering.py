@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.interception.foreign_errors import note_from_library
-from autodiff.tracing.lifting import lift, name_of
+from autodiff.tracing.lifting import lift
 from autodiff.tracing.refusal import entered_library
 from autodiff.tracing.registry import Function
 from autodiff.tracing.traced import holds_traced
@@ -18,9 +18,9 @@ def _without_objects(result: Any) -> Any:
     return lift(result) if type(result) is np.ndarray and holds_traced([result]) else result
 
 
-def enter(function: Any, python: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Call `python`, which is the hooked form of the library's `function`."""
-    entered = entered_library.set(entered_library.get() or name_of(function))
+def enter(name: str, python: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Call `python`, which is the hooked form of the library's function with this `name`."""
+    entered = entered_library.set(entered_library.get() or name)
     try:
         return _without_objects(python(*args, **kwargs))
     except Exception as error:

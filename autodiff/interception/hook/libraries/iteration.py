@@ -12,6 +12,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from autodiff.interception.hook.branches.flow import ControlFlow
+from autodiff.interception.hook.libraries.carriers import any_traced_under
 from autodiff.tracing.lifting import name_of, without_a_rule
 from autodiff.tracing.refusal import GIVE_A_RULE, entered_library, refuse
 from autodiff.tracing.registry import Function, on_library_decision
@@ -33,7 +34,8 @@ _COUNTERS = ("range", "count")
 
 
 def is_solver(callee: Any) -> bool:
-    return str(getattr(callee, "__module__", None)).startswith(_SOLVERS)
+    is_test_function = str(getattr(callee, "__name__", "")).startswith("rosen")
+    return str(getattr(callee, "__module__", None)).startswith(_SOLVERS) and not is_test_function
 
 
 def _within(library: str | None, function: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -44,7 +46,7 @@ def _within(library: str | None, function: Function, /, *args: Any, **kwargs: An
         entered_library.reset(entered)
 
 
-def watching(solver: Any) -> Function:
+def watching(solver: Any, hooked: Callable[[Any], Function]) -> Function:
     """`solver`, which is refused if its objective gives a value with a derivative."""
     outside, named_as_it = entered_library.get(), functools.wraps(solver, updated=())
 
@@ -55,12 +57,16 @@ def watching(solver: Any) -> Function:
         return without_a_rule(named_as_it(lambda plain: plain), [result], {})
 
     def watched(objective: Any) -> Any:
-        if not callable(objective) or package_of(objective) == "scipy":
+        holds_one, is_scipys = any_traced_under(objective), package_of(objective) == "scipy"
+        if holds_one and is_scipys:  # such as a LinearOperator, which must keep its class
+            refuse(f"{name_of(solver)} has no derivative rule.", GIVE_A_RULE)
+        if not callable(objective) or is_scipys:
             return objective
+        runs = hooked(objective) if holds_one else objective
 
         @functools.wraps(objective, updated=())
         def call(*args: Any, **kwargs: Any) -> Any:
-            return _within(outside, plain_result, objective, *args, **kwargs)
+            return _within(outside, plain_result, runs, *args, **kwargs)
 
         return call
 
@@ -120,7 +126,8 @@ def _refuse_if_iterating() -> None:
             or frame.f_lineno in open_ended_lines(frame.f_code)
         ):
             refuse(
-                f"{frame.f_code.co_name} iterates to its answer, and has no derivative rule.",
+                f"{frame.f_code.co_name} iterates to its answer, whose derivative is not that of "
+                "the steps.",
                 GIVE_A_RULE,
             )
         frame = frame.f_back

@@ -4,12 +4,19 @@ The ``overwrite_`` arguments allow SciPy to reuse an array and do not oblige it 
 accepted and nothing is overwritten.
 """
 
+from scipy import linalg
+
+from autodiff.library.numpy_functions.as_written import record_as_written
 from autodiff.library.scipy_functions.linalg import (
     exponential,
     factorisations,
     lu,
     solvers,
-    structured,
 )
 
-__all__ = ["exponential", "factorisations", "lu", "solvers", "structured"]
+record_as_written(
+    linalg.block_diag, linalg.circulant, linalg.eigvalsh, linalg.hankel, linalg.khatri_rao,
+    linalg.svdvals, linalg.toeplitz,
+)  # fmt: skip
+
+__all__ = ["exponential", "factorisations", "lu", "solvers"]

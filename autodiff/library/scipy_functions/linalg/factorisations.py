@@ -78,22 +78,6 @@ def eigh(
     return values, _signed_like_scipy(vectors, matrices, **options)
 
 
-@numpy_function(linalg.eigvalsh)
-def eigvalsh(
-    a: Array,
-    b: Array = None,
-    *,
-    lower: bool = True,
-    overwrite_a: bool = False,
-    overwrite_b: bool = False,
-    check_finite: bool = True,
-    subset_by_index: Any = None,
-    driver: str | None = None,
-) -> Any:
-    options = {"check_finite": check_finite, "subset_by_index": subset_by_index, "driver": driver}
-    return eigh(a, b, lower=lower, eigvals_only=True, **options)
-
-
 @numpy_function(linalg.svd)
 def svd(
     a: Array,
@@ -104,11 +88,6 @@ def svd(
 ) -> Any:
     a = matrix(a, check_finite)
     return tuple(np.linalg.svd(a, full_matrices)) if compute_uv else np.linalg.svdvals(a)
-
-
-@numpy_function(linalg.svdvals)
-def svdvals(a: Array, overwrite_a: bool = False, check_finite: bool = True) -> Any:
-    return svd(a, compute_uv=False, check_finite=check_finite)
 
 
 @numpy_function(linalg.qr)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
+from autodiff.interception.hook import hooked
 from autodiff.library.scipy_functions.common import everywhere, real, require_finite
 from autodiff.library.scipy_functions.linalg.solvers import substitute
 from autodiff.tracing import linear_algebra
@@ -50,15 +51,16 @@ def _of_diagonal(variances: Any, dimension: int, allow_singular: bool) -> Spread
 
 
 def _of_object(cov: Any) -> Spread:
-    """SciPy has done all the work on a constant."""
+    """SciPy has done all the work, on constants or on traced values."""
+    rank, log_determinant = (hooked(getattr)(cov, name) for name in ("rank", "log_pdet"))
     dimension = cov.shape[-1]
-    if len(cov.shape) > 2 or cov.rank < dimension:
+    if len(cov.shape) > 2 or rank < dimension:
         _refuse_singular()
-    whitener = cov.whiten(np.eye(dimension))
-    if np.count_nonzero(whitener) == dimension:
+    whitener = hooked(cov.whiten)(np.eye(dimension))
+    if not isinstance(whitener, Tracer) and np.count_nonzero(whitener) == dimension:
         precisions = np.sum(np.square(whitener), axis=1)
-        return Spread(cov.log_pdet, lambda dev: np.sum(np.square(dev) * precisions, axis=-1))
-    return Spread(cov.log_pdet, lambda dev: np.sum(np.square(dev @ whitener), axis=-1))
+        return Spread(log_determinant, lambda dev: np.sum(np.square(dev) * precisions, axis=-1))
+    return Spread(log_determinant, lambda dev: np.sum(np.square(dev @ whitener), axis=-1))
 
 
 def _of_matrix(cov: Any, allow_singular: bool) -> Spread:

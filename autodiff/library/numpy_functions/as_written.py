@@ -1,0 +1,36 @@
+"""Functions whose own Python is as good as any form of ours would be.
+
+Any function without a rule is recorded from its Python. Listing it here adds that this is done even
+if nothing has a derivative, so that it keeps `args` live, and that a merged arm may call it.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from autodiff.interception.hook.calls import python_of
+from autodiff.interception.hook.libraries.entering import enter
+from autodiff.library.numpy_functions.signatures import if_present
+from autodiff.tracing.lifting import name_of, without_a_rule
+from autodiff.tracing.registry import Function, implements
+
+
+def _entering(function: Any) -> Function:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if python := python_of(function):
+            return enter(name_of(function), python, *args, **kwargs)
+        return without_a_rule(function, args, kwargs)  # a later release has compiled it
+
+    return call
+
+
+def record_as_written(*functions: Any) -> None:
+    for function in functions:
+        implements(function)(_entering(function))
+
+
+record_as_written(
+    np.extract, np.histogram2d, np.isfortran, np.logspace, np.polyadd, np.polysub, np.require,
+    np.setxor1d, np.trapezoid, *if_present("trapz"), np.union1d, np.linalg.cross,
+    np.linalg.outer, np.linalg.svdvals, np.linalg.trace,
+)  # fmt: skip
