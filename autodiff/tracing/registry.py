@@ -51,6 +51,8 @@ on_key = Upcall()
 on_no_rule = Upcall()
 #: ``()`` comes before each decision while a library's Python runs, and may refuse it.
 on_library_decision = Upcall()
+#: ``(tracer, frame)`` is shown a value whose truth a frame tests meanwhile, and may refuse that.
+on_library_truth = Upcall()
 
 _functions: dict[Hashable, Entry] = {}
 _methods: dict[str, dict[type, Entry]] = {}

@@ -9,6 +9,8 @@ import numpy as np
 
 from autodiff.tracing import indexing, lifting, python_floats, text, ufuncs
 from autodiff.tracing.dispatch import dispatch, dispatch_for_user
+from autodiff.tracing.refusal import entered_library
+from autodiff.tracing.registry import on_library_truth
 from autodiff.tracing.tracers import TRUTH, TracedArray, TracedScalar, Tracer, extends
 
 
@@ -63,6 +65,8 @@ class _CommonMethods:
     def __bool__(self: Any) -> bool:
         if self.size != 1:
             return bool(np.empty(self.shape))  # NumPy's own error
+        if self.dtype is not TRUTH and entered_library.get():
+            on_library_truth.call(self, sys._getframe(1))
         return bool(lifting.concrete(ufuncs.convert(self, TRUTH), usual=False))
 
     def __index__(self: Any) -> int:

@@ -8,7 +8,7 @@ from autodiff.interception.hook.branches.branch_hooks import branch_hooks
 from autodiff.interception.hook.calls import hooked, resolve
 from autodiff.interception.hook.compiled import COMPILED_HOOKS
 from autodiff.interception.hook.copies import COMPILED, LIBRARY, SNIPPET, USER, Hooks
-from autodiff.interception.hook.libraries.special_cases import comparison_hooks
+from autodiff.interception.hook.libraries.special_cases import watching_for_special_cases
 from autodiff.interception.hook.operators import OPERATOR_HOOKS
 
 _USUAL: Hooks = {
@@ -20,6 +20,6 @@ _USUAL: Hooks = {
 USER.use_hooks(_USUAL)
 SNIPPET.use_hooks(_USUAL)
 COMPILED.use_hooks(_USUAL | COMPILED_HOOKS | branch_hooks(as_compiled=True))
-LIBRARY.use_hooks(_USUAL | comparison_hooks(_USUAL))
+LIBRARY.use_hooks(watching_for_special_cases(_USUAL))
 
 __all__ = ["hooked"]

@@ -27,6 +27,8 @@ def before_reading(owner: Any, name: str) -> Any:
     if kind in _ORDINARY:
         return owner
     if isinstance(owner, Traced):
+        if name == "__array__":  # NumPy must not find this, since it would take the numbers alone
+            return SimpleNamespace(__array__=functools.partial(hooked(np.asarray), owner))
         return plain_example(owner) if name == "__class__" else owner
     if kind is super:
         instance = owner.__self__

@@ -26,7 +26,8 @@ DATA = np.array([0.9, 1.4, 2.2, 2.9, 3.3])
 def in_scipy(function):
     """`function`, as if SciPy had it."""
     code = function.__code__.replace(co_filename=stats.__file__)
-    return types.FunctionType(code, globals() | {"__name__": "scipy.stats._made_up"})
+    names = globals() | {"__name__": "scipy.stats._made_up"}
+    return types.FunctionType(code, names, None, function.__defaults__)
 
 
 @pytest.mark.parametrize(
@@ -43,6 +44,10 @@ def in_scipy(function):
         lambda x: stats.yulesimon.logpmf([1, 2, 5], x[1]),
         lambda x: stats.yeojohnson(DATA - 2, x[0]),
         lambda x: linalg.pinvh(np.outer(x, x) + np.diag(x)),
+        lambda x: stats.gaussian_kde(DATA).pdf(x),
+        lambda x: stats.gaussian_kde(DATA * x[0], x[1], weights=DATA + x[2])(DATA),
+        lambda x: stats.gaussian_kde([DATA, DATA ** x[0]], 3.0).logpdf(x.reshape(2, 2) + 1),
+        lambda x: x.__array__(float) * x,
         lambda x: linalg.companion(x),
         lambda x: linalg.pinv(np.outer(x, x) + np.diag(x), atol=1.0),
         lambda x: interpolate.interp1d(DATA[:4], x, bounds_error=False, fill_value=3)([0, 1]),
@@ -178,6 +183,14 @@ def test_a_solver_may_still_run_on_what_has_no_derivative():
     assert_allclose([config.gradient(1.5, 3.0), config.gradient(1.5, 8.0)], [2, 3])
 
 
+@in_scipy
+def _spares_itself_a_sum(shift, terms, low=0.0, high=1.0):
+    if low == high:
+        return 0.0
+    total = terms.sum() if terms.any() else 0.0
+    return (high - low) * (total + shift if shift else total)
+
+
 @pytest.mark.parametrize(
     ("f", "special"),
     [
@@ -187,6 +200,11 @@ def test_a_solver_may_still_run_on_what_has_no_derivative():
         (lambda c: stats.pearson3.logpdf(DATA, c), 0.0),
         (lambda c: stats.yeojohnson(DATA, c), 0.0),
         (lambda c: stats.yeojohnson(-DATA, c), 2.0),
+        (lambda c: np.poly1d([c, 1.0])(DATA), 0.0),
+        (lambda c: np.polynomial.polynomial.polymul([1.0, c], DATA).sum(), 0.0),
+        (lambda c: _spares_itself_a_sum(c, DATA), 0.0),
+        (lambda c: _spares_itself_a_sum(1.0, c * DATA), 0.0),
+        (lambda c: _spares_itself_a_sum(1.0, DATA, c, 2 - c), 1.0),
     ],
 )
 def test_a_special_case_is_refused_also_in_a_replay(f, special):

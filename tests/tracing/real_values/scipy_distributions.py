@@ -103,6 +103,10 @@ def without_a_rule(dist, method, frozen, loc):
     return getattr(dist, method)(*arguments, *shapes, loc=loc, **options)
 
 
+def estimated(method, sample, points):
+    return getattr(stats.gaussian_kde(np.append(sample, [-3.0, 3.0])), method)(points)
+
+
 CASES = [
     *(
         univariate(name, method, traces_shapes, frozen)
@@ -131,5 +135,11 @@ CASES = [
         for dist in (stats.uniform, stats.bernoulli)
         for method in WITHOUT_RULES
         for frozen in (False, True)
+    ),
+    *(
+        Case(estimated, method, np.array([0.3, 1.1, -0.4]), np.array([0.5, 2.0])).where(
+            name="scipy.stats.gaussian_kde", rtol=1e-9, decades=1, finite=True
+        )
+        for method in ("evaluate", "__call__", "logpdf")
     ),
 ]
