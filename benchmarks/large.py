@@ -22,15 +22,17 @@ TURN_SECONDS, RACE_SECONDS, LEAST_ROUNDS = 0.003, 5, 15
 
 
 def _rivals(workload):
-    """A safe call, a preallocated one, and one plain pass over as much memory as they use."""
+    """Three ways to call, and one plain pass over as much memory as they use."""
     safe, x = ad.GradientConfig(workload.f, workload.x, check=False), workload.x
     warm_up(safe, lambda: safe.gradient(x))
     preallocated = safe.copy()
     preallocated._adopt(safe._store, preallocate=True)  # the same machine code, compiled once
     data = sum(array.nbytes for array in workload.data.values())
     memory = np.ones((safe._first_program().struct.frame_bytes + 2 * x.nbytes + data) // 8)
+    out = np.zeros_like(x)
     return {
         "safe": lambda: safe.gradient(x),
+        "out": lambda: safe.gradient(x, out=out),
         "preallocated": lambda: preallocated.gradient(x),
         "pass": lambda: np.negative(memory, out=memory),
     }
@@ -71,6 +73,8 @@ def report_sizes(results):
             ours, plain = (_ratio(times[large, k], times[small, k]) for k in ("safe", "pass"))
             table[name] |= {f"growth to {large}": ours, f"pass to {large}": plain}
             excesses[f"{name} to {large}"] = ours / max(MOST_GROWTH, plain)
+            if large == SIZES[-1]:  # where the system has to clear fresh pages for a large result
+                table[name]["the same with out="] = _ratio(times[large, "out"], times[small, "out"])
     print_table("ratio", table, 1)
     return [
         verdict("safe is near preallocated", overheads, 1.1),

@@ -104,7 +104,8 @@ def without_a_rule(dist, method, frozen, loc):
 
 
 def estimated(method, sample, points):
-    return getattr(stats.gaussian_kde(np.append(sample, [-3.0, 3.0])), method)(points)
+    estimate = stats.gaussian_kde(np.append(sample, [-3.0, 3.0]))
+    return estimate(points) if method == "__call__" else getattr(estimate, method)(points)
 
 
 CASES = [
