@@ -9,6 +9,7 @@ import operator
 import sys
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from inspect import CO_OPTIMIZED
 from types import (
     CellType,
     FrameType,
@@ -243,7 +244,7 @@ class Redirection:
         code = frame.f_code
         for name in changed.keys() - {*code.co_cellvars, *code.co_freevars}:
             passed_on = type(variables[name]) is tuple and code.co_code[frame.f_lasti] == _SPREAD
-            if passed_on or sys.version_info >= (3, 14):
+            if passed_on or (sys.version_info >= (3, 14) and code.co_flags & CO_OPTIMIZED):
                 self.retired.append(variables[name])
         if sys.version_info >= (3, 13):
             for name, new in changed.items():

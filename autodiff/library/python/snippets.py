@@ -5,6 +5,7 @@ import __future__
 import functools
 import operator
 import sys
+from inspect import CO_OPTIMIZED
 from types import CodeType, FrameType
 from typing import Any
 
@@ -21,7 +22,7 @@ def _compiled(source: str | bytes, mode: str, flags: int) -> CodeType:
 
 def _variables(frame: FrameType) -> Any:
     """What ``locals()`` gives there. From Python 3.13 that is a copy, for a function's frame."""
-    is_copy = sys.version_info >= (3, 13) and frame.f_code.co_flags & 1
+    is_copy = sys.version_info >= (3, 13) and frame.f_code.co_flags & CO_OPTIMIZED
     return dict(frame.f_locals) if is_copy else frame.f_locals
 
 

@@ -175,6 +175,17 @@ def test_other_loops_may_decide():
         check(_searches, at)
 
 
+def test_an_event_that_can_see_x_keeps_its_attributes():
+    def f(x):
+        def half(t, y):
+            return y[0] - int(x) / 2
+
+        half.terminal = True
+        return x * integrate.solve_ivp(lambda t, y: [1.0], (0, 9), [0.0], events=half).t[-1]
+
+    assert_allclose(ad.derivative(f, 1.5), 0.5)
+
+
 def test_a_solver_may_still_run_on_what_has_no_derivative():
     def f(x, target):
         return x * optimize.brentq(lambda t: t * t - target - int(x), 0, 9)

@@ -8,7 +8,7 @@ by a loop that runs until it is done, and in which a traced value decides someth
 import functools
 import sys
 from collections.abc import Callable, Iterable
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from autodiff.interception.hook.branches.flow import ControlFlow
@@ -29,7 +29,8 @@ _SOLVERS = (
     )),
     *(f"scipy.sparse.linalg._{name}" for name in ("eigen", "expm_multiply", "isolve", "onenorm")),
 )  # fmt: skip
-_OBJECTIVES = ("f", "fun", "func")
+#: Where an objective is given. It is watched even if no traced value is found in it.
+_OBJECTIVES = (0, "f", "fun", "func")
 _COUNTERS = ("range", "count")
 
 
@@ -38,43 +39,42 @@ def is_solver(callee: Any) -> bool:
     return str(getattr(callee, "__module__", None)).startswith(_SOLVERS) and not is_test_function
 
 
-def _within(library: str | None, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+def _within(library: str | None, call: Callable[[], Any]) -> Any:
     entered = entered_library.set(library)
     try:
-        return function(*args, **kwargs)
+        return call()
     finally:
         entered_library.reset(entered)
 
 
 def watching(solver: Any, hooked: Callable[[Any], Function]) -> Function:
-    """`solver`, which is refused if its objective gives a value with a derivative."""
+    """`solver`, which is refused if one of its callbacks gives a value with a derivative."""
     outside, named_as_it = entered_library.get(), functools.wraps(solver, updated=())
 
-    def plain_result(objective: Function, /, *args: Any, **kwargs: Any) -> Any:
-        result = objective(*args, **kwargs)
+    def made_plain(result: Any) -> Any:
         if not holds_traced([result]):
             return result
         return without_a_rule(named_as_it(lambda plain: plain), [result], {})
 
-    def watched(objective: Any) -> Any:
-        holds_one, is_scipys = any_traced_under(objective), package_of(objective) == "scipy"
-        if holds_one and is_scipys:  # such as a LinearOperator, which must keep its class
+    def watched(place: int | str, given: Any) -> Any:
+        is_objective, holds_one = place in _OBJECTIVES, any_traced_under(given)
+        if package_of(given) == "scipy" and holds_one:  # such as a LinearOperator
             refuse(f"{name_of(solver)} has no derivative rule.", GIVE_A_RULE)
-        if not callable(objective) or is_scipys:
-            return objective
-        runs = hooked(objective) if holds_one else objective
+        if package_of(given) == "scipy" or not callable(given) or not (is_objective or holds_one):
+            return given
+        runs = hooked(given) if holds_one else given
 
-        @functools.wraps(objective, updated=())
+        @functools.wraps(given, updated=["__dict__"] if type(given) is FunctionType else [])
         def call(*args: Any, **kwargs: Any) -> Any:
-            return _within(outside, plain_result, runs, *args, **kwargs)
+            return _within(outside, lambda: made_plain(runs(*args, **kwargs)))
 
         return call
 
     @named_as_it
     def solve(*args: Any, **kwargs: Any) -> Any:
-        kwargs |= {name: watched(kwargs[name]) for name in _OBJECTIVES if name in kwargs}
-        given = *map(watched, args[:1]), *args[1:]
-        return _within(outside or name_of(solver), solver, *given, **kwargs)
+        given = [watched(*each) for each in enumerate(args)]
+        named = {name: watched(name, value) for name, value in kwargs.items()}
+        return made_plain(_within(outside or name_of(solver), lambda: solver(*given, **named)))
 
     return solve
 
