@@ -8,6 +8,7 @@ from typing import Any
 from autodiff.library import array_creation, numpy_functions, python, scipy_functions
 from autodiff.tracing.registry import on_labelled_call, register_late
 
+register_late("numpy.random", "autodiff.library.draws")
 register_late("numpy.random", "autodiff.library.shuffles")
 register_late("pandas", "autodiff.library.pandas_objects")
 
