@@ -13,7 +13,9 @@ for _library, _module in (
     ("spatial.distance", "distance"),
     ("integrate", "integrate"),
     ("interpolate", "interpolate"),
-    ("signal", "signal"),
+    ("ndimage", "image_filters"),
+    ("signal", "convolutions"),
+    ("signal", "recursive_filters"),
     ("optimize", "optimize"),
     ("stats", "stats"),
 ):

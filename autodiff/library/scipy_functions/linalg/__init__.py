@@ -5,6 +5,7 @@ accepted and nothing is overwritten.
 """
 
 from autodiff.library.scipy_functions.linalg import (
+    banded,
     exponential,
     factorisations,
     lu,
@@ -12,4 +13,4 @@ from autodiff.library.scipy_functions.linalg import (
     structured,
 )
 
-__all__ = ["exponential", "factorisations", "lu", "solvers", "structured"]
+__all__ = ["banded", "exponential", "factorisations", "lu", "solvers", "structured"]
