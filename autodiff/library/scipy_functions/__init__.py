@@ -14,6 +14,7 @@ for _library, _module in (
     ("integrate", "integrate"),
     ("interpolate", "interpolate"),
     ("ndimage", "image_filters"),
+    ("ndimage", "resampling"),
     ("signal", "convolutions"),
     ("signal", "recursive_filters"),
     ("optimize", "optimize"),

@@ -57,6 +57,18 @@ def lfilter(b: Array, a: Array, x: Array, axis: int = -1, zi: Array = None) -> A
     return y if zi is None else (y, np.moveaxis(state, 0, axis))
 
 
+@numpy_function(signal.lfilter_zi)
+def lfilter_zi(b: Array, a: Array) -> Any:
+    """The state that stays as it is while the input is one."""
+    b, a = np.atleast_1d(real(b)), np.atleast_1d(real(a))
+    if max(a.ndim, b.ndim) > 1 or min(len(a), len(b)) < 1 or (count := max(len(a), len(b))) < 2:
+        raise UnsupportedError(f"coefficients of shapes {b.shape} and {a.shape}")
+    if not everywhere((a[0] != 0) & (np.sum(a) != 0)):
+        raise UnsupportedError("a denominator whose first coefficient or sum is zero")
+    b, a = (np.pad(one / a[0], (0, count - len(one))) for one in (b, a))
+    return np.cumsum((b - np.sum(b) / np.sum(a) * a)[:0:-1])[::-1].copy()
+
+
 @numpy_function(signal.sosfilt)
 def sosfilt(sos: Array, x: Array, axis: int = -1, zi: Array = None) -> Any:
     sections = np.atleast_2d(real(sos))
