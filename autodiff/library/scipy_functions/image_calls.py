@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from autodiff.interception.adoption.arrays import adopt, recording_for
+from autodiff.interception.hook.libraries.carriers import traced_under
 from autodiff.library.numpy_functions.signatures import Caller, F, UnsupportedError, as_array
 from autodiff.library.scipy_functions.common import real
 from autodiff.tracing.lifting import has_derivative, lift, name_of, without_a_rule
 from autodiff.tracing.refusal import refuse
-from autodiff.tracing.registry import implements
+from autodiff.tracing.registry import implements, on_no_rule
 from autodiff.tracing.traced import holds_traced
 from autodiff.tracing.tracers import TracedArray
 from autodiff.tracing.ufuncs import cast
@@ -84,3 +85,27 @@ def image_function(original: Callable[..., Any]) -> Callable[[F], F]:
         return implementation
 
     return decorate
+
+
+def adopts_output(original: Callable[..., Any]) -> None:
+    """Record SciPy's Python, but adopt its output first.
+
+    That is for one which passes it on as in ``f(output, *rest, **options)``, where Python keeps a
+    reference that cannot be replaced.
+    """
+    signature = inspect.signature(original)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not (traced := list(traced_under([*args, *kwargs.values()]))):
+            return original(*args, **kwargs)
+        given = signature.bind(*args, **kwargs).arguments
+        del args, kwargs
+        box = [given.pop("output", None)]
+        if not isinstance(box[0], (np.ndarray, TracedArray)):
+            image = as_array(given["input"])
+            box = [np.zeros(image.shape, box[0] or image.dtype)]
+        if isinstance(box[0], np.ndarray):
+            adopt(recording_for(*traced), box, given)
+        return on_no_rule.call(original, (), given | {"output": box[0]})
+
+    implements(original, always=True)(call)

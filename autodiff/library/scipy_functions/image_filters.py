@@ -1,6 +1,7 @@
 """The linear filters of scipy.ndimage that are compiled. The others are recorded on top of these."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ from scipy import ndimage
 
 from autodiff.library.numpy_functions.signatures import Array
 from autodiff.library.scipy_functions.common import detached, real
-from autodiff.library.scipy_functions.image_calls import PADDING, image_function, one_pixel
+from autodiff.library.scipy_functions.image_calls import PADDING, adopts_output, image_function, one_pixel
 from autodiff.library.scipy_functions.windows import bordered, is_finite, window_sums
 
 #: SciPy takes weights to be zero, or to be equal, if they are so to within this.
@@ -106,3 +107,5 @@ def _in_all_axes(
 
 for _function in (ndimage.correlate, ndimage.convolve):
     image_function(_function)(functools.partial(_in_all_axes, _function))
+adopts_output(inspect.unwrap(ndimage.generic_laplace))
+adopts_output(inspect.unwrap(ndimage.generic_gradient_magnitude))

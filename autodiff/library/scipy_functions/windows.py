@@ -1,4 +1,4 @@
-"""Weighted sums over a window that slides along any number of axes, and borders for it to run over."""
+"""Weighted sums over a window that slides along any axes, and borders for it to run over."""
 
 import functools
 import itertools
