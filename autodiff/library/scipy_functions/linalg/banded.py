@@ -13,7 +13,7 @@ import numpy as np
 from scipy import linalg
 
 from autodiff.library.numpy_functions.signatures import Array, UnsupportedError, numpy_function
-from autodiff.library.scipy_functions.common import detached, everywhere, real, require_finite
+from autodiff.library.scipy_functions.common import SCIPY_VERSION, detached, everywhere, real, require_finite
 
 #: Up to this order, or with a band that is nearly as wide, a system is solved as a full one.
 _SMALL = 32
@@ -101,7 +101,8 @@ def _solution(band: Any, above: int, b: Any, *, is_positive: bool) -> Any:
 
 
 def _checked(band: Any, b: Any, check_finite: bool) -> tuple[Any, Any]:
-    if band.ndim != 2 or b.ndim not in (1, 2) or not (band.size and b.size):
+    is_stack = b.ndim > 2 and SCIPY_VERSION >= (1, 16)  # before that, those are more columns
+    if band.ndim != 2 or is_stack or not (b.ndim and band.size and b.size):
         raise UnsupportedError(f"shapes {band.shape} and {b.shape}")
     if band.shape[1] != len(b):
         raise ValueError("shapes of ab and b are not compatible.")
