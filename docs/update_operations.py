@@ -51,6 +51,7 @@ MODULES = {
         "scipy.integrate",
         "scipy.interpolate",
         "scipy.signal",
+        "scipy.ndimage",
         "scipy.optimize",
     ],
     "Python": ["math"],

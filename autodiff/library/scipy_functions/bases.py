@@ -47,6 +47,13 @@ def clamped(x: Any, low: Any, high: Any) -> Any:
     return np.where(x < low, low, np.where(x > high, high, x))
 
 
+def hats(nodes: Any, x: Any) -> Basis:
+    """The weights of linear interpolation between rising nodes."""
+    cell = piece_of(nodes, x, 0, len(nodes) - 2)
+    share = (x - picked(nodes, cell)) / picked(np.diff(nodes), cell)
+    return Basis(cell, [1 - share, share])
+
+
 def b_splines(t: Any, k: int, x: Any, nu: int = 0) -> Basis:
     """Their derivatives of order `nu`, by the recurrence of Cox and de Boor."""
     first = piece_of(t, x, k, len(t) - k - 2) - k

@@ -11,7 +11,12 @@ from scipy import ndimage
 
 from autodiff.library.numpy_functions.signatures import Array
 from autodiff.library.scipy_functions.common import detached, real
-from autodiff.library.scipy_functions.image_calls import PADDING, adopts_output, image_function, one_pixel
+from autodiff.library.scipy_functions.image_calls import (
+    PADDING,
+    adopts_output,
+    image_function,
+    one_pixel,
+)
 from autodiff.library.scipy_functions.windows import bordered, is_finite, window_sums
 
 #: SciPy takes weights to be zero, or to be equal, if they are so to within this.

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import integrate, interpolate, linalg, optimize, signal, sparse, special, stats
+from scipy import integrate, interpolate, linalg, ndimage, optimize, signal, sparse, special, stats
 from scipy.spatial import distance
 from tracing.scipy_functions.oracle import (
     check,
@@ -28,14 +28,6 @@ TIMES = np.array([0.0, 0.4, 1.1, 1.5])
 
 def _pairwise(name):
     return lambda x: getattr(distance, name)(x[0], x[1])
-
-
-def _convolutions(name):
-    return lambda x: [
-        getattr(signal, name)(x.ravel()[:m], x.ravel()[-n:], mode)
-        for m, n in ((5, 2), (3, 4), (2, 5), (4, 4))
-        for mode in ("full", "same", "valid")
-    ]
 
 
 CASES = {
@@ -69,31 +61,6 @@ CASES = {
             integrate.simpson(X.ravel(), x=np.cumsum(x**2 + 1)),
         ],
     },
-    interpolate: {
-        "BSpline": lambda x: interpolate.BSpline(np.arange(7) - 2.5, x[:, 0], 2)(TIMES),
-        "CubicSpline": lambda x: [
-            interpolate.CubicSpline(TIMES, x[:, 0])(x[1]),
-            interpolate.CubicSpline(TIMES, x[:, 1], bc_type="natural").derivative()(0.7),
-        ],
-        "interp1d": lambda x: [
-            interpolate.interp1d(TIMES[::-1], x[:, 0])([0.2, 1.5]),
-            interpolate.interp1d(TIMES, x[:, 0], "cubic", fill_value="extrapolate")(x[1]),
-            interpolate.interp1d(TIMES, x[:, 0], bounds_error=False, fill_value=0)(x[0]),
-        ],
-        "make_interp_spline": lambda x: interpolate.make_interp_spline(TIMES, x[:, 0], 2)(X, 1),
-    },
-    signal: {
-        **{
-            name: _convolutions(name)
-            for name in ("convolve", "correlate", "fftconvolve", "oaconvolve")
-        },
-        "lfilter": lambda x: [
-            signal.lfilter(x[0], 2, x[:, 1]),
-            signal.lfilter([1], x[1], TIMES),
-            *signal.lfilter(x[:, 0], x[1, :2], x[2, :2], zi=x[3]),
-            *signal.lfilter([1, 2], [2, 0.5, 0.1], TIMES, zi=x[3, :2]),
-        ],
-    },
     optimize: {"rosen": lambda x: [optimize.rosen(x[0]), optimize.rosen(x)]},
 }
 
@@ -111,6 +78,7 @@ def test_every_function_has_a_case():
     for module, cases in CASES.items():
         assert registered(module) == set(cases)
     modules = (*CASES, linalg, special, special._ufuncs, stats)
+    modules += (interpolate, interpolate._rgi, ndimage, signal)  # which have files of their own
     tested = {id(value) for module in modules for value in vars(module).values()}
     for entry in entries():
         is_method = isinstance(entry.original, tuple) or hasattr(entry.original, "__self__")
@@ -158,13 +126,7 @@ def test_interp1d_checks_its_range():
 @pytest.mark.parametrize(
     ("f", "words"),
     [
-        (lambda x: interpolate.CubicSpline(x, HEIGHTS)(1), "a traced x="),
-        (lambda x: interpolate.CubicSpline(KNOTS, x, bc_type=((1, 2), (1, 2)))(1), "bc_type="),
-        (lambda x: interpolate.CubicSpline(KNOTS, x).roots(), "CubicSpline.roots"),
-        (lambda x: interpolate.interp1d(KNOTS, x, fill_value=3)(1), "fill_value="),
-        (lambda x: interpolate.interp1d(KNOTS, HEIGHTS, "nearest")(x), "interp1d"),
-        (lambda x: interpolate.PchipInterpolator(KNOTS, x)(1), "PchipInterpolator"),
-        (lambda x: signal.convolve(x[None], x[None]), "shape"),
+        (lambda x: interpolate.CubicSpline(KNOTS, x).roots(), "roots"),
         (lambda x: optimize.golden(lambda t: (t - x[0]) ** 2), "optimize.golden"),
         (lambda x: optimize.newton(func=lambda t: t**3 - x[0], x0=1), "optimize.newton"),
         (lambda x: optimize.minimize_scalar(lambda t: abs(t - x[0])).x, "minimize_scalar"),

@@ -20,12 +20,16 @@ from autodiff.library.scipy_functions.bases import (
     clamped,
     combined,
     for_entries,
+    hats,
     picked,
     piece_of,
 )
 from autodiff.library.scipy_functions.common import everywhere, real
 from autodiff.library.scipy_functions.interpolate.holders import field, holder_method
+from autodiff.library.scipy_functions.windows import is_finite
 from autodiff.tracing.python_floats import as_float
+from autodiff.tracing.registry import on_no_rule
+from autodiff.tracing.tracers import FLOAT
 
 #: Whether `splev` with ``ext=3`` holds a derivative at its value at the end, or extrapolates it.
 _CLAMPS_DERIVATIVES = interpolate.splev(2.0, ([0, 0, 0, 1, 1, 1], [0, 0, 1, 0, 0, 0], 2), 1, 3) == 2
@@ -222,3 +226,26 @@ def _fitted_at(curve: Any, x: Any, nu: int = 0, ext: Any = None) -> Any:
 @holder_method(interpolate.UnivariateSpline, "integral", operands=2)
 def _fitted_integral(curve: Any, a: Any, b: Any) -> Any:
     return splint(a, b, _tck_of(curve))
+
+
+@holder_method(interpolate.interp1d, "__call__", operands=1)
+def _interp1d_at(curve: Any, x: Any) -> Any:
+    """SciPy's Python would do, but it fills the ends under a mask, whose count is guarded."""
+    options, nodes, values = vars(curve), curve.x, field(curve, "y")
+    is_usual = options["_kind"] in ("linear", "spline") and nodes.dtype == values.dtype == FLOAT
+    if not (is_usual and len(nodes) > 1 and is_finite(values) and everywhere(np.diff(nodes) > 0)):
+        return on_no_rule.call(interpolate.interp1d.__call__, (curve, x), {})
+    x, axis = real(x), curve.axis % values.ndim
+    flat = x.reshape(-1)
+    if options["_kind"] == "linear":
+        result = combined(options["_y"], [hats(nodes, flat)])
+    else:
+        result = _spline_called(options["_spline"], flat, extrapolate=True)
+    if not options["_extrapolate"]:
+        below, above = flat[:, None] < nodes[0], flat[:, None] > nodes[-1]
+        if curve.bounds_error and not everywhere(~(below | above)):
+            raise ValueError("A value in x_new is outside the interpolation range.")
+        result = np.where(below, options["_fill_value_below"], result)
+        result = np.where(above, options["_fill_value_above"], result)
+    result = result.reshape(x.shape + values.shape[:axis] + values.shape[axis + 1 :])
+    return np.moveaxis(result, range(x.ndim), range(axis, axis + x.ndim))

@@ -8,7 +8,7 @@ import functools
 from typing import Any
 
 import numpy as np
-from scipy import interpolate
+from scipy import interpolate, linalg
 from scipy.sparse.linalg import spsolve
 
 from autodiff.interception.hook import hooked
@@ -25,8 +25,10 @@ from autodiff.library.scipy_functions.interpolate.holders import field, holder_m
 from autodiff.tracing.lifting import map_leaves, shown
 from autodiff.tracing.tracers import Tracer
 
-#: The system is solved as a full one, which takes the square of this for each right-hand side.
+#: The system is first written out as a full matrix, of at most this order.
 _MOST_VALUES = 2000
+#: Up to this order, a product with the inverse is quicker than a banded solve.
+_MOST_INVERTED = 256
 #: The orders and values of the derivatives that each name asks for at one end.
 _CONDITIONS = {"natural": [(2, 0.0)], "clamped": [(1, 0.0)], "not-a-knot": [], None: []}
 
@@ -41,11 +43,24 @@ def _rows(t: Any, k: int, x: Any, nu: int = 0) -> Any:
     return sum(np.where(places == j, np.reshape(one, (-1, 1)), 0.0) for j, one in enumerate(values))
 
 
+def _solution(matrix: Any, columns: Any) -> Any:
+    """A tall matrix, which is plain, gives the least squares."""
+    if matrix.shape[0] != matrix.shape[1]:
+        return np.linalg.pinv(matrix) @ columns
+    if isinstance(matrix, Tracer):
+        return np.linalg.solve(matrix, columns)
+    if len(matrix) <= _MOST_INVERTED:
+        return np.linalg.inv(matrix) @ columns
+    (below, above), (rows, places) = linalg.bandwidth(matrix), np.nonzero(matrix)
+    band = np.zeros((below + above + 1, len(matrix)))
+    band[above + rows - places, places] = matrix[rows, places]
+    return hooked(linalg.solve_banded)((below, above), band, columns, check_finite=False)
+
+
 def _solved(matrix: Any, y: Any, axis: int = 0) -> Any:
-    """The coefficients along one axis. A tall matrix, which is plain, gives the least squares."""
+    """The coefficients along one axis."""
     y = np.moveaxis(real(y), axis, 0)
-    columns, is_square = y.reshape(len(y), -1), matrix.shape[0] == matrix.shape[1]
-    c = np.linalg.solve(matrix, columns) if is_square else np.linalg.pinv(matrix) @ columns
+    c = _solution(matrix, y.reshape(len(y), -1))
     return np.moveaxis(c.reshape(len(c), *y.shape[1:]), 0, axis)
 
 
@@ -88,10 +103,10 @@ def make_interp_spline(
     y, (left, right) = np.moveaxis(y, axis, 0), _conditions(bc_type)
     if k > 1 or t is not None or left or right:
         rows, sides = [_rows(knots, k, x)], [y]
-        for end, conditions in ((x[:1], left), (x[-1:], right)):
-            for order, value in conditions:
-                rows.append(_rows(knots, k, end, setting("bc_type", order)))
-                sides.append(np.broadcast_to(real(value), y[:1].shape))
+        for place, end, conditions in ((0, x[:1], left), (len(left) + 1, x[-1:], right)):
+            for order, value in conditions:  # at their own end, so that the matrix is banded
+                rows.insert(place, _rows(knots, k, end, setting("bc_type", order)))
+                sides.insert(place, np.broadcast_to(real(value), y[:1].shape))
         y = _solved(np.concatenate(rows), np.concatenate(sides))
     return hooked(interpolate.BSpline.construct_fast)(knots, y.copy(), k, axis=model.axis)
 

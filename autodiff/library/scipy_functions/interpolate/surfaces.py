@@ -1,4 +1,4 @@
-"""Values of splines and of tables in several variables."""
+"""Values of splines and of tables in several variables. `interpn` is recorded on top."""
 
 from typing import Any
 
@@ -19,8 +19,7 @@ from autodiff.library.scipy_functions.bases import (
     clamped,
     combined,
     for_entries,
-    picked,
-    piece_of,
+    hats,
 )
 from autodiff.library.scipy_functions.common import either, everywhere, real
 from autodiff.library.scipy_functions.interpolate.holders import field, holder_method
@@ -100,16 +99,11 @@ def _coordinates(points: Any, ndim: int | None = None) -> Any:
     return points.reshape(-1, ndim or 1) if points.ndim == 1 else points
 
 
-def _hats(nodes: Any, x: Any, method: str) -> Basis:
+def _weights(nodes: Any, x: Any, method: str) -> Basis:
     if len(nodes) == 1:
         return Basis(np.zeros(len(x), int), [1.0])
-    cell = piece_of(nodes, x, 0, len(nodes) - 2)
-    share = (x - picked(nodes, cell)) / picked(np.diff(nodes), cell)
-    return (
-        Basis(cell, [1 - share, share])
-        if method == "linear"
-        else Basis(cell + (share > 0.5), [1.0])
-    )
+    cell, (_, share) = linear = hats(nodes, x)
+    return linear if method == "linear" else Basis(cell + (share > 0.5), [1.0])
 
 
 @holder_method(interpolate.RegularGridInterpolator, "__call__", operands=1)
@@ -126,7 +120,7 @@ def _table_at(table: Any, xi: Any, method: str | None = None, *, nu: Any = None)
     for axis, (nodes, x) in enumerate(axes if table.bounds_error else []):
         if not everywhere((nodes[0] <= x) & (x <= nodes[-1])):
             raise ValueError(f"One of the requested xi is out of bounds in dimension {axis}")
-    result = combined(values, [_hats(nodes, x, chosen) for nodes, x in axes])
+    result = combined(values, [_weights(nodes, x, chosen) for nodes, x in axes])
     if not table.bounds_error:
         if table.fill_value is not None:
             is_outside = either(*((x < nodes[0]) | (x > nodes[-1]) for nodes, x in axes))

@@ -13,7 +13,13 @@ import numpy as np
 from scipy import linalg
 
 from autodiff.library.numpy_functions.signatures import Array, UnsupportedError, numpy_function
-from autodiff.library.scipy_functions.common import SCIPY_VERSION, detached, everywhere, real, require_finite
+from autodiff.library.scipy_functions.common import (
+    SCIPY_VERSION,
+    detached,
+    everywhere,
+    real,
+    require_finite,
+)
 
 #: Up to this order, or with a band that is nearly as wide, a system is solved as a full one.
 _SMALL = 32
