@@ -132,7 +132,7 @@ def test_numpys_errors(error, f, good, bad):
 
 
 def test_a_size_that_the_parameters_do_not_fit():
-    with pytest.raises(ValueError, match="shape mismatch|Output size"):
+    with pytest.raises(ValueError, match=r"shape mismatch|Output size"):
         ad.jacobian(lambda x: np.random.default_rng(0).normal(x, size=2), X)
 
 

@@ -1,7 +1,6 @@
-"""The linear filters of scipy.ndimage that are compiled. The others are recorded on top of these."""
+"""The linear filters of scipy.ndimage. Those that are not compiled are recorded on top."""
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +12,7 @@ from autodiff.library.numpy_functions.signatures import Array
 from autodiff.library.scipy_functions.common import detached, real
 from autodiff.library.scipy_functions.image_calls import (
     PADDING,
-    adopts_output,
+    composite_filter,
     image_function,
     one_pixel,
 )
@@ -112,5 +111,10 @@ def _in_all_axes(
 
 for _function in (ndimage.correlate, ndimage.convolve):
     image_function(_function)(functools.partial(_in_all_axes, _function))
-adopts_output(inspect.unwrap(ndimage.generic_laplace))
-adopts_output(inspect.unwrap(ndimage.generic_gradient_magnitude))
+for _function in (
+    ndimage.convolve1d, ndimage.gaussian_filter, ndimage.gaussian_filter1d,
+    ndimage.gaussian_gradient_magnitude, ndimage.gaussian_laplace,
+    ndimage.generic_gradient_magnitude, ndimage.generic_laplace, ndimage.laplace, ndimage.prewitt,
+    ndimage.sobel, ndimage.spline_filter, ndimage.uniform_filter,
+):  # fmt: skip
+    composite_filter(_function)

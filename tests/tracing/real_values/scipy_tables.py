@@ -73,6 +73,10 @@ modes = one_of(["full", "same", "valid"])
 images, kernels = one_of([example(4, 5), example(2, 2)]), one_of([example(3, 2), example(1, 3)])
 borders = one_of(["reflect", "constant", "nearest", "mirror", "wrap", "grid-wrap", "grid-constant"])
 SOS = signal.butter(3, 0.3, output="sos")
+COMPOSITES = {
+    "laplace prewitt sobel spline_filter uniform_filter": (),
+    "gaussian_filter gaussian_filter1d gaussian_gradient_magnitude gaussian_laplace": (0.6,),
+}
 FILTERS = [
     *(
         Case(function, images, kernels, modes, "direct").where(
@@ -97,8 +101,11 @@ FILTERS = [
          mode=borders, origin=one_of([0, -1])).where(canonical=nan_unless_finite),
     *(case.where(**LINEAR) for case in (
         Case(ndimage.uniform_filter1d, images, one_of([2, 3, 7]), mode=borders),
-        Case(ndimage.laplace, images, mode=borders),
-        Case(ndimage.gaussian_gradient_magnitude, example(4, 5), 0.6, mode=borders),
+        Case(ndimage.convolve1d, images, example(3), mode=borders),
+        Case(ndimage.generic_laplace, images, ndimage.sobel),
+        Case(ndimage.generic_gradient_magnitude, example(4, 5), ndimage.sobel),
+        *(Case(getattr(ndimage, name), example(4, 5), *settings, mode=borders)
+          for names, settings in COMPOSITES.items() for name in names.split()),
         Case(ndimage.spline_filter1d, images, one_of([1, 3]), mode=borders),
         Case(ndimage.map_coordinates, images, [[0.3, -1.2, 3], [1.7, 0.4, 2]], order=degrees,
              mode=borders),
@@ -113,8 +120,8 @@ BANDED = [
     case.where(**LINEAR)
     for n in (4, 35)
     for case in (
-        Case(linalg.solve_banded, (1, 1), example(3, n) + [[0], [6], [0]], example(n)),
-        Case(linalg.solveh_banded, example(3, n) + [[0], [0], [9]], example(n, 2)),
+        Case(linalg.solve_banded, (1, 1), example(3, n) + 6 * np.eye(3, 1, -1), example(n)),
+        Case(linalg.solveh_banded, example(3, n) + 9 * np.eye(3, 1, -2), example(n, 2)),
     )
 ]
 

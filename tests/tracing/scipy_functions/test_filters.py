@@ -63,38 +63,40 @@ NDIMAGE = {
     "uniform_filter1d": _in_every_mode(
         lambda x, **o: ndimage.uniform_filter1d(x, 4, origin=1, **o)
     ),
-    "generic_laplace": lambda x: [ndimage.laplace(x), ndimage.gaussian_laplace(X, x[1, 2])],
+    "convolve1d": lambda x: ndimage.convolve1d(x, x[:, 0], 0, origin=1),
+    "uniform_filter": lambda x: ndimage.uniform_filter(x, (2, 3)),
+    "gaussian_filter": lambda x: [
+        ndimage.gaussian_filter(x, x[0, :2], (1, 2), mode=("wrap", "nearest")),
+        ndimage.gaussian_filter(X, x[1, 2], axes=[0], radius=2),
+    ],
+    "gaussian_filter1d": lambda x: ndimage.gaussian_filter1d(x, 0.5),
+    "gaussian_laplace": lambda x: ndimage.gaussian_laplace(X, x[1, 2], truncate=2),
+    "gaussian_gradient_magnitude": lambda x: ndimage.gaussian_gradient_magnitude(x, 0.7),
+    "laplace": ndimage.laplace,
+    "sobel": lambda x: ndimage.sobel(x, 0),
+    "prewitt": lambda x: ndimage.prewitt(X, mode="constant", cval=x[0, 0]),
+    "generic_laplace": lambda x: ndimage.generic_laplace(x, ndimage.prewitt),
     "generic_gradient_magnitude": lambda x: ndimage.generic_gradient_magnitude(x, ndimage.sobel),
-    "spline_filter1d": lambda x: ndimage.spline_filter(x, 4),
+    "spline_filter1d": lambda x: ndimage.spline_filter1d(x, 2, 0, mode="reflect"),
+    "spline_filter": lambda x: ndimage.spline_filter(x, 4),
     "map_coordinates": _in_every_mode(lambda x, **o: ndimage.map_coordinates(x, 3.7 * x[:2], **o)),
     "shift": _in_every_mode(lambda x, **o: ndimage.shift(x, x[0, :2], order=1, **o)),
     "zoom": lambda x: [ndimage.zoom(x, 1.5), ndimage.zoom(x, 2, None, 0, "wrap", prefilter=False)],
     "affine_transform": lambda x: [
-        ndimage.affine_transform(x, matrix, x[3, :2], (2, 3), order=2, mode="nearest")
+        ndimage.affine_transform(x, matrix, x[3, :2], (2, 3), order=5, mode="nearest")
         for matrix in (x[:2], x[:2, :2], x[0, :2])
     ],
 }
-#: Those whose Python is recorded.
-RECORDED = {
-    "gaussian_filter": lambda x: [
-        ndimage.gaussian_filter(x, x[0, :2], (1, 2), mode=("wrap", "nearest")),
-        ndimage.gaussian_filter(X, x[1, 2], axes=[0], radius=2),
-        ndimage.gaussian_filter1d(x, 0.5),
-    ],
-    "edges": lambda x: [ndimage.sobel(x, 0), ndimage.prewitt(x, mode="constant", cval=x[0, 0])],
-    "others": lambda x: [
-        ndimage.uniform_filter(x, (2, 3)),
-        ndimage.convolve1d(x, x[:, 0], 0, origin=1),
-        ndimage.rotate(x, 25),
-        signal.fftconvolve(x, x[:, 1:], "same", axes=0),
-    ],
+OTHERS = {
+    "rotate": lambda x: ndimage.rotate(x, 25),
+    "some axes": lambda x: signal.fftconvolve(x, x[1:], "same", axes=0),
     "filtfilt": lambda x: [
         signal.filtfilt([0.2, 0.3] * x[1, :2], [1, -0.4 * x[0, 0]], x.ravel()),
         signal.sosfiltfilt(SOS, x, 0, padlen=2),
         signal.savgol_filter(x.ravel(), 5, 2, 1),
     ],
 }
-CASES = {f"signal.{name}": f for name, f in SIGNAL.items()} | NDIMAGE | RECORDED
+CASES = {f"signal.{name}": f for name, f in SIGNAL.items()} | NDIMAGE | OTHERS
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -152,9 +154,17 @@ def test_an_output_in_a_branch_is_written_only_if_it_is_taken():
     check_values(f, [0.5, 0.7], [0.5, 2], [3, 0.5], [0.5, 0.7])
 
 
+def test_an_image_in_args_needs_one_recording():
+    config = ad.GradientConfig(lambda x, image: np.vdot(x, ndimage.laplace(image)), X, args=(X,))
+    assert_allclose(config.gradient(X, X**2), ndimage.laplace(X**2))
+    assert "paths: 1 " in config.explain()
+
+
 def test_an_image_of_integers_that_has_no_derivative():
     def f(x, image):
-        return x * ndimage.correlate1d(image, [0.5, 0.25]).sum()
+        return (
+            x * (ndimage.correlate1d(image, [0.5, 0.25]) + ndimage.gaussian_filter(image, 1)).sum()
+        )
 
     config = ad.GradientConfig(f, 1.0, args=(np.arange(4),))
     assert config.gradient(1.0, np.arange(4) ** 2) == f(1.0, np.arange(4) ** 2)

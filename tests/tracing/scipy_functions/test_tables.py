@@ -150,7 +150,7 @@ def test_tables_in_the_arms_of_a_branch():
     curve, table = interpolate.interp1d(KNOTS, KNOTS**2), _grid(X)
 
     def f(x):
-        return sum(curve(one) if one > 0.5 else table([one, one])[0] for one in x)
+        return sum(2 * curve(one) if one > 0.5 else table([one, one])[0] for one in x)
 
     config = ad.GradientConfig(f, X[0])
     assert config.value(X[1]) == pytest.approx(f(X[1]))

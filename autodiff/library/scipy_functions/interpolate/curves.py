@@ -26,9 +26,9 @@ from autodiff.library.scipy_functions.bases import (
 )
 from autodiff.library.scipy_functions.common import everywhere, real
 from autodiff.library.scipy_functions.interpolate.holders import field, holder_method
+from autodiff.library.scipy_functions.own_python import recorded
 from autodiff.library.scipy_functions.windows import is_finite
 from autodiff.tracing.python_floats import as_float
-from autodiff.tracing.registry import on_no_rule
 from autodiff.tracing.tracers import FLOAT
 
 #: Whether `splev` with ``ext=3`` holds a derivative at its value at the end, or extrapolates it.
@@ -234,7 +234,7 @@ def _interp1d_at(curve: Any, x: Any) -> Any:
     options, nodes, values = vars(curve), curve.x, field(curve, "y")
     is_usual = options["_kind"] in ("linear", "spline") and nodes.dtype == values.dtype == FLOAT
     if not (is_usual and len(nodes) > 1 and is_finite(values) and everywhere(np.diff(nodes) > 0)):
-        return on_no_rule.call(interpolate.interp1d.__call__, (curve, x), {})
+        return recorded(interpolate.interp1d.__call__, curve, x)
     x, axis = real(x), curve.axis % values.ndim
     flat = x.reshape(-1)
     if options["_kind"] == "linear":

@@ -23,8 +23,9 @@ from autodiff.library.scipy_functions.bases import (
 )
 from autodiff.library.scipy_functions.common import either, everywhere, real
 from autodiff.library.scipy_functions.interpolate.holders import field, holder_method
+from autodiff.library.scipy_functions.own_python import recorded
 from autodiff.tracing.lifting import dtype_of, lift
-from autodiff.tracing.registry import implements, on_no_rule
+from autodiff.tracing.registry import implements
 from autodiff.tracing.ufuncs import cast
 
 
@@ -108,11 +109,10 @@ def _weights(nodes: Any, x: Any, method: str) -> Basis:
 
 @holder_method(interpolate.RegularGridInterpolator, "__call__", operands=1)
 def _table_at(table: Any, xi: Any, method: str | None = None, *, nu: Any = None) -> Any:
+    grid, values = field(table, "grid"), lift(field(table, "values"))
     chosen = table.method if method is None else method
     if chosen not in ("linear", "nearest") or nu is not None:  # SciPy's Python evaluates splines
-        call = interpolate.RegularGridInterpolator.__call__
-        return on_no_rule.call(call, (table, xi, method), {"nu": nu})
-    grid, values = field(table, "grid"), lift(field(table, "values"))
+        return recorded(interpolate.RegularGridInterpolator.__call__, table, xi, method, nu=nu)
     xi = _coordinates(xi, len(grid))
     if xi.shape[-1] != len(grid):
         raise ValueError(f"The points have {xi.shape[-1]} coordinates, and the grid {len(grid)}")

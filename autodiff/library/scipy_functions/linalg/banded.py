@@ -1,8 +1,7 @@
 """Banded systems, by cyclic reduction: work in proportion to the order, in few instructions.
 
 The band is cut into blocks, so that each row of blocks reaches only its two neighbours. Solving for
-every second row leaves a system of the same form and of half the size. See Heller, "Some aspects of
-the cyclic reduction algorithm for block tridiagonal linear systems", SIAM J. Numer. Anal. 13 (1976).
+every second row leaves a system of the same form and of half the size.
 """
 
 import contextlib
