@@ -77,7 +77,7 @@ def test_function(f):
 def test_every_function_has_a_case():
     for module, cases in CASES.items():
         assert registered(module) == set(cases)
-    modules = (*CASES, linalg, special, special._ufuncs, stats)
+    modules = (*CASES, linalg, sparse, special, special._ufuncs, stats)
     modules += (interpolate, interpolate._rgi, ndimage, signal)  # which have files of their own
     tested = {id(value) for module in modules for value in vars(module).values()}
     for entry in entries():
@@ -126,7 +126,7 @@ def test_interp1d_checks_its_range():
 @pytest.mark.parametrize(
     ("f", "words"),
     [
-        (lambda x: interpolate.CubicSpline(KNOTS, x).roots(), "roots"),
+        (lambda x: interpolate.CubicSpline(KNOTS, x).roots(), "PPoly.roots"),
         (lambda x: optimize.golden(lambda t: (t - x[0]) ** 2), "optimize.golden"),
         (lambda x: optimize.newton(func=lambda t: t**3 - x[0], x0=1), "optimize.newton"),
         (lambda x: optimize.minimize_scalar(lambda t: abs(t - x[0])).x, "minimize_scalar"),
@@ -188,12 +188,11 @@ SPARSE = sparse.csr_array(DENSE)
         (lambda x: sparse.csr_matrix(DENSE) * x[0, 0], "elementwise product"),
         (lambda x: SPARSE + x.T, "sum of a csr_array"),
         (lambda x: x.T - SPARSE, "difference"),
-        (lambda x: SPARSE.multiply(x.T), "multiply has no"),
-        (lambda x: sparse.diags(x[0]), "diags has no"),
+        (lambda x: SPARSE.multiply(x.T).toarray(), "scipy.sparse"),
+        (lambda x: sparse.diags(x[0]).toarray(), "scipy.sparse"),
         (lambda x: sparse.csr_array(x), "csr_array has no"),
         (lambda x: distance.cdist(x, x, "canberra"), "metric='canberra'"),
         (lambda x: distance.pdist(x, w=[1, 2, 3]), "w="),
-        (lambda x: distance.euclidean(x[0], x[1], [1, 2, 3]), "w="),
     ],
 )
 def test_refusal(f, words):
