@@ -1,10 +1,11 @@
-"""The linear filters of scipy.signal that feed their output back. `filtfilt` is recorded on top."""
+"""The linear filters of scipy.signal that feed their output back, and those recorded on top."""
 
 from typing import Any
 
 import numpy as np
 from scipy import signal
 
+from autodiff.library.numpy_functions.as_written import record_as_written
 from autodiff.library.numpy_functions.signatures import (
     Array,
     UnsupportedError,
@@ -82,3 +83,6 @@ def sosfilt(sos: Array, x: Array, axis: int = -1, zi: Array = None) -> Any:
         states.append(np.moveaxis(state, 0, axis))
     y = np.moveaxis(y, 0, axis)
     return y if zi is None else (y, np.stack(states))
+
+
+record_as_written(signal.filtfilt, signal.savgol_filter, signal.sosfiltfilt)

@@ -50,6 +50,9 @@ SIGNAL = {
         *signal.lfilter([1, 2], [2, 0.5, 0.1], TIMES, zi=x[3, :2]),
         *signal.lfilter(x[0], x[1], x, 0, x[2:]),
     ],
+    "filtfilt": lambda x: signal.filtfilt([0.2, 0.3] * x[1, :2], [1, -0.4 * x[0, 0]], x.ravel()),
+    "sosfiltfilt": lambda x: signal.sosfiltfilt(SOS, x, 0, padlen=2),
+    "savgol_filter": lambda x: signal.savgol_filter(x.ravel(), 5, 2, 1),
     "lfilter_zi": lambda x: signal.lfilter_zi(x[:, 0], x[1]),
     "sosfilt": lambda x: [
         signal.sosfilt(np.where(SOS == 1, 1, SOS * x[0, 1]), TIMES),
@@ -90,11 +93,6 @@ NDIMAGE = {
 OTHERS = {
     "rotate": lambda x: ndimage.rotate(x, 25),
     "some axes": lambda x: signal.fftconvolve(x, x[1:], "same", axes=0),
-    "filtfilt": lambda x: [
-        signal.filtfilt([0.2, 0.3] * x[1, :2], [1, -0.4 * x[0, 0]], x.ravel()),
-        signal.sosfiltfilt(SOS, x, 0, padlen=2),
-        signal.savgol_filter(x.ravel(), 5, 2, 1),
-    ],
 }
 CASES = {f"signal.{name}": f for name, f in SIGNAL.items()} | NDIMAGE | OTHERS
 
@@ -239,7 +237,7 @@ KEPT = np.zeros(X.shape)
     [
         (lambda x: ndimage.correlate1d(np.arange(4), x[0]), "output of dtype int"),
         (lambda x: ndimage.gaussian_filter(x, 1, output=KEPT), "not made in this call"),
-        (lambda x: ndimage.zoom(X, x[0, 1]), "a traced zoom="),
+        (lambda x: ndimage.zoom(x, x[0, 1]), "a traced zoom="),
         (lambda x: ndimage.median_filter(x, 2), "no derivative rule"),
     ],
 )

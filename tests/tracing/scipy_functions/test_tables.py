@@ -28,6 +28,10 @@ def _grid(values, method="linear", **options):
     return interpolate.RegularGridInterpolator((TIMES, ACROSS[::-1]), values, method, **options)
 
 
+def _square(values, method, **options):
+    return interpolate.RegularGridInterpolator((TIMES, TIMES), values, method, **options)
+
+
 def _all_of(curve, x):
     return [
         curve(x[1], 1),
@@ -38,8 +42,7 @@ def _all_of(curve, x):
     ]
 
 
-#: Those that have a rule of their own.
-RULES = {
+CASES = {
     "make_interp_spline": lambda x: [
         interpolate.make_interp_spline(TIMES, x[:, 0], 2)(X, 1),
         *_all_of(interpolate.make_interp_spline(TIMES + x[:, 0] / 30, x.T, axis=1), x),
@@ -74,9 +77,6 @@ RULES = {
         interpolate.bisplev(a, b, (*SURFACE.tck, 3, 3), 1)
         for a, b in ((x[0, 0], x[0, 2]), (x[0, 0], x[3, 1:]), (x[0, :2], 0.1))
     ],
-}
-#: Those whose Python is recorded.
-RECORDED = {
     "BSpline": lambda x: _all_of(interpolate.BSpline(np.arange(7) - 2.5 + x[0, 0] / 9, x, 2), x),
     "CubicSpline": lambda x: [
         *_all_of(interpolate.CubicSpline(TIMES + x[:, 0] / 30, x), x),
@@ -97,10 +97,8 @@ RECORDED = {
         _grid(x, "nearest")((x[:, :1], x[0])),
         _grid(np.stack([x, x**2], -1), fill_value=x[0, 0])(x[:, 1:]),
         _grid(x, "slinear")(x[:, :2], nu=(1, 0)),
-    ],
-    "splines on a grid": lambda x: [
-        interpolate.RegularGridInterpolator((TIMES, TIMES), x @ x.T, method, **options)(x[1, 1:])
-        for method, options in (("cubic", {"solver": spsolve}), ("cubic_legacy", {}), ("pchip", {}))
+        _square(x @ x.T, "cubic", solver=spsolve)(x[1, 1:]),
+        *(_square(x @ x.T, method)(x[1, 1:]) for method in ("cubic_legacy", "pchip")),
     ],
     "interpn": lambda x: [
         interpolate.interpn((TIMES, ACROSS + x[0] / 30), x, (x[1, 1:], 0.5)),
@@ -110,13 +108,13 @@ RECORDED = {
 }
 
 
-@pytest.mark.parametrize("name", RULES | RECORDED)
+@pytest.mark.parametrize("name", CASES)
 def test_function(name):
-    check((RULES | RECORDED)[name], X, step=5e-4)
+    check(CASES[name], X, step=5e-4)
 
 
 def test_every_function_has_a_case():
-    assert registered(interpolate) == set(RULES)
+    assert registered(interpolate) == set(CASES)
 
 
 @pytest.mark.parametrize("make", [interpolate.CubicSpline, interpolate.make_interp_spline])
@@ -143,6 +141,16 @@ def test_one_recording_serves_every_cell_and_the_outside(f):
     config = ad.JacobianConfig(f, first)
     for point in others:
         config.jacobian(point)
+    assert "paths: 1 " in config.explain()
+
+
+def test_values_and_points_in_args_need_one_recording():
+    def f(x, values):
+        curve = interpolate.CubicSpline(TIMES, values[:, 0])
+        return x * (curve(0.7) + sum(np.sum(g(values[:2, :2])) for g in CONSTANT.values()))
+
+    config = ad.GradientConfig(f, 1.0, args=(X,))
+    assert config.gradient(1.0, X[::-1]) == pytest.approx(f(1.0, X[::-1]))
     assert "paths: 1 " in config.explain()
 
 

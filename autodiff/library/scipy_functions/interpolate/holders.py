@@ -1,5 +1,6 @@
 """Rules for the methods of objects that may themselves hold traced arrays."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -36,7 +37,8 @@ def holder_method(cls: type, name: str, operands: int) -> Callable[[F], F]:
             if not any_traced_under(holder, *args, *kwargs.values()):
                 return original(holder, *args, **kwargs)
             try:
-                rest = map(setting, (*names, *names)[operands:], args[operands:])
+                labels = itertools.chain(names[operands:], itertools.repeat("argument"))
+                rest = map(setting, labels, args[operands:])
                 for key in kwargs.keys() - names[:operands]:
                     kwargs[key] = setting(key, kwargs[key])
                 return implementation(holder, *args[:operands], *rest, **kwargs)

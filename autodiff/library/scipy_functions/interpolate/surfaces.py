@@ -65,6 +65,12 @@ for _class in (interpolate.BivariateSpline, _fitpack2._DerivedBivariateSpline):
     holder_method(_class, "__call__", operands=2)(_surface_called)
 
 
+@holder_method(interpolate.BivariateSpline, "ev", operands=2)
+def _surface_at_points(surface: Any, xi: Any, yi: Any, dx: int = 0, dy: int = 0) -> Any:
+    """Without a rule, points in `args` would be guarded."""
+    return _surface_called(surface, xi, yi, dx, dy, grid=False)
+
+
 @numpy_function(interpolate.bisplev)
 def bisplev(x: Array, y: Array, tck: Given, dx: int = 0, dy: int = 0) -> Any:
     if max(x.ndim, y.ndim) > 1:
