@@ -70,6 +70,23 @@ def test_the_functions_of_the_module():
         np.random.set_state(state)
 
 
+def test_pandas_objects_use_up_no_more_numbers():
+    series = pytest.importorskip("pandas").Series(X)
+
+    def f(x):
+        generator = np.random.default_rng(0)
+        return [
+            generator.normal(series * x[0], x[1]),
+            generator.uniform(series, 3 * x[2]),
+            generator.permutation(series * x),
+            generator.permuted(series * x),
+            generator.choice(series * x, 4),
+            generator.choice(series, 4, p=X / X.sum()) * x[0],
+        ]
+
+    check(f, X)
+
+
 def test_one_draw_is_a_python_float():
     def f(x):
         generator = np.random.default_rng(0)

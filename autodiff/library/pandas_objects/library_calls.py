@@ -41,6 +41,8 @@ from autodiff.tracing.tracers import Tracer
 
 #: NumPy hands these over to the method of that name.
 _REDUCTIONS = {getattr(np, name): name for name in REDUCTIONS} | {np.amin: "min", np.amax: "max"}
+#: A trial would use up their random numbers. They convert what they are given to an array.
+_GENERATORS = (np.random.Generator, np.random.RandomState)
 _CLIP_NAMES = {"a_min": "lower", "min": "lower", "a_max": "upper", "max": "upper"}
 
 
@@ -61,7 +63,7 @@ def call_on_labelled(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     elif (implementation := implementation_of(function)) is None:
         python = traceable(function, args, kwargs)  # which treats a stand-in as any code does
         return python(*args, **kwargs) if python else without_a_rule(function, args, kwargs)
-    elif isinstance(owner, PANDAS):
+    elif isinstance(owner, (PANDAS, _GENERATORS)):
         return implementation(*args, **kwargs)
     if args and is_pandas(args[0]) and (result := _as_a_method(function, args, kwargs)) is not None:
         return result

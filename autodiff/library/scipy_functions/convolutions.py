@@ -43,7 +43,7 @@ def _are_swapped(in1: Any, in2: Any, mode: str, axes: Sequence[int]) -> bool:
     return mode == "valid" and any(in1.shape[axis] < in2.shape[axis] for axis in axes)
 
 
-def _convolution(in1: Any, in2: Any, mode: str, axes: Sequence[int]) -> Any:
+def _convolution(in1: Any, in2: Any, mode: Any, axes: Sequence[int]) -> Any:
     """Along `axes`. Along the others, the two broadcast."""
     if mode == "same":  # the result has the shape of the first, even where that has length one
         for axis, (n, taps) in enumerate(zip(in1.shape, in2.shape, strict=True)):
@@ -60,7 +60,7 @@ def _convolution(in1: Any, in2: Any, mode: str, axes: Sequence[int]) -> Any:
     def sums(image: Any, kernel: Any) -> Any:
         return window_sums(bordered(real(image), widths, "constant"), real(kernel), axes)
 
-    return in_dtype(sums, dtype_of(in1, in2), in1, np.flip(in2, axes))
+    return in_dtype(sums, dtype_of(in1, in2), in1, np.flip(in2, tuple(axes)))
 
 
 def _transformed_axes(in1: Any, in2: Any, axes: Any) -> list[int]:

@@ -11,6 +11,7 @@ from autodiff.library.scipy_functions.bases import Basis, combined
 from autodiff.library.scipy_functions.common import either, everywhere, real
 from autodiff.library.scipy_functions.image_calls import PADDING, image_function, one_pixel
 from autodiff.library.scipy_functions.windows import bordered
+from autodiff.tracing.traced import holds_traced
 from autodiff.tracing.tracers import INTEGER, Tracer
 from autodiff.tracing.ufuncs import relabel
 
@@ -26,7 +27,7 @@ _COPIES_UNZOOMED = ndimage.zoom([0.0, 1.0], 1, mode="reflect")[0] == 0
 
 @image_function(ndimage.spline_filter1d)
 def spline_filter1d(input: Array, order: int = 3, axis: int = -1, mode: str = "mirror") -> Any:
-    if not isinstance(input, Tracer):
+    if not holds_traced([input]):
         return ndimage.spline_filter1d(input, order, axis, mode=mode)
     ndimage.spline_filter1d(one_pixel(input), order, axis, mode=mode)
     if order < 2:

@@ -3,10 +3,11 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from autodiff.library.scipy_functions.common import times
 from autodiff.tape.operations import Op
@@ -56,16 +57,16 @@ def bordered(array: Any, widths: Sequence[tuple[int, int]], mode: str, fill: Any
     return TracedArray(recording, copied(recording, entries, pieces))
 
 
-def _sums_of_products(array: Any, weights: Any, axes: Collection[int]) -> Any:
+def _sums_of_products(array: Any, weights: Any, axes: Sequence[int]) -> Any:
     """In one instruction, which stores no product. In it, zero times anything is zero."""
     taps = tuple(weights.shape[axis] for axis in axes)
     lengths = [n - weights.shape[k] + 1 if k in axes else n for k, n in enumerate(array.shape)]
     others = tuple(1 if k in axes else n for k, n in enumerate(weights.shape))
     shape, still = np.broadcast_shapes(lengths, others), (0,) * len(taps)
     if not (isinstance(array, Tracer) or isinstance(weights, Tracer)):
-        windows = np.lib.stride_tricks.sliding_window_view(array, taps, tuple(axes))
-        factors = np.moveaxis(weights, axes, range(-len(axes), 0)).reshape(others + taps)
-        return np.sum(times(windows, factors), tuple(range(-len(axes), 0)))
+        last = tuple(range(-len(axes), 0))
+        plain = np.moveaxis(weights, axes, last).reshape(others + taps)
+        return np.sum(times(sliding_window_view(array, taps, tuple(axes)), plain), last)
     recording = primitives.recording_for(array, weights)
 
     def spread(place: Strided, own: Sequence[int]) -> Strided:
@@ -91,7 +92,7 @@ def is_finite(array: Any) -> bool:
 
 
 def window_sums(
-    array: Any, weights: Any, axes: Collection[int] | None = None, *, skips_zeros: bool = False
+    array: Any, weights: Any, axes: Sequence[int] | None = None, *, skips_zeros: bool = False
 ) -> Any:
     """The sum of `weights` times each window that fits in `array`. Neither is empty.
 

@@ -127,7 +127,8 @@ IMAGES = [
         for function in (ndimage.convolve, ndimage.correlate)
     ),
     Case(ndimage.correlate1d, images, one_of([example(3), example(4)]), one_of([0, 1]),
-         mode=borders, origin=one_of([0, -1])).where(canonical=lambda y, *_, **__: nan_unless_finite(y)),
+         mode=borders, origin=one_of([0, -1])).where(
+        canonical=lambda y, *_, **__: nan_unless_finite(y)),
     *(case.where(**LINEAR) for case in (
         Case(ndimage.uniform_filter1d, images, one_of([2, 3, 7]), mode=borders),
         Case(ndimage.convolve1d, images, example(3), mode=borders),

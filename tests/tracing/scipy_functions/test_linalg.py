@@ -68,7 +68,7 @@ CASES = {
         linalg.solve_banded((1, 1), a + 1, B),
         linalg.solve_banded((0, 2), A, a),
     ],
-    "solveh_banded": lambda a: [linalg.solveh_banded(a[:2] ** 2 + [[3], [0]], B, lower=True)],
+    "solveh_banded": lambda a: [linalg.solveh_banded(a[:2] + 4 * np.eye(2, 1), B, lower=True)],
     "inv": linalg.inv,
     "det": lambda a: [linalg.det(a), linalg.det(linalg.block_diag(a, a.T) / 3 + 0.1)],
     "lu_factor": lambda a: [*linalg.lu_factor(a[[1, 2, 0]]), *linalg.lu_factor(a[:1, :1])],

@@ -47,6 +47,9 @@ CASES = {
         interpolate.make_interp_spline(TIMES, x[:, 0], 2)(X, 1),
         *_all_of(interpolate.make_interp_spline(TIMES + x[:, 0] / 30, x.T, axis=1), x),
         interpolate.make_interp_spline(TIMES, x[:, 1], bc_type=([(1, x[0, 0])], "natural"))(0.7),
+        interpolate.make_interp_spline(KNOTS, np.append(x.flat[:11], x[0, 0]), bc_type="periodic")(
+            X
+        ),
     ],
     "splrep": lambda x: [
         interpolate.splev(x[0], interpolate.splrep(KNOTS, x.ravel(), k=4)),
