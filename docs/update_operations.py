@@ -52,6 +52,7 @@ MODULES = {
         "scipy.integrate",
         "scipy.interpolate",
         "scipy.signal",
+        "scipy.ndimage",
         "scipy.optimize",
     ],
     "Python": ["math"],

@@ -9,6 +9,7 @@ from autodiff.library import array_creation, numpy_functions, python, questions,
 from autodiff.tracing.registry import on_labelled_call, register_late
 
 register_late("numpy.ma", "autodiff.library.masked_arrays")
+register_late("numpy.random", "autodiff.library.draws")
 register_late("numpy.random", "autodiff.library.shuffles")
 register_late("pandas", "autodiff.library.pandas_objects")
 

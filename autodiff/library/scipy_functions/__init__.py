@@ -13,7 +13,10 @@ for _library, _module in (
     ("spatial.distance", "distance"),
     ("integrate", "integrate"),
     ("interpolate", "interpolate"),
-    ("signal", "signal"),
+    ("ndimage", "image_filters"),
+    ("ndimage", "resampling"),
+    ("signal", "convolutions"),
+    ("signal", "recursive_filters"),
     ("optimize", "optimize"),
     ("stats", "stats"),
 ):

@@ -8,6 +8,7 @@ from scipy import linalg
 
 from autodiff.library.numpy_functions.as_written import record_as_written
 from autodiff.library.scipy_functions.linalg import (
+    banded,
     exponential,
     factorisations,
     lu,
@@ -19,4 +20,4 @@ record_as_written(
     linalg.svdvals, linalg.toeplitz,
 )  # fmt: skip
 
-__all__ = ["exponential", "factorisations", "lu", "solvers"]
+__all__ = ["banded", "exponential", "factorisations", "lu", "solvers"]
