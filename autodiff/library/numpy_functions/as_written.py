@@ -4,6 +4,7 @@ Any function without a rule is recorded from its Python. Listing it here adds th
 if nothing has a derivative, so that it keeps `args` live, and that a merged arm may call it.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -12,21 +13,19 @@ from autodiff.interception.hook.calls import python_of
 from autodiff.interception.hook.libraries.entering import enter
 from autodiff.library.numpy_functions.signatures import if_present
 from autodiff.tracing.lifting import name_of, without_a_rule
-from autodiff.tracing.registry import Function, implements
+from autodiff.tracing.registry import implements
 
 
-def _entering(function: Any) -> Function:
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if python := python_of(function):
-            return enter(name_of(function), python, *args, **kwargs)
-        return without_a_rule(function, args, kwargs)  # a later release has compiled it
-
-    return call
+def recorded(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call `function` by its own Python. A rule may hand a call back with this too."""
+    if python := python_of(function):
+        return enter(name_of(function), python, *args, **kwargs)
+    return without_a_rule(function, args, kwargs)  # a later release has compiled it
 
 
 def record_as_written(*functions: Any) -> None:
     for function in functions:
-        implements(function)(_entering(function))
+        implements(function)(functools.partial(recorded, function))
 
 
 record_as_written(

@@ -12,9 +12,9 @@ import numpy as np
 
 from autodiff.interception.adoption.arrays import adopt, recording_for
 from autodiff.interception.hook.libraries.carriers import needs_tracing, traced_under
+from autodiff.library.numpy_functions.as_written import recorded
 from autodiff.library.numpy_functions.signatures import Caller, F, UnsupportedError, as_array
 from autodiff.library.scipy_functions.common import real
-from autodiff.library.scipy_functions.own_python import recorded
 from autodiff.tracing.lifting import lift, name_of, without_a_rule
 from autodiff.tracing.refusal import refuse
 from autodiff.tracing.registry import implements

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import interpolate
 
 from autodiff.interception.hook import hooked
+from autodiff.library.numpy_functions.as_written import recorded
 from autodiff.library.numpy_functions.signatures import (
     Array,
     Given,
@@ -26,7 +27,6 @@ from autodiff.library.scipy_functions.bases import (
 )
 from autodiff.library.scipy_functions.common import everywhere, real
 from autodiff.library.scipy_functions.interpolate.holders import field, holder_method
-from autodiff.library.scipy_functions.own_python import recorded
 from autodiff.library.scipy_functions.windows import is_finite
 from autodiff.tracing.python_floats import as_float
 from autodiff.tracing.tracers import FLOAT

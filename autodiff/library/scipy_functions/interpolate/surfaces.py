@@ -6,6 +6,7 @@ import numpy as np
 from scipy import interpolate
 from scipy.interpolate import _fitpack2, _rgi
 
+from autodiff.library.numpy_functions.as_written import recorded
 from autodiff.library.numpy_functions.signatures import (
     Array,
     Given,
@@ -23,7 +24,6 @@ from autodiff.library.scipy_functions.bases import (
 )
 from autodiff.library.scipy_functions.common import either, everywhere, real
 from autodiff.library.scipy_functions.interpolate.holders import field, holder_method
-from autodiff.library.scipy_functions.own_python import recorded
 from autodiff.tracing.lifting import dtype_of, lift
 from autodiff.tracing.registry import implements
 from autodiff.tracing.ufuncs import cast
