@@ -71,7 +71,7 @@ def add_at(a, key):
     return a
 
 
-@settings(max_examples=250, deadline=None, derandomize=True, database=None)
+@settings(max_examples=250)
 @given(
     st.lists(st.sampled_from(list(PARTS)), min_size=1, max_size=3),
     st.booleans(),
@@ -204,7 +204,7 @@ OPERATIONS = [
 ]
 
 
-@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@settings(max_examples=150)
 @given(
     st.lists(st.integers(2, 11), min_size=2, max_size=3),
     st.lists(st.sampled_from(VIEWS), max_size=3),

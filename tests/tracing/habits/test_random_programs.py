@@ -74,7 +74,7 @@ def programs(draw):
     return "def f(x):\n" + "".join(f"    {line}\n" for line in lines)
 
 
-@settings(max_examples=300, deadline=None, derandomize=True, database=None)
+@settings(max_examples=300)
 @given(programs())
 def test_values_and_derivatives_are_numpys(source):
     namespace = {"np": np, "DATA": DATA, "update": update}
