@@ -23,6 +23,7 @@ from autodiff.tracing import primitives
 from autodiff.tracing.lifting import concrete, dtype_of, has_derivative
 from autodiff.tracing.primitives import rule
 from autodiff.tracing.tracers import FLOAT, TRUTH, Tracer
+from autodiff.tracing.ufuncs import cast
 
 
 def _along(axis: int, start: int | None, stop: int | None) -> tuple[slice, ...]:
@@ -52,7 +53,7 @@ def ediff1d(ary: Array, to_end: Array = None, to_begin: Array = None) -> Any:
     parts = [part for part in (to_begin, flat[1:] - flat[:-1], to_end) if part is not None]
     if not all(np.can_cast(part.dtype, ary.dtype, "same_kind") for part in parts):
         raise TypeError("the dtypes of to_begin and to_end must be compatible with that of ary")
-    return np.concatenate(parts, axis=None)
+    return np.concatenate([cast(part, dtype_of(ary)) for part in parts], axis=None)
 
 
 def _slopes(f: Any, steps: Any, edge_order: int) -> Any:
