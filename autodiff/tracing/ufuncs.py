@@ -210,7 +210,7 @@ def relabel(value: Tracer, dtype: np.dtype) -> Any:
 def convert(value: Any, dtype: np.dtype) -> Any:
     """A lifted value as `dtype`, as ``astype`` converts it. It may be `value` itself."""
     if not isinstance(value, Tracer):
-        return value if dtype == FLOAT else np.asarray(value).astype(dtype)
+        return value if dtype == FLOAT and not is_narrow(value) else np.asarray(value).astype(dtype)
     if dtype == value.dtype:
         return value
     if dtype == TRUTH:
