@@ -12,13 +12,17 @@ from autodiff.tape.strided import Strided, slots_of
 from autodiff.tracing.dtypes import NARROW, require_exact
 from autodiff.tracing.layout import locate_constant, locate_slots
 from autodiff.tracing.recording import Recording
-from autodiff.tracing.refusal import GIVE_A_RULE, public_name, refuse
+from autodiff.tracing.refusal import GIVE_A_RULE, current_recording, public_name, refuse
 from autodiff.tracing.traced import Traced, holds_traced
 from autodiff.tracing.tracers import FLOAT, TracedArray, TracedScalar, Tracer
 from autodiff.tracing.unlisted import TracedResult, unlisted
 
 _READY = frozenset({TracedArray, TracedResult, TracedScalar, float, int, bool, np.float64})
 _NUMERIC = (Tracer, np.ndarray, np.generic, numbers.Number, list, tuple, range)
+
+
+class LongDoubles:
+    """Marks a recording in which long doubles were taken as doubles."""
 
 
 def is_numeric(value: Any) -> bool:
@@ -62,6 +66,8 @@ def lift(value: Any) -> Any:
         )
     if array.dtype.char == "g":
         require_exact(array)
+        if (recording := current_recording.get()) is not None:
+            recording.attach(LongDoubles())
         return array.astype(FLOAT)
     return array
 
