@@ -14,8 +14,9 @@ from autodiff.library.numpy_functions.signatures import (
     numpy_function,
     register,
 )
-from autodiff.tracing.lifting import dtype_of
+from autodiff.tracing.lifting import LongDoubles, dtype_of
 from autodiff.tracing.primitives import rule, zeros
+from autodiff.tracing.refusal import refuse
 from autodiff.tracing.tracers import FLOAT, INTEGER
 from autodiff.tracing.ufuncs import cast, convert, relabel, store
 
@@ -33,7 +34,8 @@ def clip(
         raise ValueError("Passing min or max is forbidden when a_min and a_max are provided.")
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     if a.dtype is not FLOAT:  # all three are promoted together
-        a = cast(a, dtype_of(a, *(bound for bound in (low, high) if bound is not None)))
+        dtype = dtype_of(a, *(bound for bound in (low, high) if bound is not None))
+        a = as_float(a) if dtype == FLOAT else cast(a, dtype)
     above = a.copy() if low is None else np.maximum(a, low)
     return above if high is None else np.minimum(above, high)
 
@@ -81,6 +83,12 @@ def frexp(x: Array, /) -> Any:
 
 @numpy_function(np.spacing)
 def spacing(x: Array, /) -> Any:
+    if x.recording.attached(LongDoubles):
+        refuse(
+            "numpy.spacing needs to know the dtype, and long doubles were taken as doubles.",
+            "Convert the data with .astype(float) first.",
+            x,
+        )
     x = rule("detach", x)
     return rule("subtract", rule("nextafter", x, np.where(x < 0, -np.inf, np.inf)), x)
 
