@@ -33,6 +33,8 @@ _COMPARING = {
 _STEPPED = {"around", "histogram", "round", "spacing", "unwrap"}
 #: These run LAPACK in single precision, where it may choose other signs for its vectors.
 _SIGNED = {"scipy.linalg.eigh", "scipy.linalg.svd"}
+#: These take a default cutoff from the dtype, so they widen their operands themselves.
+_RANKING = {"lstsq", "matrix_rank", "pinv", "polyfit"}
 #: The modules in which one double among the operands makes doubles of all.
 _PROMOTERS = {_NUMPY + "products", _NUMPY + "einsum"}
 
@@ -148,6 +150,8 @@ def _computed(
     function: Any, implementation: Function, args: Any, kwargs: dict[str, Any], operands: list[Any]
 ) -> Any:
     def in_doubles() -> Any:
+        if getattr(function, "__name__", "") in _RANKING:
+            return implementation(*args, **kwargs)
         out = {"out": kwargs["out"]} if "out" in kwargs else {}
         return implementation(*_mapped(_widened, args), **_mapped(_widened, kwargs) | out)
 
