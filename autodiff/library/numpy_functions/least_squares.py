@@ -7,6 +7,7 @@ import numpy as np
 from autodiff.library.numpy_functions.decompositions import svd, thin_svd
 from autodiff.library.numpy_functions.signatures import (
     Array,
+    UnsupportedError,
     as_float,
     numpy_function,
 )
@@ -17,6 +18,11 @@ from autodiff.tracing.tracers import Tracer
 _EPSILON = np.finfo(float).eps
 #: Singular values this far below those that are kept are zero but for rounding.
 _NEGLIGIBLE = 1e-12
+
+
+def epsilon_of(a: Any) -> Any:
+    """The precision that NumPy's default cutoffs assume of `a`, in its own dtype."""
+    return np.finfo(a.dtype if a.dtype.kind == "f" else float).eps
 
 
 def _left_inverse(a: Any, scaled_basis: Any) -> Any:
@@ -62,13 +68,13 @@ def _pinv(a: Any, cutoff: Any) -> tuple[Any, int]:
 
 @numpy_function(np.linalg.pinv)
 def pinv(a: Array, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...) -> Any:
-    a = matrices(a)
+    a, epsilon = matrices(a), float(epsilon_of(a))
     if rcond is not None and rtol is not ...:
         raise ValueError("`rtol` and `rcond` can't be both set.")
     if not a.size:
         return np.zeros(a.mT.shape)
     if rcond is None:
-        rcond = 1e-15 if rtol is ... else max(a.shape[-2:]) * _EPSILON if rtol is None else rtol
+        rcond = 1e-15 if rtol is ... else max(a.shape[-2:]) * epsilon if rtol is None else rtol
     a = np.tril(a) + np.tril(a, -1).mT if hermitian else a
     cutoffs = np.expand_dims(rcond, (-2, -1))
     return for_each(lambda one, cutoff: _pinv(one, cutoff.item())[:1], a, cutoffs)[0].copy()
@@ -79,7 +85,7 @@ def lstsq(a: Array, b: Array, rcond: Any = None) -> Any:
     """Of all x that minimise the length of A x - b, the shortest is pinv(A) b."""
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
         raise np.linalg.LinAlgError("Incompatible dimensions")
-    a, (rows, columns) = as_float(a), a.shape
+    a, b, (rows, columns) = as_float(a), as_float(b), a.shape
     if rcond is None:
         rcond = max(rows, columns) * _EPSILON
     cutoff = rcond if 0 < rcond < 1 else _EPSILON / 2  # as in LAPACK
@@ -89,6 +95,10 @@ def lstsq(a: Array, b: Array, rcond: Any = None) -> Any:
         misfit = b - a @ solution
         misfit = misfit - a @ (inverse @ misfit)  # what the rounding of the solution has added
         residuals = np.atleast_1d(np.sum(np.square(misfit), 0))
+        if np.any(overflows := np.isinf(residuals)):
+            rounding = rows * _EPSILON * np.max(abs(b) + abs(a) @ abs(solution), 0)
+            if np.any(overflows & (np.max(abs(misfit), 0) <= rounding)):
+                raise UnsupportedError("data so large that the square of its rounding overflows")
     return solution, residuals, np.int32(rank), np.linalg.svd(a, compute_uv=False)
 
 
@@ -98,7 +108,7 @@ def matrix_rank(A: Array, tol: Array = None, hermitian: bool = False, *, rtol: A
         raise ValueError("`tol` and `rtol` can't be both set.")
     if A.ndim < 2:
         return int(bool(np.any(A)))
-    s = np.linalg.svd(A, compute_uv=False, hermitian=hermitian)
+    s = np.linalg.svd(as_float(A), compute_uv=False, hermitian=hermitian)
     if tol is None:
-        tol = s.max(-1, initial=0) * (max(A.shape[-2:]) * _EPSILON if rtol is None else rtol)
+        tol = s.max(-1, initial=0) * (max(A.shape[-2:]) * epsilon_of(A) if rtol is None else rtol)
     return np.count_nonzero(s > np.expand_dims(tol, -1), -1)

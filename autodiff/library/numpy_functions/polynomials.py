@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.library.numpy_functions.decompositions import hessenberg
+from autodiff.library.numpy_functions.least_squares import epsilon_of
 from autodiff.library.numpy_functions.reductions import scan
 from autodiff.library.numpy_functions.signatures import (
     Array,
@@ -212,13 +213,13 @@ def polyfit(
         raise TypeError("expected a vector x that is not empty, and a y of one or two axes as long")
     if w is not None and w.shape != x.shape:
         raise TypeError("expected w and y to have the same length")
-    rcond = len(x) * np.finfo(float).eps if rcond is None else rcond
-    design = np.vander(as_float(x), int(deg) + 1)
+    rcond = len(x) * epsilon_of(x) if rcond is None else rcond
+    design, y = np.vander(as_float(x), int(deg) + 1), as_float(y)
     if w is not None:
         design, y = design * w[:, None], (y.T * w).T
     scale = np.linalg.norm(design, axis=0)
     design = design / scale
-    solution, residuals, rank, s = np.linalg.lstsq(design, y, rcond)
+    solution, residuals, rank, s = np.linalg.lstsq(design, y, float(rcond))
     coefficients = (solution.T / scale).T
     if full:
         return coefficients, residuals, rank, s, rcond

@@ -12,7 +12,11 @@ from autodiff.library.scipy_functions.linalg.shape_checks import matrix, symmetr
 from autodiff.library.scipy_functions.linalg.solvers import substitute
 from autodiff.tracing.lifting import recording_of, slots_in, traced
 
-_EPSILON = np.finfo(float).eps
+
+def _epsilon(*arrays: Any) -> float:
+    """The precision of the LAPACK routine that SciPy chooses for these, which sets its cutoffs."""
+    examples = [np.empty(0, one.dtype) for one in arrays]
+    return float(np.finfo(linalg.get_lapack_funcs("gelsd", examples).dtype).eps)
 
 
 @dataclass
@@ -138,12 +142,13 @@ def lstsq(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Any:
+    cond = _epsilon(a, b) if cond is None else cond
     a, b = matrix(a, check_finite), real(b)
     if b.ndim > 2:
         raise UnsupportedError(f"a right-hand side of shape {b.shape}")
     if check_finite:
         require_finite(b)
-    x, residues, rank, s = np.linalg.lstsq(a, b, rcond=_EPSILON if cond is None else cond)
+    x, residues, rank, s = np.linalg.lstsq(a, b, rcond=cond)
     if not residues.size:
         # What stands for no residues depends on SciPy's release, and on the shapes alone.
         residues = linalg.lstsq(np.zeros(a.shape), np.zeros(b.shape))[1]
@@ -154,8 +159,8 @@ def lstsq(
 
 @numpy_function(linalg.pinv)
 def pinv(a: Array, *, rtol: float | None = None, check_finite: bool = True) -> Any:
-    a = matrix(a, check_finite)
-    return np.linalg.pinv(a, max(a.shape) * _EPSILON if rtol is None else rtol)
+    a, epsilon = matrix(a, check_finite), _epsilon(a)
+    return np.linalg.pinv(a, max(a.shape) * epsilon if rtol is None else rtol)
 
 
 @numpy_function(linalg.norm)
