@@ -48,13 +48,25 @@ def _at(ordered: Any, places: Any) -> Any:
     return ordered[..., places.astype(int)]
 
 
-def _between(ordered: Any, places: Any, last: Any) -> Any:
+def _sides(q: np.ndarray, places: np.ndarray, count: int, method: Any) -> np.ndarray:
+    """On which side of each whole place NumPy's line lies: 1, -1, or 0 if it is only a point.
+
+    The value at the line's other end has no weight, but an infinity there gives NaN.
+    """
+    if method == "averaged_inverted_cdf":
+        return np.where((places > 0) & (q < 1), -1, 0)
+    with np.errstate(invalid="ignore"):
+        probe = np.quantile(np.where(np.arange(count), np.inf, 0), q, method=method)
+    return np.where(probe == 0, 0, 1)
+
+
+def _between(ordered: Any, places: Any, last: Any, sides: Any = 1) -> Any:
     """The sorted values, joined by straight lines."""
     below = np.floor(places)
     if isinstance(places, Tracer):  # the slope in q is needed at the end too
         below = np.maximum(np.minimum(below, last - 1), 0)
     low, share = _at(ordered, below), places - below
-    high = _at(ordered, np.minimum(below + 1, last))
+    high = _at(ordered, np.minimum(below + sides, last))
     # From the nearer end, as in NumPy, so that a small value keeps its digits beside a large one.
     rise = high - low
     return np.where(share < 0.5, low + rise * share, high - rule("times", rise, 1 - share))
@@ -81,8 +93,13 @@ def _order_statistic(
     places = _places(q.reshape(-1), count, method or "linear")
     if method is None:
         result = _middle(ordered, places)
+    elif _picks(method):
+        result = _at(ordered, places)
+    elif method in _ROUNDINGS:
+        result = _between(ordered, places, count - 1.0)
     else:
-        result = _at(ordered, places) if _picks(method) else _between(ordered, places, count - 1.0)
+        sides = np.where(places % 1, 1, _sides(q.reshape(-1), places, count, method))
+        result = _between(ordered, places, count - 1.0, sides)
     if not skip_nan:
         result = np.where(np.isnan(ordered[..., -1:]), np.nan, result)
     return scalar_if_0d(np.moveaxis(result, -1, 0).reshape((*q.shape, *shape)).copy())

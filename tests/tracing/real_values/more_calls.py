@@ -122,8 +122,9 @@ frexp gamma isfinite isinf isnan lgamma log log10 log1p log2 modf radians sin si
 sqrt tan tanh"""
 _BINARY = "atan2 copysign fmod hypot isclose log nextafter pow remainder"
 _QUANTILES = st.sampled_from(
-    ["linear", "lower", "nearest", "midpoint", "averaged_inverted_cdf", "closest_observation"]
-)
+    ["linear", "lower", "nearest", "midpoint", "averaged_inverted_cdf", "closest_observation",
+     "hazen", "weibull"]
+)  # fmt: skip
 CASES = [
     *METHODS,
     *(case.where(name=name, exact=True) for name, cases in _IDIOMS.items() for case in cases),
