@@ -63,8 +63,8 @@ DISCRETE = {
         moments=lambda mu: (mu, mu),
     ),
     "nbinom": Family(
-        # Through betaln, the slope in a large n keeps its digits.
-        lambda k, n, p: (-(sc.betaln(n, k + 1) + log(n + k)), 0.0),
+        # Through betaln, the slope in a large n keeps its digits. At k = 0 the terms cancel.
+        lambda k, n, p: (choose(k == 0, 0.0, -(sc.betaln(n, k + 1) + log(n + k))), 0.0),
         COUNTS, lambda n, p: both(n > 0, p > 0, p <= 1),
         powers=lambda k, n, p: _trials(p, n, k),
         cdf=lambda k, n, p: sc.betainc(n, k + 1, p), sf=lambda k, n, p: sc.betaincc(n, k + 1, p),
