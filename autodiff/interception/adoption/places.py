@@ -26,7 +26,7 @@ def owner_of(array: np.ndarray) -> np.ndarray:
 
 def is_long(holder: Any) -> bool:
     """Whether `holder` is a container so long that its likeliest entries are tried first."""
-    return issubclass(type(holder), (list, deque, dict)) and _length(holder) > _LONG
+    return issubclass(type(holder), (list, deque, dict)) and length_of(holder) > _LONG
 
 
 def _base(container: Any) -> Any:
@@ -34,13 +34,13 @@ def _base(container: Any) -> Any:
     return next(base for base in (list, dict, deque) if issubclass(type(container), base))
 
 
-def _length(container: Any) -> int:
+def length_of(container: Any) -> int:
     return _base(container).__len__(container)
 
 
 def entries_at(container: Any, keys: Iterable[Any]) -> list[tuple[Any, Any]]:
     """The pairs of key and value, for those of `keys` that a list, deque or dict has now."""
-    base, length = _base(container), _length(container)
+    base, length = _base(container), length_of(container)
     if base is dict:
         keys = [key for key in keys if dict.__contains__(container, key)]
     else:
@@ -82,7 +82,7 @@ class Places:
         if issubclass(type(container), dict):
             return [*itertools.islice(reversed(dict.keys(container)), 2), cursor, *subscripts]
         assert isinstance(cursor, int)
-        last = _length(container) - 1
+        last = length_of(container) - 1
         return [last, last - 1, 0, *(cursor + step for step in _NEARBY), *subscripts]
 
     def forget(self) -> None:

@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.interception.adoption.places import Place, Places, entries_at, is_long
+from autodiff.interception.adoption.places import Place, Places, entries_at, is_long, length_of
 from autodiff.interception.literals import without_literals
 from autodiff.tracing.user_code import (
     attributes_of,
@@ -33,6 +33,7 @@ from autodiff.tracing.user_code import (
 
 _LEAVES = frozenset({bool, bytes, float, int, range, slice, str, type(None)})
 _SUBSCRIPTS_TRIED = 16
+_ROWS_AHEAD = 8  # entries of long rows to look at, for each one that a search went through
 _DEEPEST_PATH = 8  # of the containers above an array, whose places are remembered
 _SPREAD = dis.opmap["CALL_FUNCTION_EX"]
 #: A holder, and the keys to look at in it, or None for all.
@@ -92,9 +93,14 @@ class Redirection:
         yield from self._pausing(self._queued())
 
     def look_ahead(self) -> None:
-        """After a long search, go on for about as long again, so that later ones have hints."""
-        for step in itertools.islice(self._queued(), 2 * self._long_entries):
+        """After a long search, go on in proportion to it, so that later ones have hints."""
+        searched = self._long_entries
+        for step in itertools.islice(self._queued(), 2 * searched):
             self._step(*step)
+        for holder in list(self._last):  # long rows, which have only been sampled
+            room = _ROWS_AHEAD * searched - self._long_entries
+            if id(holder) in self._sampled and length_of(holder) <= room:
+                self._step(holder, None)
 
     def forget(self) -> None:
         """Let go of every holder, since one that the user has dropped may still hold the object."""

@@ -194,16 +194,26 @@ def in_two_lists(x, n):
     ],
 )
 def test_filling_many_arrays_takes_linear_work(fill, monkeypatch):
+    few, many = looks_to_fill(fill, (200, 800), monkeypatch)
+    assert many < 6 * few
+
+
+def test_filling_many_long_rows_by_columns_takes_linear_work(monkeypatch):
+    few, many = looks_to_fill(in_nested_lists, (800, 3200), monkeypatch)
+    assert many < 5 * few
+
+
+def looks_to_fill(fill, counts, monkeypatch):
     def counting(*args):
         looks[-1] += 1
         return swapped(*args)
 
     looks, swapped = [], Redirection._swapped
     monkeypatch.setattr(Redirection, "_swapped", counting)
-    for n in (200, 800):
+    for n in counts:
         looks.append(0)
         assert ad.gradient(lambda x, n=n: np.sum(fill(x, n)), [1.0]).tolist() == [n]
-    assert looks[1] < 6 * looks[0]
+    return looks
 
 
 def test_a_list_that_was_dropped_does_not_keep_an_array_from_being_filled():
