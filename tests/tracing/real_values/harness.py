@@ -117,20 +117,20 @@ def _is_real(array):
     return array.dtype.kind in "biuf"
 
 
-def _nearby(rng, case, operands):
+def _nearby(rng, case, operands, nudge=_NUDGE, roundings=8):
     """What the real function gives when the operands are nudged. Indices and counts stay."""
     nudged = [
-        _nudged(rng, case, operand) if example.dtype.kind == "f" else operand
+        _nudged(rng, case, operand, nudge, roundings) if example.dtype.kind == "f" else operand
         for operand, example in zip(operands, case.operands(), strict=True)
     ]
     return _outcome(_real, case, nudged)
 
 
-def _nudged(rng, case, operand):
+def _nudged(rng, case, operand, nudge, roundings):
     value = operand.plain()
     value = np.array(value, np.result_type(value, 1.0))
     size = abs(value).max(initial=0, where=np.isfinite(value)) if case.normwise else abs(value)
-    share = max(_NUDGE, 8 * float(np.finfo(value.dtype).eps))
+    share = max(nudge, roundings * float(np.finfo(value.dtype).eps))
     moved = (value + size * share * rng.uniform(-1, 1, value.shape)).astype(value.dtype)
     return operand._replace(value=np.where(np.isfinite(value), moved, value), layout="C")
 
@@ -154,6 +154,8 @@ def _slack(case, operands, expected):
     ]
     for _ in range(_NUDGES):
         nearby = _nearby(rng, case, operands)
+        if isinstance(nearby, np.linalg.LinAlgError):  # It may still be definite closer by.
+            nearby = _nearby(rng, case, operands, nudge=0, roundings=2)
         if isinstance(nearby, Exception) or _shapes(nearby) != _shapes(expected):
             continue
         for k, (leaf, other) in enumerate(zip(expected, nearby, strict=True)):
@@ -224,6 +226,8 @@ def _is_objection_to_the_data(case, operands, outcome):
     """The real function may reject a dtype or a read-only array that a recording converts."""
     if case.name.endswith(".at") and operands[0].layout == "broadcast":
         return True  # which NumPy writes to, though it is read-only
+    if case.name == "numpy.spacing" and operands[0].role == "argument":
+        return operands[0].value.dtype.char == "g"  # which a config passes to `f` as doubles
     if isinstance(outcome, ValueError) and "read-only" in str(outcome):
         return operands[0].role == "argument" or operands[0].value.dtype.kind != "f"
     pairs = zip(operands, case.operands(), strict=True)
