@@ -115,7 +115,7 @@ def _border(line: Any, width: int, mode: str, value: Any) -> Any:
         edge = _STATISTICS[mode](line[:value], axis=0)
     else:
         edge = value
-    if line.dtype.kind != "f":
+    if line.dtype.kind in "iu":
         whole = np.rint if mode in _STATISTICS else np.floor if mode == "linear_ramp" else np.trunc
         edge = convert(as_array(whole(edge * 1.0)), line.dtype)
     return np.broadcast_to(cast(edge, line.dtype), (width, *line.shape[1:]))
