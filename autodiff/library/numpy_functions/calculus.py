@@ -66,6 +66,10 @@ def _slopes(f: Any, steps: Any, edge_order: int) -> Any:
         before, after = steps[:-1], steps[1:]
         width = before + after
         inner = after / width * chords[..., :-1] + before / width * chords[..., 1:]
+        # An infinity is in both chords, and would cancel. On an even grid NumPy does not read it.
+        middle = f[..., 1:-1]
+        own = np.where(np.all(steps == steps[0]), 0.0, (after - before) / before / after * middle)
+        inner = np.where(np.isfinite(middle), inner, (f[..., 2:] - f[..., :-2]) / width + own)
         shares = before[:1] / width[:1], after[-1:] / width[-1:]
     else:
         shares = 0.5, 0.5
