@@ -154,9 +154,10 @@ def _slack(case, operands, expected):
     ]
     for _ in range(_NUDGES):
         nearby = _nearby(rng, case, operands)
-        if isinstance(nearby, np.linalg.LinAlgError):  # It may still be definite closer by.
+        if case.normwise and not _is_alike(nearby, expected):
+            # Closer by, a matrix may keep its rank, or stay definite.
             nearby = _nearby(rng, case, operands, nudge=0, roundings=2)
-        if isinstance(nearby, Exception) or _shapes(nearby) != _shapes(expected):
+        if not _is_alike(nearby, expected):
             continue
         for k, (leaf, other) in enumerate(zip(expected, nearby, strict=True)):
             if leaf.dtype.kind == "f" or (case.normwise and _is_real(leaf)):
@@ -166,8 +167,9 @@ def _slack(case, operands, expected):
     return slack, unsure
 
 
-def _shapes(results):
-    return [leaf.shape for leaf in results]
+def _is_alike(outcome, results):
+    shapes = [leaf.shape for leaf in results]
+    return not isinstance(outcome, Exception) and [leaf.shape for leaf in outcome] == shapes
 
 
 def _same(a, b):

@@ -43,6 +43,35 @@ def test_a_quantile_beside_an_infinity(middle, ends, method):
     assert_allclose(found[finite], expected[finite], 1e-14, 1e-15)
 
 
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("odd", [np.inf, -np.inf, np.nan])
+@pytest.mark.parametrize("grid", [[0, 1, 2, 3, 4], [2, 4.5, 7, 10.5, 11.5], [9, 8, 6, 5, 1]])
+def test_differences_around_a_value_that_is_not_finite(grid, odd, order):
+    y, grid = np.array([1, -1.5, odd, 2, 4]), np.array(grid, float)
+    with quietly():
+        expected = np.gradient(y, grid, edge_order=order)
+        config = ad.JacobianConfig(lambda y: np.gradient(y, grid, edge_order=order), y, check=False)
+    assert_allclose(config.value(y), expected, 1e-14)
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_a_central_difference_passes_over_a_missing_value(mode):
+    y = np.array([1, np.nan, 4])
+    config = ad.GradientConfig(lambda y: np.gradient(y, np.arange(3.0))[1], y, mode=mode)
+    assert config.gradient(y).tolist() == [-0.5, 0, 0.5]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"mode": mode} for mode in ("linear_ramp", "mean", "median", "maximum", "minimum")]
+    + [{"constant_values": 0.5}, {"mode": "linear_ramp", "end_values": 0.5}],
+    ids=str,
+)
+def test_booleans_are_padded_without_rounding(options):
+    truths = np.array([[0, 1, 1, 0], [1, 1, 0, 1], [0, 0, 0, 1]], bool)
+    assert check(Case(np.pad, truths, ((1, 5), (2, 0)), **options), [Operand(truths)])
+
+
 #: Its singular values are 1 and 2**-30, so in single precision its rank is one.
 NEARLY_SINGULAR = np.float32([[1, 0], [0, 2.0**-30], [0, 0]])
 
@@ -74,6 +103,22 @@ def test_the_rank_of_traced_values_in_single_precision():
         return np.linalg.matrix_rank(stored) * x[0, 0]
 
     assert ad.gradient(f, NEARLY_SINGULAR.astype(float))[0, 0] == 1
+
+
+def test_a_fit_at_one_point_to_data_whose_mean_is_zero():
+    x, y = np.ones(5), np.array([1.0, -1, 1, 0, -1])
+    config = ad.JacobianConfig(lambda x: np.polyfit(x, y, 1), x, check=False)
+    assert_allclose(config.value(x), 0, atol=1e-16)
+    case = Case(np.polyfit, x, y, 1, full=True).where(normwise=True)
+    assert check(case, [Operand(x), Operand(y, "argument", "reversed")])
+
+
+def test_least_squares_of_rank_one_keeps_a_small_term():
+    """The solution is a.b / a.a for the first column a, since the other is below the cutoff."""
+    a, b = np.array([[0, 1e100], [0, 0], [1e100, 0], [1e200, 0]]), np.array([1, -2, -3, 0]) * 1e200
+    config = ad.JacobianConfig(lambda a: np.linalg.lstsq(a, b)[0], a, check=False)
+    assert_allclose(config.value(a), [-3e-100, 0], 1e-13)
+    assert check(Case(np.linalg.lstsq, a, b).where(normwise=True), [Operand(a), Operand(b)])
 
 
 def test_a_residual_that_overflows_by_rounding_alone_is_refused():
