@@ -48,6 +48,8 @@ answer_as_plain(
 class Broadcast:
     """Stands for ``np.broadcast``, which is mostly made only for its shape."""
 
+    __class__ = np.broadcast  # type: ignore[assignment]
+
     def __init__(self, *arrays: Any) -> None:
         model = np.broadcast(*map_leaves(look_alike, arrays))
         self.shape, self.size, self.numiter = model.shape, model.size, model.numiter

@@ -57,15 +57,18 @@ class InLibrary(NamedTuple):
 
 def inside_library(frames: Iterable[FrameType]) -> InLibrary | None:
     """Where these frames, innermost first, are in the library that was entered."""
+    inner = ""
     if outer := entered_library.get():
         for frame in frames:
             code = frame.f_code
             if is_user_file(code.co_filename):
                 break
             if is_traceable_file(code.co_filename):
-                name = code.co_qualname.partition(".<locals>")[0]
-                return InLibrary(outer, public_name(frame.f_globals["__name__"], name))
-    return None
+                module, name = frame.f_globals["__name__"], code.co_qualname.split(".<locals>")[0]
+                inner = public_name(module, name)
+                if not module.startswith("scipy._"):  # which only has helpers of all its packages
+                    break
+    return InLibrary(outer, inner) if outer and inner else None
 
 
 def public_name(module: str, name: str) -> str:

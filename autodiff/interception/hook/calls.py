@@ -79,19 +79,26 @@ def resolve(callee: Any, *arguments: Any) -> Any:
             return entry.implementation if holds_traced(arguments) else callee
         return callee if kind is BuiltinFunctionType else _look_inside(callee, arguments)
     if not holds_traced(arguments):
-        if kind is FunctionType and is_solver(callee):
-            return watching(callee, hooked)
-        if entry is not None and arguments and type(arguments[0]) is FunctionType:
-            return MethodType(_calling_back, callee)
-        hides_one = kind is not BuiltinFunctionType and (
-            _is_comprehension(callee) or any_traced_under(callee, *arguments)
-        )
-        return _entering(callee, python) if hides_one and (python := python_of(callee)) else callee
+        return _given_no_tracer(callee, arguments, has_a_rule=entry is not None)
     if kind is BuiltinFunctionType and type(callee.__self__) is np.ndarray:
         return _array_method(callee, arguments)
     if entry is None and entered_library.get() and (python := python_of(callee)):
-        return python
+        return python  # with no frame of ours between, which would hold on to the arguments
     return MethodType(call_from_hook, callee)
+
+
+def _given_no_tracer(callee: Any, arguments: tuple[Any, ...], *, has_a_rule: bool) -> Any:
+    """`resolve` for a library's callable, which may yet meet one in an object or a callback."""
+    if type(callee) is BuiltinFunctionType and not has_a_rule:
+        return callee
+    if type(callee) is FunctionType and is_solver(callee):
+        return watching(callee, hooked)
+    if has_a_rule and arguments and type(arguments[0]) is FunctionType:
+        return MethodType(_calling_back, callee)
+    hides_one = _is_comprehension(callee) or any_traced_under(callee, *arguments)
+    if not hides_one or (python := python_of(callee)) is None:
+        return callee
+    return python if entered_library.get() else functools.partial(enter, name_of(callee), python)
 
 
 def _is_comprehension(callee: Any) -> bool:
@@ -156,25 +163,21 @@ def python_of(callee: Any) -> Function | None:
     return python_of(MethodType(call, callee)) if type(call) is FunctionType else None
 
 
-def _entering(callee: Any, python: Function) -> Function:
-    """Within a library no frame of ours comes between, as it would hold on to the arguments."""
-    return python if entered_library.get() else functools.partial(enter, name_of(callee), python)
+def traceable(function: Any, args: Any, kwargs: dict[str, Any], name: str = "") -> Function | None:
+    """What records this call from its Python, unless there is none or plain numbers will do.
 
-
-def traceable(function: Any, args: Any, kwargs: dict[str, Any], how: str = "") -> Function | None:
-    """The hooked Python of `function`, unless it has none or plain numbers will do for the call.
-
-    A refusal adds `how` to its name.
+    A refusal calls it by this `name`, or else by its own.
     """
     is_wanted = entered_library.get() or needs_tracing(function, *args, *kwargs.values())
-    python = python_of(function) if is_wanted else None
-    return python and functools.partial(enter, name_of(function) + how, python)
+    if not is_wanted or (python := python_of(function)) is None:
+        return None
+    return functools.partial(enter, name or name_of(function), python)
 
 
 @on_no_rule.define
-def trace_into(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def trace_into(function: Any, args: Any, kwargs: dict[str, Any], name: str = "") -> Any:
     """``function(*args, **kwargs)``, where something is traced and no rule applies."""
-    if python := traceable(function, args, kwargs):
+    if python := traceable(function, args, kwargs, name):
         return python(*args, **kwargs)
     plain = watching(function, hooked) if is_solver(function) else function
     return without_a_rule(plain, args, kwargs)

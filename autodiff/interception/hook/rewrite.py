@@ -118,6 +118,8 @@ class _Rewriter:
         match name:
             case "UNARY_NOT":
                 return self.consult("not", 1, 1)
+            case "CONTAINS_OP" if "in" in self.hooks:
+                return [*self.consult("in", 2, 2), itself]
             case "TO_BOOL" if is_tested:
                 return [("NOP",)]
             case "BINARY_OP":

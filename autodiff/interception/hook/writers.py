@@ -1,12 +1,11 @@
 """Calls a library function for hooked code, which may give it a plain array to write into."""
 
-import sys
 from typing import Any
 
 import numpy as np
 
 from autodiff.interception.adoption.arrays import adopt, is_adoptable, recording_for
-from autodiff.interception.hook.branches.merging import would_merge
+from autodiff.tracing.arms import current_arm
 from autodiff.tracing.dispatch import dispatch_for_user
 from autodiff.tracing.refusal import entered_library
 from autodiff.tracing.tracers import TracedArray, TracedScalar
@@ -23,10 +22,10 @@ _NEVER_SCALAR = frozenset(map(id, (np.where, np.select, np.piecewise, np.tensord
 
 
 def _as_an_array(result: Any) -> Any:
-    """Branches merge scalars and not such arrays. A write then fails, and ends the merging."""
-    if type(result) is not TracedScalar:
-        return result
-    if not entered_library.get() and would_merge(sys._getframe(2)):
+    """An arm keeps the scalar, which can be merged with a number from the other arm."""
+    if type(result) is not TracedScalar or (
+        current_arm.get() is not None and not entered_library.get()
+    ):
         return result
     return TracedArray(result.recording, result.slots, result.dtype)
 

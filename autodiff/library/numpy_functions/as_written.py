@@ -29,7 +29,7 @@ def record_as_written(*functions: Any) -> None:
 
 
 record_as_written(
-    np.extract, np.histogram2d, np.isfortran, np.logspace, np.polyadd, np.polysub, np.require,
+    np.histogram2d, np.isfortran, np.logspace, np.polyadd, np.polysub, np.require,
     np.setxor1d, np.trapezoid, *if_present("trapz"), np.union1d, np.linalg.cross,
     np.linalg.outer, np.linalg.svdvals, np.linalg.trace,
 )  # fmt: skip

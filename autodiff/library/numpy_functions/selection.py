@@ -55,6 +55,11 @@ def flatnonzero(a: Array) -> Any:
     return nonzero(a.reshape(-1))[0]
 
 
+@numpy_function(np.extract)
+def extract(condition: Array, arr: Array) -> Any:
+    return take(arr, np.flatnonzero(condition))
+
+
 @numpy_function(np.argwhere)
 def argwhere(a: Array) -> Any:
     return np.stack(nonzero(np.atleast_1d(a)), -1)[:, : a.ndim]

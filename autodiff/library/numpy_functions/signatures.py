@@ -141,8 +141,8 @@ class Caller:
         if not _has_derivative(given) and self.original.__name__ != "at":
             return lifting.without_a_rule(self.original, args, kwargs)
         # NumPy's own Python would only call a method of the tracer, which leads back here.
-        is_scipys = lifting.name_of(self.original).startswith("scipy.")
-        if is_scipys and (python := traceable(self.original, args, kwargs, f" with {problem}")):
+        name = f"{lifting.name_of(self.original)} with {problem}"
+        if name.startswith("scipy.") and (python := traceable(self.original, args, kwargs, name)):
             return python(*args, **kwargs)
         refuse(
             f"{lifting.name_of(self.original)} cannot be differentiated with {problem}.",

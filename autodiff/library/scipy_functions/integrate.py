@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from autodiff.library.numpy_functions.as_written import record_as_written
-from autodiff.library.numpy_functions.signatures import Array, numpy_function
+from autodiff.library.numpy_functions.signatures import Array, ArrayOrNumber, numpy_function
 from autodiff.library.scipy_functions.common import real
 
 
@@ -23,6 +22,30 @@ def _along_last(y: Any, x: Any, axis: int) -> tuple[Any, Any]:
     if x.shape[-1] != y.shape[-1]:
         raise ValueError("If given, length of x along axis must be the same as y.")
     return y, np.diff(x)
+
+
+@numpy_function(integrate.trapezoid)
+def trapezoid(y: Array, x: Array = None, dx: ArrayOrNumber = 1.0, axis: int = -1) -> Any:
+    return np.trapezoid(y, x, dx, axis)
+
+
+@numpy_function(integrate.cumulative_trapezoid)
+def cumulative_trapezoid(
+    y: Array, x: Array = None, dx: ArrayOrNumber = 1.0, axis: int = -1, initial: Any = None
+) -> Any:
+    if initial is not None and initial != 0:
+        raise ValueError("`initial` must be `None` or `0`.")
+    samples, steps = _along_last(y, x, axis)
+    sums = samples[..., 1:] + samples[..., :-1]
+    if steps is None:  # an array as dx broadcasts against the axes as they were given
+        areas = np.cumsum(dx * np.moveaxis(sums, -1, axis) / 2, axis)
+    else:
+        areas = np.moveaxis(np.cumsum(steps * sums / 2, -1), -1, axis)
+    if initial is None:
+        return areas
+    shape = list(areas.shape)
+    shape[axis] = 1
+    return np.concatenate([np.zeros(shape), areas], axis)
 
 
 def _ratio(a: Any, b: Any) -> Any:
@@ -66,6 +89,3 @@ def simpson(y: Array, x: Array = None, *, dx: Array = 1.0, axis: int = -1) -> An
             return area if count % 2 else area + _last_interval(y, real(dx), real(dx))
         area = np.sum(_uneven_panels(*points, steps[..., 0:end:2], steps[..., 1:end:2]), axis=-1)
         return area if count % 2 else area + _last_interval(y, steps[..., -2], steps[..., -1])
-
-
-record_as_written(integrate.trapezoid, integrate.cumulative_trapezoid)

@@ -48,6 +48,10 @@ def in_scipy(function):
         lambda x: stats.gaussian_kde(DATA * x[0], x[1], weights=DATA + x[2])(DATA),
         lambda x: stats.gaussian_kde([DATA, DATA ** x[0]], 3.0).logpdf(x.reshape(2, 2) + 1),
         lambda x: x.__array__(float) * x,
+        lambda x: np.poly1d([x[0], x[1] - x[1], x[2]])(DATA),
+        lambda x: stats.levene(x[:3], DATA * x[3]).statistic,
+        lambda x: linalg.pinvh(x[0] * np.eye(2)),
+        lambda x: x * isinstance(np.broadcast(x, 1.0), np.broadcast),
         lambda x: linalg.companion(x),
         lambda x: linalg.pinv(np.outer(x, x) + np.diag(x), atol=1.0),
         lambda x: interpolate.interp1d(DATA[:4], x, bounds_error=False, fill_value=3)([0, 1]),
@@ -107,7 +111,12 @@ def _swallows_an_error(x):
         return x
 
 
-@pytest.mark.parametrize("function", [_rejects_tracers, _swallows_an_error])
+@in_scipy
+def _wants_a_buffer(x):
+    return memoryview(x).itemsize * x
+
+
+@pytest.mark.parametrize("function", [_rejects_tracers, _swallows_an_error, _wants_a_buffer])
 def test_an_error_that_only_tracers_meet_is_a_refusal(function):
     check_refused(lambda x: function(x), X, f"in scipy.stats.{function.__name__}")
 
@@ -202,6 +211,16 @@ def _spares_itself_a_sum(shift, terms, low=0.0, high=1.0):
     return (high - low) * (total + shift if shift else total)
 
 
+@in_scipy
+def _is_euclidean(p):
+    return 5.0 if p in (None, 2) else (3**p + 4**p) ** (1 / p)
+
+
+@in_scipy
+def _is_diagonal(a):
+    return np.diag(np.diag(a) ** 2) if np.array_equal(a, np.diag(np.diag(a))) else a @ a
+
+
 @pytest.mark.parametrize(
     ("f", "special"),
     [
@@ -212,6 +231,13 @@ def _spares_itself_a_sum(shift, terms, low=0.0, high=1.0):
         (lambda c: stats.yeojohnson(DATA, c), 0.0),
         (lambda c: stats.yeojohnson(-DATA, c), 2.0),
         (lambda c: np.poly1d([c, 1.0])(DATA), 0.0),
+        (lambda c: stats.pearson3.logpdf(DATA, c), 1e-5),
+        (lambda c: stats.yeojohnson(DATA, c), 2e-15),
+        (lambda c: stats.genlogistic.logpdf([0.0, 1.0], 3.0, loc=c), 0.0),
+        (lambda c: stats.dweibull.cdf(0.0, 1.0, loc=c), 0.0),
+        (lambda c: stats.yeojohnson_llf(0.5, np.array([0.0, 1.0, 3.0]) + c), 0.0),
+        (lambda c: _is_euclidean(c), 2.0),
+        (lambda c: _is_diagonal(np.array([[1.0, c], [0.0, 2.0]])), 0.0),
         (lambda c: np.polynomial.polynomial.polymul([1.0, c], DATA).sum(), 0.0),
         (lambda c: _spares_itself_a_sum(c, DATA), 0.0),
         (lambda c: _spares_itself_a_sum(1.0, c * DATA), 0.0),
@@ -222,8 +248,8 @@ def test_a_special_case_is_refused_also_in_a_replay(f, special):
     """Each is smooth there, with a slope that its formula for that value does not have."""
     config = ad.JacobianConfig(f, special + 0.1)
     assert np.abs(config.jacobian(special + 0.01)).max() > 0.01
-    check_refused(f, special, "exactly")
-    with pytest.raises(ad.TraceError, match="exactly"):
+    check_refused(f, special, "special case")
+    with pytest.raises(ad.TraceError, match="special case"):
         config.jacobian(special)
 
 
@@ -369,6 +395,20 @@ def _writes_under_a_mask_of_no_dimensions(x):
 )
 def test_code_that_is_run_by_other_means(f):
     check(f, X)
+
+
+def test_the_array_that_np_where_gives_for_scalars_is_updated_in_place():
+    def f(x):
+        total = 0.0
+        for bound in (1.0, 2.0, 3.0):
+            a = b = np.where(x[0] > 0, x[0], 2 * x[0])
+            if x[1] > bound:
+                b += 1
+            total = total + a * b
+        return total
+
+    value, gradient = ad.GradientConfig(f, [1.3, 0.6]).value_and_gradient([1.3, 5.0])
+    assert_allclose([value, *gradient], [3 * 2.3**2, 6 * 2.3, 0])
 
 
 def test_interp_refuses_knots_that_are_out_of_order_around_its_point():

@@ -80,6 +80,7 @@ FACTORISATIONS = [
     Case(linalg.lstsq, one_of([example(4, 2), example(4, 6), SQUARE]), sides).where(
         requires=is_well_conditioned),
     Case(linalg.pinv, matrices, rtol=one_of([None, 0.3])),
+    Case(linalg.pinvh, squares, rtol=one_of([None, 0.3]), lower=one_of([True, False])),
     Case(linalg.norm, matrices, one_of([None, "fro", "nuc", 1, 2, -2, np.inf])),
     Case(linalg.expm, squares).where(finite=True, decades=2, rtol=1e-11, requires=is_not_long),
 ]  # fmt: skip

@@ -102,6 +102,10 @@ CASES = {
         linalg.lstsq(a[:2], B[:2])[0],
     ],
     "pinv": lambda a: linalg.pinv(_tall(a)),
+    "pinvh": lambda a: (
+        linalg.pinvh(a + 3 * np.eye(3)),
+        linalg.pinvh(a + 3 * np.eye(3), lower=False),
+    ),
     "norm": lambda a: [linalg.norm(a), linalg.norm(a[0]), linalg.norm(a, 1, axis=0, keepdims=True)],
     "block_diag": lambda a: linalg.block_diag(a, 2.0, a[0], B, [[a[1, 1]]]),
     "toeplitz": lambda a: [linalg.toeplitz(a[0]), linalg.toeplitz([1, 2], r=a[1])],

@@ -28,7 +28,8 @@ def _parts(holder: Any) -> Iterable[Any]:
     if issubclass(kind, dict):
         return dict.values(holder)
     if issubclass(kind, (list, tuple, collections.deque)):
-        return holder
+        is_data = len(holder) > _WIDEST // 4 and type(holder[0]) is type(holder[-1]) is float
+        return () if is_data else holder
     if kind is np.ndarray:
         return holder.flat if holder.dtype.kind == "O" else ()
     if kind is FunctionType:

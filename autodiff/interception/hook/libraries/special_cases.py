@@ -1,8 +1,8 @@
-"""Refuses the exact value for which library code has a formula of its own.
+"""Refuses the points at which library code has a formula of its own.
 
 ``np.where(c == 0, -x, -np.log1p(c * x) / c)`` is smooth in `c`, but at zero its steps have no slope
-in `c`. So where a value with a derivative meets such a test, the recording is guarded by the test
-not holding. The tests are comparisons with a number, and whatever asks if a value is zero.
+in `c`. Nor has ``np.sign(x) * g(abs(x))`` in `x`. So wherever library code singles out a value that
+has a derivative, the recording is guarded by the value not being that one.
 """
 
 import math
@@ -20,38 +20,108 @@ from autodiff.tracing.tracers import TracedArray, Tracer
 from autodiff.tracing.ufuncs import holds_everywhere
 from autodiff.tracing.user_code import is_traceable_file
 
-#: A bound below the first of these tests for zero, as in ``abs(c) < 1e-8``. A value that *exceeds*
-#: such a bound is mostly an error which is checked for, so for that the second holds.
-_SMALL, _ROUNDING = 1e-4, 1e-15
+#: ``value < bound`` is a test for zero if the bound is below this, as in ``abs(c) < 1e-8``.
+_SMALL = 1e-4
+#: ``value > bound`` mostly checks an error, so it is a test for zero only with a bound below this.
+_ROUNDING = 1e-15
+#: So near to a special value, the general formula for a parameter has lost most of its digits.
+_NEAR = 1e-10
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
-_FIND_ZEROS = frozenset(map(id, (
-    np.all, np.argwhere, np.count_nonzero, np.flatnonzero, np.logical_not, np.nonzero,
-    np.trim_zeros, vars(Tracer)["all"], vars(Tracer)["nonzero"],
-)))  # fmt: skip
-_ASK_IF_ALL_ARE_ZERO = frozenset(map(id, (np.any, vars(Tracer)["any"])))
 
 
 def _varying(value: Any) -> TracedArray | None:
-    """The entries that have a derivative, if there are any."""
+    """The entries that have a derivative, if there are any. A repeated one comes as one."""
     if not isinstance(value, Tracer) or value.dtype.kind != "f":
         return None
     slots = value.slots[value.recording.varying(value.slots)]
-    return TracedArray(value.recording, slots) if slots.size else None
+    if not slots.size:
+        return None
+    return TracedArray(value.recording, slots[:1] if (slots == slots[0]).all() else slots)
 
 
-def _require(is_ordinary: Any, special: str) -> None:
+def _require(is_ordinary: Any) -> None:
     if not holds_everywhere(is_ordinary):
         refuse(
-            f"A traced value is exactly {special}, for which there is a formula of its own. That "
-            "may lack the derivative, so move off this value a little, as from 0 to 1e-3.",
+            "This point is a special case, whose formula may lack the derivative. "
+            "Move off it a little, as from 0 to 1e-3.",
             GIVE_A_RULE,
             is_ordinary,
         )
 
 
-def _refuse_at(value: Any, special: float = 0.0) -> None:
+def _refuse_at(value: Any, special: float = 0.0, reach: float = 0.0) -> None:
+    """A single number, which is taken for a parameter, is also refused within `reach`."""
     if (varying := _varying(value)) is not None:
-        _require(rule("not_equal", varying, special), f"{special:g}")
+        if reach and varying.size == 1:
+            _require(~(abs(varying - special) < reach))
+        else:
+            _require(rule("not_equal", varying, special))
+
+
+class _Folds:
+    """The values of a recording whose sign was tested, and those whose size was taken.
+
+    Code that does both puts a function together from two halves, and at zero has neither slope.
+    """
+
+    def __init__(self) -> None:
+        self.seen: dict[tuple[int, ...], str] = {}
+
+
+def _note(use: str, value: Any) -> None:
+    if isinstance(value, Tracer) and value.size and value.dtype.kind == "f":
+        key = value.size, value.slots.item(0), value.slots.item(-1)
+        if value.recording.attach(_Folds()).seen.setdefault(key, use) != use:
+            _refuse_at(value)
+
+
+def _compared(value: Any, test: str, other: Any) -> None:
+    """`value` is about to meet `other` in this test."""
+    if not isinstance(value, Tracer):
+        return
+    if isinstance(other, (np.ndarray, np.generic)) and other.size == 1:
+        other = other.item()
+    if type(other) not in (int, float) or not abs(other) < math.inf:
+        return
+    if test in ("eq", "ne"):
+        _refuse_at(value, other, _NEAR)
+    elif other == 0:
+        _note("sign", value)
+    elif 0 < other < (_SMALL if test in ("lt", "le") else _ROUNDING):
+        _refuse_at(value, 0.0, _NEAR)
+        if (varying := _varying(value)) is not None:  # one parameter, which may be broadcast
+            _require(np.any(~(abs(varying) < other)))
+
+
+def _refuse_if_equal(left: Any, right: Any, *rest: Any) -> None:
+    """Refuse two arrays that are equal, but would not be at every point."""
+    if np.shape(left) != np.shape(right) or all(_varying(one) is None for one in (left, right)):
+        return
+    if not np.array_equal(getattr(left, "slots", None), getattr(right, "slots", None)):
+        _require(np.any(np.not_equal(left, right)))
+
+
+def _before_comparison(test: str, usual: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def hook(left: Any, right: Any) -> Any:
+        _compared(left, test, right)
+        _compared(right, _MIRRORED[test], left)
+        # As for the limits of an integral. Longer arrays are compared to find ties and maxima.
+        if test in ("eq", "ne") and all(_is_one_number(one) for one in (left, right)):
+            _refuse_if_equal(left, right)
+        return usual(left, right)
+
+    return hook
+
+
+def _is_one_number(value: Any) -> bool:
+    return isinstance(value, Tracer) and value.size == 1 and _varying(value) is not None
+
+
+def _before_in(value: Any, options: Any) -> Any:
+    if isinstance(value, Tracer) and type(options) in (tuple, list, set, frozenset):
+        for option in options:
+            _compared(value, "eq", option)
+    return value
 
 
 @on_library_truth.define
@@ -65,46 +135,46 @@ def _negation(value: Any) -> bool:
     return not value
 
 
-def _special_value(test: str, number: Any) -> float | None:
-    """The value that this comparison with `number` singles out, if there is one."""
-    if isinstance(number, (np.ndarray, np.generic)) and number.size == 1:
-        number = number.item()
-    if type(number) not in (int, float) or not abs(number) < math.inf:
-        return None
-    if test in ("eq", "ne"):
-        return number
-    return 0.0 if 0 < number < (_SMALL if test in ("lt", "le") else _ROUNDING) else None
+def _refuse_any_zero(value: Any, *rest: Any) -> None:
+    _refuse_at(value)
 
 
-def _refuse_if_equal(left: Tracer, right: Tracer) -> None:
-    """As for the two limits of an integral. Longer arrays are compared to find ties and maxima."""
-    is_pair = left.size == right.size == 1 and left.slots.item() != right.slots.item()
-    if is_pair and _varying(left) is not None and _varying(right) is not None:
-        _require(rule("not_equal", left, right), "equal to another")
+def _refuse_all_zeros(value: Any, *rest: Any) -> None:
+    if _varying(value) is not None:
+        _require(np.any(value != 0))
 
 
-def _before_comparison(test: str, usual: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    def hook(left: Any, right: Any) -> Any:
-        for value, way, other in ((left, test, right), (right, _MIRRORED[test], left)):
-            if isinstance(value, Tracer) and (special := _special_value(way, other)) is not None:
-                _refuse_at(value, special)
-        if test in ("eq", "ne") and isinstance(left, Tracer) and isinstance(right, Tracer):
-            _refuse_if_equal(left, right)
-        return usual(left, right)
+def _refuse_trimmed_zero(value: Any, ends: str = "fb", *rest: Any) -> None:
+    for end, place in (("f", slice(1)), ("b", slice(-1, None))):
+        if end in ends.lower() and isinstance(value, TracedArray):
+            _refuse_at(value[place])
 
-    return hook
+
+def _note_size(value: Any, *rest: Any) -> None:
+    _note("size", value)
+
+
+_FIND_ZEROS = (
+    np.all, np.argwhere, np.count_nonzero, np.flatnonzero, np.logical_not, np.nonzero, np.sign,
+    vars(Tracer)["all"], vars(Tracer)["nonzero"],
+)  # fmt: skip
+#: By the id of a function, what is shown its arguments first.
+_BEFORE: dict[int, Callable[..., None]] = {
+    **dict.fromkeys(map(id, _FIND_ZEROS), _refuse_any_zero),
+    **dict.fromkeys(map(id, (np.any, vars(Tracer)["any"])), _refuse_all_zeros),
+    **dict.fromkeys(map(id, (abs, np.absolute, np.fabs)), _note_size),
+    id(np.array_equal): _refuse_if_equal,
+    id(np.trim_zeros): _refuse_trimmed_zero,
+}
 
 
 def _before_call(usual: Callable[..., Any]) -> Callable[..., Any]:
     def hook(callee: Any, *arguments: Any) -> Any:
-        is_bound = type(callee) is MethodType
-        function = id(callee.__func__ if is_bound else callee)
-        if function in _FIND_ZEROS or function in _ASK_IF_ALL_ARE_ZERO:
-            subject = callee.__self__ if is_bound else next(iter(arguments), None)
-            if function in _FIND_ZEROS:
-                _refuse_at(subject)
-            elif _varying(subject) is not None:
-                _require(np.any(subject != 0), "0")
+        if type(callee) is MethodType:
+            if watch := _BEFORE.get(id(callee.__func__)):
+                watch(callee.__self__)
+        elif arguments and (watch := _BEFORE.get(id(callee))):
+            watch(*arguments)
         return usual(callee, *arguments)
 
     return hook
@@ -113,4 +183,5 @@ def _before_call(usual: Callable[..., Any]) -> Callable[..., Any]:
 def watching_for_special_cases(usual: Hooks) -> Hooks:
     """The hooks for library code, which stand in front of the `usual` ones."""
     comparisons = {test: _before_comparison(test, usual[test]) for test in _MIRRORED}
-    return usual | comparisons | {"call": _before_call(usual["call"]), "not": _negation}
+    others: Hooks = {"call": _before_call(usual["call"]), "not": _negation, "in": _before_in}
+    return usual | comparisons | others

@@ -13,11 +13,9 @@ from autodiff.library.scipy_functions.linalg import (
     factorisations,
     lu,
     solvers,
+    structured,
 )
 
-record_as_written(
-    linalg.block_diag, linalg.circulant, linalg.eigvalsh, linalg.hankel, linalg.khatri_rao,
-    linalg.svdvals, linalg.toeplitz,
-)  # fmt: skip
+record_as_written(linalg.eigvalsh, linalg.svdvals)
 
-__all__ = ["banded", "exponential", "factorisations", "lu", "solvers"]
+__all__ = ["banded", "exponential", "factorisations", "lu", "solvers", "structured"]

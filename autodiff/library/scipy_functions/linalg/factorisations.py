@@ -142,6 +142,18 @@ def pinv(a: Array, *, rtol: float | None = None, check_finite: bool = True) -> A
     return np.linalg.pinv(a, max(a.shape) * epsilon if rtol is None else rtol)
 
 
+@numpy_function(linalg.pinvh)
+def pinvh(
+    a: Array, *, rtol: float | None = None, lower: bool = True, check_finite: bool = True
+) -> Any:
+    """SciPy's Python goes through eigenvectors, which have no derivative where values repeat."""
+    if a.ndim != 2 or a.shape[0] != a.shape[1]:
+        raise UnsupportedError(f"shape {a.shape}")
+    cutoff = len(a) * _epsilon(a) if rtol is None else rtol
+    a = matrix(a, check_finite)
+    return np.linalg.pinv(a if lower else a.T, cutoff, hermitian=True)
+
+
 @numpy_function(linalg.norm)
 def norm(
     a: Array, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True

@@ -208,7 +208,7 @@ def _refuse_if_wrapped(title: str, original: Any, args: tuple, kwargs: dict[str,
 def _call(method: str, dist: Any, /, *args: Any, **kwargs: Any) -> Any:
     name, title, original = _name_of(dist), _title(dist, method), getattr(dist, method)
     if name is None or method not in methods_of(name):
-        return trace_into(original, args, kwargs)
+        return trace_into(original, args, kwargs, title)
     _refuse_if_wrapped(title, original, args, kwargs)
     if method in _MOMENTS:
         return _DistributionCall(name, method, args, kwargs).run(method)
