@@ -48,7 +48,7 @@ from autodiff.tape.format import (
     TRANSPOSED,
     instruction_at,
 )
-from autodiff.tape.opcodes import IN_PLACE, IN_PYTHON
+from autodiff.tape.opcodes import IN_PLACE, IS_OPAQUE
 from autodiff.tape.operands import are_scalars, offset_of
 from autodiff.tape.operations import Op
 
@@ -265,7 +265,7 @@ def push(program_address: int, frame: int, start: int, stop: int) -> int:
         if step.op == Op.AXPY and are_scalars(step.out, step.a, step.b):
             _add_scaled(duals, target, source, get(address_of(frame, step.b)))
             continue
-        if IN_PYTHON[step.op]:
+        if IS_OPAQUE[step.op]:
             return index
         if step.op == Op.LOOP_LINEAR:
             if _through_loop(program, frame, duals, step):

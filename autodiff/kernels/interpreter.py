@@ -43,7 +43,7 @@ from autodiff.native.simd import add_lanes, add_product, any_nan, blend, fma, li
 from autodiff.rules import RULES
 from autodiff.rules.templates import MAX_OPERANDS
 from autodiff.tape.format import INSTRUCTION_BYTES, TRANSPOSED, instruction_at
-from autodiff.tape.opcodes import IN_PYTHON, is_inline_rule, is_rule
+from autodiff.tape.opcodes import IN_PYTHON, IS_SOLVER, is_inline_rule, is_rule
 from autodiff.tape.operands import TURN, WORK, are_scalars, block_of, view_number
 from autodiff.tape.operations import Op
 
@@ -220,6 +220,11 @@ def evaluate(program_address: int, frame: int, start: int, stop: int) -> int:
             if run_loop(
                 program, frame, step, address_of(frame, step.out), address_of(frame, step.a)
             ):
+                continue
+            return index - 1
+        if IS_SOLVER[op]:
+            solver = integers_at(program.solvers)[index - 1]
+            if call(integers_at(solver)[0], solver, program_address, frame, index - 1):
                 continue
             return index - 1
         if op == Op.REPEAT and head != index - 1:

@@ -14,7 +14,7 @@ from autodiff.tape.costs import cost_of_loop
 from autodiff.tape.loop import FROM_C, Feed
 from autodiff.tape.operands import offset_of
 from autodiff.tape.regions import regions_of
-from autodiff.tape.tape import Loop, Tape
+from autodiff.tape.tape import Loop, Solver, Tape
 
 #: Slots of states. From so many on, a second work block costs more memory than a copy costs time.
 _LARGE_STATES = 4096
@@ -83,8 +83,8 @@ class LinkedLoop:
             yield OutputStruct(DOUBLE * offset_of(output), size, *place, copies.get(k, 0))
 
 
-def table_of(loops: Mapping[int, LinkedLoop]) -> np.ndarray:
-    """The address of each one's struct, by site."""
-    table = np.zeros(max(loops) + 1, np.int64)
-    table[list(loops)] = [loop.address for loop in loops.values()]
+def table_of(linked: Mapping[int, LinkedLoop | Solver]) -> np.ndarray:
+    """The address of each one's struct, by its number."""
+    table = np.zeros(max(linked) + 1, np.int64)
+    table[list(linked)] = [one.address for one in linked.values()]
     return table

@@ -12,16 +12,19 @@ from autodiff.native.compile import Kernel, kernel
 from autodiff.native.memory import address_in_memory
 from autodiff.tape.format import CODE, VIEWS, row
 from autodiff.tape.opcodes import ENTRIES, extents_of, formula_switch, is_inline_rule, is_rule
-from autodiff.tape.operation import INTERPRETER, PYTHON
-from autodiff.tape.operations import LOOP_OPCODES, OPERATION_OF
+from autodiff.tape.operation import INTERPRETER, PYTHON, SOLVER
+from autodiff.tape.operations import LOOP_OPCODES, OPERATION_OF, SOLVER_OPCODES
 
 # What a tape can need besides the interpreter, as bits. Each operation's kernel has a further one.
-NEEDS_SPECIAL, NEEDS_LAPACK, NEEDS_PYTHON, NEEDS_LOOPS, NEEDS_DUALS = 1, 2, 4, 8, 16
+NEEDS_SPECIAL, NEEDS_LAPACK, NEEDS_PYTHON, NEEDS_LOOPS, NEEDS_SOLVERS = 1, 2, 4, 8, 16
+NEEDS_DUALS = 32
+#: What runs the contents of a site, and so needs a program of its own.
+NEEDS_SITES = NEEDS_PYTHON | NEEDS_LOOPS | NEEDS_SOLVERS
 MAY_USE_BLAS = NEEDS_LAPACK | NEEDS_PYTHON
 _KERNEL_BITS = {
     opcode: 2 * NEEDS_DUALS << number
     for number, (opcode, entry) in enumerate(OPERATION_OF.items())
-    if entry.kernel not in (INTERPRETER, PYTHON)
+    if entry.kernel not in (INTERPRETER, PYTHON, SOLVER)
 }
 
 
@@ -30,6 +33,8 @@ def _need(opcode: int) -> int:
         return 0 if is_inline_rule(opcode) else NEEDS_SPECIAL
     if opcode in LOOP_OPCODES:
         return NEEDS_LOOPS
+    if opcode in SOLVER_OPCODES:
+        return NEEDS_SOLVERS
     return NEEDS_PYTHON if ENTRIES[opcode].kernel == PYTHON else _KERNEL_BITS.get(opcode, 0)
 
 

@@ -43,7 +43,7 @@ _PROGRAM, _REQUEST, _PROGRESS, _TABLE, _WORDS = np.cumsum(
 _new_structs = scratch(DOUBLE * (_WORDS + 1))
 _WORD, _KNOWN = types.int64, types.Array(types.float64, 1, "C", readonly=True)
 _DONE, _UNUSUAL = 0, -1
-_LEFT_TO_PYTHON = linking.NEEDS_PYTHON | linking.NEEDS_LOOPS
+_LEFT_TO_PYTHON = linking.NEEDS_SITES
 
 
 @helper

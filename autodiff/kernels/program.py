@@ -8,7 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from autodiff.kernels.linked_loop import LinkedLoop, table_of, whole_lines
-from autodiff.kernels.linking import NEEDS_DUALS, NEEDS_LOOPS, NEEDS_PYTHON, library_for, needs_of
+from autodiff.kernels.linking import (
+    NEEDS_DUALS,
+    NEEDS_LOOPS,
+    NEEDS_PYTHON,
+    NEEDS_SOLVERS,
+    library_for,
+    needs_of,
+)
 from autodiff.kernels.matrix import DOUBLE
 from autodiff.kernels.structs import CALLS_PYTHON, LONG, SHORT, ProgramStruct, TableStruct
 from autodiff.native.memory import ALIGNMENT, Words, address_in_memory
@@ -16,8 +23,8 @@ from autodiff.tape.costs import Costs, cost_of_each, estimate
 from autodiff.tape.format import fields
 from autodiff.tape.operands import FIXED_BLOCKS, POINT, ZERO, block_of, offset_of
 from autodiff.tape.operations import Op
-from autodiff.tape.tape import Tape
-from autodiff.tape.verify import verify, verify_loops
+from autodiff.tape.tape import Solver, Tape
+from autodiff.tape.verify import verify, verify_loops, verify_solvers
 
 #: Nanoseconds that a kernel may run before Python gets a chance to see Ctrl-C.
 STEP_COST = 1e8
@@ -128,6 +135,10 @@ class Program:
         )
         for loop in self.loops.values():
             self.needs |= loop.body.needs
+        #: By position.
+        self.solvers = _checked_solvers(tape) if self.needs & NEEDS_SOLVERS else {}
+        for solver in self.solvers.values():
+            self.needs |= solver.needs
         library, library_address = library_for(self.needs | (NEEDS_DUALS if sweeps else 0))
         blocks = [*tape.blocks[:FIXED_BLOCKS], *live, *tape.blocks[FIXED_BLOCKS + len(live) :]]
         self.blocks = np.array(block_addresses(blocks))
@@ -139,6 +150,9 @@ class Program:
         #: What it will cost once it is hot, which decides whether a call releases the GIL.
         self.hot_cost = self.cost - _SAVED_WHEN_HOT * costs.fusable
         duration, width = LONG if self.cost > 2 * STEP_COST else SHORT, dual.get("width", 0)
+        # Python sends dual numbers through a solver, a direction at a time.
+        if self.needs & NEEDS_PYTHON or max(self.solvers, default=-1) >= len(tape.value_code):
+            duration = CALLS_PYTHON
         self.struct = ProgramStruct(
             library=library_address,
             code=address_in_memory(tape.code),
@@ -150,10 +164,12 @@ class Program:
             live_count=[*map(type, tape.blocks[FIXED_BLOCKS:])].count(int),
             input_count=0 if tape.inputs == ZERO else tape.length(tape.inputs),
             reads_point=block_of(tape.inputs) == POINT,
-            duration=CALLS_PYTHON if self.needs & NEEDS_PYTHON else duration,
+            duration=duration,
             pauses=self._hold(_pauses(tape, width)) if self.cost > STEP_COST else 0,
             detour_guard=int(tape.guards()[-1]) if detour else -1,
             loops=self._hold(table_of(self.loops)) if self.loops else 0,
+            solvers=self._hold(table_of(self.solvers)) if self.solvers else 0,
+            is_body=is_body,
             **_frame_fields(
                 tape, width, max([loop.frame_bytes for loop in self.loops.values()], default=0)
             ),
@@ -191,6 +207,11 @@ class Program:
     def _hold(self, array: np.ndarray) -> int:
         self.keep(array)
         return address_in_memory(array)
+
+
+def _checked_solvers(tape: Tape) -> dict[int, Solver]:
+    verify_solvers(tape)
+    return dict(tape.solvers())
 
 
 def _link_loops(tape: Tape, width: int, is_body: bool) -> dict[int, LinkedLoop]:

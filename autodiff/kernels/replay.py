@@ -195,7 +195,8 @@ def search(table_address: int, frame: int, request: Any) -> int:
         if status == DONE and progress.program != latest:
             atomic_store(table_address + _LATEST, progress.program)
         if status != _GUARD_FAILED:
-            return TAKE_STEPS if status == AT_A_KINK and not request.progress else status
+            needs_python = status in (AT_A_KINK, AT_A_CALL)
+            return TAKE_STEPS if needs_python and not request.progress else status
         progress.program = _next_program(table_address, progress)
         progress.is_walking, progress.step = 1, NOT_BEGUN
     return UNKNOWN_PATH

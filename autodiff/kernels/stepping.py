@@ -31,7 +31,7 @@ from autodiff.parallel.waiting import Result
 from autodiff.tape.format import TRANSPOSED, Instruction, instruction
 from autodiff.tape.operands import TANGENT, Operand, block_of, offset_of
 from autodiff.tape.operations import Op
-from autodiff.tape.tape import Callback, Tape
+from autodiff.tape.tape import Tape
 
 #: Nanoseconds of work from which it pays to release the GIL.
 RELEASE_COST = 8000.0
@@ -66,13 +66,20 @@ def _doubles(program: Program, frame: np.ndarray, operand: Operand) -> np.ndarra
     return doubles_at(start, program.tape.length(operand))
 
 
-def _derivative(callback: Callback, step: Instruction, point: np.ndarray, rows: Any) -> np.ndarray:
+def _derivative(program: Program, index: int, point: np.ndarray, rows: Any) -> np.ndarray:
+    """The linear instruction at `index`, on each row."""
+    if product := program.solvers.get(index):
+        nothing = np.zeros(product.counts[1])
+        return np.array(
+            [product.evaluate(np.append(point, row)) if row.any() else nothing for row in rows]
+        )
+    step = instruction(program.tape.code, index)
+    callback = program.tape.sites[step.site].callback
+    assert callback is not None
     return callback.apply_derivative(point.copy(), np.array(rows), bool(step.flags & TRANSPOSED))
 
 
-def _call_on_duals(
-    program: Program, frame: np.ndarray, step: Instruction, callback: Callback
-) -> None:
+def _call_on_duals(program: Program, frame: np.ndarray, step: Instruction, index: int) -> None:
     struct = program.struct
     partials = frame[struct.tangent_offset // DOUBLE : struct.flag_offset // DOUBLE]
     partials, flags = partials.reshape(-1, struct.width), frame.view(np.bool_)[struct.flag_offset :]
@@ -82,7 +89,7 @@ def _call_on_duals(
     )
     if flags[source].any():
         rows = np.where(flags[source], partials[source].T, 0.0)
-        change = _derivative(callback, step, _doubles(program, frame, step.b), rows)
+        change = _derivative(program, index, _doubles(program, frame, step.b), rows)
         partials[target] = np.where(flags[target], partials[target].T, 0.0).T + change.T
         flags[target] = True
 
@@ -103,19 +110,19 @@ def _run_in_stints(program: Program, frame: np.ndarray, step: Instruction) -> No
 
 
 def _call(program: Program, frame: np.ndarray, index: int) -> None:
-    """Run an instruction that is left to Python: a primitive, its rule, or a very long loop."""
+    """Run an instruction that is left to Python: a primitive, its rule, a long loop or solver."""
     step = instruction(program.tape.code, index)
     if step.site in program.loops:
         return _run_in_stints(program, frame, step)
-    callback = program.tape.sites[step.site].callback
-    assert callback is not None
     if block_of(step.out) == TANGENT:
-        return _call_on_duals(program, frame, step, callback)
+        return _call_on_duals(program, frame, step, index)
     out, a, b = (_doubles(program, frame, one) for one in (step.out, step.a, step.b))
-    if step.op == Op.CALL:
-        out[:] = callback.evaluate(a.copy())
+    if step.op in (Op.CALL, Op.DRIVE):
+        function = program.solvers.get(index) or program.tape.sites[step.site].callback
+        assert function is not None
+        out[:] = function.evaluate(a.copy())
     else:
-        out += _derivative(callback, step, b, [a])[0]
+        out += _derivative(program, index, b, [a])[0]
 
 
 def _resume(table: ProgramTable, frame: np.ndarray, request: Words, progress: Words) -> int:

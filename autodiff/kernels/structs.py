@@ -50,6 +50,8 @@ class ProgramStruct(NamedTuple):
     frame_bytes: int
     loops: int = 0  # a table with the address of a `LoopStruct` for each site that has one
     loop_offset: int = 0  # of the frame that its loops use, one after another
+    solvers: int = 0  # a table with the `Solver.address` for each instruction that runs one
+    is_body: int = 0  # whether it is run by a loop or a solver
     # Where the inputs and the results are among the work slots.
     input_count: int = 0
     reads_point: int = 0  # whether x is read where the caller has it, and so is not among them
@@ -178,7 +180,7 @@ SHORT, LONG, CALLS_PYTHON = 0, 1, 2
 DONE, UNKNOWN_PATH, BUSY, NO_MEMORY, FRAME_TOO_SMALL, HOT = range(6)
 #: For a caller with no `Progress`: the call has to be made again with one.
 TAKE_STEPS = 6
-#: For a caller with one: it has stopped for Ctrl-C, for a primitive, or for a detour.
+#: For a caller with one: it has stopped for Ctrl-C, for a primitive or a solver, or for a detour.
 AT_A_PAUSE, AT_A_CALL, AT_A_KINK = 7, 8, 9
 STATUSES = 16
 

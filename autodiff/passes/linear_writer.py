@@ -1,9 +1,12 @@
 """Adds to a linearised tape: coefficients to its value code, and steps to its linear program."""
 
+import functools
 import math
 
 import numpy as np
 
+from autodiff.passes.splice import runs_of, splice
+from autodiff.passes.varying import Varying
 from autodiff.rules import OPCODE, RULES
 from autodiff.tape.builder import Builder
 from autodiff.tape.footprint import view_overlaps_itself
@@ -144,6 +147,34 @@ class LinearWriter:
 
     def differentiate_loop(self, step: Instruction) -> None:
         raise AssertionError("a tape with loops is linearised by autodiff.loops.derivatives")
+
+    @functools.cached_property
+    def _varying(self) -> Varying:
+        return Varying(self._tape, range(self._tape.length(self._tape.inputs)))
+
+    def differentiate_solver(
+        self, out: Operand, *inputs: Operand, transposed: bool | None = None
+    ) -> None:
+        values, site = self.values, self.values.sites[self.values.site]
+        slots = np.concatenate([self._tape.addresses(one).ravel() for one in inputs])
+        columns = np.flatnonzero(self._varying.among(slots))
+        if not len(columns):
+            return
+        assert site.solver is not None
+        solver = site.solver if transposed is None else site.solver.product(transposed)
+        solver = solver.varying_in(tuple(columns.tolist()))
+        change, sources = self.new_tangent(1, len(columns)), slots[columns].tolist()
+        for start, end in runs_of(sources):
+            source = values.vector(sources[start], sources[end - 1] - sources[start] + 1)
+            self.add(self.part(change, start, 1, end - start), tangent_of(source))
+        point = self.joined(*inputs, out)
+        if (jacobian := solver.jacobian()) is not None:
+            (slopes,) = splice(values, jacobian, point, {})
+            matrix = values.matrix(slopes, len(columns), self.shape(out)[1])
+            self.right(change, matrix, tangent_of(out))
+        else:
+            values.site = values.add_site(site._replace(solver=solver))
+            self.apply("drive_linear", tangent_of(out), change, point)
 
     def take_linear_code(self) -> np.ndarray:
         """The linear instructions written since this was last called."""

@@ -22,7 +22,7 @@ from autodiff.tape.format import (
     row,
     write_row,
 )
-from autodiff.tape.opcodes import IN_PYTHON, IS_LOOP, is_rule
+from autodiff.tape.opcodes import IS_LOOP, IS_OPAQUE, is_rule
 from autodiff.tape.operands import (
     MAX_BLOCKS,
     ONE,
@@ -132,7 +132,7 @@ def _read_operands_through(copies: _Copies, step: Any) -> None:
 @helper
 def _is_sole_writer(writes: np.ndarray, views: np.ndarray, step: Any) -> bool:
     """Whether it alone fills a gapless range of work slots, whatever its site."""
-    if block_of(step.out) != WORK or IN_PYTHON[step.op] or IS_LOOP[step.op]:
+    if block_of(step.out) != WORK or IS_OPAQUE[step.op] or IS_LOOP[step.op]:
         return False
     low, high = span_of(views, step.out)
     alone = high - low == size_of(views, step.out)

@@ -1,6 +1,6 @@
 """Copies a whole tape into another that is being written. This is how derivatives nest."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -20,10 +20,34 @@ from autodiff.tape.operands import (
 from autodiff.tape.tape import Tape
 
 
-def splice(builder: Builder, tape: Tape, x: Operand, live: Mapping[int, int]) -> list[Operand]:
+def runs_of(numbers: list[int]) -> Iterator[tuple[int, int]]:
+    """The start and the end of each stretch that rises by one, or that repeats one number."""
+    start = 0
+    for end in range(1, len(numbers)):
+        pace = numbers[start + 1] - numbers[start]
+        if pace not in (0, 1) or numbers[end] - numbers[end - 1] != pace:
+            yield start, end
+            start = end
+    if numbers:
+        yield start, len(numbers)
+
+
+def copy_slots(builder: Builder, target: Operand, slots: np.ndarray) -> Operand:
+    """Fill adjacent slots from any others. Unlike a gather, this shows which come from where."""
+    sources = slots.tolist()
+    for start, end in runs_of(sources):
+        first, count = sources[start], end - start
+        source = first if sources[end - 1] == first else builder.vector(first, count)
+        builder.emit(COPY, builder.vector(moved(target, start), count), source)
+    return target
+
+
+def splice(
+    builder: Builder, tape: Tape, x: Operand | np.ndarray, live: Mapping[int, int]
+) -> list[Operand]:
     """Append `tape`, and return the address of each of its outputs.
 
-    `x` is the operand that it starts from, and `live` has the address of each block that it needs.
+    It starts from `x`, an operand or slots. `live` has the address of each block that it needs.
     """
     bases = np.zeros(len(tape.blocks), np.int64)
     for number, block in enumerate(tape.blocks):
@@ -34,7 +58,9 @@ def splice(builder: Builder, tape: Tape, x: Operand, live: Mapping[int, int]) ->
         elif number in live:
             bases[number] = live[number]
     bases[WORK] = start = builder.allocate(tape.size)
-    if count := tape.length(tape.inputs):
+    if isinstance(x, np.ndarray):
+        copy_slots(builder, start, x)
+    elif count := tape.length(tape.inputs):
         builder.emit(COPY, builder.vector(start, count), x)
 
     numbers = [0]  # a view's stack comes before it in the table

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from autodiff.errors import TapeLimitError
-from autodiff.kernels.linking import NEEDS_LOOPS, NEEDS_PYTHON, needs_of
+from autodiff.kernels.linking import NEEDS_SITES, needs_of
 from autodiff.kernels.program import lane_width, sweep_cost
 from autodiff.loops.simplifying import simplify
 from autodiff.passes.few_partials import carry_few_partials
@@ -82,7 +82,7 @@ def _forward_is_level(linear: Tape) -> bool:
     is_small = len(linear.code) <= _LONGEST_TRIAL and linear.size <= _LARGEST_TRIAL
     if not is_small or linear.length(linear.seeds) > _MOST_INPUTS:
         return False
-    if needs_of(linear.code, linear.views) & (NEEDS_PYTHON | NEEDS_LOOPS):
+    if needs_of(linear.code, linear.views) & NEEDS_SITES:
         return False
     thin = simplify(carry_few_partials(linear))
     if (sweeps := _compiled_sweeps(thin)) is None:

@@ -15,7 +15,7 @@ from autodiff.native.compile import helper, kernel
 from autodiff.tape.costs import cost_of_each
 from autodiff.tape.footprint import size_of, span_of
 from autodiff.tape.format import CODE, VIEWS, operands, row
-from autodiff.tape.opcodes import IN_PYTHON
+from autodiff.tape.opcodes import IS_OPAQUE
 from autodiff.tape.operands import WORK, block_of, is_scalar, moved, view_number, with_view
 from autodiff.tape.tape import Tape
 
@@ -83,7 +83,7 @@ def _sort_into_kinds(
         for word in words:
             place = _mixed(place, word)
         kinds[i] = _BARRIER
-        while not IN_PYTHON[step.op]:
+        while not IS_OPAQUE[step.op]:
             place &= len(table) - 1
             if not table[place]:
                 if count == len(known):

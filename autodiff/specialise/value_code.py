@@ -33,9 +33,10 @@ _MOST_CARRIED = 32 * WIDTH  # slots of states that a loop keeps in registers
 
 
 def _to_compile(program: Linked, regions: Sequence[Region]) -> list[Region]:
-    """A LONG program pauses at its loops, and only the interpreter can go on within a region."""
+    """A LONG program pauses at loops and solvers. Only the interpreter goes on within a region."""
     tape = program.tape
-    pauses = [index for index, _ in tape.loops()] if program.struct.duration == LONG else []
+    stops = (*tape.loops(), *tape.solvers()) if program.struct.duration == LONG else ()
+    pauses = [index for index, _ in stops]
     costs = cost_of_each(tape)[: len(tape.value_code)]
     costs[[index for index in pauses if index < len(costs)]] = 0
     least = _NEGLIGIBLE * costs.sum() / len(regions)

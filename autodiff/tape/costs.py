@@ -11,6 +11,7 @@ from autodiff.tape.format import CODE, VIEWS, row
 from autodiff.tape.opcodes import (
     IN_PYTHON,
     IS_PRODUCT,
+    IS_SOLVER,
     by_opcode,
     extents_of,
     formula_switch,
@@ -24,6 +25,7 @@ from autodiff.tape.regions import follow_regions
 from autodiff.tape.tape import Loop, Tape
 
 _SCALAR_STEP, _VECTOR_STEP, _PYTHON_CALL = 4.0, 20.0, 5000.0  # nanoseconds to interpret one
+_SOLVER_RUN = 20_000.0  # a guess, since its steps are chosen at each call
 _STREAM = 0.18  # nanoseconds for each term of a product with a vector
 _COST_PER_TERM = by_opcode(lambda entry: entry.cost)
 _IN_INTERPRETER = by_opcode(lambda entry: entry.kernel == INTERPRETER)
@@ -45,6 +47,8 @@ def _cost(views: np.ndarray, step: Any) -> tuple[int, float]:
     terms = _count_terms(step.op, extents)
     if IN_PYTHON[step.op]:
         return terms, _PYTHON_CALL
+    if IS_SOLVER[step.op]:
+        return terms, _SOLVER_RUN
     is_thin = IS_PRODUCT[step.op] and min(extents[0], extents[1]) == 1
     each = _STREAM if is_thin else _COST_PER_TERM[step.op]
     return layers * terms, layers * ((_SCALAR_STEP if terms == 1 else _VECTOR_STEP) + each * terms)

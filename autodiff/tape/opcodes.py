@@ -19,7 +19,7 @@ from autodiff.tape import tangents
 from autodiff.tape.footprint import view_of
 from autodiff.tape.format import ON_THE_LEFT, TRANSPOSED
 from autodiff.tape.operation import INTERPRETER, PYTHON, Extent, Formula, Operation, Transpose
-from autodiff.tape.operations import LOOP_OPCODES, MOVE, OPERATIONS, Op
+from autodiff.tape.operations import LOOP_OPCODES, MOVE, OPERATIONS, SOLVER_OPCODES, Op
 
 _RULE_COUNT = len(RULES)
 _INLINE_COUNT = sum(rule.value is not None for rule in RULES)
@@ -76,6 +76,9 @@ ACCUMULATES = IS_LINEAR | (np.arange(OPCODE_COUNT) == Op.LANE_SUMS)
 IS_OWN_TANGENT = by_opcode(lambda entry: entry.tangent is tangents.itself)
 IS_PRODUCT = by_opcode(lambda entry: entry.is_product)
 IN_PYTHON = by_opcode(lambda entry: entry.kernel == PYTHON)
+IS_SOLVER = np.isin(np.arange(OPCODE_COUNT), SOLVER_OPCODES)
+#: Whether Python may have to run it. It then stays out of loops, stacks and tiles.
+IS_OPAQUE = IN_PYTHON | IS_SOLVER
 IS_LOOP = np.isin(np.arange(OPCODE_COUNT), LOOP_OPCODES)
 IN_PLACE = by_opcode(lambda entry: entry.in_place)
 FLIPS_B = by_opcode(lambda entry: entry.transpose is Transpose.FLIP_B)

@@ -114,6 +114,14 @@ class TangentWriter(Protocol):
     def differentiate_loop(self, step: Instruction) -> None:
         """Write the tangent of a LOOP."""
 
+    def differentiate_solver(
+        self, out: Operand, *inputs: Operand, transposed: bool | None = None
+    ) -> None:
+        """Write the tangent of `out`, which the present solver gives for these rows, end to end.
+
+        With `transposed`, it is that product with the solver's derivative that gives `out`.
+        """
+
 
 #: Takes the extents of `out`, `a`, `b` and `c`.
 Formula = Callable[[Extent, Extent, Extent, Extent], Any]
@@ -135,7 +143,7 @@ class Operation(NamedTuple):
     terms: Formula
     cost: float
     #: Its `operation_kernel`, as "module:name" within `autodiff.kernels`; or else one of
-    #: `INTERPRETER` and `PYTHON`.
+    #: `INTERPRETER`, `PYTHON` and `SOLVER`.
     kernel: str
     #: The operands in which it has a derivative, as the bits ACTIVE_A and ACTIVE_B.
     active: int = 0
@@ -156,5 +164,6 @@ class Operation(NamedTuple):
     axes: str = ""
 
 
-#: In place of a kernel: the interpreter has its own code for it, or it calls the site's callback.
-INTERPRETER, PYTHON = "interpreter", "python"
+#: In place of a kernel: the interpreter has its own code for it, or it calls the site's callback,
+#: or the site's solver.
+INTERPRETER, PYTHON, SOLVER = "interpreter", "python", "solver"

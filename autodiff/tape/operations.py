@@ -11,7 +11,7 @@ from autodiff.native.ir_values import WIDTH, select
 from autodiff.rules import RULES
 from autodiff.tape import tangents
 from autodiff.tape.format import ACTIVE_A, ACTIVE_B, ACTIVE_C, LARGE_ORDER
-from autodiff.tape.operation import INTERPRETER, PYTHON, Extent, Operation, Transpose
+from autodiff.tape.operation import INTERPRETER, PYTHON, SOLVER, Extent, Operation, Transpose
 
 # Rough nanoseconds for a term: of a matrix product, of a plain loop, of a loop that cannot be
 # vectorised, and of an iteration in LAPACK.
@@ -107,6 +107,16 @@ OPERATIONS = (
               terms=lambda out, a, b, c: out.size, cost=0.0,
               kernel=PYTHON,
               active=ACTIVE_A, tangent=tangents.call),
+    # out = what the site's solver gives for `a`. Both are contiguous.
+    Operation("drive", 1, _all_rows,
+              terms=lambda out, a, b, c: out.size, cost=0.0,
+              kernel=SOLVER,
+              active=ACTIVE_A, tangent=tangents.drive),
+    # out += the derivative of that solver, whose inputs and result are `b`, times `a`.
+    Operation("drive_linear", 2, _all_rows,
+              terms=lambda out, a, b, c: out.size, cost=0.0,
+              kernel=SOLVER,
+              active=_BOTH, tangent=tangents.drive_linear, transpose=Transpose.FLAG),
     # out = the results of the site's loop, whose feeds are in the contiguous `a`, `b` and `c`.
     Operation("loop", 3, _all_rows,
               terms=lambda out, a, b, c: out.size, cost=0.0,
@@ -194,6 +204,7 @@ def _opcodes() -> Any:
 Op = _opcodes()
 OPERATION_OF: dict[int, Operation] = dict(zip(Op, OPERATIONS, strict=True))
 LOOP_OPCODES = Op.LOOP, Op.LOOP_LINEAR
+SOLVER_OPCODES = Op.DRIVE, Op.DRIVE_LINEAR
 #: The operations that choose one entry of each row.
 ROW_MAXIMA, ROW_MINIMA = (Op.ROW_MAXIMUM, Op.ROW_FMAX), (Op.ROW_MINIMUM, Op.ROW_FMIN)
 ROW_EXTREMES = ROW_MAXIMA + ROW_MINIMA

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.tape.format import COPY, ON_THE_LEFT, TRANSPOSED, Instruction, instructions
-from autodiff.tape.opcodes import ACCUMULATES, ENTRIES, IS_LOOP
+from autodiff.tape.opcodes import ACCUMULATES, ENTRIES, IS_LOOP, IS_SOLVER
 from autodiff.tape.operands import (
     DIRECTION,
     LITERALS,
@@ -68,6 +68,8 @@ class Printer:
             local = f", with local {out}" if block_of(step.out) == WORK else ""
             return ("once" if turns == 1 else f"for t in range({turns})") + f"{local}:"
         name = entry.name + (".T" if step.flags & TRANSPOSED else "")
+        if IS_SOLVER[step.op] and (solver := self._sites[step.site].solver):
+            name += f"[{solver.name}]"
         inputs = ", ".join([a, b, self.operand(step.c)][: entry.arity])
         return f"{out} {'+=' if ACCUMULATES[step.op] else '='} {name}({inputs})"
 
@@ -75,7 +77,7 @@ class Printer:
         """A line for each instruction. The user's line stands beside the first that it caused."""
         previous, indent = None, ""
         for step in instructions(code):
-            text, (filename, line, _, loop) = self.instruction(step), self._sites[step.site]
+            text, (filename, line, _, loop, _) = self.instruction(step), self._sites[step.site]
             text, indent = (text, "  ") if step.op == Op.REPEAT else (indent + text, indent)
             if filename and (filename, line) != previous:
                 source = linecache.getline(filename, line).strip()

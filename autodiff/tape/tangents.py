@@ -139,6 +139,19 @@ def loop(w: TangentWriter, step: Instruction, active: int) -> None:
     w.differentiate_loop(step)
 
 
+def drive(w: TangentWriter, step: Instruction, active: int) -> None:
+    """The solver gives it, from the equation that it solves and not from its steps."""
+    w.differentiate_solver(step.out, step.a)
+
+
+def drive_linear(w: TangentWriter, step: Instruction, active: int) -> None:
+    """If the point `b` varies, the product is a solver in turn, with the inputs `b` and `a`."""
+    if active == ACTIVE_A:
+        w.repeat(step, d(step.a), step.b, step.flags)
+    else:
+        w.differentiate_solver(step.out, step.b, step.a, transposed=bool(step.flags & TRANSPOSED))
+
+
 def call(w: TangentWriter, step: Instruction, active: int) -> None:
     """The user's rule gives it, from the inputs and the result."""
     w.apply("call_linear", d(step.out), d(step.a), w.joined(step.a, step.out))

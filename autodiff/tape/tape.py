@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from autodiff.tape.format import DEFERRED, LAYERS, fields
+from autodiff.tape.format import DEFERRED, LAYERS, TRANSPOSED, fields
 from autodiff.tape.loop import Feed
 from autodiff.tape.operands import (
     TANGENT,
@@ -19,7 +19,7 @@ from autodiff.tape.operands import (
     offset_of,
     view_number,
 )
-from autodiff.tape.operations import LOOP_OPCODES, Op
+from autodiff.tape.operations import LOOP_OPCODES, SOLVER_OPCODES, Op
 from autodiff.tape.printing import Printer
 from autodiff.tape.strided import Strided, slots_of, unpacked
 
@@ -39,6 +39,45 @@ class Callback(Protocol):
 
     def differentiated(self, transposed: bool, size: int) -> "Callback":
         """`apply_derivative` for one row of `size`, as a function of the point and that row."""
+
+
+class Solver(Protocol):
+    """A function of flat arrays that a kernel computes in as many steps as each call needs.
+
+    A *point* is its inputs and then its result. `autodiff.solvers` has the classes.
+    """
+
+    @property
+    def name(self) -> str:
+        """For listings."""
+
+    @property
+    def digest(self) -> bytes:
+        """Equal for solvers that compute the same in the same way, also between processes."""
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        """How many inputs and results it has."""
+
+    @property
+    def address(self) -> int:
+        """Of a struct whose first word is a kernel, which runs it or leaves it to Python."""
+
+    @property
+    def needs(self) -> int:
+        """What its own tapes need, in the bits of `autodiff.kernels.linking`."""
+
+    def evaluate(self, inputs: np.ndarray) -> np.ndarray:
+        """Its result, from a run that Ctrl-C can stop."""
+
+    def varying_in(self, columns: tuple[int, ...]) -> "Solver":
+        """The same, with derivatives in these inputs alone."""
+
+    def jacobian(self) -> "Tape | None":
+        """From a point to the slopes in each of those inputs in turn, unless they are too many."""
+
+    def product(self, transposed: bool) -> "Solver":
+        """From a point and a vector to the derivative, or its transpose, times that vector."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -86,12 +125,13 @@ class Loop:
 
 
 class Site(NamedTuple):
-    """The user's line that an instruction came from, and the Python or the loop that it runs."""
+    """The user's line that an instruction came from, and the Python, loop or solver it runs."""
 
     filename: str = ""
     line: int = 0
     callback: Callback | None = None
     loop: Loop | None = None
+    solver: Solver | None = None
 
 
 class Tape(NamedTuple):
@@ -164,6 +204,16 @@ class Tape(NamedTuple):
                 if loop := self.sites[code["site"][index]].loop:
                     yield index, loop
 
+    def solvers(self) -> Iterator[tuple[int, Solver]]:
+        """The position of each instruction that runs a solver, and that solver."""
+        if any(site.solver for site in self.sites):
+            code = fields(self.code)
+            for index in np.flatnonzero(np.isin(code["op"], SOLVER_OPCODES)).tolist():
+                op, flags, site, *_ = code[index].item()
+                if solver := self.sites[site].solver:
+                    is_linear = op == Op.DRIVE_LINEAR
+                    yield index, solver.product(bool(flags & TRANSPOSED)) if is_linear else solver
+
     def guards(self) -> np.ndarray:
         """The positions of its guards."""
         return np.flatnonzero(fields(self.code)["op"] == Op.GUARD)
@@ -192,4 +242,6 @@ class Tape(NamedTuple):
                 digest.update(part.data)
         for _, loop in self.loops():
             digest.update(loop.digest())
+        for _, solver in self.solvers():
+            digest.update(solver.digest)
         return digest.digest()

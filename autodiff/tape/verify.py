@@ -26,9 +26,10 @@ from autodiff.tape.format import CODE, PACE, STACK, VIEWS, fields, instruction, 
 from autodiff.tape.opcodes import (
     ACCUMULATES,
     IN_PLACE,
-    IN_PYTHON,
     IS_LINEAR,
     IS_LOOP,
+    IS_OPAQUE,
+    IS_SOLVER,
     OPCODE_COUNT,
     extents_of,
     formula_switch,
@@ -44,7 +45,7 @@ from autodiff.tape.operands import (
 from autodiff.tape.operations import Op
 from autodiff.tape.printing import Printer
 from autodiff.tape.regions import follow_regions
-from autodiff.tape.tape import Loop, Tape
+from autodiff.tape.tape import Loop, Solver, Tape
 
 # What has happened to a slot, as bits. Nothing may write to one that is closed, or use one that is
 # stale, as it is until it is first cleared and when the turn is over that it was local to.
@@ -157,7 +158,7 @@ def _fits_regions(code: np.ndarray, views: np.ndarray, i: int, turns: int, end: 
             return False
     if step.op == Op.REPEAT:
         return i == end and view_of(views, step.a)[0] > 0
-    if turns > 1 and (step.op == Op.GUARD or IN_PYTHON[step.op]):
+    if turns > 1 and (step.op == Op.GUARD or IS_OPAQUE[step.op]):
         return False
     return is_tiled == (i < end)
 
@@ -174,7 +175,7 @@ def _stacks_agree(views: np.ndarray, step: Any) -> bool:
                 return False
         elif mine:
             model = mine
-    return not (model and IN_PYTHON[step.op])
+    return not (model and IS_OPAQUE[step.op])
 
 
 @helper
@@ -266,7 +267,7 @@ def _fits_loop(tape: Tape, index: int, loop: Loop, lanes: int) -> bool:
             output.size == feed.size and not feed.moves
             for output, feed in zip(outputs[: loop.states], loop.feeds[: loop.states], strict=True)
         )
-        and not (len(body.guards()) or body.calls())
+        and not (len(body.guards()) or body.calls() or any(body.solvers()))
     )
 
 
@@ -279,6 +280,25 @@ def verify_loops(tape: Tape, lanes: int) -> None:
             raise AssertionError(
                 f"autodiff wrote an unsound tape, which is a bug. In instruction {index}, the loop "
                 "does not fit its operands."
+            )
+
+
+def _fits_solver(tape: Tape, index: int, solver: Solver) -> bool:
+    step = instruction(tape.code, index)
+    used = (step.out, step.a) if step.op == Op.DRIVE else (step.out, step.a, step.b)
+    out, *inputs = arrays = list(map(tape.array_of, used))
+    are_rows = all(len(one.shape) == 2 and one.strides[1] == (one.size > 1) for one in arrays)
+    return are_rows and solver.counts == (sum(one.size for one in inputs), out.size)
+
+
+def verify_solvers(tape: Tape) -> None:
+    """Check that each solver keeps to its operands."""
+    solvers = dict(tape.solvers())
+    for index in np.flatnonzero(IS_SOLVER[fields(tape.code)["op"]]).tolist():
+        if index not in solvers or not _fits_solver(tape, index, solvers[index]):
+            raise AssertionError(
+                f"autodiff wrote an unsound tape, which is a bug. In instruction {index}, the "
+                "solver does not fit its operands."
             )
 
 

@@ -12,7 +12,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from autodiff.tape.opcodes import IN_PYTHON
+from autodiff.tape.opcodes import IS_OPAQUE
 from autodiff.tape.operations import Op
 from autodiff.tape.strided import Strided
 from autodiff.tiling.cuts import Cut, Stage, keeps_to_its_unit, pace_of, tile_for
@@ -95,7 +95,7 @@ class _Grouper:
     def place(self, job: Job) -> None:
         awaited = list(self._awaited(job))
         time = max((latest.time for _, latest in awaited), default=0)
-        if job.step.op == Op.GUARD or IN_PYTHON[job.step.op]:
+        if job.step.op == Op.GUARD or IS_OPAQUE[job.step.op]:
             # These keep their order. And results that were ready at a guard are so still.
             time = max(time, self._last_effect, *(self._writes[b].time for b in self._work.kept))
             time = self._last_effect = time + time % 2

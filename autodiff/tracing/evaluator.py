@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from autodiff.kernels.interpreter import evaluate
-from autodiff.kernels.linking import NEEDS_LOOPS, NEEDS_PYTHON, needs_of
+from autodiff.kernels.linking import NEEDS_SITES, needs_of
 from autodiff.kernels.program import Program, block_addresses
 from autodiff.kernels.stepping import invoke, run_on_blocks
 from autodiff.kernels.structs import ProgramStruct
@@ -103,7 +103,7 @@ class Evaluator:
         else:
             program = Program(self._tape(code, views))
             holds = run_on_blocks(program)
-            if not needs & (NEEDS_LOOPS | NEEDS_PYTHON):
+            if not needs & NEEDS_SITES:
                 self._words[needs] = program.words
         if not holds:
             raise AssertionError("autodiff recorded a guard that fails at once: a bug")
