@@ -1,6 +1,7 @@
 """Thread-safe automatic differentiation of plain NumPy and SciPy code, in Numba kernels."""
 
 from autodiff import constraints, interop
+from autodiff import solvers as _solvers  # noqa: F401 (importing it registers them)
 from autodiff.configs.classes import GradientConfig, HessianConfig, JacobianConfig
 from autodiff.derivatives.differences import check_gradient
 from autodiff.derivatives.functions import (

@@ -16,8 +16,8 @@ SOURCES = sorted(path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__
 #: Each imports only from those before it.
 LAYERS = [
     "errors", "trees", "parallel", "native", "rules", "tape", "passes", "tiling", "kernels",
-    "specialise", "loops", "tracing", "rolling", "interception", "library", "pipeline", "configs",
-    "derivatives", "logdensity", "constraints", "sampling", "interop",
+    "specialise", "drivers", "loops", "tracing", "rolling", "interception", "library", "pipeline",
+    "solvers", "configs", "derivatives", "logdensity", "constraints", "sampling", "interop",
 ]  # fmt: skip
 
 

@@ -8,8 +8,10 @@ import numpy as np
 
 from autodiff.configs.magnitudes import with_largest_numbers
 from autodiff.errors import TraceError
+from autodiff.interception.hook import hooked
 from autodiff.kernels.program import Program
 from autodiff.kernels.stepping import new_frame, run_in_steps
+from autodiff.pipeline.contexts import isolated, tolerance_scale
 from autodiff.pipeline.inputs import unflatten
 from autodiff.pipeline.record import Recorded
 from autodiff.tape.tape import Tape
@@ -18,6 +20,8 @@ from autodiff.tiling import tiled_if_large
 #: A value must agree to this share of itself, plus `CANCELLATION` of the largest number on the way.
 TOLERANCE, CANCELLATION = 1e-6, 1e-12
 _NEARBY_POINTS = 8
+#: The error of a solver is taken to be up to so many times what much smaller tolerances change.
+_SOLVER_MARGIN, _FINER = 10, 1e-3
 
 
 class Outline:
@@ -26,7 +30,8 @@ class Outline:
     def __init__(self, tape: Tape) -> None:
         code, calls = hashlib.sha256(np.ascontiguousarray(tape.code).data).digest(), tape.calls()
         loops = [loop.digest() for _, loop in tape.loops()]
-        self._parts = (tape.outputs, calls, code, loops, tape.views, *tape.blocks)
+        solvers = [solver.digest for _, solver in tape.solvers()]
+        self._parts = (tape.outputs, calls, code, loops, solvers, tape.views, *tape.blocks)
         self._decisions = tape.decisions() if calls else None
 
     def matches(self, other: "Outline") -> bool:
@@ -73,12 +78,36 @@ def _disagreement(store: Any, x: np.ndarray, recorded: Recorded) -> str | None:
     return f"its recording gives {value.reshape(recorded.shape)}, but a plain call gives {plain}"
 
 
+def _is_within_solver_errors(
+    store: Any, x: np.ndarray, recorded: Recorded, record: Callable[..., Recorded]
+) -> bool:
+    """Our solvers may take other steps than SciPy's. Both are run again, to see their errors."""
+
+    def both(tape: Tape) -> list[np.ndarray | None]:
+        point = unflatten(x.copy(), store.form, scalars=True)
+        plain = hooked(store.f)(point, *store.arguments.plain())
+        return [_replay(store, tape, x)[0], np.asarray(plain, dtype=float).ravel()]
+
+    def finer() -> list[np.ndarray | None]:
+        return both(record(x, store.arguments).tape)
+
+    with np.errstate(all="ignore"):
+        values = both(recorded.tape) + isolated(lambda: tolerance_scale.set(_FINER), finer)
+        if any(value is None or value.shape != np.shape(values[0]) for value in values):
+            return False
+        ours, plain, our_finer, plain_finer = np.array(values)
+        errors = _SOLVER_MARGIN * np.nan_to_num(abs(ours - our_finer) + abs(plain - plain_finer))
+        return bool(np.isclose(ours, plain, TOLERANCE, errors, equal_nan=True).all())
+
+
 def check_against_plain_call(
     store: Any, x: np.ndarray, recorded: Recorded, record: Callable[..., Recorded]
 ) -> None:
     """Raise TraceError unless the tape's value is that of the plain function."""
     problem = _disagreement(store, x, recorded)
     if problem is None:
+        return
+    if any(recorded.tape.solvers()) and _is_within_solver_errors(store, x, recorded, record):
         return
     if recorded.recording.decisions or len(recorded.tape.guards()):
         # NumPy rounds differently, so on a knife's edge it may take the other branch.

@@ -8,6 +8,8 @@ T = TypeVar("T")
 _UNSET = object()
 #: Whether a plain call is being made only to compare its value with that of a recording.
 is_checking = contextvars.ContextVar("autodiff.is_checking", default=False)
+#: What the tolerances of solvers are multiplied by, while a check estimates their errors.
+tolerance_scale = contextvars.ContextVar("autodiff.tolerance_scale", default=1.0)
 
 
 def isolated(set_up: Callable[[], object], function: Callable[..., T], *args: Any) -> T:

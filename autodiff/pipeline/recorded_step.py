@@ -25,7 +25,7 @@ from autodiff.tracing.refusal import describe, refuse
 from autodiff.tracing.tracers import FLOAT, TracedArray, TracedScalar, Tracer
 from autodiff.tracing.unlisted import array_at
 
-_RAISES = "an arm raises"
+_RAISES, _SUBJECT = "an arm raises", "a scan's step"
 #: From the leaves of a state and of an input, to those of the next state and of an output.
 LeafStep = Callable[[list[Any], list[Any]], tuple[list[Any], list[Any]]]
 
@@ -59,30 +59,21 @@ class RecordedStep:
             self._forms = [(leaf.shape, leaf.dtype) for leaf in (*new, *y)]
             return _end_to_end([*new, *y])
 
-        def once() -> Recorded:
-            point = _end_to_end([*state, *x])
-            return record(
-                on_a_vector, point, point.shape, lambda _: contextlib.nullcontext(()), step=inner
-            )
-
-        # The first call may fill a cache, so it is the second that has to change nothing.
-        self._recorded, before, again = once(), CarriedState(inner), once()
-        if name := before.changed_in(CarriedState(inner)):
-            refuse(
-                f"A scan's step changes {name}, though it is called only a few times.",
-                "Keep what changes in the state or in xs.",
-            )
+        self._recorded = recorded_for_reuse(
+            on_a_vector,
+            lambda: _end_to_end([*state, *x]),
+            inner,
+            _SUBJECT,
+            "Keep what changes in the state or in xs.",
+        )
         self._tape = tape = self._recorded.tape
-        if tape.digest() != again.tape.digest() or _captured(self._recorded) != _captured(again):
-            refuse(
-                "Two recordings of a scan's step differ, so it is random or has hidden state.",
-                "Keep what changes in the state or in xs.",
-            )
         pairs = zip(self._forms, state, strict=False)
         self.keeps_dtypes = all(dtype == leaf.dtype for (_, dtype), leaf in pairs)
-        self.calls_python = bool(tape.calls())
+        self.calls_python = bool(tape.calls()) or any(tape.solvers())
         if not self.calls_python:
-            _require_merged(self._recorded)
+            require_merged(
+                self._recorded, _SUBJECT, "Choose with np.where, or write a plain for loop."
+            )
 
     def write(
         self, state: list[Any], xs: list[Any], turns: int
@@ -136,15 +127,36 @@ class RecordedStep:
         return code
 
 
-def _require_merged(recorded: Recorded) -> None:
+def recorded_for_reuse(
+    f: Callable[[Any], Any], point: Callable[[], Any], inner: Any, subject: str, cure: str
+) -> Recorded:
+    """`f` with its branches merged, unless it differs from call to call.
+
+    It only wraps the user's `inner`, which a refusal calls `subject`.
+    """
+
+    def once() -> Recorded:
+        x = point()
+        return record(f, x, x.shape, lambda _: contextlib.nullcontext(()), step=inner)
+
+    # The first call may fill a cache, so it is the second that has to change nothing.
+    first, before, again = once(), CarriedState(inner), once()
+    if name := before.changed_in(CarriedState(inner)):
+        opening = subject[0].upper() + subject[1:]
+        refuse(f"{opening} changes {name}, though it is called only a few times.", cure)
+    if first.tape.digest() != again.tape.digest() or _captured(first) != _captured(again):
+        refuse(f"Two recordings of {subject} differ, so it is random or has hidden state.", cure)
+    return first
+
+
+def require_merged(recorded: Recorded, subject: str, cure: str) -> None:
     """Only a branch that raises may stay a guard. Any other could work at one point alone."""
     tape = recorded.tape
     for number in fields(tape.code)["site"][tape.guards()].tolist():
         why = recorded.unmerged.get((site := tape.sites[number])[:2], _RAISES)
         if not why.startswith(_RAISES):
             refuse(
-                f"A branch in a scan's step cannot be merged, since {why}:\n  {describe(site)}",
-                "Choose with np.where, or write a plain for loop.",
+                f"A branch in {subject} cannot be merged, since {why}:\n  {describe(site)}", cure
             )
 
 

@@ -1,0 +1,30 @@
+"""One attempt at a step of an explicit Runge-Kutta pair."""
+
+from autodiff.drivers.routines import driver
+from autodiff.drivers.stepper import (
+    combine,
+    find_rates,
+    find_scales,
+    method_at,
+    norm,
+    stage,
+    stepper_at,
+)
+from autodiff.native.memory import floats_at
+
+
+@driver
+def attempt_explicit(address: int) -> int:
+    """The state of the last stage is the new one."""
+    s = stepper_at(address)
+    method, h = method_at(s.method), s.t_new - s.t
+    count = method.last + 1
+    for k in range(1, count):
+        node = floats_at(method.nodes)[k]
+        combine(s, s.y_new, s.y, h, method.weights, k, k)
+        find_rates(s, s.t_new if node == 1 else s.t + node * h, s.y_new, stage(s, k))
+    for k in range(2):
+        combine(s, s.other_spare if k else s.spare, s.zeros, h, method.errors, k, count)
+    find_scales(s)
+    s.error = norm(s, s.spare, s.other_spare)
+    return 0

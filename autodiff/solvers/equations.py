@@ -1,0 +1,147 @@
+"""A differential equation, and the larger one that also has the derivatives of its solution.
+
+Along a direction v of the parameters, the change S of the solution of ``y' = f(t, y, p)`` obeys
+``S' = f_y S + f_p v``. That is not all where f jumps. If the time of the jump is later by `delay`,
+the solution follows the old rate for that much longer, so S jumps by ``(f_old - f_new) delay``.
+The larger equation is of the same kind as the first, and so can be differentiated again.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autodiff.solvers.body import (
+    CACHED,
+    Body,
+    Columns,
+    Direction,
+    joined,
+    shifted,
+    split,
+    times,
+    written,
+)
+from autodiff.solvers.switches import Switches, has_switches, switches_of
+
+#: A jump that is in doubt makes no NaN if the doubt is within these: relative, and absolute.
+_NEGLIGIBLE, _TINY = 1e-9, 1e-12
+
+
+@dataclasses.dataclass(frozen=True)
+class Equation:
+    """Its bodies take the time, the state and the parameters."""
+
+    rate: Body
+    #: The length of the user's own state, and how often that has been differentiated.
+    block: int
+    depth: int = 0
+    #: If the state can jump, it does so where these outputs change.
+    sides: Body | None = None
+    #: The state after a jump. It takes a point just before, and then a time and a state just after.
+    reset: Body | None = None
+
+    @property
+    def size(self) -> int:
+        return self.rate.output_count
+
+    @property
+    def parameter_count(self) -> int:
+        return self.rate.input_count - 1 - self.size
+
+    def inputs_for(self, parameters: Columns) -> Columns:
+        """The inputs of its bodies that vary if these parameters do."""
+        return (*range(1, 1 + self.size), *shifted(parameters, 1 + self.size))
+
+    def jumps_with(self, parameters: Columns) -> bool:
+        """Whether a derivative in these parameters may jump."""
+        return self.reset is not None or has_switches(self.rate, self.inputs_for(parameters))
+
+    def with_changes(self, directions: Sequence[Direction]) -> "Equation":
+        """With a change of the state after it for each direction of the parameters.
+
+        The values of the directions come after the parameters.
+        """
+        return _with_changes(self, tuple(direction.columns for direction in directions))
+
+
+@functools.lru_cache(CACHED)
+def _with_changes(old: Equation, patterns: tuple[Columns, ...]) -> Equation:
+    n, sizes = old.size, list(map(len, patterns))
+    shape = 1, n * (1 + len(patterns)), old.parameter_count + sum(sizes)
+
+    def taken_apart(t: Any, states: Any, parameters: Any) -> tuple[Any, list[Direction]]:
+        """The old equation's inputs, and how they change along each direction."""
+        (y, *changes), (p, *values) = (
+            states.reshape(-1, n),
+            split(parameters, old.parameter_count, *sizes),
+        )
+        return joined(t, y, p), [
+            Direction(old.inputs_for(pattern), joined(change, value))
+            for pattern, change, value in zip(patterns, changes, values, strict=False)
+        ]
+
+    def rate(*inputs: Any) -> Any:
+        x, directions = taken_apart(*inputs)
+        return joined(old.rate(x), *(old.rate.push(x, direction) for direction in directions))
+
+    new = Equation(written(rate, *shape), old.block, old.depth + 1)
+    moving = tuple(sorted({column for pattern in patterns for column in pattern}))
+    if not old.jumps_with(moving):
+        return new
+    switches = switches_of(old.rate, (0, *old.inputs_for(moving)))
+
+    def sides(*inputs: Any) -> Any:
+        return switches.sides(taken_apart(*inputs)[0])
+
+    def reset(t: Any, states: Any, parameters: Any, later: Any, later_states: Any) -> Any:
+        before, directions = taken_apart(t, states, parameters)
+        crossing = _Crossing(old, switches, before, joined(later, later_states[:n]))
+        return joined(crossing.state, *map(crossing.change_after, directions))
+
+    return dataclasses.replace(
+        new, sides=written(sides, *shape), reset=written(reset, *shape, *shape[:2])
+    )
+
+
+class _Crossing:
+    """One jump, between the inputs `before` and the time and the state `later`."""
+
+    def __init__(self, equation: Equation, switches: Switches, before: Any, later: Any) -> None:
+        self._equation, self._levels, self._before = equation, switches.levels, before
+        self._both, parameters = joined(before, later), before[len(later) :]
+        self.state = equation.reset(self._both) if equation.reset else later[1:]
+        after = joined(later[0], self.state, parameters)
+        self._old_rate, self._new_rate = equation.rate(before), equation.rate(after)
+        arriving = self._levels.push(before, Direction.of(1.0, self._old_rate))
+        leaving = self._levels.push(after, Direction.of(1.0, self._new_rate))
+        self._speeds = np.where(arriving == 0, leaving, arriving)
+        has_turned = switches.sides(before) != switches.sides(joined(later, parameters))
+        self._are_crossed = has_turned & (self._speeds != 0)
+        self._is_sliding = np.any(self._are_crossed & (arriving * leaving < 0))
+
+    def change_after(self, direction: Direction) -> Any:
+        """The change of the state, given that of the inputs before.
+
+        It is NaN if the new rate leads straight back, or if switches cross together that the
+        direction would part.
+        """
+        change, crossed = direction.values[: self._equation.size], self._are_crossed
+        lifts = self._levels.push(self._before, direction)
+        delays = np.where(crossed, times(lifts, -1 / self._speeds), 0.0)
+        delay = np.sum(delays) / np.maximum(np.sum(1.0 * crossed), 1)
+        moved = change + times(self._old_rate, delay)
+        if reset := self._equation.reset:
+            head = 1 + len(change)
+            parameters = direction.within(head, len(self._before) - head).shifted(head)
+            on_both_sides = Direction.of(delay, moved) + Direction.of(
+                delay, moved, start=len(self._before)
+            )
+            moved = reset.push(self._both, on_both_sides + parameters)
+        new = moved - times(self._new_rate, delay)
+        spread = np.sum(np.where(crossed, abs(delays - delay), 0.0))
+        doubt = spread + np.where(self._is_sliding, abs(delay), 0.0)
+        stake = times(abs(self._new_rate - self._old_rate), doubt)
+        return new * np.where(stake > _NEGLIGIBLE * (abs(new) + abs(change)) + _TINY, np.nan, 1.0)

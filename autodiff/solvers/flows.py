@@ -1,0 +1,244 @@
+"""The solution of a differential equation at given times, and its derivatives."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autodiff.drivers.adjoint import integrate_adjoint
+from autodiff.drivers.integration import LAST_STATE, WATCH_BYTES, WATCHES, FlowSettings, integrate
+from autodiff.drivers.routines import BACKWARD, EVENTS, LINEAR, MAIN, RESET, SIDES
+from autodiff.drivers.stepper import stepper_bytes
+from autodiff.drivers.tableaux import tableau_of
+from autodiff.kernels.linked_loop import whole_lines
+from autodiff.kernels.matrix import DOUBLE
+from autodiff.native.memory import address_in_memory
+from autodiff.solvers.body import (
+    Body,
+    Columns,
+    Direction,
+    columns_within,
+    detached,
+    joined,
+    split,
+    times,
+    written,
+)
+from autodiff.solvers.equations import Equation
+from autodiff.solvers.linked_solver import Setup
+from autodiff.solvers.problem import Problem
+
+#: The method that each of SciPy's begins with, and any that it changes to for a stiff equation.
+METHODS = {
+    "RK23": ("RK23",), "RK45": ("RK45",), "DOP853": ("DOP853",),
+    "Radau": ("Radau",), "BDF": ("Radau",), "LSODA": ("RK45", "Radau"),
+}  # fmt: skip
+#: An adjoint is in other units than the state. Its absolute tolerance keeps within these shares of
+#: the relative one, times its largest weight.
+_ADJOINT_SHARES = 1e-9, 1e-3
+
+
+class Stepping(NamedTuple):
+    method: str
+    rtol: float
+    max_step: float = math.inf
+    first_step: float = 0.0
+
+
+class Events(NamedTuple):
+    body: Body
+    #: For each function, its direction and the occurrence that ends the integration.
+    rules: tuple[tuple[float, float], ...]
+    most: int
+
+
+class _Inputs(NamedTuple):
+    start: Any
+    end: Any
+    atol: Any
+    times: Any
+    state: Any
+    parameters: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Flow(Problem):
+    """`autodiff.drivers.integration` lists its inputs and results. Only the rows have derivatives.
+
+    The end and the tolerances must be detached, and with events every input.
+    """
+
+    equation: Equation
+    stepping: Stepping
+    time_count: int
+    events: Events | None = None
+
+    @property
+    def _sizes(self) -> _Inputs:
+        n = self.equation.size
+        return _Inputs(1, 1, n, self.time_count, n, self.equation.parameter_count)
+
+    def _place(self, part: str) -> tuple[int, int]:
+        """The start and the size of a part of the inputs."""
+        k = _Inputs._fields.index(part)
+        return sum(self._sizes[:k]), self._sizes[k]
+
+    def _taken_apart(self, x: Any) -> _Inputs:
+        return _Inputs(*split(x, *self._sizes[:-1]))
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        n, logged = self.equation.size, self.events.most if self.events else 0
+        return sum(self._sizes), LAST_STATE + n * (1 + self.time_count) + logged * (2 + n)
+
+    def rows(self, out: Any) -> Any:
+        """The state at each of the times."""
+        n = self.equation.size
+        return out[LAST_STATE + n :][: self.time_count * n].reshape(self.time_count, n)
+
+    def log(self, out: Any) -> Any:
+        """A row for each event: its number, its time and its state."""
+        n = self.equation.size
+        return out[LAST_STATE + n * (1 + self.time_count) :].reshape(-1, 2 + n)
+
+    def at(self, start: Any, atol: Any, when: Any, state: Any, parameters: Any) -> Any:
+        """The rows for these times, from an integration that ends at the last of them."""
+        flow = Flow(self.equation, self.stepping, len(when))
+        return flow.rows(flow(start, detached(when[-1], atol), when, state, parameters))
+
+    def setup(self) -> Setup:
+        equation, events, stepping = self.equation, self.events, self.stepping
+        tableaux = list(map(tableau_of, METHODS[stepping.method]))
+        first, stiff = (*(tableau.address for tableau in tableaux), 0)[:2]
+        rules = np.array(events.rules if events else (), float)
+        sides = equation.sides.output_count if equation.sides else 0
+        stepper = whole_lines(WATCHES + WATCH_BYTES * len(rules) + DOUBLE * sides)
+        settings = FlowSettings(
+            equation.size, equation.block, equation.depth, self.time_count, first, stiff,
+            stepping.rtol, stepping.max_step, stepping.first_step,
+            address_in_memory(rules), events.most if events else 0, stepper,
+        )  # fmt: skip
+        bodies = {
+            MAIN: equation.rate,
+            LINEAR: self._linear() if self.order else None,
+            EVENTS: events.body if events else None,
+            SIDES: equation.sides,
+            RESET: equation.reset,
+        }
+        start, count = self._place("parameters")
+        scratch = stepper + stepper_bytes(equation.size, self.order)
+        parameters, kept = range(start, start + count), (tableaux, rules)
+        return Setup(integrate, bodies, 1 + equation.size, parameters, settings, scratch, kept)
+
+    @property
+    def order(self) -> int:
+        """Of the Jacobian that its method may need, or 0."""
+        return self.equation.block if "Radau" in METHODS[self.stepping.method] else 0
+
+    def _linear(self) -> Body:
+        """The Jacobian of the first block, times a vector that follows the other inputs."""
+        rate, n = self.equation.rate, self.order
+        return written(lambda x, v: rate.push(x, Direction.of(v, start=1))[:n], rate.input_count, n)
+
+    def _within(self, part: str) -> Columns:
+        return columns_within(self.columns, *self._place(part))
+
+    @property
+    def _has_adjoint(self) -> bool:
+        return not self.equation.jumps_with(self._within("parameters"))
+
+    @property
+    def prefers_jacobian(self) -> bool:
+        needs_solving = len(self.columns) > len(self._within("times"))
+        return super().prefers_jacobian or (needs_solving and not self._has_adjoint)
+
+    def _rate_at(self, k: int, given: _Inputs, out: Any) -> Any:
+        return self.equation.rate(given.times[k], self.rows(out)[k], given.parameters)
+
+    def _first_change(self, given: _Inputs, direction: Direction) -> Any:
+        """A later start is as good as a first state that lies further back."""
+        change = direction.dense(*self._place("state"))
+        if 0 not in direction.columns:
+            return change
+        rate = self.equation.rate(given.start, given.state, given.parameters)
+        return change - times(rate, direction.dense(0, 1))
+
+    def _changes_at_fixed_times(self, x: Any, directions: Sequence[Direction]) -> Any:
+        """By time, direction and entry."""
+        given, shape = self._taken_apart(x), (self.time_count, len(directions), self.equation.size)
+        if all(one.columns == tuple(self._time_columns(one)) for one in directions):
+            return joined(np.zeros(shape)).reshape(shape)
+        moves = [direction.within(*self._place("parameters")) for direction in directions]
+        larger = Flow(self.equation.with_changes(moves), self.stepping, self.time_count)
+        rows = larger.at(
+            given.start,
+            joined(given.atol, *(given.atol * direction.reach(x) for direction in directions)),
+            given.times,
+            joined(given.state, *(self._first_change(given, one) for one in directions)),
+            joined(given.parameters, *(move.values for move in moves)),
+        )
+        return rows[:, self.equation.size :].reshape(shape)
+
+    def _time_columns(self, direction: Direction) -> list[int]:
+        start, count = self._place("times")
+        return [column for column in direction.columns if start <= column < start + count]
+
+    def push(self, x: Any, out: Any, directions: Sequence[Direction]) -> list[Any]:
+        given, changes = self._taken_apart(x), self._changes_at_fixed_times(x, directions)
+        results = []
+        for j, direction in enumerate(directions):
+            rows, delays = list(changes[:, j]), direction.within(*self._place("times"))
+            for k, delay in zip(delays.columns, delays.values, strict=True):
+                rows[k] = rows[k] + times(self._rate_at(k, given, out), delay)
+            results.append(joined(np.zeros(LAST_STATE + self.equation.size), *rows))
+        return results
+
+    def _adjoint(self, x: Any, weights: Any) -> Any:
+        """The slopes in the first state, and in the parameters that vary."""
+        given, equation, moving = self._taken_apart(x), self.equation, self._within("parameters")
+        rate, inputs = equation.rate, equation.inputs_for(moving)
+        backward = written(lambda x, w: -rate.pull(x, inputs, w), rate.input_count, equation.size)
+        least, largest = np.min(given.atol), np.max(abs(weights))
+        own = np.clip(least, *(self.stepping.rtol * share for share in _ADJOINT_SHARES))
+        sizes = np.maximum(abs(given.parameters[list(moving)]), 1)
+        atol = largest * joined(own * np.ones(equation.size), least / sizes)
+        out = Adjoint(self.varying_in(()), backward)(x[0], given.times[-1], x[2:], atol, weights)
+        return out[self.counts[1] :]
+
+    def pull(self, x: Any, out: Any, weights: Any) -> Any:
+        given, rows, moved = self._taken_apart(x), self.rows(weights), self._within("times")
+        in_times = [np.sum(times(self._rate_at(k, given, out), rows[k])) for k in moved]
+        if len(moved) == len(self.columns):
+            return joined(*in_times)
+        if not self._has_adjoint:
+            return self.pull_by_slopes(x, out, weights)
+        in_state, in_parameters = split(self._adjoint(x, rows), self.equation.size)
+        rate = self.equation.rate(given.start, given.state, given.parameters)
+        in_start = [-np.sum(times(rate, in_state))] if 0 in self.columns else []
+        return joined(*in_start, *in_times, in_state[list(self._within("state"))], in_parameters)
+
+
+@dataclasses.dataclass(frozen=True)
+class Adjoint(Problem):
+    """`autodiff.drivers.adjoint` lists its inputs and results. It is never differentiated."""
+
+    flow: Flow
+    #: The rates of the adjoint and of the slopes. It takes the adjoint after the other inputs.
+    backward: Body
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        (inputs, outputs), size = self.flow.counts, self.backward.output_count
+        return inputs + size + self.flow.time_count * self.flow.equation.size, outputs + size
+
+    def setup(self) -> Setup:
+        forward = self.flow.setup()
+        place = whole_lines(forward.scratch_bytes)
+        return forward._replace(
+            driver=integrate_adjoint,
+            bodies={**forward.bodies, BACKWARD: self.backward},
+            settings=forward.settings._replace(integrate=integrate.address, backward_stepper=place),
+            scratch_bytes=place + stepper_bytes(self.backward.output_count, self.flow.order),
+        )

@@ -1,0 +1,87 @@
+"""A solver made ready for the kernels, and the runs of it that are left to Python."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autodiff.drivers.entry import BUDGET, ENDLESS, SolverStruct, attend, enter
+from autodiff.drivers.routines import MOST_BODIES, OUT_OF_MEMORY, Control, in_memory
+from autodiff.kernels.linked_loop import whole_lines
+from autodiff.kernels.program import Program
+from autodiff.kernels.replay import publish
+from autodiff.kernels.stepping import invoke
+from autodiff.native.compile import Kernel
+from autodiff.native.memory import Words, address_in_memory
+from autodiff.solvers.body import Body
+from autodiff.specialise import first_budget, specialise_if_first
+
+_CALL_COST = 20  # nanoseconds, besides a body's instructions
+
+
+class Setup(NamedTuple):
+    """What a driver needs. Every body takes `head` inputs, the parameters, and maybe some more."""
+
+    driver: Kernel
+    bodies: Mapping[int, Body | None]  # by job
+    head: int
+    parameters: range  # among the solver's inputs
+    settings: Any = None  # the driver's own struct
+    scratch_bytes: int = 0
+    kept: object = None  # what the settings point to
+
+
+class LinkedSolver:
+    """Immutable and shared, apart from the last two words of its struct."""
+
+    def __init__(self, setup: Setup, input_count: int, output_count: int) -> None:
+        self._setup, self._output_count = setup, output_count
+        self._programs = programs = {
+            job: Program(body.tape, is_body=True) for job, body in setup.bodies.items() if body
+        }
+        self.needs, self._bodies, work = 0, Words([0] * 2 * MOST_BODIES), 0
+        for job, program in programs.items():
+            cost, runs = int(program.cost) + _CALL_COST, first_budget(program)
+            program.prepare_for_plans(min(runs, 1))  # so that `specialise_if_first` claims it
+            self._bodies[2 * job : 2 * job + 2] = Words([program.address, cost])
+            self.needs, work = self.needs | program.needs, work + runs * cost
+        self._settings = in_memory(setup.settings) if setup.settings else np.empty(0)
+        scratch = whole_lines(setup.scratch_bytes)
+        frames = sum(program.struct.frame_bytes for program in programs.values())
+        self._words = Words(
+            SolverStruct(
+                enter.address, setup.driver.address, address_in_memory(self._settings),
+                input_count, output_count, self._bodies.address, MOST_BODIES,
+                setup.parameters.start, len(setup.parameters), setup.head,
+                scratch, scratch + frames, budget=work or ENDLESS, is_long=0,
+            )
+        )  # fmt: skip
+        self.address = self._words.address
+
+    def specialise(self) -> None:
+        """Compile its bodies, and those of the solvers inside them. The bits stay the same."""
+        for program in self._programs.values():
+            specialise_if_first(program)
+            for inner in program.solvers.values():
+                inner.linked.specialise()  # type: ignore[attr-defined]
+        invoke(publish, 0, self.address + BUDGET, ENDLESS)
+
+    def run(self, inputs: np.ndarray, witness: np.ndarray | None = None) -> np.ndarray:
+        """The results. If a guard fails, `witness` gets the job and the inputs of that body."""
+        inputs, out = np.ascontiguousarray(inputs, float), np.empty(self._output_count)
+        while True:
+            if SolverStruct._make(self._words).budget <= 0:
+                self.specialise()
+            control = Words(Control(witness=0 if witness is None else address_in_memory(witness)))
+            places = self.address, control.address, *map(address_in_memory, (inputs, out))
+            stopped = invoke(attend, 0, *places)  # which releases the GIL by itself
+            if stopped == OUT_OF_MEMORY:
+                raise MemoryError("could not allocate the work buffers of a solver")
+            if not stopped:
+                return out
+
+    def witness(self, inputs: np.ndarray) -> tuple[int, np.ndarray]:
+        """For a run in which a guard fails: the job of that body, and the head of its inputs."""
+        longest = max(program.struct.input_count for program in self._programs.values())
+        self.run(inputs, found := np.zeros(1 + longest))
+        return int(found[0]), found[1 : 1 + self._setup.head]

@@ -1,0 +1,83 @@
+"""Finds where a body can jump: its comparisons, its roundings and their kin.
+
+Each entry of such an instruction is a *switch*. It has a *side*, which is constant between jumps,
+and a *level*, a smooth function whose passing of some constant is what changes the side.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autodiff.passes.splice import copy_slots
+from autodiff.passes.varying import Varying
+from autodiff.rules import OPCODE
+from autodiff.solvers.body import CACHED, Body, Columns, joined, written
+from autodiff.tape.builder import Builder
+from autodiff.tape.format import fields, instructions
+from autodiff.tape.operations import Op
+from autodiff.tracing.primitives import rule
+
+_COMPARISONS = "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"
+_STEPS = "sign", "heaviside", "signbit", "floor", "ceil", "trunc", "rint"
+#: By opcode, the side and the level, from the operands and the result.
+_FORMULAS: dict[int, Callable[[Any, Any, Any], tuple[Any, Any]]] = {
+    **{OPCODE[name]: lambda a, b, y: (y, a - b) for name in _COMPARISONS},
+    **{OPCODE[name]: lambda a, b, y: (y, a) for name in _STEPS},
+    **{
+        OPCODE[name]: lambda a, b, y: (np.rint((a - y) / b), a / b)
+        for name in ("fmod", "remainder")
+    },
+    OPCODE["floor_divide"]: lambda a, b, y: (y, a / b),
+    OPCODE["copysign"]: lambda a, b, y: (rule("signbit", b), b),
+    OPCODE["arctan2"]: lambda a, b, y: (rule("signbit", a), a),
+    OPCODE["index"]: lambda a, b, y: (np.floor(a), a),
+    # Which entries have changed places is not followed, so a derivative across this is NaN.
+    **dict.fromkeys((Op.ARGSORT, Op.ROW_ARGMAX, Op.ROW_ARGMIN), lambda a, b, y: (y, np.nan * a)),
+}
+
+
+class Switches(NamedTuple):
+    """Two bodies with the inputs of the original, and an output for each switch."""
+
+    sides: Body
+    levels: Body
+
+
+def _slots_of_switches(body: Body, columns: Columns) -> dict[int, np.ndarray]:
+    """By opcode, rows for `a`, `b` and the result, of those that vary with these inputs."""
+    tape, found = body.tape, dict[int, list[np.ndarray]]()
+    candidates = tape.code[np.isin(fields(tape.code)["op"], list(_FORMULAS))]
+    varying = Varying(tape, columns) if len(candidates) else None
+    for step in instructions(candidates):
+        assert varying is not None
+        places = np.broadcast_arrays(*map(tape.addresses, (step.a, step.b, step.out)))
+        slots = np.reshape(places, (3, -1))
+        if (chosen := varying.among(slots[:2]).any(axis=0)).any():
+            found.setdefault(step.op, []).append(slots[:, chosen])
+    return {op: np.hstack(parts) for op, parts in found.items()}
+
+
+@functools.lru_cache(CACHED)
+def has_switches(body: Body, columns: Columns) -> bool:
+    """Whether any varies with these inputs."""
+    return bool(_slots_of_switches(body, columns))
+
+
+def switches_of(body: Body, columns: Columns) -> Switches:
+    """Those that vary with these inputs, of which there is one at least."""
+    found, tape = _slots_of_switches(body, columns), body.unguarded
+    builder, slots = Builder.after(tape), np.hstack(list(found.values())).ravel()
+    builder.extend(tape.code)
+    output = builder.vector(copy_slots(builder, builder.allocate(len(slots)), slots), len(slots))
+    operands = Body(builder.revise(tape, builder.take_code())._replace(outputs=(output,)))
+
+    def formulas(which: int, x: Any) -> Any:
+        table, parts = operands(x).reshape(3, -1), []
+        for op, own in found.items():
+            parts.append(_FORMULAS[op](*table[:, : own.shape[1]])[which])
+            table = table[:, own.shape[1] :]
+        return joined(*parts)
+
+    return Switches(*(written(functools.partial(formulas, k), body.input_count) for k in (0, 1)))
