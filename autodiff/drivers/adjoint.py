@@ -8,7 +8,6 @@ It chooses steps of its own, but ends one wherever the solution did. So it inter
 segment at a time, and steps over no pulse that the solution has met.
 """
 
-
 from autodiff.drivers.integration import history_at, row_of, settings_at, times_of
 from autodiff.drivers.routines import BACKWARD, SOLVED, copy, driver, routine_of, run_at
 from autodiff.drivers.stepper import (

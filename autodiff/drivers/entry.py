@@ -26,7 +26,7 @@ from autodiff.drivers.routines import (
 )
 from autodiff.kernels.matrix import DOUBLE, address_of, fill, view_at
 from autodiff.kernels.program import STEP_COST
-from autodiff.kernels.structs import ProgramStruct, field_offset, library_at, program_at
+from autodiff.kernels.structs import ProgramStruct, field_offset, program_at
 from autodiff.native.compile import c_kernel, helper
 from autodiff.native.memory import (
     ALIGNMENT,
@@ -67,7 +67,7 @@ class SolverStruct(NamedTuple):
     head: int  # how many inputs of a body come before those
     scratch_bytes: int
     all_bytes: int  # of the scratch and the frames
-    budget: int  # the work that is left before its bodies are worth compiling
+    budget: int  # the work that is left to the interpreter before its bodies are worth compiling
     is_long: int  # whether its latest run was, so that the next is not begun in vain
 
 
@@ -85,19 +85,17 @@ def _lay_out(solver: Any, run_address: int, frame: int) -> None:
     run = run_at(run_address)
     for k in range(solver.body_count):
         routine, address = routine_of(run, k), integers_at(solver.bodies)[2 * k]
-        routine.code = routine.output_count = 0
+        routine.program = routine.output_count = 0
         if not address:
             continue
-        program, machine = program_at(address), atomic_load(address + _MACHINE)
+        program, routine.machine = program_at(address), atomic_load(address + _MACHINE)
         blocks, work = integers_at(frame), frame + program.work_offset
         for block in range(program.block_count):
             blocks[block] = integers_at(program.blocks)[block]
         blocks[WORK], blocks[_CONTROL] = work, run.control
-        routine.code = machine or library_at(program.library).evaluate
         routine.program, routine.frame, routine.end = address, frame, program.value_count
         routine.inputs, routine.input_count = work, program.input_count
         routine.outputs, routine.output_count = work + DOUBLE * program.value_at, program.value_size
-        routine.blank_count = 0 if machine else program.size - program.input_count
         routine.cost = integers_at(solver.bodies)[2 * k + 1]
         routine.run, routine.number = run_address, k
         fill(work, solver.head, 0.0)
@@ -138,11 +136,11 @@ def _solve(
 
 
 @helper
-def _account(address: int, spent: int) -> None:
+def _account(address: int, control: Any) -> None:
     """A word is written only if it has to change, so that threads can share its cache line."""
-    if atomic_load(address + BUDGET) < ENDLESS // 2:
-        atomic_add(address + BUDGET, -spent)
-    is_long = 1 if spent > LONGEST_UNATTENDED else 0
+    if control.interpreted and atomic_load(address + BUDGET) < ENDLESS // 2:
+        atomic_add(address + BUDGET, -control.interpreted)
+    is_long = 1 if control.spent > LONGEST_UNATTENDED else 0
     if atomic_load(address + _IS_LONG) != is_long:
         atomic_store(address + _IS_LONG, is_long)
 
@@ -158,14 +156,14 @@ def enter(address: int, program_address: int, frame: int, index: int) -> int:
         budget = atomic_load(address + BUDGET)
         if budget <= 0 or atomic_load(address + _IS_LONG):
             return 0
-        control.spent = control.thread = control.stopped = 0
-        control.pause = control.limit = min(budget, LONGEST_UNATTENDED)
+        control.spent = control.interpreted = control.thread = control.stopped = 0
+        control.pause, control.limit = LONGEST_UNATTENDED, budget
     is_linear, a = step.op == Op.DRIVE_LINEAR, address_of(frame, step.a)
     point = address_of(frame, step.b) if is_linear else a
     length = view_at(program.views, view_number(step.a))[1] if is_linear else 0
     _solve(_solver_at(address), place, 0, point, a, length, address_of(frame, step.out))
     if not program.is_body:
-        _account(address, control.spent)
+        _account(address, control)
     return 0 if control.stopped else 1
 
 
@@ -176,8 +174,8 @@ def attend(address: int, place: int, inputs: int, out: int) -> int:
     """
     control = control_at(place)
     control.limit = atomic_load(address + BUDGET)
-    control.pause, control.thread = min(control.limit, LONGEST_UNATTENDED), release_gil()
+    control.pause, control.thread = LONGEST_UNATTENDED, release_gil()
     _solve(_solver_at(address), place, control.witness, inputs, inputs, 0, out)
     take_gil(control.thread)
-    _account(address, control.spent)
+    _account(address, control)
     return control.stopped

@@ -23,8 +23,9 @@ def attempt_explicit(address: int) -> int:
         node = floats_at(method.nodes)[k]
         combine(s, s.y_new, s.y, h, method.weights, k, k)
         find_rates(s, s.t_new if node == 1 else s.t + node * h, s.y_new, stage(s, k))
-    for k in range(2):
-        combine(s, s.other_spare if k else s.spare, s.zeros, h, method.errors, k, count)
+    combine(s, s.spare, s.zeros, h, method.errors, 0, count)
+    if method.is_tempered:
+        combine(s, s.other_spare, s.zeros, h, method.errors, 1, count)
     find_scales(s)
-    s.error = norm(s, s.spare, s.other_spare)
+    s.error = norm(s, s.spare, s.other_spare if method.is_tempered else s.zeros)
     return 0

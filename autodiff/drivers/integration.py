@@ -20,6 +20,7 @@ from autodiff.drivers.crossings import (
 from autodiff.drivers.routines import (
     EVENTS,
     FAILED,
+    RESET,
     SIDES,
     SOLVED,
     copy,
@@ -226,12 +227,12 @@ def _begin(address: int) -> Any:
     restart(s)
     s.length = settings.first_step if settings.first_step or s.t == s.bound else guess_length(s)
     events, sides = routine_of(run, EVENTS), routine_of(run, SIDES)
-    if events.code:
+    if events.program:
         _give(events, s.t, s.y, s.size)
         evaluate(events)
     for k in range(events.output_count):
         _watch(run, k).value, _watch(run, k).occurrences = floats_at(events.outputs)[k], 0
-    if sides.code:
+    if sides.program:
         _give(sides, s.t, s.y, s.size)
         note_sides(run, run.scratch + WATCHES)
     return s
@@ -247,7 +248,10 @@ def _stop_at_crossing(run: Any, s: Any) -> bool:
     fit(s)
     before, after = narrow_down(run, known, s.segment, s.t, s.t_new)
     _write_rows(run, s, after)
-    copy(cross(run, s.segment, before, after), s.y, s.size)
+    if routine_of(run, RESET).program:
+        copy(cross(run, s.segment, before, after), s.y, s.size)
+    else:
+        interpolate(s.segment, after, s.y)
     s.t = after
     restart(s)
     _give(sides, s.t, s.y, s.size)
@@ -264,15 +268,15 @@ def _advance(run: Any, s: Any) -> int:
             return FAILED
         change_to_stiff_method(s)
         return _GOING_ON
-    if routine_of(run, SIDES).code and _stop_at_crossing(run, s):
+    if settings.integrate and not _remember(history_at(run.scratch), s):
+        return TOO_MANY_STEPS
+    if routine_of(run, SIDES).program and _stop_at_crossing(run, s):
         return _GOING_ON
     status, end = _GOING_ON, s.t_new
-    if routine_of(run, EVENTS).code:
+    if routine_of(run, EVENTS).program:
         _find_roots(run, s)
         status, end = _log_events(run, s)
     _write_rows(run, s, end)
-    if settings.integrate and not _remember(history_at(run.scratch), s):
-        return TOO_MANY_STEPS
     move_on(s)
     if status != _GOING_ON:
         s.t = end

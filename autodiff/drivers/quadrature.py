@@ -212,7 +212,7 @@ def integrate_unit_interval(address: int) -> int:
     for attempt in range(2):
         _subdivide(run, attempt == 1)
         if get(run.out) == SOLVED:
-            if routine_of(run, SIDES).code and not _add_all_jumps(run, attempt == 1):
+            if routine_of(run, SIDES).program and not _add_all_jumps(run, attempt == 1):
                 put(run.out, FAILED)
             break
     return 0

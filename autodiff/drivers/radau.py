@@ -24,24 +24,28 @@ from autodiff.drivers.routines import (
     run_at,
 )
 from autodiff.drivers.stepper import (
+    VECTOR,
     find_rates,
     find_scales,
     interpolate,
     norm,
     segment_at,
     stage,
+    state_at,
     stepper_at,
 )
 from autodiff.kernels.matrix import DOUBLE, fill
 from autodiff.native.compile import helper
-from autodiff.native.memory import floats_at, integers_at, put
+from autodiff.native.ir_values import WIDTH, Value, select
+from autodiff.native.memory import floats_at, get, integers_at, put
+from autodiff.native.simd import fma, formula, like_last, load, load_spaced, splat, store
 
 _ROOT = math.sqrt(6)
 NODES = np.array([(4 - _ROOT) / 10, (4 + _ROOT) / 10, 1])
-_ERROR_WEIGHTS = np.array([-13 - 7 * _ROOT, -13 + 7 * _ROOT, -1]) / 3
 # Collocation integrates each power of the time up to the second exactly.
 _POWERS = np.vander(NODES, 3, increasing=True)
 _INVERSE = _POWERS @ np.linalg.inv(_POWERS * NODES[:, None] / [1, 2, 3])
+_FIRST_SLOPE = np.linalg.inv(_POWERS * NODES[:, None])[0].copy()
 _VALUES, _VECTORS = np.linalg.eig(_INVERSE)
 _, _REAL, _PAIR = np.argsort(_VALUES.imag)
 _GAMMA, _ALPHA, _BETA = map(float, (_VALUES[_REAL].real, _VALUES[_PAIR].real, _VALUES[_PAIR].imag))
@@ -51,18 +55,20 @@ _BASIS = np.column_stack(
 _OF_RATES = np.linalg.inv(_BASIS)
 _OF_INCREMENTS = _OF_RATES @ _INVERSE
 
-#: Where vectors are among a stepper's stages: three increments, the new rate, and three more.
-INCREMENTS, LAST, _CORRECTIONS = 1, 4, 5
+#: Where vectors are among a stepper's stages: three increments, the last slope, and twice three more.
+INCREMENTS, LAST, _RATES, _RESIDUALS = 1, 4, 5, 8
 _MOST_ITERATIONS = 7
+_LEFT_OVER = 0.03  # the share of the tolerance that Newton's method may leave
+_BEST_GUESS = 1e-3  # the least rate of convergence that is assumed before it is seen
 _SLOW = 1e-2  # a rate of convergence that is worth a new Jacobian
 _ALWAYS_FRESH = 8  # the order up to which a Jacobian costs less than an iteration that it saves
 
 
 class _Matrices(NamedTuple):
     jacobian: int
-    real: int  # factors, and then their row swaps
+    real: int  # factors, and then the order of their rows
     pair: int  # the same, with real and imaginary parts in turn, which keeps a band narrow
-    vector: int
+    lanes: int  # right sides, with a lane for each block
 
 
 @helper
@@ -76,16 +82,16 @@ def _matrices(s: Any) -> _Matrices:
 @helper
 def _factorise(s: Any, address: int, n: int) -> None:
     """LU by rows, with the reciprocals of the pivots. Rows that need no change are skipped."""
-    a, swaps = floats_at(address), integers_at(address + DOUBLE * n * n)
+    a, order = floats_at(address), integers_at(address + DOUBLE * n * n)
     for k in range(n):
-        swaps[k] = k
+        order[k] = k
     for k in range(n):
         best, work = k, 0
         for i in range(k + 1, n):
             best = i if abs(a[i * n + k]) > abs(a[best * n + k]) else best
         for j in range(n if best != k else 0):
             a[k * n + j], a[best * n + j] = a[best * n + j], a[k * n + j]
-        swaps[k], a[k * n + k] = best, 1 / a[k * n + k]
+        order[k], order[best], a[k * n + k] = order[best], order[k], 1 / a[k * n + k]
         for i in range(k + 1, n):
             if a[i * n + k] != 0:
                 a[i * n + k] = factor = a[i * n + k] * a[k * n + k]
@@ -98,18 +104,35 @@ def _factorise(s: Any, address: int, n: int) -> None:
 
 
 @helper
-def _substitute(address: int, n: int, vector: int) -> None:
-    a, swaps, x = floats_at(address), integers_at(address + DOUBLE * n * n), floats_at(vector)
-    for i in range(n):
-        total, x[swaps[i]] = x[swaps[i]], x[i]
-        for j in range(i):
-            total -= a[i * n + j] * x[j]
-        x[i] = total
+def _substitute(factors: int, n: int, lanes: int) -> None:
+    for i in range(1, n):
+        total, row, j = load(lanes + VECTOR * i), floats_at(factors + DOUBLE * i * n), 0
+        while j < i:
+            total, j = fma(splat(-row[j]), load(lanes + VECTOR * j), total), j + 1
+        store(lanes + VECTOR * i, total)
     for i in range(n - 1, -1, -1):
-        total = x[i]
-        for j in range(i + 1, n):
-            total -= a[i * n + j] * x[j]
-        x[i] = total * a[i * n + i]
+        total, row, j = load(lanes + VECTOR * i), floats_at(factors + DOUBLE * i * n), n - 1
+        while j > i:
+            total, j = fma(splat(-row[j]), load(lanes + VECTOR * j), total), j - 1
+        store(lanes + VECTOR * i, total * splat(row[i]))
+
+
+@helper
+def _solve(s: Any, factors: int, vector: int, is_pair: int) -> None:
+    """In place, for every block of a vector; or for a pair, of that one and the next."""
+    lanes, n, step, stride = _matrices(s).lanes, s.block << is_pair, DOUBLE * s.block, s.stride
+    order, left = integers_at(factors + DOUBLE * n * n), s.coupled // s.block
+    while left > 0:
+        for i in range(n):
+            source = vector + (order[i] & is_pair) * stride + DOUBLE * (order[i] >> is_pair)
+            store(lanes + VECTOR * i, load_spaced(source, step, left))
+        _substitute(factors, n, lanes)
+        for i in range(n):
+            target, k = vector + (i & is_pair) * stride + DOUBLE * (i >> is_pair), 0
+            while k < min(left, WIDTH):
+                put(target + k * step, get(lanes + VECTOR * i + DOUBLE * k))
+                k += 1
+        vector, left = vector + WIDTH * step, left - WIDTH
 
 
 @helper
@@ -156,22 +179,15 @@ def _factorise_both(s: Any, h: float) -> None:
 
 @helper
 def _solve_real(s: Any, h: float, vector: int) -> None:
-    for start in range(0, s.coupled, s.block):
-        _substitute(_matrices(s).real, s.block, vector + DOUBLE * start)
+    _solve(s, _matrices(s).real, vector, 0)
     for i in range(s.coupled, s.size):
         floats_at(vector)[i] *= h / _GAMMA
 
 
 @helper
-def _solve_pair(s: Any, h: float, first: int, second: int) -> None:
-    places, u, v = _matrices(s), floats_at(first), floats_at(second)
-    both, factor = floats_at(places.vector), h / (_ALPHA**2 + _BETA**2)
-    for start in range(0, s.coupled, s.block):
-        for i in range(s.block):
-            both[2 * i], both[2 * i + 1] = u[start + i], v[start + i]
-        _substitute(places.pair, 2 * s.block, places.vector)
-        for i in range(s.block):
-            u[start + i], v[start + i] = both[2 * i], both[2 * i + 1]
+def _solve_pair(s: Any, h: float, first: int) -> None:
+    _solve(s, _matrices(s).pair, first, 1)
+    u, v, factor = floats_at(first), floats_at(first + s.stride), h / (_ALPHA**2 + _BETA**2)
     for i in range(s.coupled, s.size):
         u[i], v[i] = (
             factor * (_ALPHA * u[i] - _BETA * v[i]),
@@ -180,41 +196,46 @@ def _solve_pair(s: Any, h: float, first: int, second: int) -> None:
 
 
 @helper
-def _entries(s: Any, first: int, i: int) -> tuple[float, float, float]:
-    """Entry `i` of three vectors among the stages."""
-    rows, stride = floats_at(stage(s, first)), s.stride // DOUBLE
-    return rows[i], rows[stride + i], rows[2 * stride + i]
+def _mix(weights: np.ndarray, first: int, stride: int) -> Any:
+    """A weighted sum of SIMD vectors from three stages."""
+    total = fma(splat(weights[1]), load(first + stride), splat(weights[0]) * load(first))
+    return fma(splat(weights[2]), load(first + 2 * stride), total)
+
+
+@formula(like_last)
+def _largest(a: Value, b: Value) -> Value:
+    return select(abs(a) > abs(b), abs(a), abs(b))
 
 
 @helper
-def _dot(weights: np.ndarray, three: tuple[float, float, float]) -> float:
-    return weights[0] * three[0] + weights[1] * three[1] + weights[2] * three[2]
+def _add_state(s: Any, change: int) -> None:
+    for place in range(0, s.stride, VECTOR):
+        store(s.y_new + place, load(s.y + place) + load(change + place))
 
 
 @helper
 def _improve(s: Any, h: float) -> float:
     """One iteration of Newton's method. Gives the size of its correction."""
-    y, y_new, reciprocal = floats_at(s.y), floats_at(s.y_new), 1 / h
+    increments, rates, solved = stage(s, INCREMENTS), stage(s, _RATES), stage(s, _RESIDUALS)
+    stride = s.stride
     for k in range(3):
-        for i in range(s.coupled):
-            y_new[i] = y[i] + floats_at(stage(s, INCREMENTS + k))[i]
-        t = s.t_new if k == 2 else s.t + NODES[k] * h
-        find_rates(s, t, s.y_new, stage(s, _CORRECTIONS + k))
-    for i in range(s.size):
-        rates, increments = _entries(s, _CORRECTIONS, i), _entries(s, INCREMENTS, i)
+        _add_state(s, increments + k * stride)
+        find_rates(s, s.t_new if k == 2 else s.t + NODES[k] * h, s.y_new, rates + k * stride)
+    for place in range(0, stride, VECTOR):
         for k in range(3):
-            residual = _dot(_OF_RATES[k], rates) - _dot(_OF_INCREMENTS[k], increments) * reciprocal
-            floats_at(stage(s, _CORRECTIONS + k))[i] = residual
-    _solve_real(s, h, stage(s, _CORRECTIONS))
-    _solve_pair(s, h, stage(s, _CORRECTIONS + 1), stage(s, _CORRECTIONS + 2))
-    for i in range(s.size):
-        solved, largest = _entries(s, _CORRECTIONS, i), 0.0
+            implied = _mix(_OF_INCREMENTS[k], increments + place, stride)
+            actual = _mix(_OF_RATES[k], rates + place, stride)
+            store(solved + k * stride + place, fma(splat(-1 / h), implied, actual))
+    _solve_real(s, h, solved)
+    _solve_pair(s, h, solved + stride)
+    for place in range(0, stride, VECTOR):
+        largest = splat(0.0)
         for k in range(3):
-            correction = _dot(_BASIS[k], solved)
-            floats_at(stage(s, INCREMENTS + k))[i] += correction
-            largest = largest if abs(correction) < largest else abs(correction)
-        floats_at(s.spare)[i] = largest
-        y_new[i] = y[i] + floats_at(stage(s, INCREMENTS + 2))[i]
+            correction, target = _mix(_BASIS[k], solved + place, stride), increments + k * stride
+            store(target + place, load(target + place) + correction)
+            largest = _largest(largest, correction)
+        store(s.spare + place, largest)
+    _add_state(s, increments + 2 * stride)
     find_scales(s)
     return norm(s, s.spare, s.zeros)
 
@@ -225,23 +246,23 @@ def _converge(s: Any, h: float) -> float:
     or infinity.
     """
     for k in range(3):
-        increments = stage(s, INCREMENTS + k)
-        if segment_at(s.segment).degree:
-            interpolate(s.segment, s.t + NODES[k] * h, increments)
-        else:
-            copy(s.y, increments, s.size)
-        for i in range(s.size):
-            floats_at(increments)[i] -= floats_at(s.y)[i]
-    tolerance, before = max(10 * EPSILON / s.rtol, min(0.03, math.sqrt(s.rtol))), 0.0
+        for place in range(0, s.stride, VECTOR):
+            state = load(s.y + place)
+            is_known = segment_at(s.segment).degree != 0
+            guess = state_at(s.segment, s.t + NODES[k] * h, place) if is_known else state
+            store(stage(s, INCREMENTS + k) + place, guess - state)
+    tolerance, before = max(10 * EPSILON / s.rtol, _LEFT_OVER), 0.0
     for k in range(_MOST_ITERATIONS + s.depth):
         size = _improve(s, h)
         if size == 0:
             return 0.0
         if size == math.inf or must_stop(run_at(s.run), 5 * s.block * s.size):
             break
-        rate, before = size / before, size
+        # The first iteration goes by the rate of earlier steps, which is trusted less each time.
+        rate = size / before if k else max(s.convergence**0.8, _BEST_GUESS)
+        s.convergence, before = min(rate, 1.0), size
         if rate < 1 and rate * size < (1 - rate) * tolerance:
-            return rate
+            return rate if k else 0.0
         if k and size < tolerance and not s.jacobian_age:  # what is left is rounding
             return 0.0
         if rate >= 1 and k > s.depth:
@@ -250,11 +271,17 @@ def _converge(s: Any, h: float) -> float:
 
 
 @helper
-def _estimate_error(s: Any, h: float, rates: int) -> float:
-    for i in range(s.size):
-        difference = _dot(_ERROR_WEIGHTS, _entries(s, INCREMENTS, i)) / h
-        floats_at(s.spare)[i] = floats_at(rates)[i] + difference
-    _solve_real(s, h, s.spare)
+def _estimate_error(s: Any, h: float) -> float:
+    """From how the slope of this step's polynomial differs from that of the last, where they meet.
+
+    Hairer and Wanner damp this in the stiff parts, whose error at the end of a step is far smaller.
+    But within the step it is not, and that is where rows, events and adjoints read the solution.
+    """
+    for place in range(0, s.stride, VECTOR):
+        increments = stage(s, INCREMENTS) + place
+        kink = splat(h) * load(s.stages + place) - _mix(_FIRST_SLOPE, increments, s.stride)
+        store(s.spare + place, splat(1 / _GAMMA) * kink)
+        store(stage(s, LAST) + place, splat(1 / h) * _mix(_INVERSE[2], increments, s.stride))
     return norm(s, s.spare, s.zeros)
 
 
@@ -270,13 +297,7 @@ def attempt_radau(address: int) -> int:
         rate = _converge(s, h)
         if rate < math.inf or not s.jacobian_age:
             break
-    s.error = _estimate_error(s, h, s.stages) if rate < math.inf else math.inf
-    if s.was_rejected and 1 <= s.error < math.inf:  # This damps the stiffest parts once more.
-        for i in range(s.coupled):
-            floats_at(s.spare)[i] += floats_at(s.y)[i]
-        find_rates(s, s.t, s.spare, s.other_spare)
-        s.error = _estimate_error(s, h, s.other_spare)
+    s.error = _estimate_error(s, h) if rate < math.inf else math.inf
     if s.error < 1:
-        find_rates(s, s.t_new, s.y_new, stage(s, LAST))
         s.jacobian_age = -1 if rate > _SLOW or s.block <= _ALWAYS_FRESH else s.jacobian_age + 1
     return 0

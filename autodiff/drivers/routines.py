@@ -8,6 +8,7 @@ from numba import types
 
 from autodiff.kernels.matrix import DOUBLE, fill
 from autodiff.kernels.program import STEP_COST
+from autodiff.kernels.structs import library_at, program_at
 from autodiff.native.compile import c_kernel, helper
 from autodiff.native.memory import c_function, call, floats_at, put, struct_viewer
 
@@ -50,8 +51,9 @@ class Control(NamedTuple):
     """Shared by a run and all those inside it. Work is counted in nanoseconds of interpreting."""
 
     spent: int = 0
-    pause: int = 0  # at so much work, the run looks for Ctrl-C, or is given up
-    limit: int = 0  # from so much on, it is given up at the next pause
+    pause: int = 0  # at so much work, the run looks for Ctrl-C, or without Python is given up
+    interpreted: int = 0  # the part of the work that machine code would have saved
+    limit: int = 0  # at so much of that, the run is given up
     thread: int = 0  # Python's state for this thread, if Python waits for the run
     stopped: int = 0  # FOR_PYTHON, OUT_OF_MEMORY or 0
     witness: int = 0  # where to put the number and the inputs of a body whose guard fails; or 0
@@ -71,15 +73,14 @@ class Run(NamedTuple):
 class Routine(NamedTuple):
     """A body in a frame of its own. The solver's parameters are among its inputs already."""
 
-    code: int  # or 0, if there is no such body
-    program: int
+    program: int  # or 0, if there is no such body
+    machine: int  # or 0
     frame: int
     end: int
     inputs: int
     input_count: int
     outputs: int
     output_count: int
-    blank_count: int  # the slots after the inputs that each call needs blank
     cost: int
     run: int
     number: int
@@ -103,8 +104,15 @@ def routine_of(run: Any, number: int) -> Any:
 
 
 @helper
-def _note_broken(routine: Any, guard: int) -> None:
-    run = run_at(routine.run)
+def _interpret(routine: Any) -> None:
+    run, program = run_at(routine.run), program_at(routine.program)
+    fill(routine.inputs + DOUBLE * routine.input_count, program.size - routine.input_count, -0.0)
+    control_at(run.control).interpreted += routine.cost
+    guard = call(
+        library_at(program.library).evaluate, routine.program, routine.frame, 0, routine.end
+    )
+    if guard == routine.end:
+        return
     if not run.broken:
         run.broken = BROKEN - (guard * MOST_BODIES + routine.number)
         if run.witness:
@@ -115,12 +123,17 @@ def _note_broken(routine: Any, guard: int) -> None:
 
 @helper
 def evaluate(routine: Any) -> None:
-    """Compute its outputs from its inputs."""
-    fill(routine.inputs + DOUBLE * routine.input_count, routine.blank_count, -0.0)
+    """Compute its outputs. Machine code may take zero times infinity for NaN, so a NaN needs the
+    interpreter, as in any replay.
+    """
     control_at(run_at(routine.run).control).spent += routine.cost
-    reached = call(routine.code, routine.program, routine.frame, 0, routine.end)
-    if reached != routine.end:
-        _note_broken(routine, reached)
+    machine, end, i = routine.machine, routine.end, 0
+    is_done = machine != 0 and call(machine, routine.program, routine.frame, 0, end) == end
+    outputs, count = floats_at(routine.outputs), routine.output_count
+    while is_done and i < count:
+        is_done, i = outputs[i] == outputs[i], i + 1
+    if not is_done:
+        _interpret(routine)
 
 
 @helper
@@ -128,13 +141,13 @@ def must_stop(run: Any, work: int) -> bool:
     """Count some work of the driver's own. Every loop that may be long asks this in each turn."""
     control = control_at(run.control)
     control.spent += work
-    if control.spent > control.pause and not control.stopped:
-        if control.spent > control.limit:
-            control.stopped = FOR_PYTHON
-        else:
-            take_gil(control.thread)
-            control.stopped = FOR_PYTHON if _check_signals() else 0
-            control.thread, control.pause = release_gil(), control.spent + _BETWEEN_PAUSES
+    is_due = control.spent > control.pause
+    if control.interpreted > control.limit or (is_due and not control.thread):
+        control.stopped = FOR_PYTHON
+    elif is_due and not control.stopped:
+        take_gil(control.thread)
+        control.stopped = FOR_PYTHON if _check_signals() else 0
+        control.thread, control.pause = release_gil(), control.spent + _BETWEEN_PAUSES
     return control.stopped != 0 or run.broken != 0
 
 

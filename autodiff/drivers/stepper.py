@@ -19,11 +19,11 @@ from autodiff.drivers.routines import (
     run_at,
     viewer_of,
 )
-from autodiff.kernels.matrix import DOUBLE, fill
+from autodiff.kernels.matrix import DOUBLE, fill, write
 from autodiff.native.compile import everywhere, helper
-from autodiff.native.ir_values import WIDTH
+from autodiff.native.ir_values import WIDTH, Value, select
 from autodiff.native.memory import call, floats_at, put
-from autodiff.native.simd import fma, load, splat, store
+from autodiff.native.simd import fma, formula, like_last, load, load_spaced, splat, store
 
 MOST_STAGES, HIGHEST_DEGREE = 16, 7
 #: An integration fails after so many steps.
@@ -34,7 +34,7 @@ _SAFETY, _MOST_SHRINKING, _MOST_GROWTH = 0.9, 0.2, 10.0
 #: An explicit method is held back by stability if its step times the largest rate is near this.
 _STABILITY_BOUND = 2.5
 _STIFF_STEPS, _CALM_STEPS = 15, 6
-_HEADER, _VECTORS = 320, 7  # bytes for a `Stepper`, and its vectors besides stages and a segment
+_HEADER, _VECTORS = 384, 7  # bytes for a `Stepper`, and its vectors besides stages and a segment
 
 
 class Method(NamedTuple):
@@ -48,7 +48,8 @@ class Method(NamedTuple):
     degree: int
     nodes: int = 0
     weights: int = 0  # a row for each stage
-    errors: int = 0  # two rows: an estimate, and one of a lower order that tempers it
+    errors: int = 0  # an estimate, and maybe one of a lower order that tempers it
+    is_tempered: int = 0
     polynomial: int = 0  # a row for each coefficient of a `Segment`
 
 
@@ -103,16 +104,19 @@ class Stepper(NamedTuple):
     matrices: int
     jacobian_age: int  # in steps, or negative if a new one is needed
     factored_step: float
+    convergence: float  # the latest rate of Newton's method
 
 
 method_at, segment_at, stepper_at = map(viewer_of, (Method, Segment, Stepper))
-_ROW_BYTES, _SEGMENT_HEADER = DOUBLE * MOST_STAGES, DOUBLE * WIDTH
+#: Bytes in a SIMD vector.
+VECTOR = DOUBLE * WIDTH
+_ROW_BYTES, _SEGMENT_HEADER = DOUBLE * MOST_STAGES, VECTOR
 assert DOUBLE * len(Stepper._fields) <= _HEADER
 
 
 @everywhere
 def _stride(size: int) -> int:
-    return DOUBLE * WIDTH * ((size + WIDTH - 1) // WIDTH)
+    return VECTOR * ((size + WIDTH - 1) // WIDTH)
 
 
 @everywhere
@@ -124,7 +128,7 @@ def segment_bytes(size: int, degree: int) -> int:
 def stepper_bytes(size: int, order: int) -> int:
     """`order` is that of the Jacobian, or 0 if there is none."""
     vectors = (_VECTORS + MOST_STAGES) * _stride(size) + segment_bytes(size, HIGHEST_DEGREE)
-    return _HEADER + vectors + _stride(6 * order * order + 5 * order)
+    return _HEADER + vectors + _stride(6 * order * order + (3 + 2 * WIDTH) * order)
 
 
 @helper
@@ -148,15 +152,21 @@ def stage(s: Any, k: int) -> int:
 
 
 @helper
+def state_at(address: int, t: float, place: int) -> Any:
+    """The SIMD vector that is so many bytes into the state of a `Segment`."""
+    segment, rows = segment_at(address), address + _SEGMENT_HEADER + place
+    share, change, j = (t - segment.t) / segment.h, splat(0.0), segment.degree
+    while j:
+        change = (change + load(rows + j * segment.stride)) * splat(share if j & 1 else 1 - share)
+        j -= 1
+    return load(rows) + change
+
+
+@helper
 def interpolate(address: int, t: float, target: int) -> None:
-    segment, state = segment_at(address), floats_at(target)
-    share, rows = (t - segment.t) / segment.h, floats_at(address + _SEGMENT_HEADER)
-    stride = segment.stride // DOUBLE
-    for i in range(segment.size):
-        change = 0.0
-        for j in range(segment.degree, 0, -1):
-            change = (change + rows[j * stride + i]) * (share if j & 1 else 1 - share)
-        state[i] = rows[i] + change
+    size = segment_at(address).size
+    for i in range(0, size, WIDTH):
+        write(target + DOUBLE * i, DOUBLE, size - i, state_at(address, t, DOUBLE * i))
 
 
 @helper
@@ -165,28 +175,46 @@ def find_rates(s: Any, t: float, y: int, rates: int) -> None:
     put(body.inputs, t)
     if s.along:
         interpolate(s.along, t, body.inputs + DOUBLE)
-    copy(y, s.argument, s.coupled)
+    whole, size, outputs = s.coupled & -WIDTH, s.size, body.outputs
+    for i in range(0, whole, WIDTH):
+        store(s.argument + DOUBLE * i, load(y + DOUBLE * i))
+    for i in range(whole, whole + WIDTH - 1):
+        if i == s.coupled:
+            break
+        floats_at(s.argument)[i] = floats_at(y)[i]
     evaluate(body)
-    copy(body.outputs, rates, s.size)
+    # The last few are read one by one, since a wider load would have to wait for their stores.
+    for i in range(0, size, WIDTH):
+        first = outputs + DOUBLE * i
+        vector = load(first) if size - i >= WIDTH else load_spaced(first, DOUBLE, size - i)
+        store(rates + DOUBLE * i, vector)
 
 
 @helper
 def combine(s: Any, target: int, base: int, factor: float, rows: int, k: int, count: int) -> None:
     """`base`, plus `factor` times the first `count` stages, weighted by row `k` of `rows`."""
     weights, stages, stride = floats_at(rows + k * _ROW_BYTES), s.stages, s.stride
-    for place in range(0, stride, DOUBLE * WIDTH):
-        total = splat(0.0)
-        for j in range(count):
-            total = fma(splat(weights[j]), load(stages + j * stride + place), total)
+    place = 0
+    while place < stride:
+        total, j = splat(0.0), 0
+        while j < count:
+            total, j = fma(splat(weights[j]), load(stages + j * stride + place), total), j + 1
         store(target + place, fma(splat(factor), total, load(base + place)))
+        place += VECTOR
+
+
+@formula(like_last)
+def _scales(y: Value, y_new: Value, atol: Value, rtol: Value) -> Value:
+    return 1 / (atol + rtol * select(abs(y) > abs(y_new), abs(y), abs(y_new)) + _TINY)
 
 
 @helper
 def find_scales(s: Any) -> None:
-    y, y_new, atol, scales = floats_at(s.y), floats_at(s.y_new), floats_at(s.atol), s.scales
-    rtol = s.rtol
-    for i in range(s.size):
-        floats_at(scales)[i] = 1 / (atol[i] + rtol * max(abs(y[i]), abs(y_new[i])) + _TINY)
+    for place in range(0, s.stride, VECTOR):
+        store(
+            s.scales + place,
+            _scales(load(s.y + place), load(s.y_new + place), load(s.atol + place), splat(s.rtol)),
+        )
 
 
 @helper
@@ -213,7 +241,7 @@ def norm(s: Any, vector: int, tempering: int) -> float:
 def restart(s: Any) -> None:
     """Go on from a state that has been set from outside."""
     find_rates(s, s.t, s.y, s.stages)
-    segment_at(s.segment).degree, s.jacobian_age = 0, -1
+    segment_at(s.segment).degree, s.jacobian_age, s.convergence = 0, -1, 1.0
 
 
 @helper
@@ -300,7 +328,7 @@ def _has_proved_stiff(s: Any) -> bool:
 @helper
 def change_to_stiff_method(s: Any) -> None:
     s.method, s.stiff_method = s.stiff_method, 0
-    segment_at(s.segment).degree, s.jacobian_age = 0, -1
+    segment_at(s.segment).degree, s.jacobian_age, s.convergence = 0, -1, 1.0
 
 
 @helper

@@ -46,9 +46,10 @@ def _explicit(name: str) -> Tableau:
     else:
         degree = pair.P.shape[1]
         powers = _padded(*(one.coef[1:] for one in _basis(degree)))[:, :degree]
-        polynomial, errors = np.linalg.solve(powers.T, pair.P.T), _padded(pair.E, 0 * pair.E)
+        polynomial, errors = np.linalg.solve(powers.T, pair.P.T), _padded(pair.E)
     exponent = -1 / (pair.error_estimator_order + 1)
     method = Method(attempt_explicit.address, 0, last, len(nodes), exponent, len(polynomial))
+    method = method._replace(is_tempered=len(errors) - 1)
     return Tableau(method, nodes=nodes, weights=weights, errors=errors, polynomial=polynomial)
 
 

@@ -105,10 +105,9 @@ class Body:
     """Immutable. Two are equal if they compute the same in the same way."""
 
     def __init__(self, tape: Tape) -> None:
-        # A driver could lose a false NaN, so machine code must take the care of a nested tape.
-        self.tape = tape = simplify(tape)._replace(nested=True)
+        self.tape = tape = simplify(tape)
         self.input_count, self.output_count = tape.length(tape.inputs), tape.length(tape.outputs[0])
-        self._digest = tape.digest()
+        self._digest = tape.digest() + bytes([tape.nested])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Body) and self._digest == other._digest
@@ -151,12 +150,13 @@ def _product_of(body: Body, kind: Kind, columns: Columns) -> tuple[Tape, int]:
     slots[list(columns)] = range(len(columns))
     (start,) = splice(builder, body.unguarded, slots, {})
     ends = builder.vector(0, len(columns)), builder.vector(start, body.output_count)
-    return product_tape(builder.finish(*ends), kind), block
+    return product_tape(builder.finish(*ends, body.tape.nested), kind), block
 
 
 def _inlined(tape: Tape, x: Any, live: Mapping[int, Any]) -> Any:
     """The last output of `tape`, written into the recording that all these vectors are in."""
     with x.recording as builder:
+        x.recording.nested |= tape.nested
         places = {
             block: copy_slots(builder, builder.allocate(len(vector)), vector.slots)
             for block, vector in live.items()
@@ -165,11 +165,15 @@ def _inlined(tape: Tape, x: Any, live: Mapping[int, Any]) -> Any:
     return TracedArray(x.recording, np.arange(start, start + tape.length(tape.outputs[-1])))
 
 
-def written(function: Callable[..., Any], *sizes: int) -> Body:
-    """A function of ours that makes no decision, on vectors of these sizes."""
+def written(function: Callable[..., Any], *sizes: int, is_sweep: bool = False) -> Body:
+    """A function of ours that makes no decision, on vectors of these sizes.
+
+    It `is_sweep` if it only hands on the derivatives that it takes, and so hides no NaN in them.
+    """
 
     def run() -> Tape:
         current_recording.set(recording := Recording(np.zeros(sum(sizes))))
+        recording.nested = not is_sweep
         parts = split(TracedArray(recording, np.arange(sum(sizes))), *sizes)[:-1]
         with np.errstate(all="ignore"):
             tape = recording.finish(joined(function(*parts)).slots)

@@ -28,6 +28,8 @@ from autodiff.solvers.switches import Switches, has_switches, switches_of
 
 #: A jump that is in doubt makes no NaN if the doubt is within these: relative, and absolute.
 _NEGLIGIBLE, _TINY = 1e-9, 1e-12
+#: A level has jumped if it moves so many times as far as its speed and rounding explain.
+_LEAP = 1e6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +61,19 @@ class Equation:
         """Whether a derivative in these parameters may jump."""
         return self.reset is not None or has_switches(self.rate, self.inputs_for(parameters))
 
+    def with_delay(self) -> "Equation":
+        """With one more parameter, which is added to the time."""
+        n, count = self.size, self.parameter_count
+
+        def delayed(body: Body, *more: int) -> Body:
+            def call(t: Any, y: Any, parameters: Any, delay: Any, *later: Any) -> Any:
+                return body(t + delay, y, parameters, *(later and (later[0] + delay, later[1])))
+
+            return written(call, 1, n, count, 1, *more, is_sweep=True)
+
+        sides, reset = self.sides and delayed(self.sides), self.reset and delayed(self.reset, 1, n)
+        return dataclasses.replace(self, rate=delayed(self.rate), sides=sides, reset=reset)
+
     def with_changes(self, directions: Sequence[Direction]) -> "Equation":
         """With a change of the state after it for each direction of the parameters.
 
@@ -87,7 +102,7 @@ def _with_changes(old: Equation, patterns: tuple[Columns, ...]) -> Equation:
         x, directions = taken_apart(*inputs)
         return joined(old.rate(x), *(old.rate.push(x, direction) for direction in directions))
 
-    new = Equation(written(rate, *shape), old.block, old.depth + 1)
+    new = Equation(written(rate, *shape, is_sweep=True), old.block, old.depth + 1)
     moving = tuple(sorted({column for pattern in patterns for column in pattern}))
     if not old.jumps_with(moving):
         return new
@@ -118,8 +133,13 @@ class _Crossing:
         arriving = self._levels.push(before, Direction.of(1.0, self._old_rate))
         leaving = self._levels.push(after, Direction.of(1.0, self._new_rate))
         self._speeds = np.where(arriving == 0, leaving, arriving)
-        has_turned = switches.sides(before) != switches.sides(joined(later, parameters))
-        self._are_crossed = has_turned & (self._speeds != 0)
+        beyond = joined(later, parameters)
+        has_turned = switches.sides(before) != switches.sides(beyond)
+        has_turned = has_turned & (self._speeds != 0)
+        # In ``t % period < 1``, the comparison turns only because the remainder has jumped.
+        leaps = abs((self._levels(beyond) - self._levels(before)) / self._speeds)
+        least = np.min(np.where(has_turned, leaps, np.inf)) + abs(later[0] - before[0])
+        self._are_crossed = has_turned & ~(leaps > _LEAP * least)
         self._is_sliding = np.any(self._are_crossed & (arriving * leaving < 0))
 
     def change_after(self, direction: Direction) -> Any:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +29,7 @@ from autodiff.solvers.body import (
 from autodiff.solvers.equations import Equation
 from autodiff.solvers.linked_solver import Setup
 from autodiff.solvers.problem import Problem
+from autodiff.solvers.switches import has_switches, is_smooth_and_autonomous, switches_of
 
 #: The method that each of SciPy's begins with, and any that it changes to for a stiff equation.
 METHODS = {
@@ -38,6 +39,7 @@ METHODS = {
 #: An adjoint is in other units than the state. Its absolute tolerance keeps within these shares of
 #: the relative one, times its largest weight.
 _ADJOINT_SHARES = 1e-9, 1e-3
+_FINE = 1e-7
 
 
 class Stepping(NamedTuple):
@@ -45,6 +47,17 @@ class Stepping(NamedTuple):
     rtol: float
     max_step: float = math.inf
     first_step: float = 0.0
+    #: Whether a step ends wherever a branch on the time changes sides.
+    is_watchful: bool = False
+
+    def for_derivatives(self, equation: Equation) -> "Stepping":
+        """They take other steps than the value did, and must not step over a pulse that it met.
+
+        Where there can be none, a small tolerance is met sooner by a higher order.
+        """
+        is_fine = self.method in ("RK23", "RK45") and self.rtol <= _FINE
+        method = "DOP853" if is_fine and is_smooth_and_autonomous(equation.rate) else self.method
+        return self._replace(method=method, is_watchful=True)
 
 
 class Events(NamedTuple):
@@ -113,8 +126,11 @@ class Flow(Problem):
         tableaux = list(map(tableau_of, METHODS[stepping.method]))
         first, stiff = (*(tableau.address for tableau in tableaux), 0)[:2]
         rules = np.array(events.rules if events else (), float)
-        sides = equation.sides.output_count if equation.sides else 0
-        stepper = whole_lines(WATCHES + WATCH_BYTES * len(rules) + DOUBLE * sides)
+        sides = equation.sides
+        if stepping.is_watchful and has_switches(equation.rate, (0,)):
+            sides = sides or switches_of(equation.rate, (0,)).sides
+        known = DOUBLE * sides.output_count if sides else 0
+        stepper = whole_lines(WATCHES + WATCH_BYTES * len(rules) + known)
         settings = FlowSettings(
             equation.size, equation.block, equation.depth, self.time_count, first, stiff,
             stepping.rtol, stepping.max_step, stepping.first_step,
@@ -124,7 +140,7 @@ class Flow(Problem):
             MAIN: equation.rate,
             LINEAR: self._linear() if self.order else None,
             EVENTS: events.body if events else None,
-            SIDES: equation.sides,
+            SIDES: sides,
             RESET: equation.reset,
         }
         start, count = self._place("parameters")
@@ -140,10 +156,17 @@ class Flow(Problem):
     def _linear(self) -> Body:
         """The Jacobian of the first block, times a vector that follows the other inputs."""
         rate, n = self.equation.rate, self.order
-        return written(lambda x, v: rate.push(x, Direction.of(v, start=1))[:n], rate.input_count, n)
+
+        def product(x: Any, vector: Any) -> Any:
+            return rate.push(x, Direction.of(vector, start=1))[:n]
+
+        return written(product, rate.input_count, n, is_sweep=True)
 
     def _within(self, part: str) -> Columns:
         return columns_within(self.columns, *self._place(part))
+
+    def _are_times(self, columns: Columns) -> bool:
+        return len(columns_within(columns, *self._place("times"))) == len(columns)
 
     @property
     def _has_adjoint(self) -> bool:
@@ -151,11 +174,23 @@ class Flow(Problem):
 
     @property
     def prefers_jacobian(self) -> bool:
-        needs_solving = len(self.columns) > len(self._within("times"))
-        return super().prefers_jacobian or (needs_solving and not self._has_adjoint)
+        return super().prefers_jacobian or not (self._are_times(self.columns) or self._has_adjoint)
 
-    def _rate_at(self, k: int, given: _Inputs, out: Any) -> Any:
-        return self.equation.rate(given.times[k], self.rows(out)[k], given.parameters)
+    def _rates(self, x: Any, out: Any, rows: Iterable[int]) -> dict[int, Any]:
+        """How these rows change with their times.
+
+        A stiff rate magnifies the error of the state. So the rates are integrated, as the change
+        that comes of moving the whole solution in time. If that fails, they are only evaluated.
+        """
+        given, rate = self._taken_apart(x), self.equation.rate
+        rates = {k: rate(given.times[k], self.rows(out)[k], given.parameters) for k in rows}
+        if not (rates and self.order):
+            return rates
+        later = Flow(self.equation.with_delay(), self.stepping, self.time_count)
+        first = rate(given.start, given.state, given.parameters)
+        shift = Direction.of(first, start=self._place("state")[0]) + Direction.of(1.0, start=len(x))
+        better = later._changes_at_fixed_times(joined(x, 0.0), [shift], [1.0])[:, 0]
+        return {k: np.where(np.isnan(better[k]), rates[k], better[k]) for k in rates}
 
     def _first_change(self, given: _Inputs, direction: Direction) -> Any:
         """A later start is as good as a first state that lies further back."""
@@ -165,33 +200,33 @@ class Flow(Problem):
         rate = self.equation.rate(given.start, given.state, given.parameters)
         return change - times(rate, direction.dense(0, 1))
 
-    def _changes_at_fixed_times(self, x: Any, directions: Sequence[Direction]) -> Any:
-        """By time, direction and entry."""
+    def _changes_at_fixed_times(
+        self, x: Any, directions: Sequence[Direction], scales: Iterable[Any]
+    ) -> Any:
+        """By time, direction and entry. The `scales` are those of the absolute tolerances."""
         given, shape = self._taken_apart(x), (self.time_count, len(directions), self.equation.size)
-        if all(one.columns == tuple(self._time_columns(one)) for one in directions):
+        if all(self._are_times(direction.columns) for direction in directions):
             return joined(np.zeros(shape)).reshape(shape)
         moves = [direction.within(*self._place("parameters")) for direction in directions]
-        larger = Flow(self.equation.with_changes(moves), self.stepping, self.time_count)
+        equation = self.equation.with_changes(moves)
+        larger = Flow(equation, self.stepping.for_derivatives(equation), self.time_count)
         rows = larger.at(
             given.start,
-            joined(given.atol, *(given.atol * direction.reach(x) for direction in directions)),
+            joined(given.atol, *(given.atol * scale for scale in scales)),
             given.times,
             joined(given.state, *(self._first_change(given, one) for one in directions)),
             joined(given.parameters, *(move.values for move in moves)),
         )
         return rows[:, self.equation.size :].reshape(shape)
 
-    def _time_columns(self, direction: Direction) -> list[int]:
-        start, count = self._place("times")
-        return [column for column in direction.columns if start <= column < start + count]
-
     def push(self, x: Any, out: Any, directions: Sequence[Direction]) -> list[Any]:
-        given, changes = self._taken_apart(x), self._changes_at_fixed_times(x, directions)
-        results = []
-        for j, direction in enumerate(directions):
-            rows, delays = list(changes[:, j]), direction.within(*self._place("times"))
-            for k, delay in zip(delays.columns, delays.values, strict=True):
-                rows[k] = rows[k] + times(self._rate_at(k, given, out), delay)
+        changes = self._changes_at_fixed_times(x, directions, (one.reach(x) for one in directions))
+        delays = [direction.within(*self._place("times")) for direction in directions]
+        rates, results = self._rates(x, out, {k for one in delays for k in one.columns}), []
+        for j, own in enumerate(delays):
+            rows = list(changes[:, j])
+            for k, delay in zip(own.columns, own.values, strict=True):
+                rows[k] = rows[k] + times(rates[k], delay)
             results.append(joined(np.zeros(LAST_STATE + self.equation.size), *rows))
         return results
 
@@ -199,18 +234,22 @@ class Flow(Problem):
         """The slopes in the first state, and in the parameters that vary."""
         given, equation, moving = self._taken_apart(x), self.equation, self._within("parameters")
         rate, inputs = equation.rate, equation.inputs_for(moving)
-        backward = written(lambda x, w: -rate.pull(x, inputs, w), rate.input_count, equation.size)
+        backward = written(
+            lambda x, w: -rate.pull(x, inputs, w), rate.input_count, equation.size, is_sweep=True
+        )
         least, largest = np.min(given.atol), np.max(abs(weights))
         own = np.clip(least, *(self.stepping.rtol * share for share in _ADJOINT_SHARES))
         sizes = np.maximum(abs(given.parameters[list(moving)]), 1)
         atol = largest * joined(own * np.ones(equation.size), least / sizes)
-        out = Adjoint(self.varying_in(()), backward)(x[0], given.times[-1], x[2:], atol, weights)
+        forward = Flow(equation, self.stepping._replace(is_watchful=True), self.time_count)
+        out = Adjoint(forward, backward)(x[0], given.times[-1], x[2:], atol, weights)
         return out[self.counts[1] :]
 
     def pull(self, x: Any, out: Any, weights: Any) -> Any:
-        given, rows, moved = self._taken_apart(x), self.rows(weights), self._within("times")
-        in_times = [np.sum(times(self._rate_at(k, given, out), rows[k])) for k in moved]
-        if len(moved) == len(self.columns):
+        given, rows = self._taken_apart(x), self.rows(weights)
+        rates = self._rates(x, out, self._within("times"))
+        in_times = [np.sum(times(rate, rows[k])) for k, rate in rates.items()]
+        if self._are_times(self.columns):
             return joined(*in_times)
         if not self._has_adjoint:
             return self.pull_by_slopes(x, out, weights)

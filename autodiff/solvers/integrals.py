@@ -96,7 +96,9 @@ class Integral(Problem):
             slopes = equation.rate.pull(inputs, shifted(moving, 1 + n), weights)
             return joined(equation.rate(inputs), slopes)
 
-        larger = Equation(written(rate, 1, n + len(moving), len(x) - n, n), equation.block)
+        larger = Equation(
+            written(rate, 1, n + len(moving), len(x) - n, n, is_sweep=True), equation.block
+        )
         (atol, parameters), weights = split(detached(x), n), weights[INTEGRALS:]
         sizes = np.maximum(abs(parameters[list(moving)]), 1)
         return self._further(larger, x, np.max(atol * abs(detached(weights))) / sizes, weights)

@@ -9,13 +9,15 @@ from autodiff.drivers.entry import BUDGET, ENDLESS, SolverStruct, attend, enter
 from autodiff.drivers.routines import MOST_BODIES, OUT_OF_MEMORY, Control, in_memory
 from autodiff.kernels.linked_loop import whole_lines
 from autodiff.kernels.program import Program
-from autodiff.kernels.replay import publish
+from autodiff.kernels.replay import exchange, publish
 from autodiff.kernels.stepping import invoke
+from autodiff.kernels.structs import ProgramStruct, field_offset
 from autodiff.native.compile import Kernel
 from autodiff.native.memory import Words, address_in_memory
 from autodiff.solvers.body import Body
 from autodiff.specialise import first_budget, specialise_if_first
 
+_RUNS = field_offset(ProgramStruct, "budget")
 _CALL_COST = 20  # nanoseconds, besides a body's instructions
 
 
@@ -32,7 +34,7 @@ class Setup(NamedTuple):
 
 
 class LinkedSolver:
-    """Immutable and shared, apart from the last two words of its struct."""
+    """Shared. Two words of its struct change atomically, and one of them guards `_was_compiled`."""
 
     def __init__(self, setup: Setup, input_count: int, output_count: int) -> None:
         self._setup, self._output_count = setup, output_count
@@ -42,9 +44,10 @@ class LinkedSolver:
         self.needs, self._bodies, work = 0, Words([0] * 2 * MOST_BODIES), 0
         for job, program in programs.items():
             cost, runs = int(program.cost) + _CALL_COST, first_budget(program)
-            program.prepare_for_plans(min(runs, 1))  # so that `specialise_if_first` claims it
+            program.prepare_for_plans(runs)
             self._bodies[2 * job : 2 * job + 2] = Words([program.address, cost])
             self.needs, work = self.needs | program.needs, work + runs * cost
+        self._first_budget, self._was_compiled = work or ENDLESS, False
         self._settings = in_memory(setup.settings) if setup.settings else np.empty(0)
         scratch = whole_lines(setup.scratch_bytes)
         frames = sum(program.struct.frame_bytes for program in programs.values())
@@ -53,25 +56,41 @@ class LinkedSolver:
                 enter.address, setup.driver.address, address_in_memory(self._settings),
                 input_count, output_count, self._bodies.address, MOST_BODIES,
                 setup.parameters.start, len(setup.parameters), setup.head,
-                scratch, scratch + frames, budget=work or ENDLESS, is_long=0,
+                scratch, scratch + frames, budget=self._first_budget, is_long=0,
             )
         )  # fmt: skip
         self.address = self._words.address
 
-    def specialise(self) -> None:
-        """Compile its bodies, and those of the solvers inside them. The bits stay the same."""
+    def _specialise(self, budget: int) -> None:
+        """Compile its bodies and those inside them, unless `budget` is out of date.
+
+        Whoever takes the budget away does that, and other threads go on. If the first code meets so
+        many NaNs that a second budget runs out, the second code is careful.
+        """
+        if budget > ENDLESS // 2 or not invoke(exchange, 0, self.address + BUDGET, budget, ENDLESS):
+            return
         for program in self._programs.values():
-            specialise_if_first(program)
-            for inner in program.solvers.values():
-                inner.linked.specialise()  # type: ignore[attr-defined]
-        invoke(publish, 0, self.address + BUDGET, ENDLESS)
+            if runs := ProgramStruct._make(program.words).budget:
+                invoke(exchange, 0, program.address + _RUNS, runs, 1)
+                specialise_if_first(program)
+            for solver in program.solvers.values():
+                inner: LinkedSolver = solver.linked  # type: ignore[attr-defined]
+                if inner._was_compiled <= self._was_compiled:
+                    inner._specialise(inner._budget)
+        if not self._was_compiled:
+            self._was_compiled = True
+            invoke(publish, 0, self.address + BUDGET, self._first_budget)
+
+    @property
+    def _budget(self) -> int:
+        return SolverStruct._make(self._words).budget
 
     def run(self, inputs: np.ndarray, witness: np.ndarray | None = None) -> np.ndarray:
         """The results. If a guard fails, `witness` gets the job and the inputs of that body."""
         inputs, out = np.ascontiguousarray(inputs, float), np.empty(self._output_count)
         while True:
-            if SolverStruct._make(self._words).budget <= 0:
-                self.specialise()
+            if (budget := self._budget) <= 0:
+                self._specialise(budget)
             control = Words(Control(witness=0 if witness is None else address_in_memory(witness)))
             places = self.address, control.address, *map(address_in_memory, (inputs, out))
             stopped = invoke(attend, 0, *places)  # which releases the GIL by itself

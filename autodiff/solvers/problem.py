@@ -75,7 +75,7 @@ class Problem:
         """Write the instruction, and give its results."""
         x, (input_count, output_count) = joined(*parts), self.counts
         with x.recording as builder:
-            x.recording.nested = True  # as for a body
+            x.recording.nested = True  # since a solver would hide a false NaN
             inputs = builder.vector(copy_slots(builder, builder.allocate(len(x)), x.slots), len(x))
             line, start = builder.site, x.recording.reserve(output_count)
             builder.site = builder.add_site(builder.sites[line]._replace(solver=self))

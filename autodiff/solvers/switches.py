@@ -65,6 +65,13 @@ def has_switches(body: Body, columns: Columns) -> bool:
     return bool(_slots_of_switches(body, columns))
 
 
+def is_smooth_and_autonomous(body: Body) -> bool:
+    """Whether it has no switches, and makes no use of its first input, the time."""
+    tape = body.tape
+    is_timed = Varying(tape, [0]).among(tape.addresses(tape.outputs[0])).any()
+    return not (is_timed or has_switches(body, tuple(range(body.input_count))))
+
+
 def switches_of(body: Body, columns: Columns) -> Switches:
     """Those that vary with these inputs, of which there is one at least."""
     found, tape = _slots_of_switches(body, columns), body.unguarded

@@ -1,4 +1,4 @@
-"""Decides who solves: SciPy, if the call has no derivative, and otherwise the kernels."""
+"""Decides who solves: SciPy, if nothing traced takes part, and otherwise the kernels."""
 
 import functools
 import inspect
@@ -51,7 +51,10 @@ def tightened(tolerance: Any, default: float, scale: float, least: float = 0.0) 
 
 
 def _watched(callback: Any, args: Any) -> Any:
-    """It stops SciPy as soon as a derivative reaches its result, or a traced value steers it."""
+    """It stops SciPy as soon as a traced value reaches its result, or steers it.
+
+    That value need have no derivative: ``t < x`` has none, and yet its integral has.
+    """
     if isinstance(callback, (list, tuple)) and any(map(callable, callback)):
         return [_watched(one, args) for one in callback]
     if not callable(callback) or type(callback).__module__.startswith(("ctypes", "_cffi")):
@@ -63,11 +66,9 @@ def _watched(callback: Any, args: Any) -> Any:
     def call(*given: Any) -> Any:
         decisions = recording and recording.decisions
         result = runs(*given)
-        if decisions != (recording and recording.decisions):
+        if holds_traced([result]) or decisions != (recording and recording.decisions):
             raise _NeedsKernels
-        if holds_traced([result]) and has_derivative(lift(result)):
-            raise _NeedsKernels
-        return concrete(lift(result)) if holds_traced([result]) else result
+        return result
 
     for name in ("terminal", "direction"):
         if hasattr(callback, name):

@@ -89,7 +89,7 @@ def _as_body(recorded: Recorded, head: int, parameters: int, captures: np.ndarra
         live[recorded.recording.captured_block] = place
     (start,) = splice(builder, tape, np.arange(head), live)
     output = builder.vector(start, tape.length(tape.outputs[0]))
-    return Body(builder.finish(builder.vector(0, head + parameters), output))
+    return Body(builder.finish(builder.vector(0, head + parameters), output, tape.nested))
 
 
 class _Alarm:
