@@ -5,7 +5,7 @@ A `segment` gives the state at each time. It is 0 for an integrand, which has no
 
 from typing import Any
 
-from autodiff.drivers.routines import EPSILON, RESET, SIDES, copy, evaluate, routine_of
+from autodiff.drivers.routines import RESET, SIDES, copy, evaluate, routine_of
 from autodiff.drivers.stepper import interpolate
 from autodiff.kernels.matrix import DOUBLE, fill
 from autodiff.native.compile import helper
@@ -44,10 +44,10 @@ def sides_differ(run: Any, known: int) -> bool:
 
 @helper
 def narrow_down(run: Any, known: int, segment: int, before: float, after: float) -> tuple:
-    """Two times between these that are as good as equal, and have a change of sides between."""
+    """Two adjacent times between these, at which the sides differ."""
     for _ in range(HALVINGS):
         middle = before + 0.5 * (after - before)
-        if abs(after - before) <= 4 * EPSILON * abs(middle):
+        if middle in (before, after):
             break
         set_point(routine_of(run, SIDES).inputs, segment, middle)
         before, after = (before, middle) if sides_differ(run, known) else (middle, after)

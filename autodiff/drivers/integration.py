@@ -247,12 +247,14 @@ def _stop_at_crossing(run: Any, s: Any) -> bool:
         return False
     fit(s)
     before, after = narrow_down(run, known, s.segment, s.t, s.t_new)
-    _write_rows(run, s, after)
+    _write_rows(run, s, before)
     if routine_of(run, RESET).program:
         copy(cross(run, s.segment, before, after), s.y, s.size)
     else:
         interpolate(s.segment, after, s.y)
-    s.t = after
+    s.t = s.t_new = after
+    copy(s.y, s.y_new, s.size)
+    _write_rows(run, s, after)  # whose rates are those after the change too
     restart(s)
     _give(sides, s.t, s.y, s.size)
     note_sides(run, known)

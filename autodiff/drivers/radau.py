@@ -55,7 +55,7 @@ _BASIS = np.column_stack(
 _OF_RATES = np.linalg.inv(_BASIS)
 _OF_INCREMENTS = _OF_RATES @ _INVERSE
 
-#: Where vectors are among a stepper's stages: three increments, the last slope, and twice three more.
+#: Places among a stepper's stages: three increments, the last slope, and twice three more vectors.
 INCREMENTS, LAST, _RATES, _RESIDUALS = 1, 4, 5, 8
 _MOST_ITERATIONS = 7
 _LEFT_OVER = 0.03  # the share of the tolerance that Newton's method may leave

@@ -17,13 +17,14 @@ from autodiff.drivers.integration import (
 from autodiff.drivers.routines import EPSILON, EVENTS, FAILED, MAIN, SOLVED
 from autodiff.drivers.stepper import MOST_STEPS
 from autodiff.library.scipy_functions.common import everywhere, real
-from autodiff.solvers.body import detached, joined, undefined_where, written
+from autodiff.solvers.body import detached, joined, undefined_where
 from autodiff.solvers.equations import Equation
+from autodiff.solvers.event_times import event_times
 from autodiff.solvers.flows import METHODS, Events, Flow, Stepping
 from autodiff.solvers.partial_results import Ends, Solution
-from autodiff.solvers.roots import Root
 from autodiff.solvers.takeover import refuse_options, setting, takes_over, tightened
 from autodiff.solvers.user_bodies import Job, UserBodies, numbers_from, warn_in_each_call
+from autodiff.tracing.lifting import concrete
 from autodiff.tracing.primitives import rule
 from autodiff.tracing.refusal import refuse
 
@@ -113,20 +114,13 @@ class _Integration:
         return rule("graft", point, undefined_where(joined(1.0), inputs))
 
     def events(self) -> tuple[np.ndarray, Any, Any]:
-        """The number, the time and the state of each. Its time is a root along the solution."""
+        """The number, the time and the state of each."""
         if not len(self._log):
             return np.empty(0, int), np.empty(0), np.empty((0, len(self._state)))
-        numbers = self._user.outcome(self._flow, None, self._log[:, 0]).astype(int)
-        flow, atol, body = self._flow, self._atol, self._user.bodies[EVENTS]
-
-        def residual(when: Any, start: Any, state: Any, parameters: Any) -> Any:
-            rows = flow.at(start, atol, when, state, parameters)
-            return [body(when[k], rows[k], parameters)[one] for k, one in enumerate(numbers)]
-
-        parts = joined(self._start), self._state, self._user.parameters
-        root = Root(written(residual, len(numbers), *map(len, parts)))
-        when = root.of(self._log[:, 1], np.full(len(numbers), np.finfo(float).max), joined(*parts))
-        return numbers, when, self._with_derivatives(self._log[:, 2:], when)
+        numbers, found = concrete(self._log[:, 0]).astype(int).tolist(), self._log[:, 1:]
+        given = self._start, self._atol, self._state, self._user.parameters
+        when = event_times(self._flow, numbers, found, *given)
+        return np.array(numbers), when, self._with_derivatives(found[:, 1:], when)
 
 
 def _rate_job(rate: Callable[[Any, Any], Any], *user: Any) -> Job:

@@ -277,6 +277,50 @@ def test_several_events_and_the_times_before_the_last():
     check(f, lambda w: (2 * mp.pi + mp.asin(0.1 / w)) / w + mp.cos(w) + mp.cos(2 * w), [1.2])
 
 
+def falling(x, brake):
+    def rate(t, y):
+        return [y[1] + brake(y[0]), -x[0] - x[1] * y[1] * abs(y[1])]
+
+    lands = event(lambda t, y: y[0])
+    return integrate.solve_ivp(rate, (0, 9), [1.0, 0], events=lands, **TIGHT).t[-1]
+
+
+def test_an_event_beside_a_branch():
+    def f(x):
+        return falling(x, lambda height: 1.0 if height < -0.1 else 0.0)
+
+    check(f, lambda g, k: mp.acosh(mp.exp(k)) / mp.sqrt(g * k), [9.8, 0.3])
+
+
+def test_an_event_at_a_jump_of_the_rate_has_no_derivative_and_at_a_kink_no_second():
+    x = [9.8, 0.3]
+    assert np.isnan(ad.gradient(falling, x, args=(lambda height: 1.0 * (height < 0),))).all()
+    kinked, smooth = (lambda height: np.minimum(height, 0),), (lambda height: 0,)
+    assert_allclose(ad.gradient(falling, x, args=kinked), ad.gradient(falling, x, args=smooth))
+    assert np.isnan(ad.hessian(falling, x, args=kinked)).all()
+
+
+@pytest.mark.parametrize("method", ["RK45", "LSODA"])
+@pytest.mark.parametrize("is_on", [lambda t, end: t < end, lambda t, end: t <= end])
+def test_a_span_that_ends_or_begins_at_a_jump(method, is_on):
+    def f(x):
+        def rate(t, y):
+            return x[0] * is_on(t, x[1]) - y
+
+        return last(rate, (x[1], 3), last(rate, (0, x[1]), [0.0], method), method)[0]
+
+    check(f, lambda dose, end: dose * mp.expm1(end) * mp.exp(-3), [2.0, 1.2], 1e-6)
+
+
+def test_a_forcing_from_a_table():
+    knots = np.arange(6.0)
+
+    def f(x):
+        return last(lambda t, y: np.interp(x[0] * t, knots, knots**2), (0, 3), [0.0])[0]
+
+    check(f, lambda a: (9.5 + (u := 3 * a - 3) * 9 + 3.5 * u * u) / a, [1.2], 1e-6)
+
+
 def test_whether_an_event_occurs_is_a_branch():
     def f(x):
         stop = event(lambda t, y: y[0] - 2)
