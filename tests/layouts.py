@@ -31,6 +31,8 @@ def dominant(a):
 OPERATIONS = {
     "elementwise": ("mn mn", lambda a, b: np.sin(a) * b / (2 + a * a)),
     "special": ("mn", special.erf),
+    "SciPy's value": ("mn mn", lambda a, b: special.chdtr(3 + a, 2 + b)),
+    "hyp2f1": ("mn", lambda a: special.hyp2f1(0.5, 2 + ramp(a.shape[1]), 2.5, a / 2)),
     "sum": ("mn", np.sum),
     "sum of rows": ("mn", lambda a: a.sum(0)),
     "sum of columns": ("mn", lambda a: a.sum(1)),

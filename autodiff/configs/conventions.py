@@ -19,7 +19,7 @@ from autodiff.tape.tape import Site, Tape
 #: How far x is moved, relative to its size: beyond rounding, and yet hardly at all.
 _NUDGE = 1e-12
 #: These have no derivative although they do not jump.
-_CONTINUOUS = (OPCODE["detach"], Op.LU, Op.GUARD)
+_CONTINUOUS = (OPCODE["detach"], Op.LU, Op.GUARD, Op.SCIPY_VALUE)
 
 
 def _sites(tape: Tape, steps: Iterable[Instruction]) -> list[Site]:

@@ -3,18 +3,26 @@
 import ctypes
 import functools
 import importlib
+import itertools
+import pkgutil
+import re
 
 import numpy as np
 
 from autodiff.kernels.linalg.lapack_threads import holds_address
 from autodiff.kernels.quiet_loops import quiet_loop
+from autodiff.kernels.special.rule_loops import no_loop
+from autodiff.kernels.structs import MOST_OPERANDS, Borrowed
+from autodiff.native.memory import Words
 from autodiff.rules import RULES
+from autodiff.rules.rule import Rule, Source
 
 _ROUTINES = {
     "cython_blas": ("dgemm", "dtrsm"),
     "cython_lapack": ("dpotrf", "dgetrf", "dsyevd", "dgesdd"),
 }
 DGEMM, DTRSM, DPOTRF, DGETRF, DSYEVD, DGESDD, THREAD_HOLDS = range(7)
+_INTEGERS = "lq"  # in the types of a loop
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -36,27 +44,84 @@ class _Ufunc(ctypes.Structure):
     )
 
 
-def special_ufunc(name: str) -> np.ufunc:
-    """SciPy's own ufunc, which its public name wraps when ``SCIPY_ARRAY_API`` is set."""
-    return getattr(importlib.import_module("scipy.special._ufuncs"), name)
+def _scipys_ufuncs() -> dict[str, np.ufunc]:
+    """SciPy's own, which the public names wrap when ``SCIPY_ARRAY_API`` is set."""
+    return vars(importlib.import_module("scipy.special._ufuncs"))
 
 
-def _loop(ufunc: np.ufunc) -> tuple[int, int]:
+def _loop(ufunc: np.ufunc, types: str) -> tuple[int, int]:
+    """The function and the data of a quiet form of the loop with these types."""
     record = _Ufunc.from_address(id(ufunc))
     if (record.nin, record.ntypes) != (ufunc.nin, ufunc.ntypes):
         raise RuntimeError(f"cannot read the ufunc {ufunc.__name__} of this NumPy")
-    index = ufunc.types.index("d" * ufunc.nin + "->d")
-    return record.functions[index], (record.data[index] or 0) if record.data else 0
+    index = ufunc.types.index(types or "d" * ufunc.nin + "->" + "d" * ufunc.nout)
+    return quiet_loop(record.functions[index], (record.data[index] or 0) if record.data else 0)
+
+
+def _borrowed(source: Source) -> Borrowed:
+    ufunc = _scipys_ufuncs()[source.function]
+    integers = sum(1 << k for k, kind in enumerate(source.types) if kind in _INTEGERS)
+    return Borrowed(*_loop(ufunc, source.types), ufunc.nin, integers, source.output)
+
+
+def kernel_of(rule: Rule) -> str | None:
+    """The name of the kernel in `autodiff.kernels.special` that a rule needs, if it needs one."""
+    if rule.source is None:
+        return None
+    return rule.source.function if rule.source.is_ours else "borrowed:for_rule"
 
 
 @functools.cache
-def special_loops() -> np.ndarray:
-    """By opcode: the address of the loop on doubles, its data, and its number of inputs."""
-    loops = np.zeros((len(RULES), 3), np.int64)
+def _plain_loops() -> np.ndarray:
+    loops, ufuncs = np.zeros((len(RULES), 3), np.int64), _scipys_ufuncs()
     for opcode, rule in enumerate(RULES):
-        if rule.value is None:
-            loops[opcode] = *quiet_loop(*_loop(special_ufunc(rule.name))), rule.arity
+        if rule.is_scipys_ufunc:
+            # A ufunc that this release lacks is never recorded, but the table must have no holes.
+            ufunc = ufuncs.get(rule.name)
+            found = _loop(ufunc, "") if ufunc else (no_loop.address, rule.arity)
+            loops[opcode] = *found, rule.arity
     return loops
+
+
+@functools.cache
+def special_loops(kernels: frozenset[str]) -> tuple[np.ndarray, list[Words]]:
+    """By opcode: the address of the loop on doubles, its data, and its number of inputs.
+
+    Of the rules that need a kernel, only those with one of `kernels` are filled in. The table comes
+    with the memory that it points to.
+    """
+    loops, kept = _plain_loops().copy(), []
+    for opcode, rule in enumerate(RULES):
+        if rule.source and (name := kernel_of(rule)) in kernels:
+            data = rule.source.output
+            if not rule.source.is_ours:
+                kept.append(Words(_borrowed(rule.source)))
+                data = kept[-1].address
+            kernel = pkgutil.resolve_name(f"autodiff.kernels.special.{name}")
+            loops[opcode] = kernel.address, data, rule.arity
+    return loops, kept
+
+
+@functools.cache
+def loop_numbers() -> dict[Source, int]:
+    """A number for each result of each of SciPy's loops on doubles and integers. hyp2f1 is 0."""
+    sources = [
+        Source(name, output, types)
+        for name, ufunc in sorted(_scipys_ufuncs().items())
+        if isinstance(ufunc, np.ufunc) and ufunc.nargs <= MOST_OPERANDS
+        for types in ufunc.types
+        if re.fullmatch(f"[d{_INTEGERS}]+->d+", types)
+        for output in range(ufunc.nout)
+    ]
+    sources.sort(key=lambda source: source.function != "hyp2f1")
+    return {source: number for number, source in enumerate(dict.fromkeys(sources))}
+
+
+@functools.cache
+def every_loop() -> Words:
+    """How many `loop_numbers` there are, and then a `Borrowed` for each."""
+    loops = [_borrowed(source) for source in loop_numbers()]
+    return Words([len(loops), *itertools.chain.from_iterable(loops)])
 
 
 @functools.cache

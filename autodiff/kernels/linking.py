@@ -10,6 +10,7 @@ from autodiff.kernels import duals, foreign, interpreter, turns
 from autodiff.kernels.structs import Library
 from autodiff.native.compile import Kernel, kernel
 from autodiff.native.memory import address_in_memory
+from autodiff.rules import RULES
 from autodiff.tape.format import CODE, VIEWS, row
 from autodiff.tape.opcodes import ENTRIES, extents_of, formula_switch, is_inline_rule, is_rule
 from autodiff.tape.operation import INTERPRETER, PYTHON
@@ -23,11 +24,18 @@ _KERNEL_BITS = {
     for number, (opcode, entry) in enumerate(OPERATION_OF.items())
     if entry.kernel not in (INTERPRETER, PYTHON)
 }
+# So has each kernel that rules take their values from.
+_RULE_KERNEL_BITS = {
+    name: 2 * max(_KERNEL_BITS.values()) << number
+    for number, name in enumerate(dict.fromkeys(filter(None, map(foreign.kernel_of, RULES))))
+}
+_NEEDS_UFUNCS = sum(bit for opcode, bit in _KERNEL_BITS.items() if ENTRIES[opcode].calls_ufuncs)
 
 
 def _need(opcode: int) -> int:
     if is_rule(opcode):
-        return 0 if is_inline_rule(opcode) else NEEDS_SPECIAL
+        own = _RULE_KERNEL_BITS.get(foreign.kernel_of(RULES[opcode]) or "", 0)
+        return 0 if is_inline_rule(opcode) else NEEDS_SPECIAL | own
     if opcode in LOOP_OPCODES:
         return NEEDS_LOOPS
     return NEEDS_PYTHON if ENTRIES[opcode].kernel == PYTHON else _KERNEL_BITS.get(opcode, 0)
@@ -60,6 +68,9 @@ def library_for(needs: int) -> tuple[object, int]:
         if needs & bit:
             name = f"autodiff.kernels.{ENTRIES[opcode].kernel}"
             kernels[opcode] = pkgutil.resolve_name(name).address
+    wanted = frozenset(name for name, bit in _RULE_KERNEL_BITS.items() if needs & bit)
+    special = foreign.special_loops(wanted) if needs & NEEDS_SPECIAL else None
+    ufuncs = foreign.every_loop() if needs & _NEEDS_UFUNCS else None
     library = Library(
         interpreter.evaluate.address,
         seed=for_duals(duals.seed),
@@ -67,7 +78,8 @@ def library_for(needs: int) -> tuple[object, int]:
         harvest=for_duals(duals.harvest),
         run_turns=turns.run_turns.address if needs & NEEDS_LOOPS else 0,
         kernels=address_in_memory(kernels),
-        special=address_in_memory(foreign.special_loops()) if needs & NEEDS_SPECIAL else 0,
+        special=address_in_memory(special[0]) if special else 0,
         lapack=address_in_memory(foreign.lapack_routines()) if needs & NEEDS_LAPACK else 0,
+        ufuncs=ufuncs.address if ufuncs else 0,
     )
-    return (words := np.array(library), kernels), address_in_memory(words)
+    return (words := np.array(library), kernels, special, ufuncs), address_in_memory(words)

@@ -11,6 +11,7 @@ from autodiff.native.ir_values import WIDTH
 from autodiff.native.memory import call, floats_at, get, integers_at, put
 from autodiff.native.simd import lane, load, load_first, load_spaced, splat, store, store_half
 from autodiff.tape.format import LAYERS, PACE, STACK, VIEW_COLUMNS
+from autodiff.tape.opcodes import CALLS_UFUNCS
 from autodiff.tape.operands import TURN, Operand, block_of, offset_of, view_number
 
 #: Bytes in a double.
@@ -124,6 +125,7 @@ def operation_kernel(
     """Make the kernel of a structural operation, from ``function(lapack, flags, out, a, b, c)``.
 
     `lapack` is the address of `foreign.lapack_routines`, if the operation's entry asks for them.
+    For an entry that `calls_ufuncs`, it is that of `foreign.every_loop` instead.
     The matrices may have any strides, and a kernel that is linear adds to `out`.
     """
     body = helper(function)
@@ -143,4 +145,5 @@ def run_kernel(
     library: Any, op: int, flags: int, out: Matrix, a: Matrix, b: Matrix, c: Matrix
 ) -> None:
     """Call the `operation_kernel` of an opcode."""
-    call(integers_at(library.kernels)[op], library.lapack, flags, out, a, b, c)
+    routines = library.ufuncs if CALLS_UFUNCS[op] else library.lapack
+    call(integers_at(library.kernels)[op], routines, flags, out, a, b, c)

@@ -26,8 +26,23 @@ class Library(NamedTuple):
     harvest: int
     run_turns: int
     kernels: int  # a table with the `operation_kernel` of each opcode
-    special: int  # by opcode, the loop and the data of SciPy's ufunc
+    special: int  # by opcode, the loop and the data of a special function
     lapack: int
+    ufuncs: int  # every real loop of SciPy's ufuncs
+
+
+class Borrowed(NamedTuple):
+    """A loop of one of SciPy's ufuncs, and the result that is wanted of it."""
+
+    function: int
+    data: int
+    inputs: int
+    integers: int  # a bit for each input that is one
+    output: int
+
+
+#: The most inputs and outputs that such a loop may have together.
+MOST_OPERANDS = 8
 
 
 class ProgramStruct(NamedTuple):

@@ -50,6 +50,20 @@ class InTurn:
     second: Symbol
 
 
+class Source(NamedTuple):
+    """The compiled function that has a rule's value among its results."""
+
+    #: A ufunc of SciPy's, or else a `rule_kernel`, as "module:name" in `autodiff.kernels.special`.
+    function: str
+    output: int = 0
+    #: Which loop of the ufunc, as in ``"ld->d"``. By default it is the one on doubles.
+    types: str = ""
+
+    @property
+    def is_ours(self) -> bool:
+        return ":" in self.function
+
+
 class Rule(NamedTuple):
     """An elementwise operation on doubles.
 
@@ -58,7 +72,7 @@ class Rule(NamedTuple):
 
     #: The name of the ufunc that it stands for, if there is one.
     name: str
-    #: Writes the machine code. None leaves the value to SciPy's compiled ufunc of that name.
+    #: Writes the machine code. None leaves the value to `source`, or to SciPy's ufunc of that name.
     value: Callable[..., Value] | None
     #: From the operands and then the result, gives a partial per operand; 0 for none.
     partials: Callable[..., Any]
@@ -68,6 +82,12 @@ class Rule(NamedTuple):
     corner: Callable[..., Symbol] | None = None
     #: A formula that is true where the value is finite and the slope is not, as for ``sqrt`` at 0.
     cusp: Callable[..., Symbol] | None = None
+    source: Source | None = None
+
+    @property
+    def is_scipys_ufunc(self) -> bool:
+        """Whether it is the loop on doubles of SciPy's ufunc of its name, just as that is."""
+        return self.value is None and self.source is None
 
     @property
     def arity(self) -> int:

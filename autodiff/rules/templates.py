@@ -28,16 +28,20 @@ def _flatten(rule: Rule, constants: dict[float, int]) -> tuple[list[list[int]], 
     references = dict(zip(leaves, [*range(rule.arity), RESULT], strict=True))
     steps: list[list[int]] = []
 
+    def step_of(node: Symbol) -> list[int]:
+        return steps[references[node] - FIRST_STEP]
+
     def visit(node: Symbol | float, bit: int) -> int:
         if not isinstance(node, Symbol):
             return -1 - constants.setdefault(float(node), len(constants))
+        if node in references and (not node.operands or step_of(node)[_WANTED] & bit):
+            return references[node]
         operands = [visit(operand, bit) for operand in node.operands]
         if node not in references:
             references[node] = FIRST_STEP + len(steps)
             unused = [NO_PARTIAL] * (MAX_OPERANDS - len(operands))
             steps.append([OPCODE[node.name], 0, *operands, *unused])
-        if node.operands:
-            steps[references[node] - FIRST_STEP][_WANTED] |= bit
+        step_of(node)[_WANTED] |= bit
         return references[node]
 
     formulas = rule.partials(*leaves)

@@ -8,7 +8,7 @@ import functools
 from typing import Any
 
 from autodiff.native.ir_values import WIDTH, select
-from autodiff.rules import RULES
+from autodiff.rules import RULES, formulas
 from autodiff.tape import tangents
 from autodiff.tape.format import ACTIVE_A, ACTIVE_B, ACTIVE_C, LARGE_ORDER
 from autodiff.tape.operation import INTERPRETER, PYTHON, Extent, Operation, Transpose
@@ -55,6 +55,10 @@ def _size_of_a(out: Extent, a: Extent, b: Extent, c: Extent) -> Any:
     return a.size
 
 
+def _size_of_out(out: Extent, a: Extent, b: Extent, c: Extent) -> Any:
+    return out.size
+
+
 def _cubic(out: Extent, a: Extent, b: Extent, c: Extent) -> Any:
     return a.size * a.columns
 
@@ -99,23 +103,23 @@ OPERATIONS = (
               active=_BOTH, tangent=tangents.cholesky_tangent, transpose=Transpose.FLAG),
     # out += the derivative of the site's Python function at the point `b`, times `a`.
     Operation("call_linear", 2, _always,
-              terms=lambda out, a, b, c: out.size, cost=0.0,
+              terms=_size_of_out, cost=0.0,
               kernel=PYTHON,
               active=_BOTH, tangent=tangents.call_linear, transpose=Transpose.FLAG),
     # out = the site's Python function of `a`.
     Operation("call", 1, _always,
-              terms=lambda out, a, b, c: out.size, cost=0.0,
+              terms=_size_of_out, cost=0.0,
               kernel=PYTHON,
               active=ACTIVE_A, tangent=tangents.call),
     # out = the results of the site's loop, whose feeds are in the contiguous `a`, `b` and `c`.
     Operation("loop", 3, _all_rows,
-              terms=lambda out, a, b, c: out.size, cost=0.0,
+              terms=_size_of_out, cost=0.0,
               kernel=INTERPRETER,
               active=_BOTH | ACTIVE_C, tangent=tangents.loop),
     # The same in a linear program, where `a` and `out` are tangents, with all their partials side
     # by side. Its loop is written for one direction, and serves for no other.
     Operation("loop_linear", 3, _all_rows,
-              terms=lambda out, a, b, c: out.size, cost=0.0,
+              terms=_size_of_out, cost=0.0,
               kernel=INTERPRETER, transpose=Transpose.FLAG, in_place=True),
     # Stops the replay unless `a` has the bits of `b`. It has no result.
     Operation("guard", 2, lambda out, a, b, c: a.is_(*b),
@@ -151,6 +155,18 @@ OPERATIONS = (
               kernel="linalg.factors:svd", lapack=_always,
               active=ACTIVE_A, tangent=tangents.svd),
 
+    # These two are elementwise, but have more operands than a rule can.
+    # out = a loop of one of SciPy's ufuncs, on the rows of `a`. `b` is its number.
+    Operation("scipy_value", 2, lambda out, a, b, c: out.is_(1, a.columns) & b.is_(1, 1),
+              terms=_size_of_out, cost=formulas.ITERATIVE,
+              kernel="special.borrowed:scipy_value", calls_ufuncs=True),
+    # out = the derivative of order `c` of Gauss's function at `a`. Its parameters are `b`'s rows.
+    Operation("hyp2f1", 3,
+              lambda out, a, b, c: out.is_(*a) & (a.rows == 1) & b.is_(3, a.columns) & c.is_(1, 1),
+              terms=_size_of_out, cost=formulas.ITERATIVE,
+              kernel="special.borrowed:hyp2f1", calls_ufuncs=True,
+              active=ACTIVE_A, tangent=tangents.hyp2f1),
+
     # out = the order that sorts each row. It is stable, and puts NaN last.
     Operation("argsort", 1, lambda out, a, b, c: out.is_(*a),
               terms=_size_of_a, cost=ITERATIVE,
@@ -171,11 +187,11 @@ OPERATIONS = (
     # These three are written only by tiling, after which nothing is differentiated.
     # Begins a region.
     Operation("repeat", 1, _always,
-              terms=lambda out, a, b, c: out.size, cost=FUSED,
+              terms=_size_of_out, cost=FUSED,
               kernel=INTERPRETER),
     # out = -0.0, as if it had never been used.
     Operation("clear", 0, _always,
-              terms=lambda out, a, b, c: out.size, cost=FUSED,
+              terms=_size_of_out, cost=FUSED,
               kernel=INTERPRETER),
     # out += the partial sums that "axpy" forms of each row of a * b, before it adds them up. So a
     # sum that is cut at a multiple of WIDTH keeps its bits.

@@ -156,3 +156,9 @@ def call_linear(w: TangentWriter, step: Instruction, active: int) -> None:
     if active & ACTIVE_A:
         w.add(w.part(change, point, 1, size), d(step.a))
     w.apply("call_linear", d(step.out), change, w.joined(step.b, step.a, step.out))
+
+
+def hyp2f1(w: TangentWriter, step: Instruction, active: int) -> None:
+    """The slope of one derivative is the next."""
+    slope = w.evaluate("hyp2f1", w.shape(step.out), step.a, step.b, w.compute("add", step.c, ONE))
+    w.add(d(step.out), d(step.a), slope)

@@ -1,6 +1,8 @@
 """What each rule is in mpmath, and where to try it. Most rules need no entry here."""
 
 import functools
+import itertools
+import math
 import operator
 
 import mpmath as mp
@@ -9,7 +11,26 @@ from scipy import special
 #: Each operand is drawn from these, and a point where the function is not real is passed over.
 CANDIDATES = (0.31, -0.62, 1.73, 0.84, -2.45, 3.16, -0.17, 12.3, 0.045, 1.28, -9.6, 0.57)
 #: In place of those, where the reference is exact only in a small region.
-ORDINARY = {"owens_t": [(0.3, 0.6), (-1.7, 1.3), (0.8, -2.4), (-0.2, -0.6), (3.1, 0.3), (0, 1.1)]}
+ORDINARY = {
+    "owens_t": [(0.3, 0.6), (-1.7, 1.3), (0.8, -2.4), (-0.2, -0.6), (3.1, 0.3), (0, 1.1)],
+    **dict.fromkeys(
+        ("kn", "yn", "expn", "_spherical_jn", "_spherical_yn", "_spherical_in", "_spherical_kn"),
+        ((0, 0.31), (1, 1.73), (2, 0.045), (5, 12.3), (0, 7.5), (11, 3.16)),
+    ),
+    "lambertw": [
+        *((x, 0, 1e-8) for x in (0.31, -0.3, 0, 1e-9, 1e90)),
+        *((x, -1, 1e-8) for x in (-0.3, -1e-30)),
+    ],
+    "tklmbda": [(0.31, 0.84), (-0.62, -0.17), (1.73, 0), (-2.45, 0.045), (0.1, 3.16), (2, -1)],
+    **dict.fromkeys(
+        ("kolmogorov", "_kolmogc", "_kolmogp"), ((0.2,), (0.57,), (0.81,), (0.84,), (1.73,), (6,))
+    ),
+}  # fmt: skip
+#: At an infinity or an extreme operand, SciPy's own loops for these may hang, raise or abort.
+FRAGILE = {
+    "hyp0f1", "hyp1f1", "hyperu", "yn", "_invgauss_ppf", "_invgauss_isf", "_ncx2_pdf", "_ncx2_sf",
+    "_ncx2_isf",
+}  # fmt: skip
 #: Points where a textbook formula would lose its digits, or divide zero by zero.
 HARD = {
     "divide": [(6e100, 2e100)], "tanh": [(30,), (0,)], "expit": [(60,), (-60,)],
@@ -29,6 +50,10 @@ HARD = {
     "i0e": [(99,), (101,), (1e10,), (-1e4,)], "i1e": [(121,), (1e10,), (-1e4,), (1e-9,)],
     "ive": [(2.5, 230), (3, -1e6)], "k0e": [(101,), (1e9,)], "k1e": [(1e9,)], "kve": [(2.5, 1e6)],
     "gammainc": [(1, 0.5), (400, 380)], "stdtr": [(1e9, 1.5)],
+    "sici_si": [(0,), (1e-9,), (0.99,)], "shichi_shi": [(0,), (1e-9,)], "spence": [(1,), (1.49,)],
+    "_spherical_jn": [(1, 1e-9), (2, 1e-9)], "_spherical_in": [(1, 1e-9)], "airy_ai": [(40,)],
+    "hyp0f1": [(1.5, 0)], "hyp1f1": [(-3, 1.5, 2), (0.5, 1.5, -300), (0, 2, 1), (-2, -2, 0.3)],
+    "_log1mexp": [(-1e-20,), (-300,)], "_log1pmx": [(1e-9,), (1e9,)], "powm1": [(1 + 1e-9, 2)],
 }  # fmt: skip
 
 
@@ -71,8 +96,10 @@ def _inverse(function, name):
     def inverse(*arguments):
         *parameters, target = arguments
         start = getattr(special, name)(*map(float, arguments))
-        guesses = start, start * (1 + 1e-12)
-        return mp.findroot(lambda x: function(*parameters, x) / target - 1, guesses)
+        ratio = mp.findroot(
+            lambda ratio: function(*parameters, start * ratio) / target - 1, (1, 1 + 1e-12)
+        )
+        return start * ratio
 
     return inverse
 
@@ -86,6 +113,62 @@ def _owens_t(h, a):
     """A fixed rule is smooth in h and a."""
     squares = [(1 + (a * node) ** 2, weight) for node, weight in _gauss_nodes()]
     return a * mp.fsum(weight * mp.exp(-h * h * s / 2) / s for s, weight in squares) / (2 * mp.pi)
+
+
+def _spherical(function):
+    return lambda n, x: mp.sqrt(mp.pi / (2 * x)) * function(n + mp.mpf(0.5), x)
+
+
+def _kolmogorov(x):
+    return -2 * mp.fsum((-1) ** k * mp.exp(-2 * (k * x) ** 2) for k in range(1, 200))
+
+
+def _kolmogorov_slope(x):
+    return 8 * x * mp.fsum((-1) ** k * k * k * mp.exp(-2 * (k * x) ** 2) for k in range(1, 200))
+
+
+def _cosine_cdf(x):
+    return min(max((mp.pi + x + mp.sin(x)) / (2 * mp.pi), 0), 1)
+
+
+def _tukey(x, power):
+    def miss(p):
+        return _box_cox(mp.log(p), power) - _box_cox(mp.log1p(-p), power) - x
+
+    start = special.tklmbda(float(x), float(power))
+    return mp.findroot(miss, (start, start * (1 + 1e-12)))
+
+
+def _inverse_gaussian(x, mean, shape):
+    root = mp.sqrt(shape / x)
+    return _ndtr(root * (x / mean - 1)) + mp.exp(2 * shape / mean) * _ndtr(-root * (x / mean + 1))
+
+
+def _chndtr(x, df, centre):
+    """A Poisson mixture. Each incomplete gamma function is the one before, less one term."""
+    a, x, mean = df / 2, x / 2, centre / 2
+    total, weight, mass = 0, mp.exp(-mean), _gammainc(a, x)
+    term = x**a * mp.exp(-x) / mp.gamma(a + 1)
+    for k in range(1, 150):
+        total, mass = total + weight * mass, mass - term
+        weight, term = weight * mean / k, term * x / (a + k)
+    return total
+
+
+def _ncx2_pdf(x, df, centre):
+    factor = mp.exp(-(x + centre) / 2) * (x / centre) ** (df / 4 - 0.5) / 2
+    return factor * mp.besseli(df / 2 - 1, mp.sqrt(centre * x))
+
+
+def _quantile(function, name):
+    """The inverse in the first argument."""
+
+    def inverse(target, *parameters):
+        start = getattr(special._ufuncs, name)(float(target), *map(float, parameters))
+        guesses = start, start * (1 + 1e-12)
+        return mp.findroot(lambda x: function(x, *parameters) / target - 1, guesses)
+
+    return inverse
 
 
 #: The rules that mpmath does not have under their own names.
@@ -131,6 +214,31 @@ EXACT = {
     "iv": mp.besseli, "kv": mp.besselk, "jv": mp.besselj, "yv": mp.bessely,
     "ive": lambda v, x: mp.besseli(v, x) * mp.exp(-abs(x)),
     "kve": lambda v, x: mp.besselk(v, x) * mp.exp(x),
+    "jve": mp.besselj, "yve": mp.bessely, "kn": mp.besselk, "yn": mp.bessely,
+    "_spherical_jn": _spherical(mp.besselj), "_spherical_yn": _spherical(mp.bessely),
+    "_spherical_in": _spherical(mp.besseli), "_spherical_kn": _spherical(mp.besselk),
+    "airy_ai": mp.airyai, "airy_aip": lambda x: mp.airyai(x, 1),
+    "airy_bi": mp.airybi, "airy_bip": lambda x: mp.airybi(x, 1),
+
+    "_lgam1p": lambda x: mp.loggamma(1 + x).real, "_log1mexp": lambda x: mp.log1p(-mp.exp(x)),
+    "_log1pmx": lambda x: mp.log1p(x) - x, "_sinpi": mp.sinpi, "_cospi": mp.cospi,
+    "sindg": lambda x: mp.sin(mp.radians(x)), "cosdg": lambda x: mp.cos(mp.radians(x)),
+    "tandg": lambda x: mp.tan(mp.radians(x)), "cotdg": lambda x: mp.cot(mp.radians(x)),
+    "sici_si": mp.si, "sici_ci": lambda x: mp.ci(abs(x)),
+    "shichi_shi": mp.shi, "shichi_chi": lambda x: mp.chi(abs(x)),
+    "fresnel_s": mp.fresnels, "fresnel_c": mp.fresnelc, "expn": mp.expint,
+    "spence": lambda x: mp.polylog(2, 1 - x).real,
+    "lambertw": lambda x, branch, _: mp.lambertw(x, int(branch)),
+
+    "kolmogorov": _kolmogorov, "_kolmogc": lambda x: 1 - _kolmogorov(x),
+    "_kolmogp": _kolmogorov_slope, "kolmogi": _quantile(_kolmogorov, "kolmogi"),
+    "_kolmogci": _quantile(lambda x: 1 - _kolmogorov(x), "_kolmogci"),
+    "_cosine_cdf": _cosine_cdf, "_cosine_invcdf": _quantile(_cosine_cdf, "_cosine_invcdf"),
+    "tklmbda": _tukey, "_invgauss_ppf": _quantile(_inverse_gaussian, "_invgauss_ppf"),
+    "_invgauss_isf": _quantile(lambda *inputs: 1 - _inverse_gaussian(*inputs), "_invgauss_isf"),
+    "_ncx2_pdf": _ncx2_pdf, "chndtr": _chndtr, "_ncx2_sf": lambda *inputs: 1 - _chndtr(*inputs),
+    "chndtrix": _quantile(_chndtr, "chndtrix"),
+    "_ncx2_isf": _quantile(lambda *inputs: 1 - _chndtr(*inputs), "_ncx2_isf"),
 }  # fmt: skip
 for _name in ("i0", "i1", "i0e", "i1e", "k0", "k1", "k0e", "k1e", "j0", "j1", "y0", "y1"):
     _general = EXACT[_name.replace("0", "v").replace("1", "v")]
@@ -141,3 +249,38 @@ def exact(name):
     """The mpmath function for the rule `name`."""
     assert name in EXACT or hasattr(mp, name), f"add {name} to EXACT"
     return EXACT.get(name) or getattr(mp, name)
+
+
+def derivatives(function, point, free, step=1e-9):
+    """The gradient and Hessian by central differences, in enough digits to make them exact."""
+    steps = [step * (abs(x) or 1) / min(max(abs(x), 1), 1000) for x in point]
+
+    @functools.cache
+    def at(digits, *moves):
+        moved = list(map(mp.mpf, point))
+        for k, sign in moves:
+            moved[k] += sign * steps[k]
+        return function(*moved)
+
+    def difference(*operands):
+        for digits in (40, 90, 350):
+            with mp.workdps(digits):
+                terms = [
+                    math.prod(signs) * at(digits, *sorted(zip(operands, signs, strict=True)))
+                    for signs in itertools.product((1, -1), repeat=len(operands))
+                ]
+                change = mp.fsum(terms)
+                if abs(change) > abs(terms[0]) * mp.mpf(10) ** (15 - digits):
+                    break
+        else:
+            return 0.0
+        quotient = change / mp.fprod(2 * steps[k] for k in operands)
+        is_real = abs(mp.im(quotient)) <= 1e-15 * abs(quotient)
+        return float(mp.re(quotient)) if is_real else math.nan
+
+    return [difference(i) for i in free], [[difference(i, j) for j in free] for i in free]
+
+
+def sharp_derivatives(function, point, free):
+    """The same, for a point near a singularity or a function whose own terms cancel."""
+    return derivatives(mp.extradps(30)(function), point, free, step=1e-14)

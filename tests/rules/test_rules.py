@@ -4,19 +4,18 @@ import functools
 import itertools
 import math
 
-import mpmath
 import numpy as np
 import pytest
 from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
-from rules.references import CANDIDATES, HARD, ORDINARY, exact
+from rules.references import CANDIDATES, FRAGILE, HARD, ORDINARY, derivatives, exact
 from scipy.special import _ufuncs
 
 import autodiff as ad
 from autodiff.library.scipy_functions.common import SCIPY_VERSION
 from autodiff.rules import OPCODE, RULES
+from autodiff.rules.formulas import UNKNOWN
 from autodiff.rules.rule import Symbol
-from autodiff.rules.special import UNKNOWN
 from autodiff.tracing.primitives import rule
 
 SPECIAL_VALUES = (0.0, -0.0, 1.0, -1.0, 2.0, 0.5, -2.5, inf, -inf, nan, 5e-324, 1e-300, 1e300, -800)
@@ -29,16 +28,36 @@ PLAIN = {
     "sech_squared": lambda x: np.cosh(x) ** -2,
     "detach": np.positive,
     "graft": lambda value, model: value,
+    "with_slope": lambda value, x, slope: value,
 }
 #: NumPy's own choice between zeros of two signs depends on the processor.
 EITHER_ZERO = {"maximum", "minimum", "fmax", "fmin"}
 #: Older releases of SciPy find these by a search that stops early, and the slope follows the value.
 SEARCHED = {"stdtrit"} if SCIPY_VERSION < (1, 17) else set()
-NUMERIC = [entry for entry in RULES if entry.name != "index"]
+#: The rules of our own kernels are the derivatives of others, and are tested as such.
+NUMERIC = [
+    entry
+    for entry in RULES
+    if entry.name != "index"
+    and not (entry.source and entry.source.is_ours)
+    and (hasattr(_ufuncs, entry.name) or not entry.is_scipys_ufunc)
+]
+
+
+def from_source(source, operands):
+    """The real part of the chosen result. What is to be an integer, and cannot, gives NaN."""
+    kinds = source.types.partition("->")[0] or "d" * len(operands)
+    pairs = list(zip(map(np.asarray, operands), kinds, strict=True))
+    ufunc = getattr(_ufuncs, source.function)
+    results = ufunc(*(np.where(abs(x) < inf, x, 0).astype(k) if k == "l" else x for x, k in pairs))
+    result = np.real(results[source.output] if ufunc.nout > 1 else results)
+    return np.where(np.all([abs(x) < inf for x, k in pairs if k == "l"], 0), result, nan)
 
 
 def plain(name, *operands):
     with np.errstate(all="ignore"):
+        if source := RULES[OPCODE[name]].source:
+            return from_source(source, operands)
         is_scipys = RULES[OPCODE[name]].value is None or not hasattr(np, name)
         return 1.0 * (PLAIN.get(name) or getattr(_ufuncs if is_scipys else np, name))(*operands)
 
@@ -69,10 +88,13 @@ def test_names_are_unique():
 
 
 @each(NUMERIC)
+@pytest.mark.filterwarnings("ignore:floating point number truncated")
 def test_value(entry):
     numbers = (*SPECIAL_VALUES, *CANDIDATES[:4]) if entry.arity < 3 else (0, 0.5, 1, -2, inf, nan)
     if entry.value is None:  # some of SciPy's series take as many terms as their argument is large
         numbers = [number for number in numbers if not 100 < abs(number) < inf]
+    if entry.name in FRAGILE:
+        numbers = (nan, *CANDIDATES[:4])
     operands = np.array(list(itertools.product(numbers, repeat=entry.arity))).T
     expected = plain(entry.name, *operands)
     vector, scalar = (
@@ -102,43 +124,13 @@ def points_of(entry):
         for point in dict.fromkeys(candidates)
         if len(set(point)) == len(point) and np.isfinite(plain(entry.name, *point))
     )
-    points = ORDINARY.get(entry.name) or list(itertools.islice(usable, 6))
+    points = list(ORDINARY.get(entry.name) or itertools.islice(usable, 6))
     assert points, "no candidate lies in the domain"
     points = points + [tuple(0.9 * np.array(point)) for point in points[: 6 - len(points)]]
     return points + HARD.get(entry.name, [])
 
 
-def derivatives(function, point, free):
-    """The gradient and Hessian by central differences, in enough digits to make them exact."""
-    steps = [1e-9 * (abs(x) or 1) / min(max(abs(x), 1), 1000) for x in point]
-
-    @functools.cache
-    def at(digits, *moves):
-        moved = list(map(mpmath.mpf, point))
-        for k, sign in moves:
-            moved[k] += sign * steps[k]
-        return function(*moved)
-
-    def difference(*operands):
-        for digits in (40, 90, 350):
-            with mpmath.workdps(digits):
-                terms = [
-                    math.prod(signs) * at(digits, *sorted(zip(operands, signs, strict=True)))
-                    for signs in itertools.product((1, -1), repeat=len(operands))
-                ]
-                change = mpmath.fsum(terms)
-                if abs(change) > abs(terms[0]) * mpmath.mpf(10) ** (15 - digits):
-                    break
-        else:
-            return 0.0
-        quotient = change / mpmath.fprod(2 * steps[k] for k in operands)
-        is_real = abs(mpmath.im(quotient)) <= 1e-15 * abs(quotient)
-        return float(mpmath.re(quotient)) if is_real else nan
-
-    return [difference(i) for i in free], [[difference(i, j) for j in free] for i in free]
-
-
-@each([entry for entry in RULES if not is_flat(entry) and entry.name != "graft"])
+@each([one for one in NUMERIC if not is_flat(one) and one.name not in ("graft", "with_slope")])
 def test_derivatives(entry):
     free = [k for k, partial in enumerate(partials_of(entry)) if partial is not UNKNOWN]
     points = points_of(entry)
@@ -166,6 +158,15 @@ def compare(actual, expected, label, rtol):
     real = ~np.isnan(expected)
     assert real.mean() > 0.5
     assert_allclose(actual[real], expected[real], rtol, 1e-300, err_msg=label)
+
+
+def test_a_given_slope_is_differentiated_in_its_turn():
+    def f(x):
+        return rule("with_slope", rule("with_slope", 7.0, x[0], x[1] ** 2), x[1], 2 * x[0] * x[1])
+
+    value, gradient = ad.value_and_gradient(f, [2.0, 3.0])
+    assert (value, *gradient) == (7, 9, 12)
+    assert_array_equal(ad.hessian(f, [2.0, 3.0]), [[0, 6], [6, 4]])
 
 
 @each([entry for entry in NUMERIC if is_flat(entry)])

@@ -8,6 +8,11 @@ from autodiff.tracing.registry import register_late
 for _library, _module in (
     ("special", "special_ufuncs"),
     ("special", "special_composites"),
+    ("special", "special_bessel"),
+    ("special", "special_distributions"),
+    ("special", "special_elliptic"),
+    ("special", "special_polynomials"),
+    ("special", "special_zeta"),
     ("linalg", "linalg"),
     ("sparse", "sparse"),
     ("spatial.distance", "distance"),

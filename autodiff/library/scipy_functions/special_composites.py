@@ -18,7 +18,8 @@ from autodiff.library.scipy_functions.common import (
     require_constant,
 )
 from autodiff.tracing import primitives, ufuncs
-from autodiff.tracing.lifting import dtype_of, lift
+from autodiff.tracing.lifting import dtype_of, has_derivative, lift
+from autodiff.tracing.refusal import refuse
 from autodiff.tracing.registry import implements
 from autodiff.tracing.tracers import Tracer
 
@@ -119,11 +120,22 @@ def polygamma(n: Any, x: Any) -> Any:
     return np.where(n == 0, sc.psi(x), higher)
 
 
-@implements(special.zeta)
-def zeta(x: Any, q: Any = None, out: Any = None) -> Any:
-    if q is None:
-        return on_constants("scipy.special.zeta", special.zeta, x, out=out)
-    return ufuncs.call(sc._zeta, x, q, out=out)
+@implements(special.lambertw)
+def lambertw(z: Any, k: Any = 0, tol: Any = 1e-8) -> Any:
+    """SciPy's result is complex. Ours is real, and so has the same real and imaginary parts."""
+    if not any(has_derivative(lift(one)) for one in (z, k, tol)):
+        return on_constants("scipy.special.lambertw", special.lambertw, z, k, tol)
+    x, branch, tolerance = real(z), np.trunc(real(k)), real(tol)
+    require_constant("scipy.special.lambertw", "branch", real(k))
+    require_constant("scipy.special.lambertw", "tolerance", tolerance)
+    is_real = ~(x <= -1 / math.e) & ((branch == 0) | (branch == -1) & ~(x >= 0))
+    if not everywhere(is_real):
+        refuse(
+            "scipy.special.lambertw can be differentiated only where it is real.",
+            "That is branch 0 above -1/e, and branch -1 between -1/e and 0.",
+            x,
+        )
+    return primitives.rule("lambertw", x, branch, tolerance)
 
 
 @implements(special.multigammaln)

@@ -5,43 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import special
-from scipy.special import _ufuncs as sc
 
-from autodiff.library.scipy_functions.common import ABOVE_ZERO, choose, real, require_constant
+from autodiff.library.scipy_functions.common import ABOVE_ZERO, choose
+from autodiff.library.scipy_functions.special_forms import hyp2f1, register, register_model
 from autodiff.rules import OPCODE, RULES
+from autodiff.rules.formulas import UNKNOWN
 from autodiff.rules.rule import Symbol
-from autodiff.rules.special import UNKNOWN
-from autodiff.tracing import ufuncs
-from autodiff.tracing.lifting import recording_of
 from autodiff.tracing.primitives import rule
-from autodiff.tracing.registry import implements
 from autodiff.tracing.tracers import Tracer
-
-_POSITIONS = ("first argument", "second argument", "third argument")
-
-
-def _register(name: str, formula: Callable[..., Any], fixed: tuple[int, ...] = ()) -> None:
-    """`formula` gets doubles, some of them traced. It has no derivative in the `fixed` ones."""
-    ufunc = getattr(sc, name)
-
-    # The public name is a wrapper of the ufunc when SCIPY_ARRAY_API is set.
-    @implements(ufunc, getattr(special, name, ufunc))
-    def implementation(*inputs: Any, **options: Any) -> Any:
-        if options or len(inputs) > ufunc.nin:
-            return ufuncs.call(ufunc, *inputs, **options)
-        if len(inputs) < ufunc.nin:
-            return ufunc(*[0.0] * len(inputs))  # NumPy's own error
-        operands = [real(value) for value in inputs]
-        if recording_of(operands) is None:
-            return ufunc(*operands)
-        for position in fixed:
-            public = f"scipy.special.{name.lstrip('_')}"
-            require_constant(public, _POSITIONS[position], operands[position])
-        if getattr(formula, "func", None) is rule:  # which computes nothing with NumPy
-            return formula(*operands)
-        with np.errstate(all="ignore"):
-            return formula(*operands)
 
 
 def _unknown_partials(name: str) -> tuple[int, ...]:
@@ -61,9 +32,19 @@ _WITH_A_KINK: dict[str, Callable[..., Any]] = {
     "ive": lambda order, x: rule("ive", order, choose(order == 0, _size(x), x)),
 }
 _OUR_OWN = ("expit", "log_expit", "expm1", "log1p", "exp2", "cbrt")
-for _name in (*_OUR_OWN, *(entry.name for entry in RULES if entry.value is None)):
-    _formula = _WITH_A_KINK.get(_name, functools.partial(rule, _name))
-    _register(_name, _formula, _unknown_partials(_name))
+for _name in (*_OUR_OWN, *(entry.name for entry in RULES if entry.is_scipys_ufunc)):
+    if _name != "_zeta":  # which special_zeta.py gives a derivative that the rule lacks
+        _formula = _WITH_A_KINK.get(_name, functools.partial(rule, _name))
+        register(_name, _formula, _unknown_partials(_name))
+
+
+def _each(names: list[str], x: Any) -> tuple[Any, ...]:
+    return tuple(rule(name, x) for name in names)
+
+
+for _name in ("airy", "sici", "shichi", "fresnel"):
+    _results = [entry.name for entry in RULES if entry.source and entry.source.function == _name]
+    register(_name, functools.partial(_each, _results))
 
 
 def _times(logarithm: np.ufunc) -> Callable[[Any, Any], Any]:
@@ -77,7 +58,9 @@ def _times(logarithm: np.ufunc) -> Callable[[Any, Any], Any]:
     return formula
 
 
-_register("xlogy", _times(np.log))
-_register("xlog1py", _times(np.log1p))
-_register("exp10", lambda x: 10.0**x)
-_register("cosm1", lambda x: -2 * np.sin(0.5 * x) ** 2)
+register("xlogy", _times(np.log))
+register("xlog1py", _times(np.log1p))
+register("exp10", lambda x: 10.0**x)
+register("cosm1", lambda x: -2 * np.sin(0.5 * x) ** 2)
+register("hyp2f1", hyp2f1, fixed=(0, 1, 2))
+register_model("radian", lambda *parts: np.radians(parts[0] + parts[1] / 60 + parts[2] / 3600))

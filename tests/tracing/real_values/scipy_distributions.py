@@ -47,8 +47,7 @@ def is_defined_by_scipy(name, method, frozen, points, parameters):
 def univariate(name, method, traces_shapes, frozen):
     """What is held is a Python number. SciPy's formulas are not made for shapes of every scale."""
     dist, family = getattr(stats, name), FAMILIES[name]
-    is_plain = method in MOMENTS or method.endswith(("pdf", "pmf"))
-    held = family.counts + (() if is_plain else family.incomplete)
+    held = family.counts
     labels = (dist.shapes or "").split(", ")
     shapes = [
         np.float64(shape) if traces_shapes and label not in held else shape

@@ -2,6 +2,7 @@
 
 import numpy as np
 from hypothesis import strategies as st
+from rules.references import FRAGILE
 from scipy import integrate, interpolate, optimize, signal, sparse, special
 from scipy.spatial import distance
 from tracing.real_values.cases import Case, example
@@ -31,9 +32,10 @@ def weighted_logsumexp(a, axis, b, signed):
 
 
 OUR_OWN = ("expit", "log_expit", "expm1", "log1p", "exp2", "cbrt", "exp10", "cosm1")
+RULES_OF_UFUNCS = {rule.name for rule in RULES if rule.is_scipys_ufunc} & set(dir(special._ufuncs))
 DOMINATED = np.array([[0.0, -40, -41, -42, -43, -600], [-700, -50, 0, -45, -800, -90]])
 SPECIAL = [
-    *map(of_ufunc, (*OUR_OWN, *(rule.name for rule in RULES if rule.value is None))),
+    *map(of_ufunc, (*OUR_OWN, *sorted(RULES_OF_UFUNCS - FRAGILE))),
     *(with_constants(name, 2.5) for name in ("gammainc", "gammaincinv", "stdtr", "ive", "zeta")),
     *(with_constants(name, 2.5, 0.5) for name in ("betainc", "betainccinv")),
     Case(special.xlogy, example(2, 1), SHARES),

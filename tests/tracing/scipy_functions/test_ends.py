@@ -95,7 +95,7 @@ def shapes_of(draw, name):
 
 def sides_of(name, method, shapes):
     family, dist = FAMILIES[name], getattr(stats, name)
-    held = family.counts + (() if method.endswith(("pdf", "pmf")) else family.incomplete)
+    held = family.counts
     return [
         0 if label in held or shape == inf else -1 if label == "p" and shape > 0.5 else 1
         for label, shape in zip((dist.shapes or "").split(", "), shapes, strict=False)

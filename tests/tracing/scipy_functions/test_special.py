@@ -18,12 +18,13 @@ import autodiff as ad
 
 X = np.array([0.31, 0.52, 0.67, 0.23, 0.44, 0.78])
 WEIGHTS = np.array([[1.0, 0.0, 2.0], [0.5, 3.0, 1.0]])
-#: How many leading arguments have no derivative.
+#: The leading arguments that have no derivative.
 FIXED = {
-    **dict.fromkeys(("betainc", "betaincc", "betaincinv", "betainccinv"), 2),
-    **dict.fromkeys(("gammainc", "gammaincc", "gammaincinv", "gammainccinv"), 1),
-    **dict.fromkeys(("stdtr", "stdtrit", "iv", "ive", "kv", "kve", "jv", "jn", "yv"), 1),
-}
+    **dict.fromkeys(("bdtr", "bdtrc", "bdtri", "nbdtr", "nbdtrc", "nbdtri"), (2, 5)),
+    **dict.fromkeys(("pdtr", "pdtrc", "pdtri", "expn", "kn", "yn"), (2,)),
+    **{name: (4,) for name in special.__all__ if name.startswith("eval_")},
+    "hyp0f1": (1.5,), "hyp1f1": (0.5, 1.5), "hyperu": (0.5, 1.25), "hyp2f1": (0.5, 0.75, 2.5),
+}  # fmt: skip
 FUNCTIONS = {
     "logsumexp": lambda x: [
         *(special.logsumexp(x[:n]) for n in range(1, 7)),
@@ -42,12 +43,30 @@ FUNCTIONS = {
     "log_softmax": lambda x: [special.log_softmax(x), special.log_softmax(x.reshape(2, 3), -1)],
     "softplus": lambda x: special.softplus(5 * x - 2),
     "polygamma": lambda x: [special.polygamma(1, x[0] + 1), special.polygamma(np.arange(6), x + 2)],
-    "zeta": lambda x: special.zeta(2.5, x + 1),
+    "zeta": lambda x: [special.zeta(2.5, x + 1), special.zeta(x + 2, x[0]), special.zeta(x + 2)],
+    "zetac": lambda x: special.zetac(x - 2),
+    "lambertw": lambda x: [special.lambertw(x).real, np.real(special.lambertw(-x / 4, -1))],
+    "chndtr": lambda x: special.chndtr(x, 2.5, x[::-1]),
+    "chndtrix": lambda x: special.chndtrix(x, 2.5, x[::-1]),
+    "ellipj": lambda x: special.ellipj(3 * x, x[::-1]),
+    "fdtri": lambda x: special.fdtri(x + 3, x[::-1] + 4, x),
+    "stdtrit": lambda x: special.stdtrit(x[::-1] + 3, x),
+    **{
+        name: lambda x, name=name: [
+            getattr(special, name)(np.arange(6) // 2, x + 2, derivative) for derivative in (0, 1)
+        ]
+        for name in ("spherical_jn", "spherical_yn", "spherical_in", "spherical_kn")
+    },
     "multigammaln": lambda x: [special.multigammaln(x + 2, 3), special.multigammaln(x[0], 1)],
     "factorial": lambda x: [special.factorial(4 * x), special.factorial(-x[0])],
     "comb": lambda x: [special.comb(x + 4, 2), special.comb(5, x), special.comb(x[0], 2)],
     "ndtri_exp": lambda x: special.ndtri_exp(-x),
 }
+WITH_SHAPES = {
+    "betainc", "betaincc", "betaincinv", "betainccinv", "gammainc", "gammaincc", "gammaincinv",
+    "gammainccinv", "stdtr", "iv", "ive", "kv", "kve", "jv", "jn", "jve", "yv", "yve", "chdtri",
+    "gdtrix",
+}  # fmt: skip
 
 
 def _is_ufunc(name):
@@ -59,27 +78,35 @@ def test_function(name):
     if name in FUNCTIONS:
         return check(FUNCTIONS[name], X)
     assert _is_ufunc(name), f"{name} needs a case"
-    function, fixed = getattr(special, name), [2.5, 1.5][: FIXED.get(name, 0)]
+    function, fixed = getattr(special, name), FIXED.get(name, ())
     count = getattr(special._ufuncs, name, special._ufuncs.psi).nin - len(fixed)
-    return check(lambda x: function(*fixed, *[x, x[::-1] + 0.2][:count]), X)
+    if name in WITH_SHAPES:
+        return check(lambda x: function(*[x[::-1] + 2, x + 1.2][: count - 1], x), X)
+    return check(lambda x: function(*fixed, *[x, x[::-1] + 0.2, x + 0.1][:count]), X)
 
 
 @pytest.mark.parametrize("name", FIXED)
 def test_an_unknown_partial_is_refused(name):
-    function, rest = getattr(special, name), [0.5] * FIXED[name]
+    function, rest = getattr(special, name), [0.5] * (getattr(special._ufuncs, name).nin - 1)
     check_refused(lambda x: function(x[0], *rest), X, "no derivative rule for its first argument")
 
 
 @pytest.mark.parametrize(
     ("f", "words"),
     [
-        (lambda x: special.betainc(2, x[0], 0.5), "betainc .* second argument"),
+        (lambda x: special.hyp1f1(2, x[0], 0.5), "hyp1f1 .* second argument"),
+        (lambda x: special.hyp2f1(1, 2, x[0], 0.5), "hyp2f1 .* third argument"),
+        (lambda x: special.chndtr(1, x[0], 0.5), "chndtr .* second argument"),
+        (lambda x: special.spherical_jn(x[0], 2.0), "spherical_jn .* order"),
+        (lambda x: special.eval_jacobi(2.5, x[0], 1, 0.5), "fractional degree .* parameters"),
+        (lambda x: special.eval_laguerre(-1, x), "degree -1"),
+        (lambda x: special.eval_legendre(10**6, x), "degree 1000000"),
         (lambda x: special.polygamma(x[0], 2.0), "polygamma .* order"),
-        (lambda x: special.zeta(x[0] + 2, 2.0), "zeta .* first argument"),
-        (lambda x: special.zeta(x[0] + 2), "zeta has no derivative rule"),
         (lambda x: special.comb(x[0], 2, repetition=True), "comb"),
-        (lambda x: special.hyp2f1(1, 2, 3, x), "hyp2f1 has no derivative rule"),
-        (lambda x: special.lambertw(x), "lambertw has no derivative rule"),
+        (lambda x: special.struve(1, x), "struve has no derivative rule"),
+        (lambda x: special.lambertw(-x).real, "lambertw .* only where it is real"),
+        (lambda x: special.lambertw(x, -1).real, "lambertw .* only where it is real"),
+        (lambda x: special.lambertw(x, 1).real, "lambertw .* only where it is real"),
         (lambda x: special.gammaln(x, where=X > 0.5), "where="),
         (lambda x: special.gammaln(x, dtype=np.float32), "dtype="),
     ],

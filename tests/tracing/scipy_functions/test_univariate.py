@@ -40,10 +40,8 @@ def test_derivatives(name):
     def f(x):
         results = []
         for method in methods_of(name):
-            is_plain = method in MOMENTS or method.endswith(("pdf", "pmf"))
-            fixed = family.counts + (() if is_plain else family.incomplete)
             given = [
-                shape if label in fixed else x[3 + k]
+                shape if label in family.counts else x[3 + k]
                 for k, (label, shape) in enumerate(zip(names_of(dist), shapes, strict=True))
             ]
             where = placing if name in DISCRETE else [x[1], x[2]]

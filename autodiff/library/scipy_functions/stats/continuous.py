@@ -263,7 +263,7 @@ CONTINUOUS = {
         lambda z, a: (_half_square(z) + sc.log_ndtr(times(a, z)), LOG_2 - LOG_ROOT_2PI),
         valid=_anything,
     ),
-    "t": Family(_t, incomplete=("df",), **_symmetric(
+    "t": Family(_t, **_symmetric(
         lambda z, df: sc.stdtr(df, z), lambda q, df: sc.stdtrit(df, q),
     )),
     "cauchy": Family(
@@ -333,13 +333,12 @@ CONTINUOUS = {
         lambda z, a: (-z, -sc.gammaln(a)), POSITIVE, powers=lambda z, a: [Power(z, a - 1)],
         cdf=lambda z, a: sc.gammainc(a, z), sf=lambda z, a: sc.gammaincc(a, z),
         ppf=lambda q, a: sc.gammaincinv(a, q), isf=lambda q, a: sc.gammainccinv(a, q),
-        moments=lambda a: (a, a), incomplete=("a",),
+        moments=lambda a: (a, a),
     ),
     "invgamma": Family(
         lambda z, a: (-(a + 1) * log(z) - 1 / z, -sc.gammaln(a)), POSITIVE, is_open=True,
         cdf=lambda z, a: sc.gammaincc(a, 1 / z), sf=lambda z, a: sc.gammainc(a, 1 / z),
         ppf=lambda q, a: 1 / sc.gammainccinv(a, q), isf=lambda q, a: 1 / sc.gammaincinv(a, q),
-        incomplete=("a",),
     ),
     "chi2": Family(
         lambda z, df: (-0.5 * z, -sc.gammaln(df / 2) - LOG_2 / 2 * df), POSITIVE,
@@ -347,7 +346,7 @@ CONTINUOUS = {
         cdf=lambda z, df: sc.gammainc(df / 2, z / 2), sf=lambda z, df: sc.gammaincc(df / 2, z / 2),
         ppf=lambda q, df: 2 * sc.gammaincinv(df / 2, q),
         isf=lambda q, df: 2 * sc.gammainccinv(df / 2, q),
-        moments=lambda df: (df, 2 * df), incomplete=("df",),
+        moments=lambda df: (df, 2 * df),
     ),
     "chi": Family(
         lambda z, df: (_half_square(z), LOG_2 * (1 - df / 2) - sc.gammaln(df / 2)), POSITIVE,
@@ -367,7 +366,6 @@ CONTINUOUS = {
         cdf=lambda z, a, b: sc.betainc(a, b, z), sf=lambda z, a, b: sc.betaincc(a, b, z),
         ppf=lambda q, a, b: sc.betaincinv(a, b, q), isf=lambda q, a, b: sc.betainccinv(a, b, q),
         moments=lambda a, b: (a / (a + b), a * b / ((a + b) ** 2 * (a + b + 1))),
-        incomplete=("a", "b"),
     ),
     "uniform": Family(
         lambda z: (_flat(z), 0.0), UNIT,

@@ -68,7 +68,7 @@ DISCRETE = {
         COUNTS, lambda n, p: both(n > 0, p > 0, p <= 1),
         powers=lambda k, n, p: _trials(p, n, k),
         cdf=lambda k, n, p: sc.betainc(n, k + 1, p), sf=lambda k, n, p: sc.betaincc(n, k + 1, p),
-        moments=lambda n, p: (n * (1 - p) / p, n * (1 - p) / p**2), incomplete=("n",),
+        moments=lambda n, p: (n * (1 - p) / p, n * (1 - p) / p**2),
     ),
     "geom": Family(
         lambda k, p: (0.0, 0.0), (1.0, inf), lambda p: both(p > 0, p <= 1),

@@ -48,8 +48,6 @@ class Family(NamedTuple):
     moments: Formula | None = None
     #: The shapes that are whole numbers, and so have no derivative.
     counts: tuple[str, ...] = ()
-    #: The shapes in which the distribution function and its inverse have no derivative rule.
-    incomplete: tuple[str, ...] = ()
 
     @property
     def is_flat_at_ends(self) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import _ufuncs as sc
 
 from autodiff.library.scipy_functions.common import both, choose, is_constant
-from autodiff.rules.special import FLAT_EXPONENT
+from autodiff.rules.incomplete import FLAT_EXPONENT
 from autodiff.tracing.lifting import has_derivative
 from autodiff.tracing.tracers import Tracer
 

@@ -114,7 +114,6 @@ class _DistributionCall:
         return np.where(value < 0.5, np.log(value), np.log1p(-rest))
 
     def tail(self, x: Any, method: str) -> Any:
-        self._require_constant(self.family.incomplete)
         z, signed = self._standardise(x)
         if self.discrete:
             z, below, above = np.floor(z), z < self.low, z >= self.high
@@ -134,7 +133,6 @@ class _DistributionCall:
         return detached(end) + change
 
     def quantile(self, q: Any, method: str) -> Any:
-        self._require_constant(self.family.incomplete)
         first, last = (self.low, self.high) if method == "ppf" else (self.high, self.low)
         z = getattr(self.family, method)(q, *self.shapes)
         if has_derivative(q):
