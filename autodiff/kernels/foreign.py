@@ -49,19 +49,21 @@ def _scipys_ufuncs() -> dict[str, np.ufunc]:
     return vars(importlib.import_module("scipy.special._ufuncs"))
 
 
-def _loop(ufunc: np.ufunc, types: str) -> tuple[int, int]:
+def _loop(ufunc: np.ufunc, types: str = "", result: int = 0) -> tuple[int, int]:
     """The function and the data of a quiet form of the loop with these types."""
     record = _Ufunc.from_address(id(ufunc))
     if (record.nin, record.ntypes) != (ufunc.nin, ufunc.ntypes):
         raise RuntimeError(f"cannot read the ufunc {ufunc.__name__} of this NumPy")
     index = ufunc.types.index(types or "d" * ufunc.nin + "->" + "d" * ufunc.nout)
-    return quiet_loop(record.functions[index], (record.data[index] or 0) if record.data else 0)
+    data = (record.data[index] or 0) if record.data else 0
+    return quiet_loop(record.functions[index], data, result)
 
 
 def _borrowed(source: Source) -> Borrowed:
     ufunc = _scipys_ufuncs()[source.function]
     integers = sum(1 << k for k, kind in enumerate(source.types) if kind in _INTEGERS)
-    return Borrowed(*_loop(ufunc, source.types), ufunc.nin, integers, source.output)
+    loop = _loop(ufunc, source.types, ufunc.nin + source.output)
+    return Borrowed(*loop, ufunc.nin, integers, source.output)
 
 
 def kernel_of(rule: Rule) -> str | None:
@@ -75,10 +77,10 @@ def kernel_of(rule: Rule) -> str | None:
 def _plain_loops() -> np.ndarray:
     loops, ufuncs = np.zeros((len(RULES), 3), np.int64), _scipys_ufuncs()
     for opcode, rule in enumerate(RULES):
-        if rule.is_scipys_ufunc:
+        if rule.value is None and rule.source is None:
             # A ufunc that this release lacks is never recorded, but the table must have no holes.
             ufunc = ufuncs.get(rule.name)
-            found = _loop(ufunc, "") if ufunc else (no_loop.address, rule.arity)
+            found = _loop(ufunc) if ufunc else (no_loop.address, rule.arity)
             loops[opcode] = *found, rule.arity
     return loops
 

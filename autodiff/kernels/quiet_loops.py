@@ -3,9 +3,13 @@
 Under ``scipy.special.errstate``, a loop reports a pole or an underflow by setting an exception on
 its thread, and goes on. A tape also evaluates derivatives and the unused side of a ``where``, so
 such a report says nothing about the user's function. The NaN or infinity in the result remains.
+
+Some private ufuncs raise OverflowError whatever the state, and leave a zero for the result. Those
+are called for one element at a time, so that the zero can be replaced by NaN.
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 from numba import types
@@ -18,6 +22,8 @@ from autodiff.native.memory import (
     atomic_load,
     c_function,
     call_void,
+    integers_at,
+    put,
     struct_viewer,
 )
 
@@ -27,6 +33,8 @@ class _Loop(NamedTuple):
     data: int
     exception_offset: int  # in a thread's state
     interrupt: int  # the class KeyboardInterrupt
+    overflow: int  # the class OverflowError
+    result: int  # the operand that an overflow makes NaN, or 0 for none
 
 
 _loop_at = struct_viewer(dtype_of(_Loop))
@@ -60,6 +68,7 @@ def _exception_offset() -> int:
 @c_kernel(types.void(*[types.int64] * 4))
 def _run_quietly(pointers: int, length: int, steps: int, address: int) -> None:
     loop = _loop_at(address)
+    result = integers_at(pointers)[loop.result]  # which the loop may advance
     call_void(loop.function, pointers, length, steps, loop.data)
     state = _thread_state()  # 0 on a thread that Python does not know, which keeps no exception
     if state and atomic_load(state + loop.exception_offset):
@@ -67,6 +76,8 @@ def _run_quietly(pointers: int, length: int, steps: int, address: int) -> None:
         # Showing a warning runs Python code, in which Ctrl-C may land.
         if _exception_is(_pending_exception(), loop.interrupt):
             _press_ctrl_c()
+        if loop.result and _exception_is(_pending_exception(), loop.overflow):
+            put(result, math.nan)
         _clear_exception()
         _release_gil(gil)
 
@@ -78,7 +89,11 @@ def _checked_offset() -> int:
     return offset
 
 
-def quiet_loop(function: int, data: int) -> tuple[int, int]:
-    """The function and the data of a ufunc loop that does what the given one does, quietly."""
-    _loops.append(loop := Words(_Loop(function, data, _checked_offset(), id(KeyboardInterrupt))))
+def quiet_loop(function: int, data: int, result: int = 0) -> tuple[int, int]:
+    """The function and the data of a ufunc loop that does what the given one does, quietly.
+
+    The place of the `result` among the operands is given for a loop that gets single elements.
+    """
+    classes = id(KeyboardInterrupt), id(OverflowError)
+    _loops.append(loop := Words(_Loop(function, data, _checked_offset(), *classes, result)))
     return _run_quietly.address, loop.address

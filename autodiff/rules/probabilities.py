@@ -4,6 +4,7 @@ The slopes of a quantile y follow from ``cdf(y) = p``, by differentiating both s
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from autodiff.rules.formulas import (
@@ -16,19 +17,24 @@ from autodiff.rules.formulas import (
     polynomial,
 )
 from autodiff.rules.incomplete import gamma_density
-from autodiff.rules.rule import Rule, op
+from autodiff.rules.rule import Rule, Source, op
 
 
-def _kolmogorov_slope(x: Any) -> Any:
-    """Of the density. One of its theta series needs few terms for a small x, one for a large."""
+def _kolmogorov_density(x: Any, *, slope: bool = False) -> Any:
+    """Or its `slope`. One theta series needs few terms for a small x, and the other for a large.
+
+    SciPy's own density has only eight digits where it changes from one to the other.
+    """
     square, small, large = x * x, 0, 0
     for k in range(1, 4):
         ratio = (2 * k - 1) ** 2 * math.pi**2 / 8 / square
-        small = small + (ratio * (4 * ratio - 10) + 2) * op.exp(-ratio)
+        factor = (ratio * (4 * ratio - 10) + 2) / x if slope else 2 * ratio - 1
+        small = small + factor * op.exp(-ratio)
     for k in range(1, 7):
         exponent = -2 * k * k * square
-        large = large - (-1) ** k * 8 * k * k * (1 + 2 * exponent) * op.exp(exponent)
-    inside = op.where(x < 0.82, ROOT_TWO_PI * small / (square * x), large)
+        factor = 1 + 2 * exponent if slope else x
+        large = large - (-1) ** k * 8 * k * k * factor * op.exp(exponent)
+    inside = op.where(x < 0.82, ROOT_TWO_PI * small / square, large)
     return op.where((x < 0.03) + (x > 30), 0, inside)  # which it is to rounding
 
 
@@ -84,30 +90,33 @@ def _noncentral_quantile_slopes(df: Any, centre: Any, y: Any, sign: int) -> tupl
     return sign * slope, UNKNOWN, op.times(_noncentral_density(y, df + 2, centre), slope)
 
 
+def _private(name: str, partials: Callable[..., Any]) -> Rule:
+    """One of the ufuncs that raise on overflow. Through a `Source`, the result is then NaN."""
+    return Rule(name, None, partials, ITERATIVE, source=Source(name))
+
+
 # fmt: off
 PROBABILITIES = (
-    Rule("kolmogorov", None, lambda x, y: op._kolmogp(x), SCIPY),
-    Rule("_kolmogc", None, lambda x, y: -op._kolmogp(x), SCIPY),
-    Rule("_kolmogp", None, lambda x, y: -_kolmogorov_slope(x), SCIPY),
-    Rule("kolmogi", None, lambda p, y: 1 / op._kolmogp(y), ITERATIVE),
-    Rule("_kolmogci", None, lambda p, y: -1 / op._kolmogp(y), ITERATIVE),
+    Rule("kolmogorov", None, lambda x, y: -_kolmogorov_density(x), SCIPY),
+    Rule("_kolmogc", None, lambda x, y: _kolmogorov_density(x), SCIPY),
+    Rule("_kolmogp", None, lambda x, y: -_kolmogorov_density(x, slope=True), SCIPY),
+    Rule("kolmogi", None, lambda p, y: -1 / _kolmogorov_density(y), ITERATIVE),
+    Rule("_kolmogci", None, lambda p, y: 1 / _kolmogorov_density(y), ITERATIVE),
 
     Rule("_cosine_cdf", None,
          lambda x, y: op.where(x * x > math.pi**2, 0, _cosine_density(x)), SCIPY),
     Rule("_cosine_invcdf", None, lambda p, y: 1 / _cosine_density(y), SCIPY),
     Rule("tklmbda", None, _tukey_slopes, ITERATIVE),
-    Rule("_invgauss_ppf", None,
-         lambda p, mean, shape, y: _inverse_gaussian_slopes(mean, shape, y, 1), ITERATIVE),
-    Rule("_invgauss_isf", None,
-         lambda p, mean, shape, y: _inverse_gaussian_slopes(mean, shape, y, -1), ITERATIVE),
+    _private("_invgauss_ppf",
+             lambda p, mean, shape, y: _inverse_gaussian_slopes(mean, shape, y, 1)),
+    _private("_invgauss_isf",
+             lambda p, mean, shape, y: _inverse_gaussian_slopes(mean, shape, y, -1)),
 
-    Rule("_ncx2_pdf", None, _noncentral_density_slopes, ITERATIVE),
     Rule("chndtr", None, lambda x, df, centre, y: _noncentral_slopes(x, df, centre, 1), ITERATIVE),
-    Rule("_ncx2_sf", None,
-         lambda x, df, centre, y: _noncentral_slopes(x, df, centre, -1), ITERATIVE),
     Rule("chndtrix", None,
          lambda p, df, centre, y: _noncentral_quantile_slopes(df, centre, y, 1), ITERATIVE),
-    Rule("_ncx2_isf", None,
-         lambda p, df, centre, y: _noncentral_quantile_slopes(df, centre, y, -1), ITERATIVE),
+    _private("_ncx2_pdf", _noncentral_density_slopes),
+    _private("_ncx2_sf", lambda x, df, centre, y: _noncentral_slopes(x, df, centre, -1)),
+    _private("_ncx2_isf", lambda p, df, centre, y: _noncentral_quantile_slopes(df, centre, y, -1)),
 )
 # fmt: on

@@ -86,8 +86,8 @@ class Rule(NamedTuple):
 
     @property
     def is_scipys_ufunc(self) -> bool:
-        """Whether it is the loop on doubles of SciPy's ufunc of its name, just as that is."""
-        return self.value is None and self.source is None
+        """Whether it is the loop on doubles of SciPy's ufunc of its name."""
+        return self.value is None and self.source in (None, Source(self.name))
 
     @property
     def arity(self) -> int:

@@ -149,7 +149,7 @@ def _chndtr(x, df, centre):
     a, x, mean = df / 2, x / 2, centre / 2
     total, weight, mass = 0, mp.exp(-mean), _gammainc(a, x)
     term = x**a * mp.exp(-x) / mp.gamma(a + 1)
-    for k in range(1, 150):
+    for k in range(1, 60):
         total, mass = total + weight * mass, mass - term
         weight, term = weight * mean / k, term * x / (a + k)
     return total
@@ -220,7 +220,8 @@ EXACT = {
     "airy_ai": mp.airyai, "airy_aip": lambda x: mp.airyai(x, 1),
     "airy_bi": mp.airybi, "airy_bip": lambda x: mp.airybi(x, 1),
 
-    "_lgam1p": lambda x: mp.loggamma(1 + x).real, "_log1mexp": lambda x: mp.log1p(-mp.exp(x)),
+    "_lgam1p": lambda x: mp.loggamma(1 + x).real,
+    "_log1mexp": lambda x: mp.log1p(-mp.exp(x)) if x < -1 else mp.log(-mp.expm1(x)),
     "_log1pmx": lambda x: mp.log1p(x) - x, "_sinpi": mp.sinpi, "_cospi": mp.cospi,
     "sindg": lambda x: mp.sin(mp.radians(x)), "cosdg": lambda x: mp.cos(mp.radians(x)),
     "tandg": lambda x: mp.tan(mp.radians(x)), "cotdg": lambda x: mp.cot(mp.radians(x)),

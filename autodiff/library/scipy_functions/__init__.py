@@ -11,6 +11,7 @@ for _library, _module in (
     ("special", "special_bessel"),
     ("special", "special_distributions"),
     ("special", "special_elliptic"),
+    ("special", "special_noncentral"),
     ("special", "special_polynomials"),
     ("special", "special_zeta"),
     ("linalg", "linalg"),

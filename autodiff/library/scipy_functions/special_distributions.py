@@ -82,8 +82,6 @@ _MODELS: dict[str, tuple[Formula, *tuple[int, ...]]] = {
     "_cauchy_ppf": (lambda p, loc, scale: loc + scale * _cauchy_quantile(p),),
     "_cauchy_isf": (lambda p, loc, scale: loc - scale * _cauchy_quantile(p),),
     "_skewnorm_cdf": (_skew_normal_cdf,),
-    "_ncx2_cdf": (sc.chndtr, 1),
-    "_ncx2_ppf": (sc.chndtrix, 1),
 }
 for _name, (_model, *_fixed) in _MODELS.items():
     register_model(_name, _model, tuple(_fixed))

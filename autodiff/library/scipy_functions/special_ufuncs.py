@@ -31,9 +31,11 @@ _WITH_A_KINK: dict[str, Callable[..., Any]] = {
     "i0e": lambda x: rule("i0e", _size(x)),
     "ive": lambda order, x: rule("ive", order, choose(order == 0, _size(x), x)),
 }
+#: Other files register these, with a derivative that their rules lack.
+_EXTENDED = ("_zeta", "chndtr", "_ncx2_sf", "_ncx2_pdf")
 _OUR_OWN = ("expit", "log_expit", "expm1", "log1p", "exp2", "cbrt")
 for _name in (*_OUR_OWN, *(entry.name for entry in RULES if entry.is_scipys_ufunc)):
-    if _name != "_zeta":  # which special_zeta.py gives a derivative that the rule lacks
+    if _name not in _EXTENDED:
         _formula = _WITH_A_KINK.get(_name, functools.partial(rule, _name))
         register(_name, _formula, _unknown_partials(_name))
 

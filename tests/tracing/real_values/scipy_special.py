@@ -1,5 +1,7 @@
 """Calls of the special functions that are not simply a rule of the same name."""
 
+import contextlib
+
 import numpy as np
 from hypothesis import strategies as st
 from rules.references import FRAGILE
@@ -17,7 +19,14 @@ def of_ufunc(name, *counts):
     ufunc = getattr(_ufuncs, name)
     operands = [abs(example(6, seed=k)) for k in range(ufunc.nin - len(counts))]
     case = Case(ufunc, *counts, *operands[1:], SHARES)
-    return case.where(decades=2, requires=is_modest, finite=name in FRAGILE)
+
+    def is_defined(*arguments):
+        """A private ufunc may raise on overflow, where a tape gives NaN."""
+        with contextlib.suppress(OverflowError, TypeError):
+            return is_modest(*arguments) and ufunc(*arguments) is not None
+        return False
+
+    return case.where(decades=2, requires=is_defined, finite=name in FRAGILE or "nc" in name[:3])
 
 
 def is_modest(*arguments, **options):
@@ -32,7 +41,8 @@ ANY_ARGUMENTS = """
     airy airye sici shichi fresnel radian zetac _riemann_zeta ellipk ellipkm1 ellipe ellipkinc
     ellipeinc ellipj elliprc elliprd elliprf elliprg agm chdtr chdtrc chdtri gdtr gdtrc gdtria
     gdtrix fdtr fdtrc fdtri _beta_pdf _beta_ppf _cauchy_ppf _cauchy_isf _skewnorm_cdf _ncx2_cdf
-    _ncx2_ppf _invgauss_ppf _invgauss_isf _ncx2_pdf _ncx2_sf _ncx2_isf
+    _ncx2_ppf _invgauss_ppf _invgauss_isf _ncx2_pdf _ncx2_sf _ncx2_isf ncfdtr _ncf_cdf _ncf_sf
+    _ncf_pdf nctdtr _nct_cdf _nct_sf _nct_pdf
 """
 COUNTS = {
     "pdtr pdtrc pdtri _nbinom_pmf _nbinom_cdf _nbinom_sf kn yn expn": (one_of([2, 0, 2.5]),),

@@ -63,6 +63,35 @@ def skew_normal(x, loc, scale, a):
     return mp.ncdf(z) - 2 * exact("owens_t")(z, a)
 
 
+def mixture(term, centre):
+    return mp.fsum(poisson(j, centre / 2) * term(j) for j in range(25))
+
+
+def noncentral_f_cdf(dfn, dfd, centre, x):
+    return mixture(lambda j: f_cdf(dfn + 2 * j, dfd, x * dfn / (dfn + 2 * j)), centre)
+
+
+def noncentral_f_density(x, dfn, dfd, centre):
+    a, b, share = dfn / 2, dfd / 2, dfn * x / (dfn * x + dfd)
+    central = share**a * (1 - share) ** b / mp.beta(a, b) / x
+    return central * mp.exp(-centre / 2) * mp.hyp1f1(a + b, a, share * centre / 2)
+
+
+def noncentral_t_density(t, df, centre):
+    mean = centre * t / mp.sqrt(t * t + df)
+    integral = mp.gamma(df + 1) * mp.exp(-mean * mean / 4) * mp.pcfd(-df - 1, -mean)
+    factor = mp.exp((mean * mean - centre * centre) / 2) * (df / 2) ** (df / 2) / mp.gamma(df / 2)
+    return mp.sqrt(2 / mp.pi) * factor * integral / (t * t + df) ** ((df + 1) / 2)
+
+
+def noncentral_t_cdf(df, centre, t):
+    """For a positive t."""
+    share, mean = t * t / (t * t + df), centre * centre / 2
+    weights = [(centre / mp.sqrt(2)) ** j / mp.gamma(j / 2 + 1) for j in range(44)]
+    terms = [one * betainc((j + 1) / 2, df / 2, share) for j, one in enumerate(weights)]
+    return mp.ncdf(-centre) + mp.exp(-mean) * mp.fsum(terms) / 2
+
+
 def scaled_airy(function, order, sign):
     return lambda x: function(x, order) * mp.exp(sign * 2 * max(x, 0) ** 1.5 / 3)
 
@@ -158,6 +187,16 @@ MODELS = [
     ("_cauchy_ppf", 0, lambda p, loc, scale: loc - scale * mp.cot(mp.pi * p), [(1e-9, 1, 2)]),
     ("_cauchy_isf", 0, lambda p, loc, scale: loc + scale * mp.cot(mp.pi * p), [(0.6, 1, 2)]),
     ("_skewnorm_cdf", 0, skew_normal, [(0.3, 1, 2, 0.8), (-2, 0.5, 1.5, 1.4)]),
+
+    ("chndtr", 0, exact("chndtr"), [(0.01, 2.5, 1.5), (5, 0.5, 3)]),
+    ("_ncx2_sf", 0, exact("_ncx2_sf"), [(90, 2.5, 1.5)]),
+    ("_ncx2_pdf", 0, exact("_ncx2_pdf"), [(0.3, 1.5, 0.5), (400, 7, 90)]),
+    ("ncfdtr", 0, noncentral_f_cdf, [(3.5, 7, 1.5, 0.2)]),
+    ("_ncf_sf", 0, lambda x, *shapes: 1 - noncentral_f_cdf(*shapes, x), [(300, 3.5, 7, 1.5)]),
+    ("_ncf_pdf", 0, noncentral_f_density, [(0.2, 3.5, 7, 1.5), (1e4, 27, 27, 60)]),
+    ("_nct_pdf", 0, noncentral_t_density,
+     [(0.3, 14, 0.24), (0, 2.5, 1), (-6, 0.3, 2), (7, 1.2, 8), (1e4, 3, -1)]),
+    ("nctdtr", 1, noncentral_t_cdf, [(3.5, 0.7, 1.2), (0.2, -1.5, 4)]),
 ]  # fmt: skip
 
 
@@ -251,3 +290,18 @@ def test_the_noncentral_density_at_zero():
     expected = math.exp(-0.75) / 2
     assert_allclose(ad.gradient(lambda x: special.chndtr(x, 2, 1.5), 0.0), expected)
     assert_allclose(ad.hessian(lambda x: special.chndtr(x, 2, 1.5), 0.0), expected * -0.125)
+
+
+def test_the_noncentral_t_tails_are_complements():
+    check(lambda x: _ufuncs._nct_sf(x[0], 3.5, x[1]), [-0.4, 0.7])
+
+
+def test_an_overflow_that_scipy_raises_is_nan():
+    for function in (_ufuncs._invgauss_ppf, getattr(_ufuncs, "_cauchy_ppf", _ufuncs._invgauss_ppf)):
+        values, _ = ad.jvp(lambda p, f=function: f(p, 1.0, 2.0), np.array([1, 0.3]), np.ones(2))
+        assert_array_equal(values, [np.nan, function(0.3, 1.0, 2.0)])
+
+
+def test_a_polynomial_that_takes_only_integers_raises_numpys_error():
+    with pytest.raises(TypeError, match="not supported for the input types"):
+        ad.gradient(lambda x: special.eval_hermite(2.5, x), 0.3)

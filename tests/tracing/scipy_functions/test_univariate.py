@@ -223,8 +223,6 @@ TILTED, CUT = Tilted(name="norm"), type(stats.norm)(a=0, name="norm")
 @pytest.mark.parametrize(
     ("f", "words"),
     [
-        (lambda x: stats.gamma.cdf(1.0, x), "gamma.cdf .* parameter a"),
-        (lambda x: stats.t(x).logsf(1.0), "t.logsf .* parameter df"),
         (lambda x: stats.binom.logpmf(1, x, 0.5), "binom.logpmf .* parameter n"),
         (lambda x: stats.poisson.logpmf(x, 2.0), "poisson.logpmf .* count"),
         (lambda x: stats.poisson.pmf(3, 2.0, loc=x), "poisson.pmf .* loc"),
