@@ -48,7 +48,16 @@ def _log_gamma_scale(a: Any) -> Any:
 def _deviance(a: Any, mean: Any) -> Any:
     """``a * log(mean / a) + a - mean``"""
     share = (mean - a) / a
-    return a * (op.where(share > -0.5, op.log1p(share), op.log(mean / a)) - share)
+    near = share * share * polynomial(-share, [-1 / (k + 2) for k in range(10)])
+    far = op.where(share > -0.5, op.log1p(share), op.log(mean / a)) - share
+    return a * op.where(share * share < 1e-4, near, far)
+
+
+def _gamma_score(a: Any, x: Any) -> Any:
+    """``log(x) - psi(a)``, which is the slope of the log density in a."""
+    excess = (0.5 + polynomial(1 / (a * a), [1 / 12, -1 / 120, 1 / 252]) / a) / a
+    sharp = op.log1p((x - a) / a) + excess
+    return op.where((a > _SHARP) * (x > 0.5 * a), sharp, op.log(x) - op.psi(a))
 
 
 def gamma_density(a: Any, x: Any) -> Any:
@@ -138,8 +147,7 @@ INCOMPLETE = (
     Rule("gammaincinv", None, lambda a, p, y: _gamma_quantile_slopes(a, p, y, 1), ITERATIVE),
     Rule("gammainccinv", None, lambda a, p, y: _gamma_quantile_slopes(a, 1 - p, y, -1), ITERATIVE),
     Rule("gammainc_a", None,
-         lambda a, x, y: (op.gammainc_aa(a, x),
-                          op.times(gamma_density(a, x), op.log(x) - op.psi(a))),
+         lambda a, x, y: (op.gammainc_aa(a, x), op.times(gamma_density(a, x), _gamma_score(a, x))),
          INTEGRAL, source=Source(_GAMMA, 0)),
     last_derivative("gammainc_aa", Source(_GAMMA, 1)),
 

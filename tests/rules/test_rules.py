@@ -33,7 +33,7 @@ PLAIN = {
 #: NumPy's own choice between zeros of two signs depends on the processor.
 EITHER_ZERO = {"maximum", "minimum", "fmax", "fmin"}
 #: Older releases of SciPy find these by a search that stops early, and the slope follows the value.
-SEARCHED = {"stdtrit"} if SCIPY_VERSION < (1, 17) else set()
+SEARCHED = {"stdtrit", "chndtrix"} if SCIPY_VERSION < (1, 17) else set()
 #: The rules of our own kernels are the derivatives of others, and are tested as such.
 NUMERIC = [
     entry

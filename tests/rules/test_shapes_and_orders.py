@@ -167,3 +167,14 @@ def test_only_a_shape_that_varies_needs_a_kernel():
     assert kernels(lambda x: special.gammainc(2, x[0]) + special.kv(x[1], 1)) == {
         "bessel_orders:bessel_k"
     }
+
+
+@pytest.mark.parametrize("a", [1e6, 1e9])
+def test_a_quantile_of_a_huge_shape_follows_its_expansion(a):
+    z = 1.3
+    third, fourth = (z**3 - 7 * z) / 36, -(3 * z**4 + 7 * z * z - 16) / 810
+    first = 1 + z / 2 * a**-0.5 - third / 2 * a**-1.5 - fourth * a**-2
+    second = -z / 4 * a**-1.5 + 0.75 * third * a**-2.5 + 2 * fourth * a**-3
+    found = slopes(special.gammaincinv, np.array([a]), special.ndtr(z))[:, 0]
+    assert_allclose(found[0], first, 1e-13)
+    assert_allclose(found[1], second, 1e-14 * a)

@@ -5,6 +5,7 @@ Carlson's RD they are not, and his duplication gives that in plain arithmetic, w
 differentiated to any order (DLMF 19.25, 19.36).
 """
 
+import functools
 import math
 from typing import Any
 
@@ -17,8 +18,6 @@ from autodiff.library.scipy_functions.special_forms import Formula, register_mod
 _DUPLICATIONS = 16
 #: Steps of the arithmetic-geometric mean, which converges quadratically.
 _MEANS = 14
-#: Nearer to m = 1, the slopes of Jacobi's functions in m would keep less than half their digits.
-_SEPARATRIX = 1 - 1e-8
 
 
 def _carlson(*roots: Any, is_rd: bool) -> Any:
@@ -94,10 +93,9 @@ def _mean(a: Any, b: Any) -> Any:
     return sign * np.where(b > 0, 1.0, np.nan) * a
 
 
-def _jacobi(u: Any, m: Any) -> tuple[Any, ...]:
-    """Gauss's transformation takes the modulus to zero, where sn is the sine (DLMF 22.7.1-3)."""
+def _from_sines(u: Any, m: Any) -> tuple[Any, Any, Any]:
+    """Landen's descending steps take m to zero, where sn is the sine (DLMF 22.7.1-4)."""
     complement, moduli = np.sqrt(1 - m), []
-    u = u * np.where(m < _SEPARATRIX, 1.0, np.nan)
     for _ in range(8):
         k = m / np.square(1 + complement)
         moduli.append((k, 2 * complement / (1 + complement)))
@@ -106,6 +104,27 @@ def _jacobi(u: Any, m: Any) -> tuple[Any, ...]:
     for k, rest in reversed(moduli):  # `rest` is 1 - k
         scale = 1 / (1 + k * sn * sn)
         sn, cn, dn = (1 + k) * sn * scale, cn * dn * scale, (rest + k * cn * cn) * scale
+    return sn, cn, dn
+
+
+def _from_tanh(u: Any, m: Any) -> tuple[Any, Any, Any]:
+    """The ascending steps take m to one, where sn is tanh (DLMF 22.7.5-8)."""
+    rest, complements = 1 - m, []
+    for _ in range(6):
+        complements.append(k := rest / np.square(1 + np.sqrt(1 - rest)))
+        u, rest = u / (1 + k), k * k
+    sn, dn = np.tanh(u), 1 / np.cosh(u)
+    cn = dn
+    for k in reversed(complements):
+        sn, cn, dn = (1 + k) * sn * cn / dn, (dn - k / dn) / (1 - k), (dn + k / dn) / (1 + k)
+    return sn, cn, dn
+
+
+def _jacobi(u: Any, m: Any) -> tuple[Any, ...]:
+    """Near m = 1, the slopes of the descending steps cancel, unless u is large."""
+    ascends = (m > 0.99) & (abs(u) < 100)
+    descended = _from_sines(u * np.where(m < 1, 1.0, np.nan), m)
+    sn, cn, dn = map(functools.partial(np.where, ascends), _from_tanh(u, m), descended)
     return sn, cn, dn, np.arctan2(sn, cn)
 
 

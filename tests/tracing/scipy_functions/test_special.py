@@ -15,6 +15,7 @@ from tracing.scipy_functions.oracle import (
 )
 
 import autodiff as ad
+from autodiff.library.scipy_functions.common import SCIPY_VERSION
 
 X = np.array([0.31, 0.52, 0.67, 0.23, 0.44, 0.78])
 WEIGHTS = np.array([[1.0, 0.0, 2.0], [0.5, 3.0, 1.0]])
@@ -77,6 +78,8 @@ def _is_ufunc(name):
 
 @pytest.mark.parametrize("name", sorted(registered(special) - {"sinc"}))
 def test_function(name):
+    if name == "ncfdtr" and SCIPY_VERSION < (1, 15):
+        pytest.skip("SciPy's own values are too rough for differences")
     if name in FUNCTIONS:
         return check(FUNCTIONS[name], X)
     assert _is_ufunc(name), f"{name} needs a case"

@@ -102,6 +102,7 @@ def amplitude(u, m):
 
 PARAMETERS = [(0.3,), (0,), (1e-9,), (-40,), (-1e30,), (1 - 2**-12,)]
 AMPLITUDES = [(0.7, 0.3), (0.7, 0), (math.pi / 2, 0.9), (-8.3, -3), (1e-6, 0.5), (4.6, 0.999)]
+PHASES = [(0.7, 0.3), (-9, 0.95), (2, 1e-3), (1, 1 - 1e-8), (12, 0.995)]
 TRIPLES = [(0.3, 1.2, 2.5), (1, 1, 1), (1e-30, 2, 1e20), (3, 3.001, 0.01)]
 DEGREES = [(0, 0.3), (1, 0.3), (2, 0), (7, -1), (40, 0.63), (3.0, 2.5)]
 ANY_DEGREES = [*DEGREES, (2.6, 0.4), (-4, 0.3)]
@@ -121,7 +122,7 @@ MODELS = [
     ("agm", 0, mp.agm, [(0.3, 2), (1, 1), (1e-50, 1e50)]),
     ("agm", 0, lambda a, b: -mp.agm(-a, -b), [(-1, -3)]),
     *(
-        (f"ellipj {k}", 0, function, [(0.7, 0.3), (-9, 0.95), (2, 1e-3)])
+        (f"ellipj {k}", 0, function, PHASES)
         for k, function in enumerate([*map(mp.ellipfun, ("sn", "cn", "dn")), amplitude])
     ),
     ("airye 0", 0, scaled_airy(mp.airyai, 0, 1), [(0.3,), (2.1,), (1e4,)]),
@@ -195,7 +196,7 @@ MODELS = [
     ("_ncf_sf", 0, lambda x, *shapes: 1 - noncentral_f_cdf(*shapes, x), [(300, 3.5, 7, 1.5)]),
     ("_ncf_pdf", 0, noncentral_f_density, [(0.2, 3.5, 7, 1.5), (1e4, 27, 27, 60)]),
     ("_nct_pdf", 0, noncentral_t_density,
-     [(0.3, 14, 0.24), (0, 2.5, 1), (-6, 0.3, 2), (7, 1.2, 8), (1e4, 3, -1)]),
+     [(0.3, 14, 0.24), (0, 2.5, 1.4), (-6, 0.3, 2), (7, 1.2, 8), (1e4, 3, -1)]),
     ("nctdtr", 1, noncentral_t_cdf, [(3.5, 0.7, 1.2), (0.2, -1.5, 4)]),
 ]  # fmt: skip
 
@@ -237,7 +238,11 @@ def test_a_fourth_derivative(f, reference):
 def test_a_slope_that_is_infinite_is_not_finite():
     assert ad.gradient(special.ellipe, 1.0) == -inf
     assert ad.gradient(special.ellipk, 1.0) == inf
-    assert np.isnan(ad.gradient(lambda m: special.ellipj(0.5, m)[0], 1.0))
+
+
+def test_jacobis_functions_at_the_separatrix():
+    slopes = ad.gradient(lambda x: special.ellipj(*x)[0], [0.5, 1.0])
+    assert_allclose(slopes * np.cosh(0.5) ** 2, [1, (0.5 - np.sinh(1) / 2) / 4], 1e-14)
 
 
 def test_degrees_broadcast_and_may_be_live():
@@ -305,3 +310,21 @@ def test_an_overflow_that_scipy_raises_is_nan():
 def test_a_polynomial_that_takes_only_integers_raises_numpys_error():
     with pytest.raises(TypeError, match="not supported for the input types"):
         ad.gradient(lambda x: special.eval_hermite(2.5, x), 0.3)
+
+
+def test_a_state_that_gains_its_derivative_in_a_later_turn():
+    def f(x):
+        def step(level, y):
+            return special.ellipe(level) * x[0] + special.chdtr(1 + level, y) * x[1], None
+
+        return ad.scan(step, 0.1, np.arange(1.0, 5))[0]
+
+    check(f, [0.2, 0.3])
+
+
+def test_a_shape_that_only_an_outer_derivative_is_taken_in():
+    def density(df):
+        return ad.gradient(lambda x: special.chdtr(df, x), 3.0)
+
+    expected = (math.log(1.5) - special.psi(1.25)) / 2 * density(2.5)
+    assert_allclose(ad.gradient(density, 2.5), expected, 1e-13)
