@@ -135,10 +135,10 @@ def _write_partials(
     """Copy the steps of a rule's partials to `new` from row `at`, and return the new work size."""
     known[0], known[1], known[2], known[RESULT] = step.a, step.b, step.c, step.out
     for s in range(STARTS[step.op], STARTS[step.op + 1]):
-        op, wanted = STEPS[s, 0], STEPS[s, 1]
+        op, wanted = STEPS[s, 0] + 0, STEPS[s, 1]  # each entry is widened to 64 bits
         if wanted & active:
-            a, b = _resolve(known, STEPS[s, 2]), _resolve(known, STEPS[s, 3])
-            c = _resolve(known, STEPS[s, 4])
+            a, b = _resolve(known, STEPS[s, 2] + 0), _resolve(known, STEPS[s, 3] + 0)
+            c = _resolve(known, STEPS[s, 4] + 0)
             # What depends on scalars alone is computed once, not once per element.
             out = address(WORK, size) if are_scalars(a, b, c) else placed_at(step.out, size)
             write_row(row(new, at), op, 0, step.site, out, a, b, c)

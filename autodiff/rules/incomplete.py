@@ -60,7 +60,7 @@ def _gamma_score(a: Any, x: Any) -> Any:
     return op.where((a > _SHARP) * (x > 0.5 * a), sharp, op.log(x) - op.psi(a))
 
 
-def gamma_density(a: Any, x: Any) -> Any:
+def _gamma_density(a: Any, x: Any) -> Any:
     """Around the peak of a large shape, the large logarithms are cancelled beforehand."""
     power, rest = _split_power(x, op.log(x), a - 1)
     sharp = _log_gamma_scale(a) + _deviance(a, x) - op.log(x)
@@ -80,7 +80,7 @@ def _beta_density(a: Any, b: Any, x: Any) -> Any:
 
 
 def _gamma_slopes(a: Any, x: Any, y: Any) -> tuple[Any, Any]:
-    return op.gammainc_a(a, x), gamma_density(a, x)
+    return op.gammainc_a(a, x), _gamma_density(a, x)
 
 
 def _beta_slopes(a: Any, b: Any, x: Any, y: Any) -> tuple[Any, Any, Any]:
@@ -106,7 +106,7 @@ def _quantile_slope(a: Any, total: Any, mass: Any, y: Any, series: Sequence[Any]
 def _gamma_quantile_slopes(a: Any, below: Any, y: Any, sign: int) -> tuple[Any, Any]:
     """In the shape, and in the mass below y, or above it for a `sign` of -1."""
     tiny = _quantile_slope(a, op.gamma(a), below, y, [1, -1, 1 / 2])
-    slope = op.where((y < 1e-20) * (a < 1), tiny, 1 / gamma_density(a, y))
+    slope = op.where((y < 1e-20) * (a < 1), tiny, 1 / _gamma_density(a, y))
     return -op.times(op.gammainc_a(a, y), slope), sign * slope
 
 
@@ -147,7 +147,8 @@ INCOMPLETE = (
     Rule("gammaincinv", None, lambda a, p, y: _gamma_quantile_slopes(a, p, y, 1), ITERATIVE),
     Rule("gammainccinv", None, lambda a, p, y: _gamma_quantile_slopes(a, 1 - p, y, -1), ITERATIVE),
     Rule("gammainc_a", None,
-         lambda a, x, y: (op.gammainc_aa(a, x), op.times(gamma_density(a, x), _gamma_score(a, x))),
+         lambda a, x, y: (op.gammainc_aa(a, x),
+                          op.times(_gamma_density(a, x), _gamma_score(a, x))),
          INTEGRAL, source=Source(_GAMMA, 0)),
     last_derivative("gammainc_aa", Source(_GAMMA, 1)),
 

@@ -16,7 +16,6 @@ from autodiff.rules.formulas import (
     box_cox_slope,
     polynomial,
 )
-from autodiff.rules.incomplete import gamma_density
 from autodiff.rules.rule import Rule, Source, op
 
 
@@ -66,8 +65,9 @@ def _noncentral_density(x: Any, df: Any, centre: Any) -> Any:
     At zero, SciPy's is not the limit. There it takes the first terms of the Poisson mixture.
     """
     is_tiny = (x < 1e-100) * (x > -1e-100)
-    terms = [gamma_density(0.5 * df + k, 0.5 * x) / math.factorial(k) for k in range(3)]
-    mixture = 0.5 * op.exp(-0.5 * centre) * polynomial(0.5 * centre, terms)
+    a, half = 0.5 * df, 0.5 * x
+    terms = [op.power(half, a + (k - 1)) * op.rgamma(a + k) / math.factorial(k) for k in range(3)]
+    mixture = 0.5 * op.exp(-0.5 * centre - half) * polynomial(0.5 * centre, terms)
     return op.where(is_tiny, mixture, op._ncx2_pdf(op.where(is_tiny, 1, x), df, centre))
 
 

@@ -21,6 +21,7 @@ RESULT, FIRST_STEP = MAX_OPERANDS, MAX_OPERANDS + 1
 #: The reference to the constant zero, which as a partial means that there is none.
 NO_PARTIAL = -1
 _WANTED = 1  # the column of a step
+_UNUSED = (NO_PARTIAL,) * MAX_OPERANDS
 
 
 def _flatten(rule: Rule, constants: dict[float, int]) -> tuple[list[list[int]], list[list[int]]]:
@@ -28,21 +29,19 @@ def _flatten(rule: Rule, constants: dict[float, int]) -> tuple[list[list[int]], 
     references = dict(zip(leaves, [*range(rule.arity), RESULT], strict=True))
     steps: list[list[int]] = []
 
-    def step_of(node: Symbol) -> list[int]:
-        return steps[references[node] - FIRST_STEP]
-
     def visit(node: Symbol | float, bit: int) -> int:
         if not isinstance(node, Symbol):
             return -1 - constants.setdefault(float(node), len(constants))
-        if node in references and (not node.operands or step_of(node)[_WANTED] & bit):
-            return references[node]
-        operands = [visit(operand, bit) for operand in node.operands]
-        if node not in references:
-            references[node] = FIRST_STEP + len(steps)
-            unused = [NO_PARTIAL] * (MAX_OPERANDS - len(operands))
-            steps.append([OPCODE[node.name], 0, *operands, *unused])
-        step_of(node)[_WANTED] |= bit
-        return references[node]
+        reference = references.get(node)
+        if reference is None:
+            operands = [visit(operand, bit) for operand in node.operands]
+            reference = references[node] = FIRST_STEP + len(steps)
+            steps.append([OPCODE[node.name], bit, *operands, *_UNUSED[len(operands) :]])
+        elif reference >= FIRST_STEP and not steps[reference - FIRST_STEP][_WANTED] & bit:
+            steps[reference - FIRST_STEP][_WANTED] |= bit
+            for operand in node.operands:
+                visit(operand, bit)
+        return reference
 
     formulas = rule.partials(*leaves)
     formulas = formulas if isinstance(formulas, tuple) else (formulas,)
@@ -57,7 +56,7 @@ def _tables() -> tuple[np.ndarray, ...]:
     constants = {0.0: 0, 1.0: 1, -1.0: 2}
     steps, partials = zip(*(_flatten(rule, constants) for rule in RULES), strict=True)
     return (
-        np.array([step for some in steps for step in some], np.int64),
+        np.array([step for some in steps for step in some], np.int16),  # kernels hold a copy
         np.cumsum([0, *map(len, steps)], dtype=np.int64),
         *np.moveaxis(np.array(partials, np.int64), -1, 0).copy(),
         np.array(list(constants)[::-1]),

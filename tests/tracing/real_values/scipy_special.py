@@ -16,12 +16,17 @@ DEGREES = one_of([0, 3, 4.0, -2, np.array([[0], [2], [5]]), np.array([[1.5], [2.
 
 def of_ufunc(name, *counts):
     """Some of SciPy's series take as many terms as an argument is large."""
-    ufunc = getattr(_ufuncs, name)
+    ufunc, is_boosts = getattr(_ufuncs, name), name.startswith(("_", "nc", "fdtr"))
     operands = [abs(example(6, seed=k)) for k in range(ufunc.nin - len(counts))]
     case = Case(ufunc, *counts, *operands[1:], SHARES)
 
     def is_defined(*arguments):
-        """A private ufunc may raise on overflow, where a tape gives NaN."""
+        """A private ufunc may raise on overflow, where a tape gives NaN.
+
+        SciPy computes some in single precision, if it can, and is then far from the rounded double.
+        """
+        if any(np.asarray(one).dtype.char in "efbBhH?" for one in arguments) and is_boosts:
+            return False
         with contextlib.suppress(OverflowError, TypeError):
             return is_modest(*arguments) and ufunc(*arguments) is not None
         return False

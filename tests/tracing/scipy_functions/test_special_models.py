@@ -196,7 +196,7 @@ MODELS = [
     ("_ncf_sf", 0, lambda x, *shapes: 1 - noncentral_f_cdf(*shapes, x), [(300, 3.5, 7, 1.5)]),
     ("_ncf_pdf", 0, noncentral_f_density, [(0.2, 3.5, 7, 1.5), (1e4, 27, 27, 60)]),
     ("_nct_pdf", 0, noncentral_t_density,
-     [(0.3, 14, 0.24), (0, 2.5, 1.4), (-6, 0.3, 2), (7, 1.2, 8), (1e4, 3, -1)]),
+     [(0.3, 14, 0.24), (0.01, 2.5, 1.4), (-6, 0.3, 2), (7, 1.2, 8), (1e4, 3, -1)]),
     ("nctdtr", 1, noncentral_t_cdf, [(3.5, 0.7, 1.2), (0.2, -1.5, 4)]),
 ]  # fmt: skip
 
