@@ -82,8 +82,10 @@ def floats_in(result, depth=3):
     if isinstance(result, (float, np.ndarray, np.floating, np.complexfloating)):
         kind = np.asarray(result).dtype.kind
         assert kind != "O" or not any("Traced" in type(one).__name__ for one in result.flat)
-        parts = {"f": [result], "c": [np.real(result), np.imag(result)] if kind == "c" else []}
-        return [np.ravel(np.asarray(part)) for part in parts.get(kind, [])]
+        parts = [np.real(result)] if kind in "fc" else []
+        if kind == "c" and np.any(np.imag(result)):  # a traced lambertw is real where it can be
+            parts.append(np.imag(result))
+        return [np.ravel(np.asarray(part)) for part in parts]
     for name in ("logpdf", "__call__") if depth > 1 else ():
         for point in (0.44, np.array([0.44, 0.37, 0.19])) if hasattr(result, name) else ():
             try:

@@ -97,7 +97,7 @@ def _refuse_if_equal(left: Any, right: Any, *rest: Any) -> None:
     """Refuse two arrays that are equal, but would not be at every point."""
     if np.shape(left) != np.shape(right) or all(_varying(one) is None for one in (left, right)):
         return
-    if not np.array_equal(getattr(left, "slots", None), getattr(right, "slots", None)):
+    if not np.array_equal(getattr(left, "slots", ()), getattr(right, "slots", ())):
         _require(np.any(np.not_equal(left, right)))
 
 
