@@ -33,8 +33,14 @@ def _roughness(rate: Body, events: Body, number: int, x: Any, first: Any) -> tup
 
 
 def event_times(
-    flow: Flow, numbers: Sequence[int], found: Any, start: Any, atol: Any, state: Any, parameters: Any
-) -> Any:  # fmt: skip
+    flow: Flow,
+    numbers: Sequence[int],
+    found: Any,
+    start: Any,
+    atol: Any,
+    state: Any,
+    parameters: Any,
+) -> Any:
     """`found` has the time and the state of each event, and `numbers` its function."""
     assert flow.events is not None
     events, rate, inputs = flow.events.body, flow.equation.rate, joined(start, state, parameters)

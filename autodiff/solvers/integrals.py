@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.drivers.quadrature import (
+from autodiff.drivers.kronrod import (
     INTEGRALS,
     QuadratureSettings,
     integrate_unit_interval,
@@ -31,7 +31,7 @@ from autodiff.solvers.problem import Problem
 
 @dataclasses.dataclass(frozen=True)
 class Integral(Problem):
-    """`autodiff.drivers.quadrature` lists its inputs and results. The tolerances must be detached.
+    """`autodiff.drivers.kronrod` lists its inputs and results. The tolerances must be detached.
 
     The integrand is the rate of an equation that makes no use of its state. A derivative is always
     integrated beside the integrand, so that it misses no peak that the value has met.

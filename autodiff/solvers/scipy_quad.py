@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from autodiff.drivers.quadrature import ERROR, INTEGRALS
+from autodiff.drivers.kronrod import ERROR, INTEGRALS
 from autodiff.drivers.routines import EPSILON, MAIN, SOLVED
 from autodiff.library.scipy_functions.common import real
 from autodiff.solvers.body import detached, joined, times

@@ -1,5 +1,12 @@
 """Calls of SciPy's functions."""
 
-from tracing.real_values import scipy_distributions, scipy_linalg, scipy_others, scipy_tables
+from tracing.real_values import (
+    scipy_distributions,
+    scipy_linalg,
+    scipy_others,
+    scipy_special,
+    scipy_tables,
+)
 
-CASES = [*scipy_others.CASES, *scipy_linalg.CASES, *scipy_distributions.CASES, *scipy_tables.CASES]
+_MODULES = (scipy_others, scipy_linalg, scipy_distributions, scipy_tables, scipy_special)
+CASES = [case for module in _MODULES for case in module.CASES]

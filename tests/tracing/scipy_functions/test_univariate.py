@@ -40,10 +40,8 @@ def test_derivatives(name):
     def f(x):
         results = []
         for method in methods_of(name):
-            is_plain = method in MOMENTS or method.endswith(("pdf", "pmf"))
-            fixed = family.counts + (() if is_plain else family.incomplete)
             given = [
-                shape if label in fixed else x[3 + k]
+                shape if label in family.counts else x[3 + k]
                 for k, (label, shape) in enumerate(zip(names_of(dist), shapes, strict=True))
             ]
             where = placing if name in DISCRETE else [x[1], x[2]]
@@ -230,8 +228,6 @@ TILTED, CUT = Tilted(name="norm"), type(stats.norm)(a=0, name="norm")
 @pytest.mark.parametrize(
     ("f", "words"),
     [
-        (lambda x: stats.gamma.cdf(1.0, x), "gamma.cdf .* parameter a"),
-        (lambda x: stats.t(x).logsf(1.0), "t.logsf .* parameter df"),
         (lambda x: stats.binom.logpmf(1, x, 0.5), "binom.logpmf .* parameter n"),
         (lambda x: stats.poisson.logpmf(x, 2.0), "poisson.logpmf .* count"),
         (lambda x: stats.poisson.pmf(3, 2.0, loc=x), "poisson.pmf .* loc"),
