@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.linalg
 from random_programs import LAYOUTS
-from scipy import special
+from scipy import optimize, special
 
 import autodiff as ad
 from autodiff.tracing import linear_algebra, primitives
@@ -12,6 +12,12 @@ from autodiff.tracing import linear_algebra, primitives
 @ad.primitive(vjp=lambda w, result, a: (w * np.cos(a),))
 def sine(a):
     return np.sin(a)
+
+
+def kepler(a):
+    return optimize.newton(
+        lambda r: r - np.sin(r) / 4 - a, np.zeros(a.shape), lambda r: 1 - np.cos(r) / 4
+    )
 
 
 def indices(count, limit):
@@ -62,6 +68,7 @@ OPERATIONS = {
     "argmax": ("mn", lambda a: a[:, 0] * np.argmax(a + ramp(*a.shape), 1)),
     "argmin": ("mn", lambda a: a[0] * np.argmin(a + ramp(*a.shape), 0)),
     "primitive": ("mn", sine),
+    "solver": ("mn", kepler),
 }
 
 

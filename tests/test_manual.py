@@ -68,7 +68,8 @@ def test_docstrings(docstring):
 
 
 @pytest.mark.parametrize(
-    ("name", "expected"), [("threads", "identical"), ("standard_errors", "std. error")]
+    ("name", "expected"),
+    [("threads", "identical"), ("standard_errors", "std. error"), ("epidemic", "R0")],
 )
 def test_examples(name, expected, capsys):
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")

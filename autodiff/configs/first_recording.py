@@ -93,7 +93,7 @@ def _is_within_solver_errors(
 
     with np.errstate(all="ignore"):
         values = both(recorded.tape) + isolated(lambda: tolerance_scale.set(_FINER), finer)
-        if any(value is None or value.shape != np.shape(values[0]) for value in values):
+        if len({None if value is None else value.shape for value in values}) > 1:
             return False
         ours, plain, our_finer, plain_finer = np.array(values)
         errors = _SOLVER_MARGIN * np.nan_to_num(abs(ours - our_finer) + abs(plain - plain_finer))

@@ -238,9 +238,9 @@ class Flow(Problem):
             lambda x, w: -rate.pull(x, inputs, w), rate.input_count, equation.size, is_sweep=True
         )
         least, largest = np.min(given.atol), np.max(abs(weights))
-        own = np.clip(least, *(self.stepping.rtol * share for share in _ADJOINT_SHARES))
+        low, high = (self.stepping.rtol * share for share in _ADJOINT_SHARES)
         sizes = np.maximum(abs(given.parameters[list(moving)]), 1)
-        atol = largest * joined(own * np.ones(equation.size), least / sizes)
+        atol = largest * joined(np.clip(least, low, high) * np.ones(equation.size), least / sizes)
         forward = Flow(equation, self.stepping._replace(is_watchful=True), self.time_count)
         out = Adjoint(forward, backward)(x[0], given.times[-1], x[2:], atol, weights)
         return out[self.counts[1] :]

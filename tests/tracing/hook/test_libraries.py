@@ -162,10 +162,10 @@ def _searches(a):
     [
         lambda a: _newton(a),
         lambda a: _counted(a),
-        lambda a: optimize.newton(lambda t: t * t - a, 1.0),
+        lambda a: optimize.toms748(lambda t: t * t - a, 0, 9),
         lambda a: optimize.fixed_point(lambda t: (t + a / t) / 2, 1.0),
         lambda a: optimize.approx_fprime([1.0], lambda t: a * t[0] ** 2),
-        lambda a: integrate.quad(lambda t: math.exp(a * t), 0, 1)[0],
+        lambda a: integrate.quad_vec(lambda t: math.exp(a * t), 0, 1)[0],
         lambda a: stats.boxcox(DATA + a)[1],
         lambda a: stats.gamma.fit(DATA + a),
         lambda a: sparse_linalg.cg(np.eye(2) * a, np.ones(2))[0],

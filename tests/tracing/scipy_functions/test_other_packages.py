@@ -30,6 +30,10 @@ def _pairwise(name):
     return lambda x: getattr(distance, name)(x[0], x[1])
 
 
+def _cubic(r, x):
+    return r**3 + x[0, 0] * r - x[0, 1]
+
+
 CASES = {
     distance: {
         **{name: _pairwise(name) for name in METRICS},
@@ -60,8 +64,20 @@ CASES = {
             integrate.simpson(x, x=np.cumsum(x**2 + 1, axis=1)),
             integrate.simpson(X.ravel(), x=np.cumsum(x**2 + 1)),
         ],
+        # These and the root finders have tests of their own, in tests/solvers.
+        "quad": lambda x: integrate.quad(lambda t: np.cos(x[0, 0] * t), 0, x[0, 1])[0],
+        "odeint": lambda x: integrate.odeint(
+            lambda y, t: x[0] * t, x[1], TIMES, rtol=1e-13, atol=1e-13
+        ),
+        "solve_ivp": lambda x: integrate.solve_ivp(lambda t, y: x[0] * t, (0, 2), x[1]).y[:, -1],
     },
-    optimize: {"rosen": lambda x: [optimize.rosen(x[0]), optimize.rosen(x)]},
+    optimize: {
+        "rosen": lambda x: [optimize.rosen(x[0]), optimize.rosen(x)],
+        "brentq": lambda x: optimize.brentq(_cubic, 0, 2, (x,), xtol=1e-15),
+        "bisect": lambda x: optimize.bisect(_cubic, 0, 2, (x,), xtol=1e-15),
+        "newton": lambda x: optimize.newton(_cubic, 1, args=(x,), tol=1e-13),
+        "root_scalar": lambda x: optimize.root_scalar(_cubic, (x,), x0=1, x1=2, xtol=1e-13).root,
+    },
 }
 
 
@@ -128,7 +144,7 @@ def test_interp1d_checks_its_range():
     [
         (lambda x: interpolate.CubicSpline(KNOTS, x).roots(), "PPoly.roots"),
         (lambda x: optimize.golden(lambda t: (t - x[0]) ** 2), "optimize.golden"),
-        (lambda x: optimize.newton(func=lambda t: t**3 - x[0], x0=1), "optimize.newton"),
+        (lambda x: optimize.ridder(f=lambda t: t**3 - x[0], a=0, b=9), "optimize.ridder"),
         (lambda x: optimize.minimize_scalar(lambda t: abs(t - x[0])).x, "minimize_scalar"),
     ],
 )
