@@ -24,7 +24,7 @@ def ill(beta, gamma, first):
     return integrate.solve_ivp(rate, (0, DAYS[-1]), start, t_eval=DAYS, rtol=1e-6, atol=1e-6)
 
 
-COUNTS = np.random.default_rng(0).poisson(ill(**TRUTH).y[1])
+COUNTS = np.random.default_rng(1).poisson(ill(**TRUTH).y[1])
 
 
 def logp(beta, gamma, first):

@@ -14,7 +14,7 @@ from autodiff.drivers.routines import (
     OUT_OF_MEMORY,
     ROUTINE_BYTES,
     Control,
-    Run,
+    DriverRun,
     bytes_of,
     control_at,
     copy,
@@ -76,7 +76,7 @@ BUDGET, _IS_LONG = (field_offset(SolverStruct, name) for name in ("budget", "is_
 _MACHINE = field_offset(ProgramStruct, "machine")
 #: A body has no direction. The word for that block has the address of the `Control`.
 _CONTROL = DIRECTION
-_RUN_BYTES, _new_control = bytes_of(Run), scratch(bytes_of(Control))
+_RUN_BYTES, _new_control = bytes_of(DriverRun), scratch(bytes_of(Control))
 
 
 @helper

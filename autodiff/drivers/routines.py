@@ -21,7 +21,7 @@ MAIN, LINEAR, EVENTS, SIDES, RESET, BACKWARD, MOST_BODIES = range(7)
 #: Why a run was given up.
 FOR_PYTHON, OUT_OF_MEMORY = 1, 2
 
-#: Makes a driver of a function of the address of a `Run`.
+#: Makes a driver of a function of the address of a `DriverRun`.
 driver = c_kernel(types.int64(types.int64))
 release_gil = c_function("PyEval_SaveThread", types.int64)
 take_gil = c_function("PyEval_RestoreThread")
@@ -59,7 +59,7 @@ class Control(NamedTuple):
     witness: int = 0  # where to put the number and the inputs of a body whose guard fails; or 0
 
 
-class Run(NamedTuple):
+class DriverRun(NamedTuple):
     control: int
     settings: int
     x: int
@@ -86,7 +86,7 @@ class Routine(NamedTuple):
     number: int
 
 
-control_at, run_at, routine_at = map(viewer_of, (Control, Run, Routine))
+control_at, run_at, routine_at = map(viewer_of, (Control, DriverRun, Routine))
 ROUTINE_BYTES = bytes_of(Routine)
 _BETWEEN_PAUSES = int(STEP_COST)
 

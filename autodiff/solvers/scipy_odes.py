@@ -23,7 +23,7 @@ from autodiff.solvers.event_times import event_times
 from autodiff.solvers.flows import METHODS, Events, Flow, Stepping
 from autodiff.solvers.partial_results import Ends, Solution
 from autodiff.solvers.takeover import refuse_options, setting, takes_over, tightened
-from autodiff.solvers.user_bodies import Job, UserBodies, numbers_from, warn_in_each_call
+from autodiff.solvers.user_bodies import BodyJob, UserBodies, numbers_from, warn_in_each_call
 from autodiff.tracing.lifting import concrete
 from autodiff.tracing.primitives import rule
 from autodiff.tracing.refusal import refuse
@@ -123,8 +123,8 @@ class _Integration:
         return np.array(numbers), when, self._with_derivatives(found[:, 1:], when)
 
 
-def _rate_job(rate: Callable[[Any, Any], Any], *user: Any) -> Job:
-    return Job(lambda head: rate(head[0], head[1:].copy()), user)
+def _rate_job(rate: Callable[[Any, Any], Any], *user: Any) -> BodyJob:
+    return BodyJob(lambda head: rate(head[0], head[1:].copy()), user)
 
 
 def _checked_times(t_eval: Any, span: Any) -> Any:

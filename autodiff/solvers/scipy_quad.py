@@ -14,7 +14,7 @@ from autodiff.solvers.body import detached, joined, times
 from autodiff.solvers.equations import Equation
 from autodiff.solvers.integrals import Integral
 from autodiff.solvers.takeover import refuse_options, setting, takes_over, tightened
-from autodiff.solvers.user_bodies import Job, UserBodies, numbers_from, warn_in_each_call
+from autodiff.solvers.user_bodies import BodyJob, UserBodies, numbers_from, warn_in_each_call
 
 _QUAD, _TOLERANCE = "scipy.integrate.quad", 1.49e-8
 #: Halving needs more pieces than SciPy's extrapolation does, so this many are always allowed.
@@ -22,16 +22,19 @@ _PIECES = 4000
 
 
 def _on_unit_interval(f: Callable[[Any], Any], a: Any, b: Any) -> Callable[[Any], Any]:
-    """A function whose integral from 0 to 1 is that of `f` from `a` to `b`."""
+    """A function whose integral from 0 to 1 is that of `f` from `a` to `b`.
+
+    Even plain limits become parameters, so that integrals over other ranges share one body.
+    """
     if np.isfinite(a) and np.isfinite(b):
-        return lambda u: times(b - a, f(a + (b - a) * u))
+        start, width = joined(a, b - a)
+        return lambda u: times(width, f(start + width * u))
     if np.isnan(a) or np.isnan(b) or a == b:
         return lambda u: joined(0.0 if a == b else np.nan)
     sign = 1.0 if a < b else -1.0
-    if np.isfinite(a):
-        return lambda u: sign * f(a + sign * (1 - u) / u) / u / u
-    if np.isfinite(b):
-        return lambda u: sign * f(b - sign * (1 - u) / u) / u / u
+    if np.isfinite(a) or np.isfinite(b):
+        start, side = joined(a, sign) if np.isfinite(a) else joined(b, -sign)
+        return lambda u: sign * f(start + side * (1 - u) / u) / u / u
     return lambda u: sign * (f((1 - u) / u) + f((u - 1) / u)) / u / u
 
 
@@ -73,7 +76,7 @@ def quad(
 
     def between(a: Any, b: Any) -> Any:
         mapped = _on_unit_interval(integrand, a, b)
-        job = Job(lambda head: mapped(head[0]), (func, args))
+        job = BodyJob(lambda head: mapped(head[0]), (func, args))
         user = UserBodies(_QUAD, joined(0.5, 0.0), {MAIN: job})
         problem = Integral(Equation(user.bodies[MAIN], 1), float(epsrel), max(int(limit), _PIECES))
         x = joined(max(epsabs, 0.0) / (len(edges) - 1), user.parameters)

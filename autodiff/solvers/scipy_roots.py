@@ -25,7 +25,7 @@ from autodiff.solvers.body import Body, Direction, detached, joined, written
 from autodiff.solvers.partial_results import Solution
 from autodiff.solvers.roots import Root, RootSearch
 from autodiff.solvers.takeover import refuse_options, setting, takes_over
-from autodiff.solvers.user_bodies import Job, UserBodies, numbers_from, warn_in_each_call
+from autodiff.solvers.user_bodies import BodyJob, UserBodies, numbers_from, warn_in_each_call
 from autodiff.tracing.lifting import peek
 from autodiff.tracing.refusal import refuse
 
@@ -72,7 +72,7 @@ def _with_slope(body: Body) -> Body:
     return written(both, body.input_count)
 
 
-def _find(solver: str, job: Job, first: Any, second: Any, settings: SearchSettings) -> _Found:
+def _find(solver: str, job: BodyJob, first: Any, second: Any, settings: SearchSettings) -> _Found:
     """The job gives the function, and then any derivatives of it that the user has written.
 
     Those only steer the search. The derivative of a root comes from the function itself.
@@ -92,17 +92,17 @@ def _find(solver: str, job: Job, first: Any, second: Any, settings: SearchSettin
     return _Found(roots, statuses, settings.method)
 
 
-def _job(functions: list[Any], args: Any, shape: tuple[int, ...] = ()) -> Job:
+def _job(functions: list[Any], args: Any, shape: tuple[int, ...] = ()) -> BodyJob:
     def values(head: Any) -> Any:
         points = (head.reshape(shape).copy()[()] for _ in functions)
         pairs = zip(functions, points, strict=True)
         return joined(*(numbers_from(f, x, *args, size=len(head)) for f, x in pairs))
 
-    return Job(values, (functions, args))
+    return BodyJob(values, (functions, args))
 
 
 def _in_bracket(
-    solver: str, method: int, job: Job, a: Any, b: Any,
+    solver: str, method: int, job: BodyJob, a: Any, b: Any,
     xtol: Any = 2e-12, rtol: Any = _LEAST_RTOL, maxiter: Any = 100, **others: Any,
 ) -> _Found:  # fmt: skip
     refuse_options(solver, **others)
@@ -137,7 +137,7 @@ brentq, bisect = _bracketing(optimize.brentq, BRENT), _bracketing(optimize.bisec
 
 
 def _nearby(
-    solver: str, method: int, job: Job, x0: Any, x1: Any = None,
+    solver: str, method: int, job: BodyJob, x0: Any, x1: Any = None,
     tol: Any = 1.48e-8, rtol: Any = 0.0, maxiter: Any = 50, **others: Any,
 ) -> _Found:  # fmt: skip
     refuse_options(solver, **others)
@@ -201,7 +201,7 @@ def _method_for(name: Any, bracket: Any, x0: Any, x1: Any, fprime: Any, fprime2:
     return HALLEY if fprime and fprime2 else NEWTON if fprime or x1 is None else SECANT
 
 
-def _job_with_derivatives(f: Any, args: Any, derivatives: list[Any], count: int) -> Job:
+def _job_with_derivatives(f: Any, args: Any, derivatives: list[Any], count: int) -> BodyJob:
     """For `root_scalar`, where a derivative that is True is one more of the results of `f`."""
     in_f = max([k + 1 for k, one in enumerate(derivatives) if one and not callable(one)], default=0)
 
@@ -214,7 +214,7 @@ def _job_with_derivatives(f: Any, args: Any, derivatives: list[Any], count: int)
             raise ValueError(f"expected {f!r} and its derivatives to give one number each")
         return numbers
 
-    return Job(values, (f, derivatives, args))
+    return BodyJob(values, (f, derivatives, args))
 
 
 @takes_over(optimize.root_scalar)

@@ -20,7 +20,7 @@ from autodiff.tape.operations import Op
 from autodiff.tracing.primitives import rule
 
 _COMPARISONS = "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"
-_STEPS = "sign", "heaviside", "signbit", "floor", "ceil", "trunc", "rint"
+_STEPS = "sign", "heaviside", "signbit", "floor", "ceil", "trunc", "rint", "gammasgn"
 #: By opcode, the side and the level, from the operands and the result.
 _FORMULAS: dict[int, Callable[[Any, Any, Any], tuple[Any, Any]]] = {
     **{OPCODE[name]: lambda a, b, y: (y, a - b) for name in _COMPARISONS},

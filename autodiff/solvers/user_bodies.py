@@ -30,7 +30,7 @@ def numbers_from(function: Any, *args: Any, size: int) -> Any:
     return np.broadcast_to(result, size)
 
 
-class Job(NamedTuple):
+class BodyJob(NamedTuple):
     """What one body is to compute."""
 
     on_head: Callable[[Any], Any]  # from the inputs that the driver chooses
@@ -40,7 +40,7 @@ class Job(NamedTuple):
 class UserBodies:
     """The bodies of one call of a solver, recorded at the same `head`."""
 
-    def __init__(self, solver: str, head: Any, jobs: Mapping[int, Job]) -> None:
+    def __init__(self, solver: str, head: Any, jobs: Mapping[int, BodyJob]) -> None:
         self._subject, self._jobs = f"the callback of {solver}", jobs
         recordings = {number: self._record(job, head) for number, job in jobs.items()}
         parts = [[*captured(one.recording).values(), head[:0]][0] for one in recordings.values()]
@@ -54,7 +54,7 @@ class UserBodies:
             for (number, recorded), own in zip(recordings.items(), each, strict=True)
         }
 
-    def _record(self, job: Job, head: Any) -> Recorded:
+    def _record(self, job: BodyJob, head: Any) -> Recorded:
         cure = "Make it a function of its arguments and of what it captures."
         recorded = recorded_for_reuse(job.on_head, lambda: head, job.user, self._subject, cure)
         if recorded.tape.calls():

@@ -10,6 +10,7 @@ from scipy import integrate, optimize, stats
 from solver_checks import check
 
 import autodiff as ad
+from autodiff.pipeline.debugging import tape_of
 
 
 def quad(*args, **options):
@@ -73,6 +74,14 @@ def test_an_integral_in_many_parameters():
     assert_allclose(ad.gradient(f, x), 2 * hilbert @ x, atol=1e-10)
     assert_allclose(ad.hessian(f, x), 2 * hilbert, atol=1e-10)
     assert_allclose(ad.gradient(lambda z: ad.gradient(f, z) @ x, x), 2 * hilbert @ x, atol=1e-10)
+
+
+def test_integrals_over_many_ranges_share_one_solver():
+    def f(x):
+        return sum(quad(lambda t: np.exp(x[0] * t), 0, end) for end in (1, 2, 3))
+
+    assert len({solver.address for _, solver in tape_of(f, [1.0]).solvers()}) == 1
+    assert_allclose(ad.gradient(f, [1.0]), [3 + np.exp(2) + 2 * np.exp(3)])
 
 
 def test_a_divergent_integral_warns_in_every_call_and_has_no_derivative():

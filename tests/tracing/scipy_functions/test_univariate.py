@@ -231,11 +231,14 @@ TILTED, CUT = Tilted(name="norm"), type(stats.norm)(a=0, name="norm")
         (lambda x: stats.binom.logpmf(1, x, 0.5), "binom.logpmf .* parameter n"),
         (lambda x: stats.poisson.logpmf(x, 2.0), "poisson.logpmf .* count"),
         (lambda x: stats.poisson.pmf(3, 2.0, loc=x), "poisson.pmf .* loc"),
-        (lambda x: OnlyADensity().cdf(x), "quad has no"),
     ],
 )
 def test_refusal(f, words):
     check_refused(f, 2.0, words)
+
+
+def test_a_distribution_function_that_scipy_integrates_has_the_density_as_its_slope():
+    assert_allclose(ad.derivative(OnlyADensity().cdf, 2.0), OnlyADensity().pdf(2.0), rtol=1e-7)
 
 
 @pytest.mark.parametrize(
