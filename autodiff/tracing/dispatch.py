@@ -21,7 +21,7 @@ from autodiff.tracing.registry import (
     on_labelled_call,
     on_no_rule,
 )
-from autodiff.tracing.traced import holds_traced
+from autodiff.tracing.traced import TracedObject, holds_traced
 
 #: The ids of the functions with which a cache may test whether x is the point that it kept.
 EQUALITY_TESTS = frozenset(map(id, (
@@ -44,6 +44,8 @@ def dispatch(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     for value in (*args, *kwargs.values()) if kwargs else args:
         if hasattr(value, "iloc"):
             return on_labelled_call.call(function, args, kwargs)
+        if issubclass(type(value), TracedObject):
+            return value.receive(function, args, kwargs)
     is_test = id(function) in EQUALITY_TESTS
     if is_test and (answer := on_equality_test.call(function, args, kwargs)) is not None:
         return answer

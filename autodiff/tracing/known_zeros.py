@@ -49,6 +49,24 @@ def _are_zeros(recording: Recording, slots: np.ndarray) -> bool:
     return True
 
 
+def constant_zeros(array: Any) -> np.ndarray:
+    """Which entries of a plain or traced array are the constant zero."""
+    if not isinstance(array, Tracer):
+        return np.asarray(array == 0)
+    slots, zeros = array.slots.ravel(), np.zeros(array.size, bool)
+    blocks = block_of(slots)
+    with array.recording as builder:
+        for block in np.flatnonzero(np.bincount(blocks)).tolist():
+            data = (
+                np.array(builder.literals).view(float)
+                if block == LITERALS
+                else builder.blocks[block]
+            )
+            if isinstance(data, np.ndarray):  # work and live data have only a length here
+                zeros[blocks == block] = data[offset_of(slots[blocks == block])] == 0
+    return zeros.reshape(array.shape)
+
+
 @functools.lru_cache(maxsize=16)
 def above_diagonal(order: int) -> np.ndarray:
     return ~np.tri(order, dtype=bool)

@@ -20,6 +20,17 @@ class Traced:
         return self
 
 
+class TracedObject(Traced):
+    """Stands for an object that holds an array and is none, such as a sparse matrix."""
+
+    __slots__ = ()
+    __array_ufunc__ = None  # so the operators of an array leave the matter to it
+
+    def receive(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """The result of a library's `function`, among whose arguments this is."""
+        raise NotImplementedError
+
+
 def plain_example(value: Any) -> Any:
     """`value`, or if it is traced, something to ask about its class in its place."""
     return value.example() if issubclass(type(value), Traced) else value

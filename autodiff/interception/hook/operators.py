@@ -33,10 +33,10 @@ from autodiff.tracing.lifting import concrete, has_derivative, lift
 from autodiff.tracing.promotion import with_sure_dtype
 from autodiff.tracing.python_floats import TracedFloat
 from autodiff.tracing.registry import method_entry
-from autodiff.tracing.traced import Traced, holds_traced
+from autodiff.tracing.traced import Traced, TracedObject, holds_traced
 from autodiff.tracing.tracers import FLOAT, TracedArray, TracedScalar
 from autodiff.tracing.unlisted import TracedResult
-from autodiff.tracing.user_code import class_attribute
+from autodiff.tracing.user_code import class_attribute, is_user_class
 
 _ARITHMETIC = (
     "add", "and", "floordiv", "lshift", "matmul", "mul", "mod", "or", "pow", "rshift", "sub",
@@ -82,6 +82,8 @@ def _binary(name: str, reflected: str, in_place: str | None = None) -> Callable[
         if kind is slow and type(right) is TracedScalar and right.dtype is FLOAT:
             return float(left)
         if kind in _OPERANDS and type(right) in _OPERANDS:
+            return left
+        if issubclass(kind, TracedObject) and not is_user_class(type(right)):
             return left
         if isinstance(left, np.ndarray) and type(right) in _SEQUENCES and holds_traced(right):
             return Done(getattr(operator, own[0])(left, lift(with_sure_dtype(right))))

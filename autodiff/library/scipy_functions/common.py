@@ -10,6 +10,7 @@ import scipy
 from autodiff.tracing.lifting import has_derivative, lift, without_a_rule
 from autodiff.tracing.primitives import rule, total
 from autodiff.tracing.refusal import GIVE_A_RULE, refuse
+from autodiff.tracing.traced import TracedObject, holds_traced
 from autodiff.tracing.tracers import FLOAT, Tracer
 from autodiff.tracing.ufuncs import convert, holds_everywhere
 
@@ -72,6 +73,15 @@ def require_finite(*arrays: Any) -> None:
             continue  # one pass settles it, unless the sum overflows
         if not everywhere(np.isfinite(array)):
             raise ValueError("array must not contain infs or NaNs")
+
+
+def any_has_derivative(value: Any) -> bool:
+    """Whether `value` may have one, or any leaf of it if it is a nest of lists and tuples."""
+    if isinstance(value, (list, tuple)):
+        return any(map(any_has_derivative, value))
+    return holds_traced([value]) and (
+        isinstance(value, TracedObject) or has_derivative(lift(value))
+    )
 
 
 def require_constant(function: str, argument: str, value: Any) -> None:

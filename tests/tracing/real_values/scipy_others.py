@@ -176,12 +176,18 @@ SIGNALS = [
 ENTRIES = np.where(example(4, 4, seed=3) > 0, example(4, 4), 0)
 FORMATS = (sparse.csr_array, sparse.csc_matrix, sparse.coo_array, sparse.dia_array)
 PRODUCTS = (
-    lambda a, x: a @ x, lambda a, x: x @ a, lambda a, x: a.dot(x), lambda a, x: a * x,
-    lambda a, x: x * a,
+    lambda a, x: a @ x, lambda a, x: x @ a, lambda a, x: a.dot(x), lambda a, x: full(a * x),
+    lambda a, x: full(x * a),
 )  # fmt: skip
-#: The other operators are refused.
-OPERATORS = [f"__{side}{name}__" for name in ("add", "sub", "truediv", "pow") for side in "ri"]
-OPERATORS += ["__add__", "__sub__", "__truediv__", "__pow__"]
+OPERATORS = [
+    f"__{side}{name}__"
+    for name in ("add", "sub", "mul", "truediv", "pow")
+    for side in ("", "r", "i")
+] + ["multiply", "power"]
+
+
+def full(result):
+    return result.toarray() if sparse.issparse(result) else np.asarray(result)
 
 
 def sparse_operator(kind, name, x):
@@ -191,7 +197,36 @@ def sparse_operator(kind, name, x):
         result = matrix
     else:
         result = x**matrix if name == "__rpow__" else getattr(matrix, name)(x)
-    return result.toarray() if sparse.issparse(result) else result
+    if result is NotImplemented:
+        raise TypeError
+    return full(result)
+
+
+def assigned(kind, x):
+    matrix = kind(np.ones((2, 2)))
+    matrix[0, 1] = x
+    return matrix.toarray()
+
+
+def sparse_from(make, x):
+    return full(make(x))
+
+
+MAKERS = [
+    *(getattr(sparse, f"{name}_{family}")
+      for name in ("bsr", "coo", "csc", "csr", "dia", "lil") for family in ("array", "matrix")),
+    sparse.tril, sparse.triu,
+    lambda x: sparse.diags(x[0]),
+    lambda x: sparse.diags_array(x[0], offsets=1),
+    lambda x: sparse.spdiags(x[:2], [0, -1], 4, 4),
+    lambda x: sparse.hstack([x, sparse.eye(4)]),
+    lambda x: sparse.vstack([x, sparse.eye(4)]),
+    lambda x: sparse.bmat([[x, None], [None, sparse.eye(2)]]),
+    lambda x: sparse.block_array([[x, None], [None, sparse.eye(2)]]),
+    lambda x: sparse.block_diag([x, sparse.eye(2)]),
+    lambda x: sparse.kronsum(sparse.eye(2), x),
+    lambda x: sparse.kron(sparse.eye(2), x, "csr"),
+]  # fmt: skip
 
 
 SPARSE = [
@@ -203,10 +238,12 @@ SPARSE = [
         for x in (example(4), example(4, 4))
     ),
     *(
-        Case(sparse_operator, kind, name, example(4, 4))
+        Case(sparse_operator, kind, name, example(4, 4)).where(finite=True)
         for kind in FORMATS[:2]
         for name in OPERATORS
     ),
+    *(Case(assigned, kind, example()) for kind in FORMATS[:2]),
+    *(Case(sparse_from, make, example(4, 4)) for make in MAKERS),
 ]
 
 CASES = [

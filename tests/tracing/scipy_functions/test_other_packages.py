@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, interpolate, linalg, ndimage, optimize, signal, sparse, special, stats
+from scipy.sparse import linalg as sparse_linalg
 from scipy.spatial import distance
 from tracing.scipy_functions.oracle import (
     check,
@@ -75,10 +76,12 @@ def test_function(f):
 
 
 def test_every_function_has_a_case():
+    solvers = {"fsolve", "least_squares", "minimize", "root"}  # which are in tests/equations
     for module, cases in CASES.items():
-        assert registered(module) == set(cases)
+        assert registered(module) - solvers == set(cases)
     modules = (*CASES, linalg, sparse, special, special._ufuncs, stats)
     modules += (interpolate, interpolate._rgi, ndimage, signal)  # which have files of their own
+    modules += (sparse_linalg,)
     tested = {id(value) for module in modules for value in vars(module).values()}
     for entry in entries():
         is_method = isinstance(entry.original, tuple) or hasattr(entry.original, "__self__")
@@ -177,20 +180,9 @@ def test_a_large_sparse_matrix_is_never_dense():
     assert_allclose(gradient, 2 * (steps.T @ (steps @ x)), atol=1e-14)
 
 
-SPARSE = sparse.csr_array(DENSE)
-
-
 @pytest.mark.parametrize(
     ("f", "words"),
     [
-        (lambda x: x[0, 0] * SPARSE, "elementwise product of a csr_array"),
-        (lambda x: SPARSE * x.T, "elementwise product"),
-        (lambda x: sparse.csr_matrix(DENSE) * x[0, 0], "elementwise product"),
-        (lambda x: SPARSE + x.T, "sum of a csr_array"),
-        (lambda x: x.T - SPARSE, "difference"),
-        (lambda x: SPARSE.multiply(x.T).toarray(), "scipy.sparse"),
-        (lambda x: sparse.diags(x[0]).toarray(), "scipy.sparse"),
-        (lambda x: sparse.csr_array(x), "csr_array has no"),
         (lambda x: distance.cdist(x, x, "canberra"), "metric='canberra'"),
         (lambda x: distance.pdist(x, w=[1, 2, 3]), "w="),
     ],
