@@ -15,6 +15,7 @@ from autodiff.derivatives.functions import (
 )
 from autodiff.derivatives.primitive import primitive
 from autodiff.derivatives.scan import scan
+from autodiff.equations.own_solvers import implicit
 from autodiff.errors import (
     ConcurrentUseError,
     PerformanceWarning,
@@ -64,6 +65,7 @@ __all__ = [
     "gradient",
     "hessian",
     "hvp",
+    "implicit",
     "interop",
     "jacobian",
     "jvp",

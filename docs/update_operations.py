@@ -48,6 +48,7 @@ MODULES = {
         "scipy.special",
         "scipy.linalg",
         "scipy.sparse",
+        "scipy.sparse.linalg",
         "scipy.spatial.distance",
         "scipy.integrate",
         "scipy.interpolate",

@@ -17,7 +17,7 @@ SOURCES = sorted(path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__
 LAYERS = [
     "errors", "trees", "parallel", "native", "rules", "tape", "passes", "tiling", "kernels",
     "specialise", "loops", "tracing", "rolling", "interception", "library", "pipeline", "configs",
-    "derivatives", "logdensity", "constraints", "sampling", "interop",
+    "derivatives", "equations", "logdensity", "constraints", "sampling", "interop",
 ]  # fmt: skip
 
 

@@ -29,6 +29,10 @@ class Primitive:
             return record_call(self._function, self._rules, args, options)
         return self._function(*args, **options)
 
+    def decorator(self) -> functools.partial:
+        """The call of a public function that gives this one's decorator."""
+        return functools.partial(primitive, **self._rules._asdict())
+
     def __get__(self, instance: Any, owner: Any = None) -> Function:
         return self if instance is None else types.MethodType(self, instance)
 
@@ -49,11 +53,11 @@ class Primitive:
 class _Decorator:
     """Loads as ``primitive(vjp=..., jvp=...)``, so that a pickle names nothing private."""
 
-    def __init__(self, rules: Rules) -> None:
-        self._rules = rules
+    def __init__(self, make: functools.partial) -> None:
+        self._make = make
 
     def __reduce__(self) -> Any:
-        return functools.partial(primitive, **self._rules._asdict()), ()
+        return self._make, ()
 
 
 def _by_value(outermost: Primitive) -> bytes:
@@ -62,8 +66,8 @@ def _by_value(outermost: Primitive) -> bytes:
 
     class Pickler(cloudpickle.Pickler):
         def reducer_override(self, value: Any) -> Any:
-            if type(value) is Primitive and not value._importable_name():
-                return operator.call, (_Decorator(value._rules), value._function)
+            if issubclass(type(value), Primitive) and not value._importable_name():
+                return operator.call, (_Decorator(value.decorator()), value._function)
             return super().reducer_override(value)
 
     Pickler(file := io.BytesIO()).dump(outermost)

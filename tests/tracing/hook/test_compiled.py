@@ -1,5 +1,6 @@
 """Code that a tracer cannot enter gives the plain call's numbers, or a TraceError."""
 
+import array
 import contextlib
 import decimal
 import fractions
@@ -9,8 +10,6 @@ import random
 import numba
 import numpy as np
 import pytest
-from scipy import sparse
-from scipy.sparse.linalg import splu
 
 import autodiff as ad
 
@@ -134,7 +133,7 @@ def in_xarray(x):
 @pytest.mark.parametrize(
     "step",
     [
-        lambda x: splu(sparse.eye(4, format="csc")).solve(x).sum(),
+        lambda x: array.array("d", x)[0],
         lambda x: Scaler().times(x[0]),
         lambda x: float(decimal.Decimal(x[0])),
         lambda x: float(decimal.Decimal(str(x[0]))),

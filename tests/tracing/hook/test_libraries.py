@@ -92,9 +92,12 @@ def test_the_sweep_sees_a_wrong_slope():
 
 def test_a_refusal_names_the_line_and_the_innermost_function():
     with pytest.raises(ad.TraceError) as caught:
-        ad.gradient(lambda x: linalg.logm(x.reshape(2, 2)).sum(), X)
+        ad.gradient(lambda x: linalg.fractional_matrix_power(x.reshape(2, 2), 0.3).sum(), X)
     called, line, innermost, _ = str(caught.value).splitlines()
-    assert called.startswith("scipy.linalg.logm has no derivative rule") and __file__ in line
+    assert (
+        called.startswith("scipy.linalg.fractional_matrix_power has no derivative rule")
+        and __file__ in line
+    )
     assert innermost.startswith("  in scipy.linalg.schur: ") and "gees" in innermost
 
 

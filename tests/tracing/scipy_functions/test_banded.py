@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import linalg
-from tracing.scipy_functions.oracle import check, check_raises, check_refused, check_values
+from tracing.scipy_functions.oracle import check, check_raises, check_values
 
 import autodiff as ad
 from autodiff.pipeline.debugging import tape_of
@@ -44,7 +44,14 @@ def test_a_matrix_that_needs_pivoting():
     check_values(_tridiagonal, [4, 1], [0, 1], [1e-9, 1], [4, 1])
     check(_tridiagonal, [1e-9, 1], step=1e-4)
     check_raises(linalg.LinAlgError, _tridiagonal, [4.0, 1.0], [0, 0])
-    check_refused(lambda x: _tridiagonal(x, 4000), [0.0, 1.0], "needs pivoting")
+
+
+def test_a_long_matrix_that_needs_pivoting():
+    """It has no main diagonal, so row k says that ``u[k + 1] = k - x[1] * u[k - 1]``."""
+    config = ad.JacobianConfig(lambda x: _tridiagonal(x * [0, 1], 4000)[1::2], [0.0, 1.0])
+    assert_allclose(config.value([0, 1]), _tridiagonal([0, 1], 4000)[1::2])
+    assert_allclose(config.jacobian([0, 1])[:4, 1], [0, 0, -2, 0], atol=1e-9)
+    check_raises(linalg.LinAlgError, lambda x: _tridiagonal(x, 4000), [4.0, 1.0], [0, 0])
 
 
 def test_a_long_system_has_a_short_tape():

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from autodiff.interception.hook import hooked
 from autodiff.library.numpy_functions.signatures import Array, UnsupportedError, numpy_function
 from autodiff.library.scipy_functions.common import (
     SCIPY_VERSION,
@@ -23,7 +24,7 @@ from autodiff.library.scipy_functions.common import (
 #: Up to this order, or with a band that is nearly as wide, a system is solved as a full one.
 _SMALL = 32
 #: A system that needs its rows exchanged is solved as a full one too, up to this order.
-_LARGEST_FULL = 3000
+_LARGEST_FULL = 200
 #: The backward error in each row at which the reduction counts as stable.
 _STABLE = 1e-13
 
@@ -89,6 +90,19 @@ def _is_stable(blocks: list[Any]) -> bool:
     return False
 
 
+def _with_pivoting(band: Any, above: int, b: Any) -> Any:
+    """By SuperLU, which runs in Python at each replay."""
+    from scipy.sparse import dia_array
+    from scipy.sparse.linalg import splu
+
+    matrix = hooked(dia_array)((band, above - np.arange(len(band))), shape=(len(b), len(b)))
+    try:
+        factors = hooked(splu)(matrix.tocsc())
+    except RuntimeError:
+        raise np.linalg.LinAlgError("singular matrix") from None
+    return hooked(factors.solve)(b)
+
+
 def _solution(band: Any, above: int, b: Any, *, is_positive: bool) -> Any:
     n, size = band.shape[1], max(above, len(band) - 1 - above, 1)
     columns = b.reshape(n, -1)
@@ -100,7 +114,7 @@ def _solution(band: Any, above: int, b: Any, *, is_positive: bool) -> Any:
             x = _reduced(left, middle, right, columns, _positive if is_positive else _general)
             return x.reshape(rows.size, -1)[:n].reshape(b.shape)
         if n > _LARGEST_FULL:
-            raise UnsupportedError(f"a matrix of order {n} that is singular or needs pivoting")
+            return _with_pivoting(band, above, b.reshape(n, -1)).reshape(b.shape)
     a = _entries(band, above, np.arange(n)[:, None], np.arange(n))
     return (_positive if is_positive else _general)(a, columns).reshape(b.shape)
 
