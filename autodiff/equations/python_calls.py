@@ -114,8 +114,8 @@ class LastResult(Generic[T]):
     """A function of a vector, which remembers what it last gave in each thread.
 
     That is how a factorisation gets from a value to its derivatives. The vector is compared bit for
-    bit, so what is remembered can only save time. Threads share no result and evict none of
-    another's, and SuperLU needs its factors to be freed by the thread that made them.
+    bit, so what is remembered can only save time. However many threads there are, none evicts
+    what another still needs.
     """
 
     def __init__(self, function: Callable[[np.ndarray], T]) -> None:

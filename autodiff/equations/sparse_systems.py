@@ -11,6 +11,7 @@ from scipy.sparse import linalg
 
 from autodiff.equations.equation import Equation, Inverse, singular
 from autodiff.equations.python_calls import LastResult, PythonCall, digest_of
+from autodiff.equations.sparse_factors import SparseFactors
 from autodiff.library.scipy_functions.common import any_has_derivative, detached, real
 from autodiff.library.scipy_functions.sparse.traced_sparse import (
     as_sparse,
@@ -26,21 +27,17 @@ from autodiff.tracing.traced import holds_traced
 from autodiff.tracing.tracers import Tracer
 
 
-def _inverse_by(factors: Any, is_transposed: bool) -> Inverse:
-    """On a flat matrix of right-hand sides."""
-
-    def inverse(b: np.ndarray, transposed: bool) -> np.ndarray:
-        way = "T" if transposed != is_transposed else "N"
-        return factors.solve(b.reshape(factors.shape[0], -1), way).ravel()
-
-    return singular if factors is None else inverse
+def _inverse_by(factors: SparseFactors | None, is_transposed: bool) -> Inverse:
+    if factors is None:
+        return singular
+    return lambda b, transposed: factors.solve(b, transposed != is_transposed)
 
 
-def _factors(empty: Any, options: dict[str, Any], entries: np.ndarray) -> Any:
-    """SuperLU's, or None if the matrix is singular. `empty` has the pattern."""
+def _factors(empty: Any, options: dict[str, Any], entries: np.ndarray) -> SparseFactors | None:
+    """None if the matrix is singular. `empty` has the pattern."""
     matrix = sparse.csc_array((entries, empty.indices, empty.indptr), empty.shape)
     try:
-        return linalg.splu(matrix, **options)
+        return SparseFactors.of(linalg.splu(matrix, **options))
     except RuntimeError as error:
         if "singular" not in str(error):
             raise
@@ -89,12 +86,9 @@ class _SparseSystem(Equation):
 class _FactoredSystem(Equation):
     """``A X = B``, where SciPy has factorised a constant A. Its parameters are B."""
 
-    def __init__(self, factors: Any, width: int, transposed: bool) -> None:
+    def __init__(self, factors: SparseFactors, width: int, transposed: bool) -> None:
+        super().__init__("scipy.sparse.linalg.SuperLU.solve", factors, width, transposed)
         self._inverse = _inverse_by(factors, transposed)
-        probe = self._inverse(np.cos(np.arange(factors.shape[0])), False)  # which identifies A
-        if np.iscomplexobj(probe):
-            _refuse("complex factors")
-        super().__init__("scipy.sparse.linalg.SuperLU.solve", probe, width, transposed)
 
     def evaluate(self, inputs: np.ndarray) -> np.ndarray:
         return self._inverse(inputs, False)
@@ -216,10 +210,10 @@ def factorized(A: Any) -> Callable[[Any], Any]:
 
 
 @implements_method(linalg.SuperLU, "solve")
-def _solve_with_constant(factors: Any, rhs: Any, trans: str = "N") -> Any:
-    b, width = _sides(rhs, factors.shape[0])
-    transposed = _is_transposed(trans)  # The system holds the factors, so their id stays theirs.
-    system = _shared(
-        (id(factors), width, transposed), lambda: _FactoredSystem(factors, width, transposed), b
-    )
+def _solve_with_constant(lu: Any, rhs: Any, trans: str = "N") -> Any:
+    b, width = _sides(rhs, lu.shape[0])
+    if np.iscomplexobj(lu.U):
+        _refuse("complex factors")
+    key = lu, width, _is_transposed(trans)
+    system = _shared(key, lambda: _FactoredSystem(SparseFactors.of(lu), *key[1:]), b)
     return system(b).reshape(b.shape)

@@ -72,7 +72,8 @@ def by_kronecker(a, b, q):
     [
         (lambda a: linalg.solve_sylvester(a, a[:2, :2].T, a[:, 1:] + 1),
          lambda a: by_kronecker(a, a[:2, :2].T, a[:, 1:] + 1)),
-        (lambda a: linalg.solve_continuous_lyapunov(a, Q @ a), lambda a: by_kronecker(a, a.T, Q @ a)),
+        (lambda a: linalg.solve_continuous_lyapunov(a, Q @ a),
+         lambda a: by_kronecker(a, a.T, Q @ a)),
         (lambda a: linalg.solve_discrete_lyapunov(a / 7, Q, "bilinear"),
          lambda a: np.linalg.solve(np.eye(9) - np.kron(a, a) / 49, Q.ravel()).reshape(3, 3)),
     ],

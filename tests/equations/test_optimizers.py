@@ -212,7 +212,7 @@ def test_a_callback_that_raises_does_so_as_in_the_plain_call():
         lambda p: optimize.minimize(lambda y: 1e-9 * (y[0] - p[0]) ** 2, 0.0).x,
         lambda p: optimize.minimize(lambda y: np.cos(p[0] * y[0]), 0.0).x,
         lambda p: optimize.minimize(lambda y: (y[0] + y[1] - p[0]) ** 2, [0, 0]).x,
-        lambda p: optimize.minimize(lambda y: abs(y[0] - p[0]) + y[0] ** 2 / 9, 0, method="Powell").x,
+        lambda p: optimize.minimize(lambda y: abs(y - p[0]) + y**2 / 9, 0, method="Powell").x,
         lambda p: optimize.least_squares(residual, [9, 9], args=(p,), max_nfev=2).x,
         lambda p: optimize.minimize(optimize.rosen, p, options={"maxiter": 2}).x,
     ],

@@ -1,5 +1,7 @@
 """Sparse solves against full ones, and the life of their factorisations."""
 
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -45,7 +47,8 @@ CASES = {
     "columns": (lambda x: spsolve(assembled(x).tocsr(), B, "NATURAL"), lambda x: solve(full(x), B)),
     "one column": (lambda x: spsolve(assembled(x), assembled(x * x)[:, [1]]),
                    lambda x: solve(full(x), full(x * x)[:, 1])),
-    "constant": (lambda x: spsolve(CONSTANT, np.sin(x[:4])), lambda x: solve(full(X), np.sin(x[:4]))),
+    "constant": (lambda x: spsolve(CONSTANT, np.sin(x[:4])),
+                 lambda x: solve(full(X), np.sin(x[:4]))),
     "splu": (lambda x: (lu := splu(assembled(x), diag_pivot_thresh=0.5)).solve(lu.solve(B), "T"),
              lambda x: solve(full(x).T, solve(full(x), B))),
     "data assigned": (refilled, lambda x: solve(full(X) @ full(X) * x[0] ** 2, full(x) @ x[:4])),
@@ -160,6 +163,31 @@ def test_threads_that_first_ask_for_derivatives_together():
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(hessian, points))
     assert_allclose(found, [ad.hessian(all_kinds, point) for point in points], 1e-10, 1e-12)
+
+
+PROGRAM = """
+import numpy as np, autodiff as ad, threading
+from scipy import sparse
+from scipy.sparse.linalg import splu, spsolve
+
+def f(x):
+    return spsolve(sparse.diags(x).tocsc(), splu(sparse.eye(2, format="csc")).solve(x * x)).sum()
+
+def work():
+    config = ad.GradientConfig(f, [1.0, 2.0])
+    print(config.gradient([2.0, 4.0]))
+    done.set()
+    threading.Event().wait()
+
+done = threading.Event()
+threading.Thread(target=work, daemon=True).start()
+done.wait(100)
+"""
+
+
+def test_a_thread_that_still_has_factors_does_not_fail_the_exit():
+    run = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True)
+    assert (run.returncode, run.stdout, run.stderr) == (0, "[1. 1.]\n", "")
 
 
 def test_a_pickled_config():

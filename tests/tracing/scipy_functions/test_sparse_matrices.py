@@ -47,7 +47,8 @@ def same(f):
 def arithmetic(a, c, x):
     v, m = x[:3], np.outer(x[:3], x[3:])
     return [
-        a + a.T, a - c, c - a, c + a, -a, abs(a), sum([a, c, a]), 0 - a, a + m, FULL - a, c + m, m - c,
+        a + a.T, a - c, c - a, c + a, -a, abs(a), sum([a, c, a]), 0 - a,
+        a + m, FULL - a, c + m, m - c,
         2 * a, a * x[0], np.float64(2) * a, x[0] * c, c / x[4], a / x[4], a / (1 + m * m),
         a @ a, a @ c, c @ a, a @ v, v @ a, FULL @ a, a @ FULL[:, :2], a.dot(v), c.dot(a), a.dot(2),
         a * a, a * c, c * a, a * v, m * a, c * v, a**2, a.power(3),
@@ -65,7 +66,8 @@ def reductions(a, c, x):
 
 def blocks(a, c, x):
     return [
-        sparse.hstack([a, c]), sparse.vstack((c, a), format="csr"), sparse.tril(a), sparse.triu(a, 1),
+        sparse.hstack([a, c]), sparse.vstack((c, a), format="csr"),
+        sparse.tril(a), sparse.triu(a, 1),
         sparse.bmat([[a, None], [c, a.T]]), sparse.block_array([[a, x[:3, None]]]),
         sparse.block_diag([a, c, x[:4].reshape(2, 2)]), sparse.kron(a, c), sparse.csc_matrix(a),
         sparse.kron(sparse.eye(2, 3), a, format="csr"), sparse.kron(c, x.reshape(2, 3)),
@@ -76,7 +78,8 @@ def blocks(a, c, x):
 def subscripts(a, c, x):
     a, free = a.tocsr() if a.format == "coo" else a, np.array([2, 0])
     return [
-        a[1:, 1:], a[::-1], a[free][:, free], a[np.ix_(free, free)], a[free, free], a[0, 1], a[0, 0],
+        a[1:, 1:], a[::-1], a[free][:, free], a[np.ix_(free, free)], a[free, free],
+        a[0, 1], a[0, 0],
         a[[2], :], a[np.array([True, False, True])], a[:0], a[[1, 1]][:, [0]],
     ]  # fmt: skip
 
@@ -112,10 +115,13 @@ def test_constructors():
         return [
             sparse.diags(x), sparse.diags([x[:2], 2 * x[3:], -1.0], [-1, 0, 1], shape=(3, 3)),
             sparse.diags([x[0], -2, x[1]], [-1, 0, 2], (4, 5), "csc"),
-            sparse.diags_array([x[:3], x[3:5]], offsets=[0, -1]), sparse.diags(diagonals=x[:2], offsets=1),
-            sparse.spdiags(x.reshape(2, 3), [0, 1], 3, 3), sparse.dia_array((band, [1, 0, -1]), (3, 3)),
+            sparse.diags_array([x[:3], x[3:5]], offsets=[0, -1]),
+            sparse.diags(diagonals=x[:2], offsets=1),
+            sparse.spdiags(x.reshape(2, 3), [0, 1], 3, 3),
+            sparse.dia_array((band, [1, 0, -1]), (3, 3)),
             sparse.csr_matrix((list(x), (list(ROWS), list(COLUMNS)))), sparse.csr_array(band),
-            sparse.csc_array((x, [1, 0, 1, 2, 0, 2], [0, 3, 3, 6]), shape=(4, 3)), sparse.lil_matrix(band),
+            sparse.csc_array((x, [1, 0, 1, 2, 0, 2], [0, 3, 3, 6]), shape=(4, 3)),
+            sparse.lil_matrix(band),
             sparse.bsr_array((x.reshape(3, 1, 2), [0, 1, 0], [0, 2, 3])),
             sparse.coo_array((x, np.stack([ROWS, COLUMNS])), dtype=float),
         ]  # fmt: skip

@@ -59,11 +59,10 @@ def as_sparse(value: Any) -> "TracedSparse":
         unsupported("more than two axes")
     if has_traced_data(value):
         (pattern := copy.copy(value)).data = np.zeros(value.data.shape)
-        return TracedSparse(
-            type(value), value.shape, Triplets.of(pattern.tocoo(), real(value.data))
-        )
-    stored = value.tocoo()
-    return TracedSparse(type(value), value.shape, Triplets.of(stored, real(stored.data)))
+        stored, entries = pattern.tocoo(), value.data
+    else:
+        entries = (stored := value.tocoo()).data
+    return TracedSparse(type(value), value.shape, Triplets.of(stored, real(entries)))
 
 
 def rearranged(function: Callable[[Any], Any], nest: Any) -> Any:
