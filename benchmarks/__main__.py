@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 NAMES = (
-    "gradients", "large", "loops", "modes", "startup", "scaling", "threads", "latency",
+    "gradients", "large", "loops", "equations", "modes", "startup", "scaling", "threads", "latency",
     "shards", "sampling", "soak",
 )  # fmt: skip
 
