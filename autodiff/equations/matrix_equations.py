@@ -94,16 +94,18 @@ def _logarithm(a: Any) -> Any:
     """By inverse scaling and squaring (Higham 2008, chapter 11).
 
     ``log(A) = 2 log(sqrt(A))``, and roots bring A near the identity. There ``log(I + X)`` is the
-    integral of ``inv(I + t X) X`` from 0 to 1, which Gauss's rule gives.
+    integral of ``inv(I + t X) X`` from 0 to 1, which Gauss's rule gives. For a root S of A, ``S - I``
+    is found as ``inv(S + I) (A - I)``, in which nothing cancels.
     """
     eye, (nodes, weights) = np.eye(len(a)), np.polynomial.legendre.leggauss(_NODES)
+    x = a - eye
     for roots in range(_MOST_ROOTS):
-        x = a - eye
         if np.max(np.sum(abs(detached(x)), axis=0)) <= _REACH:
             terms = np.linalg.solve(eye + (nodes[:, None, None] + 1) / 2 * x, x)
             return 2.0 ** (roots - 1) * np.tensordot(weights, terms, 1)
         if not np.isfinite(np.sum(a := _square_root(a))):
             break
+        x = np.linalg.solve(a + eye, x)
     refuse("This matrix is singular, and has no logarithm.", _NEEDS)
 
 

@@ -60,6 +60,12 @@ def test_against_mpmath(function, exact, name):
     assert_allclose(backwards, np.sum(Q * expected[1]), 1e-11)
 
 
+@pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
+def test_small_entries_of_a_logarithm_beside_a_huge_one():
+    value, _ = ad.jvp(lambda a: linalg.logm(a), [[2, 1e12], [0, 1 + 2**-30]], np.eye(2))
+    assert_allclose(np.diag(value), np.log([2, 1 + 2**-30]), 1e-13)
+
+
 def by_kronecker(a, b, q):
     m, n = q.shape
     matrix = np.kron(a, np.eye(n)) + np.kron(np.eye(m), b.T)
