@@ -25,6 +25,8 @@ from autodiff.tracing.recording import Recording
 from autodiff.tracing.refusal import refuse
 from autodiff.tracing.tracers import TracedArray
 
+_MAKE_IT_PURE = "Make it depend only on its arguments, and on data that stays as it is."
+
 
 class NoRouteHolds(BaseException):
     """A callback takes a branch at `x` that has no tape. No library's ``except`` may catch it."""
@@ -133,19 +135,22 @@ class CallbackRecorder:
     def _refuse(self, problem: str, way_out: str) -> None:
         refuse(f"The function that {self._solver} is given {problem}.", way_out)
 
-    def _require_no_state(self, function: CapturedFunction, x: np.ndarray, first: Recorded) -> None:
-        """The first call may fill a cache, so it is the second that has to change nothing."""
+    def _record_without_effect(self, function: CapturedFunction, x: np.ndarray) -> Recorded:
         source, _ = self._sources[function]
-        before, second = CarriedState(source), self._record(function, x)
-        way_out = "Make it depend only on its arguments, and on data that stays as it is."
+        before, recorded = CarriedState(source), self._record(function, x)
         if name := before.changed_in(CarriedState(source)):
-            self._refuse(f"changes {name}, but is called only a few times", way_out)
+            self._refuse(f"changes {name}, but is called only a few times", _MAKE_IT_PURE)
+        return recorded
+
+    def _record_first(self, function: CapturedFunction, x: np.ndarray) -> Recorded:
+        """The first call may fill a cache, so it is the second that has to change nothing."""
+        both = self._record(function, x), self._record_without_effect(function, x)
         outlines = {
-            (one.tape.digest(), peek(_joined(_captures(one.recording))).tobytes())
-            for one in (first, second)
+            (one.tape.digest(), peek(_joined(_captures(one.recording))).tobytes()) for one in both
         }
         if len(outlines) > 1:
-            self._refuse("is random or has hidden state", way_out)
+            self._refuse("is random or has hidden state", _MAKE_IT_PURE)
+        return both[0]
 
     def add_route(self, function: CapturedFunction, x: np.ndarray) -> None:
         if len(function.routes) == MOST_ROUTES:
@@ -153,9 +158,9 @@ class CallbackRecorder:
                 f"takes more than {MOST_ROUTES} ways through branches that cannot be merged",
                 "Choose with np.where, and do not turn its argument into a plain number.",
             )
-        recorded = self._record(function, x)
-        if not function.routes:
-            self._require_no_state(function, x, recorded)
+        recorded = (self._record_without_effect if function.routes else self._record_first)(
+            function, x
+        )
         start = sum(map(len, self._captured))
         self._captured += _captures(recorded.recording)
         function.routes.append(Route(recorded.tape, slice(start, sum(map(len, self._captured)))))

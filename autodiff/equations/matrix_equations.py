@@ -94,8 +94,8 @@ def _logarithm(a: Any) -> Any:
     """By inverse scaling and squaring (Higham 2008, chapter 11).
 
     ``log(A) = 2 log(sqrt(A))``, and roots bring A near the identity. There ``log(I + X)`` is the
-    integral of ``inv(I + t X) X`` from 0 to 1, which Gauss's rule gives. For a root S of A, ``S - I``
-    is found as ``inv(S + I) (A - I)``, in which nothing cancels.
+    integral of ``inv(I + t X) X`` from 0 to 1, which Gauss's rule gives. For a root S of A,
+    ``S - I`` is found as ``inv(S + I) (A - I)``, in which nothing cancels.
     """
     eye, (nodes, weights) = np.eye(len(a)), np.polynomial.legendre.leggauss(_NODES)
     x = a - eye

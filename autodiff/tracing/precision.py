@@ -37,6 +37,8 @@ _SIGNED = {"scipy.linalg.eigh", "scipy.linalg.svd"}
 _RANKING = {"lstsq", "matrix_rank", "pinv", "polyfit"}
 #: The modules in which one double among the operands makes doubles of all.
 _PROMOTERS = {_NUMPY + "products", _NUMPY + "einsum"}
+#: Its functions give no arrays, and see to narrow floats themselves.
+_SPARSE = _SCIPY + "sparse.constructors"
 
 
 def is_at_stake(values: Iterable[Any]) -> bool:
@@ -121,6 +123,8 @@ def call(function: Any, implementation: Function, args: Any, kwargs: dict[str, A
     operands, home = list(_leaves([*args, *kwargs.values()])), _home(implementation)
     has_double, fit = any(map(_is_double, operands)), all(map(fits_doubles, operands))
     if not home.startswith((_NUMPY, _SCIPY)) or (home in _PROMOTERS and has_double):
+        return implementation(*args, **kwargs)
+    if home == _SPARSE:
         return implementation(*args, **kwargs)
     name = getattr(function, "__name__", "")
     # ``ufunc.at`` writes even to a read-only copy, so it is never left to NumPy.

@@ -262,6 +262,16 @@ def drifting(p):
     return optimize.fsolve(f, START)
 
 
+def keeps_a_flag(p):
+    kept = {}
+
+    def f(y):
+        kept["is_large"] = 1 if y[0] > 1.21 else 0
+        return y**3 - p
+
+    return optimize.fsolve(f, START) * kept["is_large"]
+
+
 def keeps_a_value(p):
     kept = {}
 
@@ -290,6 +300,7 @@ def keeps_a_value(p):
         (lambda p: optimize.root(lambda y: y - p, 1.0, method="lm").x, "more equations"),
         (lambda p: optimize.fsolve(lambda y: y - p + np.random.rand(), START), "random"),
         (lambda p: optimize.fsolve(lambda y: y**9 - p + 0 * int(1e9 * y[0]), 9 * START), "ways"),
+        (keeps_a_flag, "changes kept"),
         (drifting, "changes weight"),
         (keeps_a_value, "after its recording ended"),
     ],

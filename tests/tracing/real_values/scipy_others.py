@@ -199,6 +199,8 @@ def sparse_operator(kind, name, x):
         result = matrix
     else:
         result = x**matrix if name == "__rpow__" else getattr(matrix, name)(x)
+    if result is NotImplemented and name.startswith("__i"):
+        return sparse_operator(kind, name.replace("__i", "__"), x)
     if result is NotImplemented:
         raise TypeError
     return full(result)

@@ -18,8 +18,15 @@ from autodiff.library.scipy_functions.sparse.traced_sparse import (
     unsupported,
 )
 from autodiff.library.scipy_functions.sparse.triplets import Triplets
-from autodiff.tracing.lifting import without_a_rule
+from autodiff.tracing.dtypes import NARROW
+from autodiff.tracing.lifting import map_leaves, without_a_rule
 from autodiff.tracing.registry import Function, implements
+from autodiff.tracing.tracers import Tracer
+
+
+def _refuse_if_narrow(value: Any) -> None:
+    if isinstance(value, Tracer) and value.dtype in NARROW:
+        unsupported(f"entries of {value.dtype}")
 
 
 def _register(original: Any, implementation: Function) -> None:
@@ -30,6 +37,7 @@ def _register(original: Any, implementation: Function) -> None:
     def construct(*args: Any, **kwargs: Any) -> Any:
         if not any_has_derivative([*args, *kwargs.values()]):
             return without_a_rule(original, args, kwargs)
+        map_leaves(_refuse_if_narrow, [*args, *kwargs.values()])
         return implementation(original, *args, **kwargs)
 
 
