@@ -89,6 +89,7 @@ class CallbackRecorder:
         """The `inputs` count as data even if no callback reads them: a failure depends on them."""
         self._solver, self._store = solver, ConstantStore()
         self._sources: dict[CapturedFunction, tuple[Any, Callable[..., Any]]] = {}
+        self._tallies: dict[CapturedFunction, set[Any]] = {}
         self._captured = [real(each).flatten() for each in inputs if any_has_derivative(each)]
 
     def add(
@@ -136,9 +137,17 @@ class CallbackRecorder:
         refuse(f"The function that {self._solver} is given {problem}.", way_out)
 
     def _record_without_effect(self, function: CapturedFunction, x: np.ndarray) -> Recorded:
+        """A tally changes at every call. What changes only on some routes is a result."""
         source, _ = self._sources[function]
-        before, recorded = CarriedState(source), self._record(function, x)
-        if name := before.changed_in(CarriedState(source)):
+        before, recorded, after = (
+            CarriedState(source),
+            self._record(function, x),
+            CarriedState(source),
+        )
+        changes = before.differences_from(after)
+        tallies = self._tallies.setdefault(function, set(changes))
+        results = (name for place, name in changes.items() if place not in tallies)
+        if name := before.changed_in(after) or next(results, None):
             self._refuse(f"changes {name}, but is called only a few times", _MAKE_IT_PURE)
         return recorded
 

@@ -49,6 +49,16 @@ class CarriedState:
                 return name
         return None
 
+    def differences_from(self, later: "CarriedState") -> dict[tuple[int, Any], str]:
+        """By place, the name of each that has another value there, tallies included."""
+        return {
+            place: name
+            for place, (name, value) in self._entries.items()
+            if (now := later._entries.get(place))
+            and now.value is not value
+            and (is_a(value, TracedScalar) or repr(now.value) != repr(value))
+        }
+
     def _is_tally(self, name: str, old: Any, new: Any) -> bool:
         """Whether the code mentions it only to add to it. An equal value counts too."""
         if is_a(old, TracedScalar) or is_a(new, TracedScalar):

@@ -141,7 +141,7 @@ def test_a_fit_that_leaves_a_misfit():
 def test_robust_losses(loss):
     def fit(p):
         result = optimize.least_squares(
-            lambda y: y * TIMES + p[1] - DATA ** p[0], 0.5, lambda y: TIMES[:, None], loss=loss,
+            lambda y: y * TIMES + p[1] - DATA ** p[0], 0.5, lambda y: np.c_[TIMES], loss=loss,
             f_scale=0.8, ftol=None, xtol=1e-15, gtol=None,
         )  # fmt: skip
         return np.append(result.x, result.cost)
