@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from autodiff.equations.equation import Equation, Inverse
-from autodiff.equations.python_calls import FormulaCall, LastResult
+from autodiff.equations.implicit_function import ImplicitFunction, Inverse
+from autodiff.equations.python_calls import LastResult, PureCall
 from autodiff.library.numpy_functions.signatures import Array, UnsupportedError, numpy_function
 from autodiff.library.numpy_functions.stacks import for_each
 from autodiff.library.scipy_functions.common import SCIPY_VERSION, detached, real
@@ -40,7 +40,7 @@ def _sylvester_inverse(a: np.ndarray, b: np.ndarray) -> Inverse:
 
 
 @functools.lru_cache(maxsize=16)  # so that calls of one shape share their recordings
-class _Sylvester(Equation):
+class _Sylvester(ImplicitFunction):
     """``A X + X B = Q``, where X has m rows and n columns."""
 
     def __init__(self, m: int, n: int) -> None:
@@ -65,7 +65,7 @@ class _Sylvester(Equation):
 
 
 @functools.lru_cache(maxsize=16)
-class _SquareRoot(Equation):
+class _SquareRoot(ImplicitFunction):
     """``X X = A``. The change of X solves Sylvester's equation ``X dX + dX X = dA``."""
 
     def __init__(self, n: int) -> None:
@@ -110,9 +110,9 @@ def _logarithm(a: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=16)
-def _logarithm_call(n: int) -> FormulaCall:
+def _logarithm_call(n: int) -> PureCall:
     """How many roots it takes varies with the matrix, and need not be a path of the caller's."""
-    return FormulaCall("scipy.linalg.logm", lambda flat: _logarithm(flat.reshape(n, n)), n)
+    return PureCall("scipy.linalg.logm", lambda flat: _logarithm(flat.reshape(n, n)), n)
 
 
 def _for_each(function: Any, *stacks: Any) -> Any:

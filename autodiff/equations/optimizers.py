@@ -13,7 +13,7 @@ from scipy import optimize
 
 from autodiff.derivatives.functions import gradient, jacobian
 from autodiff.equations.captured import CallbackRecorder, CapturedFunction
-from autodiff.equations.roots import Problem, find_root
+from autodiff.equations.checked_roots import RootProblem, find_root
 from autodiff.interception.hook import hooked
 from autodiff.interception.hook.libraries.carriers import any_traced_under
 from autodiff.interception.hook.libraries.iteration import watching
@@ -158,7 +158,7 @@ class _Call:
     ) -> None:
         """Sets `x`, and `plain` to what SciPy gives today. `run` stands in for the solver."""
         searcher = _Searcher(run or self.solver, self._callbacks, self.options, self.start.shape)
-        problem = Problem(
+        problem = RootProblem(
             self.name, residual, searcher, (self.options, self.start.shape), is_minimum
         )
         self._flat, self._report = find_root(problem, self._recorder, self.start.reshape(-1))

@@ -9,7 +9,7 @@ import numpy as np
 from autodiff.derivatives.black_box import Function
 from autodiff.derivatives.primitive import Primitive
 from autodiff.equations.captured import CallbackRecorder
-from autodiff.equations.roots import Problem, find_root
+from autodiff.equations.checked_roots import RootProblem, find_root
 from autodiff.interception.hook.libraries.carriers import any_traced_under
 from autodiff.library.scipy_functions.common import detached, real
 from autodiff.tracing.lifting import has_derivative, lift
@@ -57,7 +57,7 @@ class ImplicitSolver(Primitive):
                 )
             return start, [False]
 
-        root, _ = find_root(Problem(name, residual, search), recorder, answer.reshape(-1))
+        root, _ = find_root(RootProblem(name, residual, search), recorder, answer.reshape(-1))
         return root.reshape(shape)[()]
 
 

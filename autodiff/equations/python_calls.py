@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from autodiff.equations.replayed import Formula
+from autodiff.equations.replayed import PureFunction
 from autodiff.errors import TraceError
 from autodiff.pipeline.derive import Kind
 from autodiff.pipeline.runs import PrimitiveRaised
@@ -51,7 +51,7 @@ class PythonCall:
     def __init__(self, name: str, *settings: Any) -> None:
         """`settings` are all else that the value depends on, besides the inputs."""
         self.name, self.signature = name, f"{name} {digest_of(settings)}"
-        self._derivatives: dict[bool, FormulaCall] = {}
+        self._derivatives: dict[bool, PureCall] = {}
 
     def evaluate(self, inputs: np.ndarray) -> np.ndarray:
         raise NotImplementedError
@@ -88,26 +88,26 @@ class PythonCall:
                 products[k] = np.nan if has_failed else self._product_at(point, rows[k], transposed)
         return products
 
-    def differentiated(self, transposed: bool, size: int) -> "FormulaCall":
+    def differentiated(self, transposed: bool, size: int) -> "PureCall":
         def product(flat: Any) -> Any:
             return self._product_at(flat[:-size], flat[-size:], transposed)
 
-        call = FormulaCall(self.name, product, self.signature, transposed)
+        call = PureCall(self.name, product, self.signature, transposed)
         return self._derivatives.setdefault(transposed, call)
 
 
-class FormulaCall(PythonCall):
+class PureCall(PythonCall):
     """A traceable function as one instruction. Its decisions leave the caller's tape no guard."""
 
     def __init__(self, name: str, function: Callable[[Any], Any], *settings: Any) -> None:
         super().__init__(name, *settings)
-        self._formula = Formula(lambda x, _: function(x))
+        self._function = PureFunction(lambda x, _: function(x))
 
     def evaluate(self, inputs: np.ndarray) -> np.ndarray:
-        return self._formula.result(Kind.VALUE, inputs, NO_DATA)
+        return self._function.result(Kind.VALUE, inputs, NO_DATA)
 
     def product(self, inputs: Any, value: Any, row: Any, transposed: bool) -> Any:
-        return self._formula.product(inputs, NO_DATA, row, transposed)
+        return self._function.product(inputs, NO_DATA, row, transposed)
 
 
 class LastResult(Generic[T]):

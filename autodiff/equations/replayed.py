@@ -71,7 +71,7 @@ class Replayed:
         return self.result(Kind.VJP if transposed else Kind.JVP, x, data, row)
 
 
-class Formula(Replayed):
+class PureFunction(Replayed):
     """A function that captures no traced value, and so can be recorded whenever it is needed."""
 
     def __init__(self, function: Callable[[Any, Any], Any]) -> None:

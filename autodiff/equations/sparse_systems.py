@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
-from autodiff.equations.equation import Equation, Inverse, singular
+from autodiff.equations.implicit_function import ImplicitFunction, Inverse, singular
 from autodiff.equations.python_calls import LastResult, PythonCall, digest_of
 from autodiff.equations.sparse_factors import SparseFactors
 from autodiff.library.scipy_functions.common import any_has_derivative, detached, real
@@ -59,7 +59,7 @@ class _Factorisation(PythonCall):
         return np.array([self.factors(inputs) is None], float)
 
 
-class _SparseSystem(Equation):
+class _SparseSystem(ImplicitFunction):
     """``A X = B``, or the same with the transpose. Its parameters are the entries of A, and B."""
 
     def __init__(self, factorisation: _Factorisation, width: int, transposed: bool) -> None:
@@ -83,7 +83,7 @@ class _SparseSystem(Equation):
         return _inverse_by(self._factorisation.factors(p[: -len(y)]), self._transposed)
 
 
-class _FactoredSystem(Equation):
+class _FactoredSystem(ImplicitFunction):
     """``A X = B``, where SciPy has factorised a constant A. Its parameters are B."""
 
     def __init__(self, factors: SparseFactors, width: int, transposed: bool) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.equations.python_calls import PythonCall
-from autodiff.equations.replayed import Formula
+from autodiff.equations.replayed import PureFunction
 from autodiff.tracing.tracers import Tracer
 
 #: ``(b, transposed)`` gives ``inv(F_y) @ b`` or ``inv(F_y.T) @ b``, for a plain vector.
@@ -23,13 +23,13 @@ def singular(b: np.ndarray, transposed: bool) -> np.ndarray:
     return np.full(b.shape, np.nan)
 
 
-class Equation(PythonCall):
+class ImplicitFunction(PythonCall):
     """Gives y for p. A subclass defines `evaluate`, `residual` and `inverse`, on flat vectors."""
 
     def __init__(self, name: str, *settings: Any) -> None:
         super().__init__(name, *settings)
-        self.in_unknowns = Formula(self.residual)
-        self.in_parameters = Formula(lambda p, y: self.residual(y, p))
+        self.in_unknowns = PureFunction(self.residual)
+        self.in_parameters = PureFunction(lambda p, y: self.residual(y, p))
 
     def residual(self, y: Any, p: Any) -> Any:
         """F, on traced vectors."""
@@ -51,10 +51,10 @@ class Equation(PythonCall):
         return self._solve(y, p, -self.in_parameters.product(p, y, row, False), False)
 
 
-class _Linearised(Equation):
+class _Linearised(ImplicitFunction):
     """``F_y u = b``, or the same with the transpose. Its parameters are y, p and b."""
 
-    def __init__(self, parent: Equation, size: int, transposed: bool) -> None:
+    def __init__(self, parent: ImplicitFunction, size: int, transposed: bool) -> None:
         super().__init__(parent.name, parent.signature, transposed)
         self._parent, self._size, self._transposed = parent, size, transposed
 

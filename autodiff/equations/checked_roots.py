@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.equations.captured import CallbackRecorder, NoRouteHolds
-from autodiff.equations.equation import Equation, Inverse, singular
+from autodiff.equations.implicit_function import ImplicitFunction, Inverse, singular
 from autodiff.equations.python_calls import LastResult, PythonCall, guard_after, refuse_to_merge
 from autodiff.library.scipy_functions.common import detached
 from autodiff.pipeline.derive import Kind
@@ -45,7 +45,7 @@ class Tolerance(NamedTuple):
 _SUCCESSFUL, _UNCHECKED, _REFINED = Tolerance(1e-3, 1), Tolerance(1e-5, 1e-3), Tolerance(1e-6, 1e-4)
 
 
-class Problem(NamedTuple):
+class RootProblem(NamedTuple):
     """What defines a root, and what searches for it. `data` is what the callbacks capture."""
 
     name: str
@@ -83,10 +83,10 @@ def _dense_inverse(matrix: np.ndarray, must_be_positive: bool) -> Inverse:
     return inverse
 
 
-class _Root(Equation):
+class _Root(ImplicitFunction):
     """Its inputs are the data and then the root itself, which it only hands on."""
 
-    def __init__(self, problem: Problem, size: int, digests: list[Any]) -> None:
+    def __init__(self, problem: RootProblem, size: int, digests: list[Any]) -> None:
         super().__init__(problem.name, problem.settings, size, digests)
         self._problem, self._size, self._inverse = problem, size, LastResult(self._factorise)
 
@@ -138,7 +138,7 @@ class _RootSearch(PythonCall):
     is then recorded anew. Otherwise it tells this set of tapes from those of the other paths.
     """
 
-    def __init__(self, problem: Problem, root: _Root, size: int) -> None:
+    def __init__(self, problem: RootProblem, root: _Root, size: int) -> None:
         super().__init__(problem.name, root.signature)
         self._search, self._root, self._size = problem.search, root, size
         self._length = 0  # of the value; the recording sets it, before the tape is shared
@@ -163,7 +163,7 @@ class _RootSearch(PythonCall):
         return value
 
 
-def find_root(problem: Problem, recorder: CallbackRecorder, start: Any) -> tuple[Any, Any]:
+def find_root(problem: RootProblem, recorder: CallbackRecorder, start: Any) -> tuple[Any, Any]:
     """The flat answer with its derivatives, and the report. `start` is flat, and may be traced."""
     refuse_to_merge()
     if not 0 < (size := len(start)) <= _MOST_UNKNOWNS:
