@@ -338,7 +338,7 @@ def test_lru_cache_is_bypassed(agrees):
     [
         (lambda x: special.mathieu_a(2, x[0]), "scipy.special.mathieu_a"),
         (lambda x: np.fft.fft([x[0], 1]), "numpy.fft.fft"),
-        (lambda x: np.random.default_rng(0).normal(x[0]), "normal"),
+        (lambda x: np.random.default_rng(0).beta(x[0], 2), "beta"),
         (lambda x: optimize.brentq(lambda t, a: t - a, 0, 9, args=(x[0],)), "optimize.brentq"),
         (lambda x: integrate.quad(lambda t: t * x[0], 0, 1)[0], "integrate.quad"),
         (lambda x: statistics.NormalDist(x[0]).cdf(1), "plain float"),
