@@ -17,7 +17,8 @@ SOURCES = sorted(path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__
 LAYERS = [
     "errors", "trees", "parallel", "native", "rules", "tape", "passes", "tiling", "kernels",
     "specialise", "drivers", "loops", "tracing", "rolling", "interception", "library", "pipeline",
-    "solvers", "configs", "derivatives", "logdensity", "constraints", "sampling", "interop",
+    "solvers", "configs", "derivatives", "equations", "logdensity", "constraints", "sampling",
+    "interop",
 ]  # fmt: skip
 
 
