@@ -11,6 +11,8 @@ from autodiff.kernels.program import STEP_COST
 from autodiff.kernels.structs import library_at, program_at
 from autodiff.native.compile import c_kernel, helper
 from autodiff.native.memory import c_function, call, floats_at, put, struct_viewer
+from autodiff.tape.format import INSTRUCTION_BYTES, instruction_at
+from autodiff.tape.operations import Op
 
 EPSILON = float(np.finfo(float).eps)
 #: The first result of a driver is a status. From `BROKEN` down, it tells which guard of which body
@@ -55,6 +57,7 @@ class Control(NamedTuple):
     interpreted: int = 0  # the part of the work that machine code would have saved
     limit: int = 0  # at so much of that, the run is given up
     thread: int = 0  # Python's state for this thread, if Python waits for the run
+    python: int = 0  # then a C function that runs a call of a primitive, and tells if it could
     stopped: int = 0  # FOR_PYTHON, OUT_OF_MEMORY or 0
     witness: int = 0  # where to put the number and the inputs of a body whose guard fails; or 0
 
@@ -104,20 +107,33 @@ def routine_of(run: Any, number: int) -> Any:
 
 
 @helper
-def _interpret(routine: Any) -> None:
-    run, program = run_at(routine.run), program_at(routine.program)
-    fill(routine.inputs + DOUBLE * routine.input_count, program.size - routine.input_count, -0.0)
-    control_at(run.control).interpreted += routine.cost
-    guard = call(
-        library_at(program.library).evaluate, routine.program, routine.frame, 0, routine.end
-    )
-    if guard == routine.end:
-        return
+def _note_broken(run: Any, routine: Any, guard: int) -> None:
     if not run.broken:
         run.broken = BROKEN - (guard * MOST_BODIES + routine.number)
         if run.witness:
             put(run.witness, routine.number)
             copy(routine.inputs, run.witness + DOUBLE, routine.input_count)
+
+
+@helper
+def _interpret(routine: Any) -> None:
+    run, program = run_at(routine.run), program_at(routine.program)
+    control, interpreter, index = control_at(run.control), library_at(program.library).evaluate, 0
+    fill(routine.inputs + DOUBLE * routine.input_count, program.size - routine.input_count, -0.0)
+    control.interpreted += routine.cost
+    while not control.stopped:
+        index = call(interpreter, routine.program, routine.frame, index, routine.end)
+        if index == routine.end:
+            return
+        if (
+            control.stopped
+            or instruction_at(program.code + index * INSTRUCTION_BYTES).op == Op.GUARD
+        ):
+            _note_broken(run, routine, index)
+            break
+        if not (control.thread and call(control.python, routine.program, routine.frame, index)):
+            control.stopped = FOR_PYTHON
+        index += 1
     fill(routine.outputs, routine.output_count, math.nan)
 
 

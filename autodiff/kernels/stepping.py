@@ -109,7 +109,7 @@ def _run_in_stints(program: Program, frame: np.ndarray, step: Instruction) -> No
         invoke(run_turns, STEP_COST, loop.address, loop.machine, *places, first, stop)
 
 
-def _call(program: Program, frame: np.ndarray, index: int) -> None:
+def run_in_python(program: Program, frame: np.ndarray, index: int) -> None:
     """Run an instruction that is left to Python: a primitive, its rule, a long loop or solver."""
     step = instruction(program.tape.code, index)
     if step.site in program.loops:
@@ -132,7 +132,7 @@ def _resume(table: ProgramTable, frame: np.ndarray, request: Words, progress: Wo
         if status in (DONE, AT_A_KINK, UNKNOWN_PATH):
             return status
         if status == AT_A_CALL:
-            _call(table.programs[progress[_PROGRAM]], frame, progress[_STEP])
+            run_in_python(table.programs[progress[_PROGRAM]], frame, progress[_STEP])
             progress[_STEP] += 1
 
 

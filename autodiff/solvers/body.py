@@ -108,9 +108,12 @@ class Body:
         self.tape = tape = simplify(tape)
         self.input_count, self.output_count = tape.length(tape.inputs), tape.length(tape.outputs[0])
         self._digest = tape.digest() + bytes([tape.nested])
+        # A digest knows a primitive only by its name, which another may have too.
+        calls = [id(site.callback) for site in tape.sites if site.callback]
+        self._identity = self._digest, calls, [solver for _, solver in tape.solvers()]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Body) and self._digest == other._digest
+        return isinstance(other, Body) and self._identity == other._identity
 
     def __hash__(self) -> int:
         return hash(self._digest)

@@ -57,18 +57,16 @@ class UserBodies:
     def _record(self, job: BodyJob, head: Any) -> Recorded:
         cure = "Make it a function of its arguments and of what it captures."
         recorded = recorded_for_reuse(job.on_head, lambda: head, job.user, self._subject, cure)
-        if recorded.tape.calls():
-            refuse(
-                f"A kernel runs {self._subject}, which therefore cannot call a primitive, or a "
-                "solver that warns.",
-                "Write it with operations that can be recorded.",
-            )
         require_merged(recorded, self._subject, _USE_WHERE)
         return recorded
 
     def outcome(self, problem: Problem, x: Any, statuses: Any) -> np.ndarray:
         """The plain `statuses`, which are guarded. If the user's code has raised, so does this."""
-        plain = concrete(statuses)
+        try:
+            plain = concrete(statuses)
+        except Exception as error:  # from a primitive. No guard would lead to a path that caught it
+            statuses.recording.note(error)
+            raise
         if plain[0] <= BROKEN:
             self._raise_again(*problem.linked.witness(peek(x)))
         return plain

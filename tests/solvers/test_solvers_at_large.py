@@ -55,6 +55,16 @@ NESTS = {
         ),
         lambda k, p: -mp.log(1 - k * p) / k,
     ),
+    "fsolve in an integrand": (
+        lambda x: integrate.quad(
+            lambda t: optimize.fsolve(lambda r: r * r - x[0] * t, 1.0, xtol=1e-12)[0], 1, 1 + x[1]
+        )[0],
+        lambda a, b: 2 * mp.sqrt(a) * ((1 + b) ** 1.5 - 1) / 3,
+    ),
+    "shooting by fsolve": (
+        lambda x: optimize.fsolve(lambda k: decay(k[0], x[0]) - x[1], [1.0])[0],
+        lambda t, y: -mp.log(y) / t,
+    ),
     "in a scan": (
         lambda x: ad.scan(lambda z, _: (square_root(z * x[0]), None), x[1], None, 2)[0],
         lambda a, z: mp.sqrt(a * mp.sqrt(a * z)),
@@ -232,9 +242,46 @@ def test_an_error_in_a_callback_is_raised_by_a_replay():
         config.gradient([2.0])
 
 
-@ad.primitive(vjp=lambda w, result, a: (w,))
-def same(a):
-    return a
+def scaling(factor):
+    @ad.primitive(vjp=lambda w, result, a: (factor * w,))
+    def scaled(a):
+        if a > 5:
+            raise OverflowError("too large")
+        return factor * a
+
+    return lambda x: integrate.quad(lambda t: scaled(x[0] * t), 0, 1)[0]
+
+
+def test_primitives_of_one_name_are_kept_apart_and_may_raise():
+    configs = [ad.GradientConfig(scaling(factor), [1.0]) for factor in (2, 6)]
+    assert_allclose([config.value_and_gradient([2.0])[0] for config in configs], [2, 6])
+    assert_allclose([config.gradient([2.0])[0] for config in configs], [1, 3])
+    with pytest.raises(OverflowError, match="too large"):
+        configs[0].gradient([9.0])
+
+
+def test_the_error_of_a_primitive_in_a_callback_cannot_be_caught():
+    def f(x):
+        try:
+            return scaling(2)(x * 4)
+        except OverflowError:
+            return -x[0]
+
+    config = ad.GradientConfig(f, [0.5])
+    with pytest.raises(OverflowError, match="too large"):
+        config.gradient([2.0])
+    assert_allclose(config.gradient([1.0]), [4])
+
+
+def latching(x):
+    seen = {"late": False}
+
+    def rate(y, t):
+        if t > 0.5:
+            seen["late"] = True
+        return -x[0] * y * (2 if seen["late"] else 1)
+
+    return integrate.odeint(rate, 1.0, [0, 1])[1, 0]
 
 
 def counting(x):
@@ -257,7 +304,7 @@ def counting(x):
         (lambda x: integrate.quad(np.exp, 0, x[0], full_output=1), "option full_output"),
         (lambda x: optimize.root_scalar(np.sin, method="ridder", bracket=[-1, x[0]]), "ridder"),
         (lambda x: optimize.root_scalar(np.sin, bracket=[-1, x[0]]).iterations, "iterations"),
-        (lambda x: integrate.quad(same, 0, x[0])[0], "primitive"),
+        (latching, "changes|differ|cannot be merged"),
         (
             lambda x: integrate.quad(lambda t: x[0] * [1, 2, 3][int(t)], 0, 3)[0],
             "decides otherwise",
