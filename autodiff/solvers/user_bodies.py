@@ -45,7 +45,11 @@ class UserBodies:
         recordings = {number: self._record(job, head) for number, job in jobs.items()}
         parts = [[*captured(one.recording).values(), head[:0]][0] for one in recordings.values()]
         everything = joined(*parts)
-        slots, places = np.unique(everything.slots, return_inverse=True)
+        # They are numbered as they were met, so that calls on other values get equal bodies.
+        numbers: dict[int, int] = {}
+        met = everything.slots.tolist()
+        places = np.array([numbers.setdefault(slot, len(numbers)) for slot in met], np.int64)
+        slots = np.array(list(numbers), np.int64)
         #: The traced values that any of them captures.
         self.parameters: Any = TracedArray(everything.recording, slots)
         each = np.split(len(head) + places, np.cumsum(list(map(len, parts)))[:-1])
