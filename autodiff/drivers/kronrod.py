@@ -1,12 +1,14 @@
 """Integrates a vector over the unit interval, by halving the piece that has the largest error.
 
-The rule and its estimate of the error are QUADPACK's: Gauss-Kronrod with 21 points. In place of its
-extrapolation, an integral that fails is tried again in a variable that flattens both ends.
+The Gauss-Kronrod rules and their estimate of the error are QUADPACK's, so as to meet the narrow
+peaks that SciPy meets. In place of its extrapolation, an integral that fails is tried again in a
+variable that flattens both ends.
 
 The inputs are the absolute tolerances and the parameters. The results are a status, the error of
 the first integral, and the integrals.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -33,12 +35,14 @@ from autodiff.native.memory import floats_at, get, put
 
 #: The places of the results after the status.
 ERROR, INTEGRALS = 1, 2
+_MOST_POINTS = 21
 _MOST_CROSSINGS = 1000  # between two nodes
 _MARGIN = 1e-13  # that a search for crossings keeps from the ends, which may be singular
 
 
-def _kronrod_rule(n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The nodes on the unit interval, their weights, and those of Gauss's `n` among them.
+@functools.cache
+def kronrod_rule(n: int) -> np.ndarray:
+    """A row for each node on the unit interval: itself, its weight, and that among Gauss's `n`.
 
     The other nodes are the roots of the polynomial of degree ``n + 1`` which, times Legendre's of
     degree `n`, is orthogonal to all lower degrees.
@@ -53,17 +57,21 @@ def _kronrod_rule(n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     nodes[::2], (nodes[1::2], gauss[1::2]) = roots, legendre.leggauss(n)
     nodes = (nodes - nodes[::-1]) / 2
     kronrod = np.linalg.solve(legendre.legvander(nodes, 2 * n).T, np.eye(2 * n + 1)[0])
-    return (1 + nodes) / 2, kronrod, gauss / 2
-
-
-_NODES, _KRONROD, _GAUSS = _kronrod_rule(10)
-_POINTS = len(_NODES)
+    return np.column_stack([(1 + nodes) / 2, kronrod, gauss / 2])
 
 
 class QuadratureSettings(NamedTuple):
     size: int
     rtol: float
     most_pieces: int
+    rule: int
+    points: int
+
+
+class _Node(NamedTuple):
+    place: float
+    kronrod: float
+    gauss: float
 
 
 class _Piece(NamedTuple):
@@ -74,14 +82,15 @@ class _Piece(NamedTuple):
     following: int  # the number of the piece that begins at `high`, or 0
 
 
-_settings_at, _piece_at = viewer_of(QuadratureSettings), viewer_of(_Piece)
+_settings_at, _piece_at, _node_at = map(viewer_of, (QuadratureSettings, _Piece, _Node))
+_NODE_BYTES = DOUBLE * len(_Node._fields)
 _HEADER = len(_Piece._fields)
 
 
 @everywhere
 def quadrature_bytes(size: int, pieces: int) -> int:
     """Of the scratch: the values at the nodes, and so many pieces. Any known sides come next."""
-    return DOUBLE * (_POINTS * size + pieces * (_HEADER + 3 * size))
+    return DOUBLE * (_MOST_POINTS * size + pieces * (_HEADER + 3 * size))
 
 
 @helper
@@ -96,35 +105,46 @@ def _sums(run: Any, k: int, i: int) -> Any:
 
 
 @helper
-def _node(piece: Any, j: int, is_flattened: bool) -> tuple[float, float]:
+def _node(run: Any, j: int) -> Any:
+    return _node_at(_settings_at(run.settings).rule + j * _NODE_BYTES)
+
+
+@helper
+def _placed(node: Any, piece: Any, is_flattened: bool) -> tuple[float, float]:
     """Its place, and its weight besides that of the rule."""
     width = piece.high - piece.low
-    u = piece.low + width * _NODES[j]
+    u = piece.low + width * node.place
     return (u * u * (3 - 2 * u), 6 * u * (1 - u) * width) if is_flattened else (u, width)
 
 
 @helper
-def _apply_rule(run: Any, k: int, is_flattened: bool) -> None:
+def _apply_rule(run: Any, k: int, is_flattened: bool) -> bool:
+    """Tells whether the two rules are so far apart that an estimate of the error means nothing."""
+    points, is_rough = _settings_at(run.settings).points, False
     body, size, values = routine_of(run, MAIN), _settings_at(run.settings).size, run.scratch
-    for j in range(_POINTS):
-        place, weight = _node(_piece(run, k), j, is_flattened)
+    for j in range(points):
+        place, weight = _placed(_node(run, j), _piece(run, k), is_flattened)
         put(body.inputs, place)
         evaluate(body)
         for i in range(size):
-            floats_at(values)[i * _POINTS + j] = weight * floats_at(body.outputs)[i]
+            floats_at(values)[i * points + j] = weight * floats_at(body.outputs)[i]
     for i in range(size):
-        row = floats_at(values + DOUBLE * i * _POINTS)
+        row = floats_at(values + DOUBLE * i * points)
         fine = coarse = magnitude = variation = 0.0
-        for j in range(_POINTS):
-            fine, coarse = fine + _KRONROD[j] * row[j], coarse + _GAUSS[j] * row[j]
-            magnitude += _KRONROD[j] * abs(row[j])
-        for j in range(_POINTS):
-            variation += _KRONROD[j] * abs(row[j] - fine)
+        for j in range(points):
+            fine, coarse = (
+                fine + _node(run, j).kronrod * row[j],
+                coarse + _node(run, j).gauss * row[j],
+            )
+            magnitude += _node(run, j).kronrod * abs(row[j])
+        for j in range(points):
+            variation += _node(run, j).kronrod * abs(row[j] - fine)
         error, sums = abs(fine - coarse), _sums(run, k, i)
         if variation and error:
             share = min(1.0, 200 * error / variation)
-            error = variation * share * math.sqrt(share)
+            error, is_rough = variation * share * math.sqrt(share), is_rough or share == 1
         sums[0], sums[1], sums[2] = fine, max(error, 50 * EPSILON * magnitude), magnitude
+    return is_rough
 
 
 @helper
@@ -151,9 +171,10 @@ def _add_up(run: Any, count: int) -> int:
 def _subdivide(run: Any, is_flattened: bool) -> None:
     settings, whole = _settings_at(run.settings), _piece(run, 0)
     whole.low, whole.high, whole.following = 0.0, 1.0, 0
-    _apply_rule(run, 0, is_flattened)
+    is_rough = _apply_rule(run, 0, is_flattened)
     for count in range(1, settings.most_pieces + 1):
         k = _add_up(run, count)
+        k = 0 if count == 1 and is_rough else k
         if k < 0 or count == settings.most_pieces or must_stop(run, 3 * count * settings.size):
             return
         left, right = _piece(run, k), _piece(run, count)
@@ -195,8 +216,8 @@ def _add_all_jumps(run: Any, is_flattened: bool) -> bool:
     put(routine_of(run, SIDES).inputs, start)
     note_sides(run, known)
     for _ in range(settings.most_pieces):
-        for j in range(_POINTS):
-            end = max(start, _node(_piece(run, k), j, is_flattened)[0])
+        for j in range(settings.points):
+            end = max(start, _placed(_node(run, j), _piece(run, k), is_flattened)[0])
             if not _add_jumps(run, known, start, end):
                 return False
             start = end

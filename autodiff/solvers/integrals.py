@@ -10,10 +10,12 @@ from autodiff.drivers.kronrod import (
     INTEGRALS,
     QuadratureSettings,
     integrate_unit_interval,
+    kronrod_rule,
     quadrature_bytes,
 )
 from autodiff.drivers.routines import MAIN, RESET, SIDES
 from autodiff.kernels.matrix import DOUBLE
+from autodiff.native.memory import address_in_memory
 from autodiff.solvers.body import (
     Columns,
     Direction,
@@ -40,6 +42,8 @@ class Integral(Problem):
     equation: Equation
     rtol: float
     most_pieces: int
+    #: Of the Gauss rule that is extended. It is 10 at most.
+    order: int
 
     @property
     def counts(self) -> tuple[int, int]:
@@ -48,13 +52,15 @@ class Integral(Problem):
     def setup(self) -> Setup:
         equation, n = self.equation, self.equation.size
         sides = equation.sides.output_count if equation.sides else 0
+        rule = kronrod_rule(self.order)
         return Setup(
             integrate_unit_interval,
             {MAIN: equation.rate, SIDES: equation.sides, RESET: equation.reset},
             1 + n,
             range(n, self.counts[0]),
-            QuadratureSettings(n, self.rtol, self.most_pieces),
+            QuadratureSettings(n, self.rtol, self.most_pieces, address_in_memory(rule), len(rule)),
             quadrature_bytes(n, self.most_pieces) + DOUBLE * sides,
+            rule,
         )
 
     @property
@@ -74,7 +80,7 @@ class Integral(Problem):
 
     def _further(self, larger: Equation, x: Any, atol: Any, parameters: Any) -> Any:
         """The integrals that a larger equation adds, with their tolerances and parameters."""
-        n, problem = self.equation.size, Integral(larger, self.rtol, self.most_pieces)
+        n, problem = self.equation.size, Integral(larger, self.rtol, self.most_pieces, self.order)
         out = problem(detached(x[:n], atol), x[n:], parameters)
         return out[INTEGRALS + n :] * np.where(out[0] != 0, np.nan, 1.0)
 

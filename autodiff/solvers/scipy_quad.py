@@ -78,7 +78,8 @@ def quad(
         mapped = _on_unit_interval(integrand, a, b)
         job = BodyJob(lambda head: mapped(head[0]), (func, args))
         user = UserBodies(_QUAD, joined(0.5, 0.0), {MAIN: job})
-        problem = Integral(Equation(user.bodies[MAIN], 1), float(epsrel), max(int(limit), _PIECES))
+        pieces, order = max(int(limit), _PIECES), 10 if np.isfinite(a) & np.isfinite(b) else 7
+        problem = Integral(Equation(user.bodies[MAIN], 1), float(epsrel), pieces, order)
         x = joined(max(epsabs, 0.0) / (len(edges) - 1), user.parameters)
         out = problem(x)
         if user.outcome(problem, x, out[:1])[0] != SOLVED:

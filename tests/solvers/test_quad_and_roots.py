@@ -84,6 +84,15 @@ def test_integrals_over_many_ranges_share_one_solver():
     assert_allclose(ad.gradient(f, [1.0]), [3 + np.exp(2) + 2 * np.exp(3)])
 
 
+@pytest.mark.parametrize("limits", [(0, np.inf), (-np.inf, np.inf), (0, 1000)])
+def test_it_meets_the_narrow_peaks_that_scipy_meets(limits):
+    def f(x):
+        return quad(lambda t: np.exp(-((t - x[0]) ** 2)), *limits)
+
+    config, centres = ad.GradientConfig(f, [1.0]), np.linspace(1, 90, 60)[:, None]
+    assert_allclose([config.value(x) for x in centres], [f(x) for x in centres], atol=1e-7)
+
+
 def test_a_divergent_integral_warns_in_every_call_and_has_no_derivative():
     config = ad.GradientConfig(lambda x: quad(lambda t: t ** x[0], 0, 1), [1.0])
     for _ in range(2):
