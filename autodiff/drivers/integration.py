@@ -83,7 +83,7 @@ class History(NamedTuple):
 
 
 settings_at, history_at = viewer_of(FlowSettings), viewer_of(History)
-#: Where a driver's scratch has the sides that are known, or else a `_Watch` for each event.
+#: Where a driver's scratch has a `_Watch` for each event, and then the sides that are known.
 WATCHES = DOUBLE * len(History._fields)
 
 
@@ -117,6 +117,11 @@ def _give(routine: Any, t: float, y: int, size: int) -> None:
 @helper
 def _watch(run: Any, k: int) -> Any:
     return _watch_at(run.scratch + WATCHES + k * WATCH_BYTES)
+
+
+@helper
+def _known_sides(run: Any) -> int:
+    return run.scratch + WATCHES + routine_of(run, EVENTS).output_count * WATCH_BYTES
 
 
 @helper
@@ -234,31 +239,36 @@ def _begin(address: int) -> Any:
         _watch(run, k).value, _watch(run, k).occurrences = floats_at(events.outputs)[k], 0
     if sides.program:
         _give(sides, s.t, s.y, s.size)
-        note_sides(run, run.scratch + WATCHES)
+        note_sides(run, _known_sides(run))
     return s
 
 
 @helper
-def _stop_at_crossing(run: Any, s: Any) -> bool:
-    """If a branch changes sides within the present step, end the step there, and cross."""
-    sides, known = routine_of(run, SIDES), run.scratch + WATCHES
-    _give(sides, s.t_new, s.y_new, s.size)
-    if not sides_differ(run, known):
-        return False
+def _cut_at_crossing(run: Any, s: Any) -> tuple[bool, float]:
+    """If a branch changes sides within the present step, end the step just after that.
+
+    Tells whether one does, and the last time before it.
+    """
+    sides = routine_of(run, SIDES)
+    if sides.program:
+        _give(sides, s.t_new, s.y_new, s.size)
+    if not (sides.program and sides_differ(run, _known_sides(run))):
+        return False, s.t_new
     fit(s)
-    before, after = narrow_down(run, known, s.segment, s.t, s.t_new)
-    _write_rows(run, s, before)
+    before, s.t_new = narrow_down(run, _known_sides(run), s.segment, s.t, s.t_new)
+    interpolate(s.segment, s.t_new, s.y_new)
+    return True, before
+
+
+@helper
+def _go_across(run: Any, s: Any, before: float) -> None:
     if routine_of(run, RESET).program:
-        copy(cross(run, s.segment, before, after), s.y, s.size)
-    else:
-        interpolate(s.segment, after, s.y)
-    s.t = s.t_new = after
-    copy(s.y, s.y_new, s.size)
-    _write_rows(run, s, after)  # whose rates are those after the change too
+        copy(cross(run, s.segment, before, s.t_new), s.y_new, s.size)
+    _write_rows(run, s, s.t_new)  # whose rates are those after the change too
+    s.t, s.y, s.y_new = s.t_new, s.y_new, s.y
     restart(s)
-    _give(sides, s.t, s.y, s.size)
-    note_sides(run, known)
-    return True
+    _give(routine_of(run, SIDES), s.t, s.y, s.size)
+    note_sides(run, _known_sides(run))
 
 
 @helper
@@ -272,17 +282,19 @@ def _advance(run: Any, s: Any) -> int:
         return _GOING_ON
     if settings.integrate and not _remember(history_at(run.scratch), s):
         return TOO_MANY_STEPS
-    if routine_of(run, SIDES).program and _stop_at_crossing(run, s):
-        return _GOING_ON
-    status, end = _GOING_ON, s.t_new
+    status, (is_cut, end) = _GOING_ON, _cut_at_crossing(run, s)
     if routine_of(run, EVENTS).program:
         _find_roots(run, s)
-        status, end = _log_events(run, s)
+        status, t = _log_events(run, s)
+        end = end if status == _GOING_ON else t
     _write_rows(run, s, end)
-    move_on(s)
     if status != _GOING_ON:
         s.t = end
         interpolate(s.segment, end, s.y)
+    elif is_cut:
+        _go_across(run, s, end)
+    else:
+        move_on(s)
     return status
 
 

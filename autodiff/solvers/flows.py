@@ -127,7 +127,8 @@ class Flow(Problem):
         first, stiff = (*(tableau.address for tableau in tableaux), 0)[:2]
         rules = np.array(events.rules if events else (), float)
         sides = equation.sides
-        if stepping.is_watchful and has_switches(equation.rate, (0,)):
+        # Only an explicit method takes SciPy's steps, and so meets the pulses that SciPy meets.
+        if (stepping.is_watchful or self.order) and has_switches(equation.rate, (0,)):
             sides = sides or switches_of(equation.rate, (0,)).sides
         known = DOUBLE * sides.output_count if sides else 0
         stepper = whole_lines(WATCHES + WATCH_BYTES * len(rules) + known)

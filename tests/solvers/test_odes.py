@@ -176,6 +176,19 @@ def test_a_derivative_steps_over_no_pulse():
     assert_allclose(ad.gradient(f, np.ones(2)), [0.002, 0.002], rtol=1e-6)
 
 
+@pytest.mark.parametrize("method", ["BDF", "LSODA"])
+def test_steps_that_are_not_scipys_go_over_no_pulse_and_no_event_in_it(method):
+    def f(x):
+        full = event(lambda t, y: y[0] - 0.001)
+        path = integrate.solve_ivp(
+            lambda t, y: x[0] * (5 < t < 5.001), (0, 9), [0.0], method, events=full, **TIGHT
+        )
+        return path.t[-1]
+
+    value, slope = ad.value_and_gradient(f, [2.0])
+    assert_allclose([value, *slope], [5.0005, -0.00025], rtol=1e-6)
+
+
 def test_the_adjoint_steps_over_no_pulse():
     def f(x):
         return last(lambda t, y: np.mean(x + y) * (5 < t < 5.001), (0, 9), [0.0])[0]
