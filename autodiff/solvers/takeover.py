@@ -9,6 +9,7 @@ import numpy as np
 
 from autodiff.interception.hook import hooked
 from autodiff.interception.hook.libraries.carriers import any_traced_under, traced_under
+from autodiff.library.scipy_functions.common import any_has_derivative
 from autodiff.pipeline.contexts import tolerance_scale
 from autodiff.tracing.arms import Unmergeable, current_arm
 from autodiff.tracing.lifting import concrete, has_derivative, lift, name_of, without_a_rule
@@ -50,13 +51,14 @@ def tightened(tolerance: Any, default: float, scale: float, least: float = 0.0) 
     return np.maximum(scale * given, np.minimum(given, least))[()]
 
 
-def _watched(callback: Any, args: Any) -> Any:
+def _watched(callback: Any, args: Any, sees_only_data: bool) -> Any:
     """It stops SciPy as soon as a traced value reaches its result, or steers it.
 
-    That value need have no derivative: ``t < x`` has none, and yet its integral has.
+    That value need have no derivative: ``t < x`` has none, and yet its integral has. But if
+    the call `sees_only_data`, such as a config's args, SciPy goes on, and takes any option.
     """
     if isinstance(callback, (list, tuple)) and any(map(callable, callback)):
-        return [_watched(one, args) for one in callback]
+        return [_watched(one, args, sees_only_data) for one in callback]
     if not callable(callback) or type(callback).__module__.startswith(("ctypes", "_cffi")):
         return callback
     recording = current_recording.get()
@@ -66,6 +68,8 @@ def _watched(callback: Any, args: Any) -> Any:
     def call(*given: Any) -> Any:
         decisions = recording and recording.decisions
         result = runs(*given)
+        if sees_only_data and not any_has_derivative(result):
+            return concrete(lift(result)) if holds_traced([result]) else result
         if holds_traced([result]) or decisions != (recording and recording.decisions):
             raise _NeedsKernels
         return result
@@ -101,8 +105,10 @@ def takes_over(solver: Any, tighten: Tightening | None = None) -> Callable[[Func
                 given.update(tighten(given, scale))
             plain_to_see = traced_under(one for one in given.values() if holds_traced([one]))
             if not any(has_derivative(lift(one)) for one in plain_to_see):
+                seen = list(traced_under(given.values()))
+                sees_only_data = bool(seen) and not any_has_derivative(seen)
                 callbacks = {
-                    name: _watched(given[name], given.get("args"))
+                    name: _watched(given[name], given.get("args"), sees_only_data)
                     for name in _CALLBACKS
                     if name in given
                 }

@@ -74,6 +74,8 @@ class Recording:
         self.decisions = 0
         #: If it is set, it is shown the slots of each traced array that is about to be stored to.
         self.before_store: Callable[[Any], None] | None = None
+        #: If it is set, it is shown the numbers of each decision.
+        self.on_decision: Callable[[np.ndarray], None] | None = None
         self._attachments: dict[type, Any] = {}
         self._x, self._builder = x, Builder(len(x), store)
         self._lock = threading.RLock()
@@ -293,6 +295,8 @@ class Recording:
             expected = builder.vector(builder.constant(numbers.ravel()), numbers.size)
             builder.emit(Op.GUARD, ZERO, seen, expected)
             evaluator.accept()
+            if self.on_decision is not None:
+                self.on_decision(numbers)
             return numbers
 
     def count_merge(self) -> None:

@@ -329,3 +329,14 @@ assert not integration.integrate._compiled and not radau.attempt_radau._compiled
 """
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
+
+
+def test_a_call_that_sees_only_args_is_scipys_own_and_takes_any_option():
+    def f(x, rate):
+        path = integrate.solve_ivp(lambda t, y: -rate * y, (0, 1), [1.0], dense_output=True)
+        area = integrate.quad(lambda t: rate * t, 0, 1, weight="cos", wvar=2.0)[0]
+        return x * (path.sol(0.5)[0] + path.nfev + area)
+
+    config = ad.GradientConfig(f, 1.0, args=(0.5,))
+    for rate in (0.5, 2.0):
+        assert_allclose(config.gradient(3.0, rate), f(1.0, rate), 1e-12)

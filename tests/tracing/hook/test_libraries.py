@@ -169,6 +169,9 @@ def _searches(a):
         lambda a: optimize.fixed_point(lambda t: (t + a / t) / 2, 1.0),
         lambda a: optimize.approx_fprime([1.0], lambda t: a * t[0] ** 2),
         lambda a: integrate.quad_vec(lambda t: math.exp(a * t), 0, 1)[0],
+        lambda a: optimize.ridder(lambda t: np.sign(t - a), 0, 3),
+        lambda a: integrate.quad_vec(lambda t: t if t < a else 0.0, 0, 3)[0],
+        lambda a: optimize.minimize(lambda t: t @ t + (t[0] < a), [3.0], method="Powell").x,
         lambda a: stats.boxcox(DATA + a)[1],
         lambda a: stats.gamma.fit(DATA + a),
         lambda a: sparse_linalg.cg(np.eye(2) * a, np.ones(2))[0],
@@ -185,6 +188,11 @@ def test_other_loops_may_decide():
     assert not open_ended_lines(_searches.__code__)
     for at in (0.6, 2.5):
         check(_searches, at)
+
+
+def test_a_callback_may_decide_the_same_on_x_in_each_call():
+    slope = ad.derivative(lambda x: x * optimize.ridder(lambda t: t - int(x), 0, 9), 2.5)
+    assert_allclose(slope, 2)
 
 
 def test_an_event_that_can_see_x_keeps_its_attributes():

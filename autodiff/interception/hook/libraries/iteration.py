@@ -12,8 +12,8 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from autodiff.interception.hook.branches.flow import ControlFlow
-from autodiff.interception.hook.libraries.carriers import any_traced_under
-from autodiff.tracing.lifting import name_of, without_a_rule
+from autodiff.interception.hook.libraries.carriers import any_traced_under, traced_under
+from autodiff.tracing.lifting import has_derivative, name_of, without_a_rule
 from autodiff.tracing.refusal import GIVE_A_RULE, entered_library, refuse
 from autodiff.tracing.registry import Function, on_library_decision
 from autodiff.tracing.traced import holds_traced
@@ -47,6 +47,29 @@ def _within(library: str | None, call: Callable[[], Any]) -> Any:
         entered_library.reset(entered)
 
 
+class _Steering:
+    """Refuses a callback whose decisions on x change from call to call.
+
+    The answer then moves with x, as the root of ``np.sign(t - x)`` does, though no result shows it.
+    """
+
+    def __init__(self, solver: Any, recording: Any) -> None:
+        self._solver, self._recording, self._seen = solver, recording, set[tuple[bytes, ...]]()
+
+    def run(self, call: Callable[[], Any]) -> Any:
+        outcomes: list[bytes] = []
+        recording, before = self._recording, self._recording.on_decision
+        recording.on_decision = lambda numbers: outcomes.append(numbers.tobytes())
+        try:
+            result = call()
+        finally:
+            recording.on_decision = before
+        self._seen.add(tuple(outcomes))
+        if len(self._seen) > 1:
+            refuse(f"{name_of(self._solver)} has no derivative rule.", GIVE_A_RULE)
+        return result
+
+
 def watching(solver: Any, hooked: Callable[[Any], Function]) -> Function:
     """`solver`, which is refused if one of its callbacks gives a value with a derivative."""
     outside, named_as_it = entered_library.get(), functools.wraps(solver, updated=())
@@ -63,10 +86,15 @@ def watching(solver: Any, hooked: Callable[[Any], Function]) -> Function:
         if package_of(given) == "scipy" or not callable(given) or not (is_objective or holds_one):
             return given
         runs = hooked(given) if holds_one else given
+        seen: list[Any] = list(traced_under([given]))
+        # What it decides on data in args may change, and nothing tells those decisions apart.
+        sees_only_x = seen and all(map(has_derivative, seen))
+        steering = _Steering(solver, seen[0].recording) if sees_only_x else None
 
         @functools.wraps(given, updated=["__dict__"] if type(given) is FunctionType else [])
         def call(*args: Any, **kwargs: Any) -> Any:
-            return _within(outside, lambda: made_plain(runs(*args, **kwargs)))
+            plain = functools.partial(_within, outside, lambda: made_plain(runs(*args, **kwargs)))
+            return steering.run(plain) if steering else plain()
 
         return call
 
