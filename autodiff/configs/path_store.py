@@ -37,9 +37,10 @@ _running: contextvars.ContextVar[tuple["PathStore", ...]] = contextvars.ContextV
 )
 
 
-def _with_loops(recorded: Recorded) -> Recorded:
+def _with_loops(recorded: Recorded, options: Options) -> Recorded:
     tape = recorded.tape
-    return recorded._replace(tape=vectorised(rolled(tape) if is_worth_rolling(tape) else tape))
+    tape = rolled(tape) if is_worth_rolling(tape, options.mode) else tape
+    return recorded._replace(tape=vectorised(tape))
 
 
 class PathStore:
@@ -147,7 +148,7 @@ class PathStore:
             self._fingerprint = fingerprint(self.f, self.arguments.fixed())
             first = self._record(point, self.arguments)
             outline, is_long = Outline(first.tape), len(first.tape.code) >= _LONG_TAPE
-            first = _with_loops(first)
+            first = _with_loops(first, self.options)
             if self.expected_digest and self.expected_digest != first.tape.digest():
                 raise StaleConfigError(
                     f"{self.f!r} records another tape in this process than where it was sent from. "
@@ -216,7 +217,7 @@ class PathStore:
                 return None
             start = Moment.now()
             with self._on_fresh_data():
-                path = Path(_with_loops(self._record(x, arguments)), arguments.form)
+                path = Path(_with_loops(self._record(x, arguments), self.options), arguments.form)
             for known in seen:
                 alike = (known.decisions, known.arguments) == (path.decisions, path.arguments)
                 if alike and same_tapes(known.tape, path.tape):

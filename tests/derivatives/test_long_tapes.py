@@ -121,7 +121,7 @@ def test_a_tape_is_rolled_once_and_then_let_go(recordings, monkeypatch):
         return tape._replace(code=tape.code.copy())
 
     monkeypatch.setattr(path_store, "rolled", rolled)
-    monkeypatch.setattr(path_store, "is_worth_rolling", lambda tape: True)
+    monkeypatch.setattr(path_store, "is_worth_rolling", lambda tape, mode: True)
     config = ad.GradientConfig(lambda x: calls.append(1) or long(x), X)
     assert len(rolls) == 1 and [code() for code in recordings] == [None, None] and config
 
@@ -325,3 +325,16 @@ def test_the_largest_number_of_a_loop_is_that_of_its_turns(case):
     np.testing.assert_array_equal(value, same)
     largest, expected = (abs(one).max(where=np.isfinite(one), initial=0) for one in (work, every))
     assert largest <= expected <= max([largest, *constant_states(tape)])
+
+
+def test_forward_mode_rolls_a_tape_that_reverse_mode_leaves_flat():
+    def f(x):
+        level = x[0]
+        for _ in range(2500):
+            level = np.sin(level * x[1])
+        return level
+
+    x = np.array([0.3, 1.1])
+    forward, reverse = (ad.GradientConfig(f, x, mode=mode) for mode in ("forward", "reverse"))
+    assert [any(one._store.paths[0].tape.loops()) for one in (forward, reverse)] == [True, False]
+    np.testing.assert_allclose(forward.gradient(x), reverse.gradient(x), 1e-12)
