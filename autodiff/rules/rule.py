@@ -1,12 +1,14 @@
 """What a rule is, and the symbols in which its partial derivatives are written."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from autodiff.native.ir_values import Value
 
 
+@functools.cache
 def _operator(name: str, *, swap: bool = False) -> Any:
     def method(*operands: "Symbol | float") -> "Symbol":
         return Symbol(name, operands[::-1] if swap else operands)
@@ -16,6 +18,8 @@ def _operator(name: str, *, swap: bool = False) -> Any:
 
 class Symbol:
     """The result of the rule `name` on `operands`, in a formula for a partial derivative."""
+
+    __slots__ = ("name", "operands")
 
     def __init__(self, name: str, operands: tuple["Symbol | float", ...] = ()) -> None:
         self.name, self.operands = name, operands

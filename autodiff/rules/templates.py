@@ -34,7 +34,7 @@ def _flatten(rule: Rule, constants: dict[float, int]) -> tuple[list[list[int]], 
             return -1 - constants.setdefault(float(node), len(constants))
         reference = references.get(node)
         if reference is None:
-            operands = [visit(operand, bit) for operand in node.operands]
+            operands = [*map(visit, node.operands, (bit, bit, bit))]
             reference = references[node] = FIRST_STEP + len(steps)
             steps.append([OPCODE[node.name], bit, *operands, *_UNUSED[len(operands) :]])
         elif reference >= FIRST_STEP and not steps[reference - FIRST_STEP][_WANTED] & bit:
@@ -49,6 +49,7 @@ def _flatten(rule: Rule, constants: dict[float, int]) -> tuple[list[list[int]], 
     for k, formula in enumerate(formulas):
         factors = (formula.first, formula.second) if isinstance(formula, InTurn) else (formula, 0)
         partials[k] = [visit(factor, 1 << k) for factor in factors]
+    references.clear()  # `visit` refers to itself, and would keep every symbol until a collection
     return steps, partials
 
 
