@@ -65,6 +65,7 @@ class FlowSettings(NamedTuple):
     rtol: float
     max_step: float
     first_step: float  # or 0
+    fewest_steps: int  # or 0
     event_rules: int  # for each event function: its direction, and the occurrence that is terminal
     most_events: int
     stepper: int  # its place in the scratch, in bytes. Before it are a `History` and the watches.
@@ -223,6 +224,8 @@ def _begin(address: int) -> Any:
     s.block, s.depth, s.rtol = settings.block, settings.depth, settings.rtol
     s.t, s.t_new, s.bound, s.sign = x[0], x[0], x[1], -1.0 if x[1] < x[0] else 1.0
     s.max_step = settings.max_step
+    if settings.fewest_steps and s.t != s.bound:
+        s.max_step = min(s.max_step, abs(s.bound - s.t) / settings.fewest_steps)
     copy(run.x + DOUBLE * (2 + s.size + settings.time_count), s.y, s.size)
     copy(s.y, s.y_new, s.size)
     history.segments = history.length = history.room = 0

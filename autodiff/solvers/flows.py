@@ -29,7 +29,12 @@ from autodiff.solvers.body import (
 from autodiff.solvers.equations import Equation
 from autodiff.solvers.linked_solver import Setup
 from autodiff.solvers.problem import Problem
-from autodiff.solvers.switches import has_switches, is_smooth_and_autonomous, switches_of
+from autodiff.solvers.switches import (
+    has_switches,
+    is_smooth_and_autonomous,
+    switches_of,
+    uses_the_time,
+)
 
 #: The method that each of SciPy's begins with, and any that it changes to for a stiff equation.
 METHODS = {
@@ -40,6 +45,7 @@ METHODS = {
 #: the relative one, times its largest weight.
 _ADJOINT_SHARES = 1e-9, 1e-3
 _FINE = 1e-7
+_FEWEST_STEPS = 200
 
 
 class Stepping(NamedTuple):
@@ -134,7 +140,7 @@ class Flow(Problem):
         stepper = whole_lines(WATCHES + WATCH_BYTES * len(rules) + known)
         settings = FlowSettings(
             equation.size, equation.block, equation.depth, self.time_count, first, stiff,
-            stepping.rtol, stepping.max_step, stepping.first_step,
+            stepping.rtol, stepping.max_step, stepping.first_step, self._fewest_steps,
             address_in_memory(rules), events.most if events else 0, stepper,
         )  # fmt: skip
         bodies = {
@@ -148,6 +154,17 @@ class Flow(Problem):
         scratch = stepper + stepper_bytes(equation.size, self.order)
         parameters, kept = range(start, start + count), (tableaux, rules)
         return Setup(integrate, bodies, 1 + equation.size, parameters, settings, scratch, kept)
+
+    @property
+    def _fewest_steps(self) -> int:
+        """While a state rests, steps grow without limit, and may pass over a smooth input.
+
+        So a run that does not take SciPy's own steps is held to a grid, if the rate uses the time.
+        """
+        takes_other_steps = self.stepping.is_watchful or self.order
+        if not (takes_other_steps and uses_the_time(self.equation.rate)):
+            return 0
+        return max(_FEWEST_STEPS, self.time_count)
 
     @property
     def order(self) -> int:

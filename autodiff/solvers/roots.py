@@ -23,6 +23,9 @@ from autodiff.solvers.body import (
 from autodiff.solvers.linked_solver import Setup
 from autodiff.solvers.problem import Problem
 
+#: The share by which the slope may change along Newton's step. At a double root it changes by half.
+_MOST_CHANGE = 0.1
+
 
 @dataclasses.dataclass(frozen=True)
 class RootSearch(Problem):
@@ -50,7 +53,8 @@ class Root(Problem):
 
     Its inputs are the roots, the *slack* of each, and the parameters. A derivative is NaN if one
     more step of Newton's method would be longer than the slack, as it is where r only jumps past
-    zero; and if r is not elementwise.
+    zero; if the slope changes along that step, as at a pole or a double root; and if r is not
+    elementwise.
     """
 
     residual: Body
@@ -85,7 +89,11 @@ class Root(Problem):
         _, slack, parameters = split(x, n, n)
         inputs = joined(roots, parameters)
         slopes = residual.push(inputs, Direction.of(np.ones(n)))
-        is_sound = (slopes != 0) & (abs(residual(inputs) / slopes) <= slack)
+        steps = residual(inputs) / slopes
+        is_sound = (slopes != 0) & (abs(steps) <= slack)
+        further = joined(roots - np.where(is_sound, steps, 0.0), parameters)
+        change = residual.push(detached(further), Direction.of(np.ones(n))) - slopes
+        is_sound = is_sound & (abs(change) <= _MOST_CHANGE * abs(slopes))
         if n > 1:
             weights = np.random.default_rng(0).uniform(1, 2, n)
             mixed = residual.push(inputs, Direction.of(weights))

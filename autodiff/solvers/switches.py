@@ -65,11 +65,14 @@ def has_switches(body: Body, columns: Columns) -> bool:
     return bool(_slots_of_switches(body, columns))
 
 
-def is_smooth_and_autonomous(body: Body) -> bool:
-    """Whether it has no switches, and makes no use of its first input, the time."""
+def uses_the_time(body: Body) -> bool:
+    """Whether it has a slope in its first input."""
     tape = body.tape
-    is_timed = Varying(tape, [0]).among(tape.addresses(tape.outputs[0])).any()
-    return not (is_timed or has_switches(body, tuple(range(body.input_count))))
+    return bool(Varying(tape, [0]).among(tape.addresses(tape.outputs[0])).any())
+
+
+def is_smooth_and_autonomous(body: Body) -> bool:
+    return not (uses_the_time(body) or has_switches(body, tuple(range(body.input_count))))
 
 
 def switches_of(body: Body, columns: Columns) -> Switches:

@@ -408,3 +408,29 @@ def test_bad_options_raise_as_in_scipy(options):
         f([1.0])
     with pytest.raises(ValueError, match=str(plain.value)[:20]):
         ad.gradient(f, [1.0])
+
+
+def test_a_smooth_input_into_a_state_at_rest_is_met_wherever_it_is():
+    def dose(p):
+        def rate(y, t):
+            return p[0] * np.exp(-((t - p[1]) ** 2))
+
+        return integrate.odeint(rate, 0.0, [0.0, 100.0])[-1, 0]
+
+    config = ad.GradientConfig(dose, [1.0, 2.0], check=False)
+    for centre in range(8, 93, 6):
+        value, gradient = config.value_and_gradient([2.0, centre])
+        assert_allclose([value, *gradient], np.sqrt(np.pi) * np.array([2, 1, 0]), 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_a_tabulated_input_has_its_slopes_at_default_tolerances(mode):
+    knots = np.linspace(0, 10, 30)
+
+    def total(p):
+        return integrate.solve_ivp(lambda t, y: [np.interp(t, knots, p)], (0, 10), [0.0]).y[0, -1]
+
+    weights = np.trapezoid(np.eye(30), knots)
+    assert_allclose(
+        ad.GradientConfig(total, np.ones(30), mode=mode).gradient(np.ones(30)), weights, 1e-2
+    )

@@ -215,3 +215,18 @@ def test_a_failure_that_is_caught_is_a_branch():
 
     config = ad.GradientConfig(f, [9.0])
     assert_allclose([config.gradient([x])[0] for x in (1.0, 16.0, 0.25)], [0.5, -1, 1])
+
+
+@pytest.mark.parametrize(
+    ("f", "at"),
+    [
+        (lambda p: optimize.brentq(lambda h: np.tan(h) - p, 1, 2), 1.0),
+        (lambda p: optimize.newton(lambda h: (h - 1) ** 2 - p, 2.0, lambda h: 2 * (h - 1)), 0.0),
+        (lambda p: optimize.brentq(lambda h: (h - 0.3) ** 3 - p, 0, 2, maxiter=500), 0.0),
+        (lambda p: optimize.newton(lambda h: h * h + p, 1.0, lambda h: 2 * h), 1e-18),
+        (lambda p: optimize.brentq(lambda h: h + p - 1e-14 / h, 1e-15, 1), 0.01),
+    ],
+    ids=["pole", "double", "triple", "none", "unresolved"],
+)
+def test_what_is_no_simple_root_has_no_slope(f, at):
+    assert np.isnan(ad.derivative(f, at))
