@@ -22,7 +22,7 @@ import sys
 import warnings
 
 import numpy as np
-from scipy import sparse, stats
+from scipy import optimize, sparse, stats
 from scipy.stats._distr_params import distcont, distdiscrete
 
 import autodiff as ad
@@ -73,6 +73,8 @@ def floats_in(result, depth=3):
     """The real floats of a result, flat. An object gives its values at a point, if it has any."""
     if sparse.issparse(result):
         result = result.toarray()
+    if isinstance(result, optimize.OptimizeResult) and "x" in result:
+        result = result.x  # the rest mostly depends on the solver's steps
     if isinstance(result, dict):
         result = list(result.values())
     elif dataclasses.is_dataclass(result):
@@ -211,12 +213,12 @@ def _slope(f, x, direction, step):
     return np.array([1, -8, 8, -1]) @ np.array(values) / (12 * step)
 
 
-def _compared(f, x, value, jacobian):
+def _compared(f, x, value, jacobian, rtol):
     plain, direction = f(x.copy()), np.random.default_rng(1).uniform(0.5, 1.5, len(x))
     size = np.abs(plain).max()
     if not np.array_equal(plain, f(x.copy())):
         return UNTRIED, "random"
-    if value.shape != plain.shape or not np.allclose(value, plain, 1e-8, 1e-10 * size):
+    if value.shape != plain.shape or not np.allclose(value, plain, rtol, rtol / 100 * size):
         return WRONG, f"value {value[:4]} for {plain[:4]}"
     try:
         coarse, fine = (_slope(f, x, direction, step) for step in (1e-4, 1.3e-5))
@@ -233,18 +235,18 @@ def _compared(f, x, value, jacobian):
     return RIGHT, ""
 
 
-def judged(f, x):
+def judged(f, x, rtol=1e-8):
     """The verdict on one call, with a few words."""
     near = x * (1 + 1e-3 * np.random.default_rng(2).uniform(-1, 1, len(x)))
     try:
         config = ad.JacobianConfig(f, x, check=False)
-        verdict = _compared(f, x, config.value(x), config.jacobian(x))
+        verdict = _compared(f, x, config.value(x), config.jacobian(x), rtol)
         try:
             is_defined = np.isfinite(f(near.copy())).all()
         except Exception:
             is_defined = False
         if verdict[0] == RIGHT and is_defined:
-            again = _compared(f, near, config.value(near), config.jacobian(near))
+            again = _compared(f, near, config.value(near), config.jacobian(near), rtol)
             return again if again[0] == WRONG else verdict
         return verdict
     except ad.TraceError as error:
@@ -258,7 +260,8 @@ def verdicts(make_calls, specials=(None,)):
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
         calls = [call for special in specials for call in make_calls(special)]
         yield None  # The plain calls have been found.
-        yield from [(label, *judged(f, x)) for label, f, x in calls]
+        for label, f, x in calls:  # a solver's value is only as good as its tolerance
+            yield label, *judged(f, x, 1e-6 if label.startswith("function") else 1e-8)
 
 
 def _work(jobs, specials, pipe):

@@ -15,6 +15,7 @@ from autodiff.solvers.equations import Equation
 from autodiff.solvers.integrals import Integral
 from autodiff.solvers.takeover import refuse_options, setting, takes_over, tightened
 from autodiff.solvers.user_bodies import BodyJob, UserBodies, numbers_from, warn_in_each_call
+from autodiff.tracing.refusal import refuse
 
 _QUAD, _TOLERANCE = "scipy.integrate.quad", 1.49e-8
 #: Halving needs more pieces than SciPy's extrapolation does, so this many are always allowed.
@@ -61,6 +62,10 @@ def quad(
     func: Any, a: Any, b: Any, args: Any = (), epsabs: Any = _TOLERANCE, epsrel: Any = _TOLERANCE,
     limit: int = 50, points: Any = None, **others: Any,
 ) -> tuple[Any, Any]:  # fmt: skip
+    if not callable(func):
+        refuse(
+            f"{_QUAD} has no derivative rule for a compiled integrand.", "Pass a Python function."
+        )
     for_weights = "maxp1", "limlst"
     refuse_options(_QUAD, **{k: v for k, v in others.items() if k not in for_weights})
     args = args if isinstance(args, tuple) else (args,)

@@ -1,12 +1,13 @@
 """`quad` and the scalar root finders, against mpmath."""
 
+import ctypes
 import math
 
 import mpmath as mp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import integrate, optimize, stats
+from scipy import LowLevelCallable, integrate, optimize, stats
 from solver_checks import check
 
 import autodiff as ad
@@ -230,3 +231,10 @@ def test_a_failure_that_is_caught_is_a_branch():
 )
 def test_what_is_no_simple_root_has_no_slope(f, at):
     assert np.isnan(ad.derivative(f, at))
+
+
+def test_a_compiled_integrand_is_refused_if_a_limit_is_traced():
+    compiled = LowLevelCallable(ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(abs))
+    assert np.isclose(ad.derivative(lambda x: x * integrate.quad(compiled, 0, 2)[0], 1.0), 2)
+    with pytest.raises(ad.TraceError, match="compiled integrand"):
+        ad.derivative(lambda x: integrate.quad(compiled, 0, x)[0], 1.0)
