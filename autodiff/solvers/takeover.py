@@ -57,7 +57,7 @@ def _watched(callback: Any, args: Any, sees_only_data: bool) -> Any:
     That value need have no derivative: ``t < x`` has none, and yet its integral has. But if
     the call `sees_only_data`, such as a config's args, SciPy goes on, and takes any option.
     """
-    if isinstance(callback, (list, tuple)) and any(map(callable, callback)):
+    if type(callback) in (list, tuple) and any(map(callable, callback)):
         return [_watched(one, args, sees_only_data) for one in callback]
     if not callable(callback) or type(callback).__module__.startswith(("ctypes", "_cffi")):
         return callback
