@@ -25,6 +25,7 @@ from autodiff.errors import (
     TapeLimitError,
     TraceError,
 )
+from autodiff.logdensity.matrix_constraints import lkj_cholesky_logpdf
 from autodiff.logdensity.problems import capabilities, stresstest
 from autodiff.logdensity.sharded import ShardedLogDensity
 from autodiff.logdensity.transformed import TransformedLogDensity
@@ -71,6 +72,7 @@ __all__ = [
     "jacobian",
     "jvp",
     "limits",
+    "lkj_cholesky_logpdf",
     "primitive",
     "sample",
     "scan",

@@ -3,41 +3,22 @@
 They are plain NumPy without branches, so they are recorded like any other code, on one path.
 """
 
-import abc
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from autodiff.configs import pickles
+from autodiff.logdensity.constraint_base import (
+    TOLERANCE,
+    BuiltInConstraint,
+    checked_count,
+    checked_shape,
+    padded,
+)
+from autodiff.logdensity.constraint_base import Constraint as Constraint
 from autodiff.pipeline.inputs import real_array
-
-#: How far a sum or a norm may be from one in a value that is to be unconstrained.
-_TOLERANCE = 1e-8
-
-
-def _count(value: Any, name: str, least: int) -> int:
-    try:
-        count = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} must be an integer, got {value!r}") from None
-    if count < least:
-        raise ValueError(f"{name} must be at least {least}, got {count}")
-    return count
-
-
-def _as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
-    lengths: Any = shape if np.iterable(shape) else (shape,)
-    return tuple(_count(length, "each length in shape", 0) for length in lengths)
-
-
-def _pad(x: Any, *, before: int = 0, after: int = 0) -> Any:
-    """Add zeros along the last axis."""
-    batch = x.shape[:-1]
-    return np.concatenate([np.zeros((*batch, before)), x, np.zeros((*batch, after))], axis=-1)
 
 
 def _log_shares(x: Any) -> tuple[Any, Any]:
@@ -45,80 +26,9 @@ def _log_shares(x: Any) -> tuple[Any, Any]:
     return -np.logaddexp(0.0, -x), -np.logaddexp(0.0, x)
 
 
-class Constraint(abc.ABC):
-    """What the six constraints share. They never change, so threads may share them."""
-
-    _shape: tuple[int, ...]
-    _size: int
-    _arguments: tuple[Any, ...]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The shape of a constrained value."""
-        return self._shape
-
-    @property
-    def size(self) -> int:
-        """How many unconstrained numbers make one value."""
-        return self._size
-
-    @abc.abstractmethod
-    def _transform(self, x: Any) -> tuple[Any, Any]:
-        """The values for rows of `x`, and terms that sum to the log-Jacobian, or else None."""
-
-    @abc.abstractmethod
-    def _invert(self, value: np.ndarray) -> np.ndarray:
-        """Undo `_transform`, with a result that is not finite outside the support."""
-
-    def constrain(self, x: ArrayLike) -> Any:
-        """Map `x` of shape ``(..., size)`` to values of shape ``(..., *shape)``."""
-        return self._transform(self._checked(x))[0]
-
-    def log_jacobian(self, x: ArrayLike) -> Any:
-        """The log of the factor by which `constrain` scales volume at each row of `x`."""
-        points = self._checked(x)
-        terms = self._transform(points)[1]
-        return np.zeros(points.shape[:-1])[()] if terms is None else np.sum(terms, axis=-1)
-
-    def unconstrain(self, value: ArrayLike) -> np.ndarray:
-        """The inverse of `constrain`. Raises ValueError unless `value` is inside the support."""
-        values = np.array(real_array(value, "value"), dtype=float)
-        batch = values.shape[: max(0, values.ndim - len(self.shape))]
-        if values.shape != (*batch, *self.shape):
-            raise ValueError(f"expected a value of shape {self.shape}, got {values.shape}")
-        with np.errstate(all="ignore"):
-            x = self._invert(values).reshape(*batch, self.size)
-        if not np.isfinite(x).all():
-            raise ValueError(f"{values} is not strictly inside {self!r}")
-        return x
-
-    def _checked(self, x: Any) -> Any:
-        points = real_array(x, "x")
-        if points.shape[-1:] != (self.size,):
-            raise ValueError(f"expected x of shape (..., {self.size}), got {points.shape}")
-        return points
-
-    def __repr__(self) -> str:
-        shown = self._arguments[:-1] if self._arguments[-1] == () else self._arguments
-        return f"{type(self).__name__}({', '.join(map(repr, shown))})"
-
-    def __eq__(self, other: Any) -> bool:
-        return type(other) is type(self) and other._arguments == self._arguments
-
-    def __hash__(self) -> int:
-        return hash((type(self), self.shape))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"format": pickles.FORMAT, "arguments": self._arguments}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        pickles.check_format(state)
-        type(self).__init__(self, *state["arguments"])
-
-
-class _Elementwise(Constraint):
+class _Elementwise(BuiltInConstraint):
     def __init__(self, shape: int | Sequence[int] = ()) -> None:
-        self._shape = _as_shape(shape)
+        self._shape = checked_shape(shape)
         self._size = math.prod(self.shape)
         self._arguments = (self.shape,)
 
@@ -219,98 +129,97 @@ class Interval(_Elementwise):
         return np.asarray(above - below)
 
 
-class Ordered(Constraint):
+class Ordered(BuiltInConstraint):
     """An increasing vector of length `n`: its first entry, then the logs of its gaps. Thread-safe.
+
+    With `low`, all entries are above that number, and the first gap is measured from it.
 
     Examples
     --------
     >>> Ordered(3).constrain([-1.0, 0.0, 0.0])
     array([-1.,  0.,  1.])
+    >>> Ordered(2, low=10).constrain([0.0, 0.0])
+    array([11., 12.])
     """
 
-    def __init__(self, n: int) -> None:
-        self._size = _count(n, "n", 1)
-        self._shape = self._arguments = (self.size,)
+    def __init__(self, n: int, low: float | None = None) -> None:
+        self._size = checked_count(n, "n", 1)
+        bound = real_array(-np.inf if low is None else low, "low")
+        if bound.shape or not bound < np.inf:
+            raise ValueError(f"low must be one number below infinity, got {low!r}")
+        self._low = None if bound == -np.inf else float(bound)
+        self._shape = (self.size,)
+        self._arguments = (self.size,) if self._low is None else (self.size, self._low)
 
     def _transform(self, x: Any) -> tuple[Any, Any]:
+        if self._low is not None:
+            return self._low + np.cumsum(np.exp(x), axis=-1), x
         gaps = np.concatenate([x[..., :1], np.exp(x[..., 1:])], axis=-1)
         return np.cumsum(gaps, axis=-1), x[..., 1:]
 
     def _invert(self, value: np.ndarray) -> np.ndarray:
+        if self._low is not None:
+            return np.log(np.diff(value, prepend=self._low))
         return np.concatenate([value[..., :1], np.log(np.diff(value))], axis=-1)
 
 
-class Simplex(Constraint):
+class Simplex(BuiltInConstraint):
     """`n` positive weights that sum to one, by breaking a stick ``n - 1`` times. Thread-safe.
 
-    The density is taken over the first ``n - 1`` weights, as the Dirichlet's is.
+    The density is taken over the first ``n - 1`` weights, as the Dirichlet's is. With `shape`, a
+    value is an array of shape ``(*shape, n)``, with a simplex along its last axis.
 
     Examples
     --------
     >>> Simplex(4).constrain([0.0, 0.0, 0.0])
     array([0.25, 0.25, 0.25, 0.25])
+    >>> Simplex(3, shape=2).shape
+    (2, 3)
     """
 
-    def __init__(self, n: int) -> None:
-        self._size = _count(n, "n", 1) - 1
-        self._shape = self._arguments = (self.size + 1,)
-        self._offsets = np.log(np.arange(self.size, 0, -1))  # so that zeros give equal weights
+    def __init__(self, n: int, shape: int | Sequence[int] = ()) -> None:
+        n, rows = checked_count(n, "n", 1), checked_shape(shape)
+        self._shape, self._size = (*rows, n), math.prod(rows) * (n - 1)
+        self._arguments = (n, rows) if rows else (n,)
+        self._offsets = np.log(np.arange(n - 1, 0, -1))  # so that zeros give equal weights
 
     def _transform(self, x: Any) -> tuple[Any, Any]:
-        log_share, log_rest = _log_shares(x - self._offsets)
-        log_weights = np.cumsum(_pad(log_rest, before=1), axis=-1) + _pad(log_share, after=1)
-        return np.exp(log_weights), log_weights
+        batch, (*rows, n) = x.shape[:-1], self.shape
+        log_share, log_rest = _log_shares(x.reshape(*batch, *rows, n - 1) - self._offsets)
+        log_weights = np.cumsum(padded(log_rest, before=1), axis=-1) + padded(log_share, after=1)
+        return np.exp(log_weights), log_weights.reshape(*batch, math.prod(self.shape))
 
     def _invert(self, value: np.ndarray) -> np.ndarray:
-        if not ((value > 0).all() and (np.abs(value.sum(axis=-1) - 1) < _TOLERANCE).all()):
+        if not ((value > 0).all() and (np.abs(value.sum(axis=-1) - 1) < TOLERANCE).all()):
             raise ValueError(f"expected positive weights that sum to one, got {value}")
         later = np.cumsum(value[..., :0:-1], axis=-1)[..., ::-1]
         return np.log(value[..., :-1]) - np.log(later) + self._offsets
 
 
-class CholeskyCorrelation(Constraint):
-    """The lower Cholesky factor L of an `n` by `n` correlation matrix ``L @ L.T``. Thread-safe.
+class ZeroSum(BuiltInConstraint):
+    """`n` numbers that sum to zero, by a map that keeps lengths and angles. Thread-safe.
 
-    Each unconstrained number is the inverse tanh of a partial correlation. The density is taken
-    over the entries below the diagonal, as the LKJ density of a Cholesky factor is.
+    No entry is singled out, so an exchangeable prior stays so. The density is taken over the first
+    ``n - 1`` entries, and the log-Jacobian is the constant ``-log(n) / 2``.
 
     Examples
     --------
-    >>> import numpy as np
-    >>> CholeskyCorrelation(2).constrain([np.arctanh(0.6)])
-    array([[1. , 0. ],
-           [0.6, 0.8]])
+    >>> ZeroSum(4).constrain([6.0, 0.0, 0.0])
+    array([ 5., -1., -1., -3.])
     """
 
     def __init__(self, n: int) -> None:
-        n = _count(n, "n", 1)
-        self._shape, self._size, self._arguments = (n, n), n * (n - 1) // 2, (n,)
-        self._rows, self._columns = np.tril_indices(n, -1)
-        # For each entry of the matrix, its index in `x`. Entries on and above the diagonal point
-        # one past the end, where `_transform` appends a zero.
-        self._places = np.full((n, n), self.size)
-        self._places[self._rows, self._columns] = np.arange(self.size)
+        n = checked_count(n, "n", 1)
+        self._shape, self._size, self._arguments = (n,), n - 1, (n,)
 
     def _transform(self, x: Any) -> tuple[Any, Any]:
-        # An entry is its partial correlation tanh(x), times the length that the earlier entries
-        # leave of its unit row. Each of them shrinks that length by sqrt(1 - tanh(x)**2) = sech(x).
-        log_sech = math.log(2) - np.logaddexp(x, -x)
-        partial = _pad(np.tanh(x), after=1)[..., self._places] + np.eye(self.shape[0])
-        shrinkage = _pad(log_sech, after=1)[..., np.roll(self._places, 1, axis=1)]
-        factor = partial * np.exp(np.cumsum(shrinkage, axis=-1))
-        return factor, (self._rows - self._columns + 1) * log_sech
+        # The Householder reflection of (x, 0) that takes the last axis to that of (1, ..., 1).
+        root = math.sqrt(self.size + 1)
+        last = np.sum(x, axis=-1, keepdims=True) / -root
+        value = np.concatenate([x + last / (root + 1), last], axis=-1)
+        return value, np.full(last.shape, -math.log(root))
 
     def _invert(self, value: np.ndarray) -> np.ndarray:
-        # The squared length of each row from each entry on.
-        tails = np.cumsum(value[..., ::-1] ** 2, axis=-1)[..., ::-1]
-        if not (
-            (np.abs(tails[..., 0] - 1) < _TOLERANCE).all()
-            and (np.abs(np.triu(value, 1)) < _TOLERANCE).all()
-            and (np.diagonal(value, axis1=-2, axis2=-1) > 0).all()
-        ):
-            raise ValueError(
-                "expected a lower triangle with a positive diagonal and rows of length one, "
-                f"got {value}"
-            )
-        rows, columns = self._rows, self._columns
-        return np.arcsinh(value[..., rows, columns] / np.sqrt(tails[..., rows, columns + 1]))
+        if not (np.abs(value.sum(axis=-1)) <= TOLERANCE * (1 + np.abs(value).sum(axis=-1))).all():
+            raise ValueError(f"expected numbers that sum to zero, got {value}")
+        return value[..., :-1] - value[..., -1:] / (math.sqrt(self.size + 1) + 1)

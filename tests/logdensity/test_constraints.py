@@ -6,7 +6,16 @@ import numpy as np
 import pytest
 
 import autodiff as ad
-from autodiff.constraints import CholeskyCorrelation, Interval, Ordered, Positive, Real, Simplex
+from autodiff.constraints import (
+    CholeskyCorrelation,
+    Covariance,
+    Interval,
+    Ordered,
+    Positive,
+    Real,
+    Simplex,
+    ZeroSum,
+)
 
 
 def is_cholesky_correlation(factor):
@@ -29,6 +38,12 @@ SUPPORTS = {
     Ordered(4): lambda v: np.diff(v) > 0,
     Simplex(2): lambda v: (v > 0) & np.isclose(v.sum(), 1),
     Simplex(6): lambda v: (v > 0) & np.isclose(v.sum(), 1),
+    Simplex(3, (2, 2)): lambda v: (v > 0).all() and np.allclose(v.sum(axis=-1), 1),
+    Ordered(3, low=-2): lambda v: np.diff(v, prepend=-2) > 0,
+    ZeroSum(2): lambda v: abs(v.sum()) < 1e-14,
+    ZeroSum(5): lambda v: abs(v.sum()) < 1e-14,
+    Covariance(1): lambda v: v > 0,
+    Covariance(3): lambda v: (v == v.T) & (np.linalg.eigvalsh(v) > 0),
     CholeskyCorrelation(2): is_cholesky_correlation,
     CholeskyCorrelation(5): is_cholesky_correlation,
 }
@@ -40,8 +55,10 @@ def points(constraint, *batch):
 
 
 def free_entries(constraint, value):
-    if isinstance(constraint, Simplex):
-        return value[:-1]
+    if isinstance(constraint, (Simplex, ZeroSum)):
+        return np.ravel(value[..., :-1])
+    if isinstance(constraint, Covariance):
+        return value[np.tril_indices(constraint.shape[0])]
     if isinstance(constraint, CholeskyCorrelation):
         return value[np.tril_indices(constraint.shape[0], -1)]
     return np.reshape(value, -1)
@@ -112,7 +129,14 @@ def test_an_interval_keeps_its_digits_at_both_ends():
 
 
 @pytest.mark.parametrize(
-    ("constraint", "only"), [(Simplex(1), [1]), (CholeskyCorrelation(1), [[1]]), (Real(0), [])]
+    ("constraint", "only"),
+    [
+        (Simplex(1), [1]),
+        (CholeskyCorrelation(1), [[1]]),
+        (Real(0), []),
+        (ZeroSum(1), [0]),
+        (Simplex(1, 2), [[1], [1]]),
+    ],
 )
 def test_supports_of_one_point(constraint, only):
     model = ad.TransformedLogDensity(lambda a, b: np.sum(a) * b, {"a": constraint, "b": Real()})
@@ -131,6 +155,12 @@ def test_supports_of_one_point(constraint, only):
         (Interval(0, 1), 1),
         (Interval(0, 1), 2),
         (Ordered(2), [1, 1]),
+        (Ordered(2, low=0), [0, 1]),
+        (ZeroSum(2), [1, -0.9]),
+        (Covariance(2), [[1, 2], [2, 1]]),
+        (Covariance(2), [[1e-12, 0], [5e-13, 1e-12]]),
+        (Covariance(2), [[1, np.nan], [0, 1]]),
+        (Simplex(2, 2), [[0.5, 0.5], [0.5, 0.6]]),
         (Simplex(2), [0.5, 0.6]),
         (Simplex(2), [1.5, -0.5]),
         (CholeskyCorrelation(2), [[1, 0], [0.6, -0.8]]),
@@ -148,6 +178,11 @@ def test_values_outside_the_support_are_refused(constraint, value):
         (Real, (-1,), ValueError),
         (Real, (2.5,), TypeError),
         (Simplex, (0,), ValueError),
+        (Simplex, (2, -1), ValueError),
+        (ZeroSum, (0,), ValueError),
+        (Covariance, (1.5,), TypeError),
+        (Ordered, (2, np.nan), ValueError),
+        (Ordered, (2, [0, 1]), ValueError),
         (Interval, (1, 1), ValueError),
         (Interval, (np.nan, 1), ValueError),
         (Interval, (0, None), TypeError),
@@ -167,3 +202,13 @@ def test_pickles_name_only_the_public_module(constraint):
     assert b"logdensity" not in stored
     x = points(constraint)
     assert np.array_equal(pickle.loads(stored).constrain(x), constraint.constrain(x))
+
+
+def test_a_zero_sum_keeps_lengths_and_angles():
+    jacobian = ad.jacobian(ZeroSum(6).constrain, np.zeros(5))
+    np.testing.assert_allclose(jacobian.T @ jacobian, np.eye(5), atol=1e-15)
+
+
+def test_constraints_are_equal_if_their_supports_are():
+    assert Ordered(2, -np.inf) == Ordered(2) != Ordered(2, 0) != Ordered(2, 1)
+    assert Simplex(3, ()) == Simplex(3) != Simplex(3, 1)
