@@ -93,6 +93,51 @@ def unflatten(flat: Any, form: Form, *, scalars: bool = False) -> Any:
     return entries
 
 
+def flatten_rows(xs: Any, form: Form, name: str = "xs") -> Any:
+    """A matrix with a flat point in each row."""
+    if isinstance(form, dict):
+        if not isinstance(xs, Mapping) or xs.keys() != form.keys():
+            raise ValueError(f"expected {name} to be a dict with keys {list(form)}")
+        parts = [flatten_rows(xs[key], form[key], f"{name}[{key!r}]") for key in form]
+        if len(counts := {len(part) for part in parts}) != 1:
+            raise ValueError(f"expected one number of rows in {name}, received {sorted(counts)}")
+        return np.hstack(parts)
+    array = real_array(xs, name)
+    if array.shape[1:] != form or not array.ndim:
+        raise ValueError(f"expected {name} with rows of shape {form}, received shape {array.shape}")
+    rows = array if array.ndim == 2 else array.reshape(len(array), size_of(form))
+    if type(rows) is not np.ndarray:
+        return rows if len(rows) else np.empty(rows.shape)
+    flags = rows.flags
+    return rows if flags.c_contiguous and flags.aligned else rows.copy()
+
+
+def unflatten_rows(rows: Any, shape: Shape, form: Form) -> Any:
+    if not isinstance(form, dict):
+        return rows.reshape(len(rows), *shape, *form)
+    ends = np.cumsum([size_of(part) for part in form.values()])
+    parts = zip(form.items(), np.split(rows, ends[:-1], axis=1), strict=True)
+    return {
+        key: unflatten_rows(np.ascontiguousarray(part), shape, inner)
+        for (key, inner), part in parts
+    }
+
+
+def flatten_tree(value: Any, name: str) -> tuple[Any, Form]:
+    """`flatten` for the point of a gradient."""
+    return flatten(value, name, dicts=True)
+
+
+def stored_form(form: Form) -> Any:
+    """What a pickle holds for a form."""
+    return form
+
+
+def loaded_form(stored: Any) -> Form:
+    """The inverse of `stored_form`."""
+    return stored
+
+
 def check_out(out: Any, form: Form) -> None:
     """Raise ValueError unless `out` is None or can hold a result of this form."""
     if out is None:
