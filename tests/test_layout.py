@@ -16,9 +16,9 @@ SOURCES = sorted(path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__
 #: Each imports only from those before it.
 LAYERS = [
     "errors", "trees", "parallel", "native", "rules", "tape", "passes", "tiling", "kernels",
-    "specialise", "drivers", "loops", "tracing", "rolling", "interception", "library", "pipeline",
-    "solvers", "configs", "derivatives", "equations", "logdensity", "constraints", "sampling",
-    "interop",
+    "specialise", "drivers", "loops", "sparsity", "tracing", "rolling", "interception", "library",
+    "pipeline", "solvers", "configs", "derivatives", "equations", "logdensity", "constraints",
+    "sampling", "interop",
 ]  # fmt: skip
 
 
