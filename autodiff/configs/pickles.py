@@ -2,6 +2,8 @@
 
 It holds no address, and of the tape only a digest. Every release opens every earlier `FORMAT`.
 Format 2 adds "value", which the function had at the point, and "circular".
+Format 3 adds "own_args", for a wrapper that `with_args` made. It also adds the assigned quantities
+of a sampling result, and the states of its chains.
 """
 
 import contextlib
@@ -21,7 +23,7 @@ from autodiff.pipeline.derive import Options
 from autodiff.tape.limits import Limits
 from autodiff.tracing.user_code import is_user_class, is_user_function, package_of
 
-FORMAT = 2
+FORMAT = 3
 
 
 def reduced(instance: object, state: dict[str, Any], ours: Collection[str]) -> tuple[Any, ...]:

@@ -5,8 +5,10 @@ from typing import Any, Self
 import numpy as np
 
 from autodiff.configs import pickles
+from autodiff.configs.arguments import Arguments
+from autodiff.configs.binding import NO_SHORTCUT, run_on_own_args, shortcut
 from autodiff.configs.path_store import PathStore
-from autodiff.configs.runner import NO_SHORTCUT, Answer, Call, Runner
+from autodiff.configs.runner import Answer, Call, Runner
 from autodiff.configs.workspace import Workspace
 from autodiff.pipeline.derive import Kind
 from autodiff.pipeline.inputs import as_number, check_out, deliver, flatten_like, size_of
@@ -32,6 +34,8 @@ class Replayer:
     def _adopt(self, store: PathStore, preallocate: bool) -> None:
         self._store, self._size = store, size_of(store.form)
         self._runner = Runner(store, Workspace() if preallocate else None)
+        #: For a call that gives none. Only a wrapper's can differ from those of the store.
+        self._arguments: Arguments = store.arguments
         self._is_flat = store.scalar and store.form == (self._size,)
 
     @property
@@ -75,7 +79,7 @@ class Replayer:
     def _reduced(self, function: dict[str, Any], *ours: str) -> tuple[Any, ...]:
         """What `__reduce__` returns. `ours` names the attributes that loading will set."""
         state = function | pickles.state_of(self._store) | {"preallocate": not self.thread_safe}
-        fields = ("_store", "_runner", "_size", "_is_flat", *vars(Replayer), *ours)
+        fields = ("_store", "_runner", "_arguments", "_size", "_is_flat", *vars(Replayer), *ours)
         return pickles.reduced(self, state, fields)
 
     def _safety(self) -> str:
@@ -84,17 +88,16 @@ class Replayer:
     def _call(self, kind: Kind, x: Any, args: tuple[Any, ...], v: Any = None) -> Call:
         form = self._store.form
         direction = None if kind is not Kind.HVP else flatten_like(v, form, "v")
-        return Call(kind, flatten_like(x, form, "x"), self._runner.arguments(args), direction)
+        arguments = Arguments(args, self._arguments) if args else self._arguments
+        return Call(kind, flatten_like(x, form, "x"), arguments, direction)
 
-    def _run(self, call: Call, shortcut: str) -> Answer:
-        """The long way. Afterwards the shortcut knows all the paths that this call did."""
-        answer = self._runner.run(call)
-        if (
-            self._is_flat
-            and call.arguments is self._store.arguments
-            and not isinstance(answer.results[0], Tracer)
-        ):
-            setattr(self, shortcut, self._runner.shortcut(call.kind, self._size))
+    def _run(self, call: Call, name: str) -> Answer:
+        """The long way. Afterwards the shortcut of that name knows the paths that this call did."""
+        if call.arguments is not self._arguments:
+            return self._runner.run(call)
+        answer = run_on_own_args(self._runner, call)
+        if self._is_flat and not isinstance(answer.results[0], Tracer):
+            setattr(self, name, shortcut(self._runner, call.arguments, call.kind, self._size))
         return answer
 
     def _value(self, x: Any, *args: Any) -> Any:

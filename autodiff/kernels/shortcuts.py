@@ -25,6 +25,7 @@ class Shortcut(NamedTuple):
     replay: int
     plan: int
     workspace: int
+    live: int
     input_count: int
 
 
@@ -42,7 +43,7 @@ def _shortcut(address: int, x: np.ndarray, direction: Any, first: Any, second: A
     """The value. NaN sends the caller the long way, which finds out what the matter is."""
     shortcut, place = _shortcut_at(address), new_request()
     request, value = request_at(place), place + DOUBLE * REQUEST_FIELDS
-    request.x, request.live, request.direction = x.ctypes.data, 0, direction
+    request.x, request.live, request.direction = x.ctypes.data, shortcut.live, direction
     request.value, request.first, request.second = value, first, second
     request.workspace, request.longest = shortcut.workspace, SHORT
     request.progress = 0

@@ -13,6 +13,13 @@ from autodiff.logdensity.wrapper import ADGradient
 def warn_if_stale(problem: Any) -> None:
     """Issue one StaleDataWarning if `problem` is, or is built on, a wrapper of old data."""
     for wrapper in _wrappers_in(problem, {}):
+        if isinstance(wrapper, ADGradient) and not wrapper._has_todays_args():
+            warn(
+                f"The args of {wrapper!r} have changed since it copied them, and the sampler will "
+                "use the old data. For today's data, sample from the new wrapper that "
+                "with_args(...) or refresh() returns."
+            )
+            return
         if is_stale(wrapper._store):
             warn(
                 f"Data that {wrapper._store.f!r} captures has changed since it was recorded, and "

@@ -23,7 +23,8 @@ class TransformedLogDensity:
     ----------
     logp : callable
         Takes the parameters by keyword and returns their log density. The log-Jacobian of the
-        constraints is added to it.
+        constraints is added to it. It may take data first, which ``ADGradient(model, args=...)``
+        supplies.
     parameters : mapping
         A constraint from `autodiff.constraints` for each name. The unconstrained vector holds the
         parameters in this order.
@@ -68,8 +69,11 @@ class TransformedLogDensity:
         """The constraint of each name, in the order of the unconstrained vector."""
         return MappingProxyType(self._parameters)
 
-    def logdensity(self, x: ArrayLike) -> Any:
-        """The log density of the unconstrained vector `x`, with the log-Jacobian."""
+    def logdensity(self, x: ArrayLike, *args: Any) -> Any:
+        """The log density of the unconstrained vector `x`, with the log-Jacobian.
+
+        `logp` gets `args` first, and then the parameters by keyword.
+        """
         point = real_array(x, "x")
         if point.shape != (self.dimension,):
             raise ValueError(f"expected x of shape ({self.dimension},), got {point.shape}")
@@ -80,7 +84,7 @@ class TransformedLogDensity:
                 log_jacobian = log_jacobian + np.sum(terms)
         # Calls made by this package's own code are not intercepted, so hook the user's function.
         logp = hooked(self._logp) if isinstance(point, Traced) else self._logp
-        return logp(**values) + log_jacobian
+        return logp(*args, **values) + log_jacobian
 
     def constrain(self, x: ArrayLike) -> dict[str, Any]:
         """The parameters by name, for `x` of shape ``(..., dimension)``."""

@@ -1,16 +1,20 @@
 """`ADGradient`: a log-density problem, with its derivatives."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from autodiff.configs import pickles
+from autodiff.configs.binding import frozen, hold_the_same, run_on_own_args
 from autodiff.configs.path_store import PathStore
 from autodiff.configs.replayer import Replayer
+from autodiff.configs.runner import Runner
+from autodiff.configs.workspace import Workspace
 from autodiff.logdensity.c_function import CFunction
 from autodiff.logdensity.problems import density_and_dimension
 from autodiff.pipeline.derive import Kind, Options
-from autodiff.pipeline.inputs import as_number
+from autodiff.pipeline.inputs import as_number, checked_args
 
 
 class ADGradient(Replayer):
@@ -18,7 +22,8 @@ class ADGradient(Replayer):
 
     It records at its first call, and is thread-safe unless it is preallocated. The data that the
     density reads is copied then, and is frozen for all methods: `refresh` gives a new wrapper on
-    today's data. A log density of ``-inf`` is valid.
+    today's data. Data that is to change belongs in `args`: see `with_args`. A log density of
+    ``-inf`` is valid.
 
     Parameters
     ----------
@@ -26,6 +31,9 @@ class ADGradient(Replayer):
         An object with ``dimension`` and ``logdensity(x)``, or a plain function.
     dimension : int, optional
         The length of `x`, for a plain function.
+    args : tuple, optional
+        The density is called as ``logdensity(x, *args)``. They are copied, and are of the kinds
+        that `GradientConfig` takes.
     mode, chunk, preallocate : optional
         As for `GradientConfig`.
 
@@ -42,14 +50,61 @@ class ADGradient(Replayer):
         problem: Any,
         *,
         dimension: int | None = None,
+        args: Sequence[Any] = (),
         mode: str = "auto",
         chunk: int | None = None,
         preallocate: bool = False,
     ) -> None:
         f, size = density_and_dimension(problem, dimension)
-        self._parent = problem
-        store = PathStore(f, (size,), (), Options.checked(mode, chunk), scalar=True, check=True)
+        self._parent, options = problem, Options.checked(mode, chunk)
+        #: The user's own objects, which are kept only to notice that they have changed.
+        self._given = checked_args(args)
+        store = PathStore(f, (size,), self._given, options, scalar=True, check=True)
         self._adopt(store, bool(preallocate))
+
+    def with_args(self, *args: Any) -> Self:
+        """A new wrapper with a copy of these `args`, on the same records. This one does not change.
+
+        Floats and arrays must have the shapes that they have here, and need no new recording.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> def logp(x, y):
+        ...     return -np.sum((y - x) ** 2)
+        >>> density = ADGradient(logp, dimension=1, args=(np.ones(2),))
+        >>> density.logdensity([0.0]), density.with_args(np.array([3.0, 4.0])).logdensity([0.0])
+        (-2.0, -25.0)
+        """
+        twin = self.copy()
+        try:
+            twin._bind(args)
+        except ValueError as error:
+            error.add_note("For data of another size, pad it and pass weights, or wrap it anew.")
+            raise
+        return twin
+
+    def _bind(self, args: tuple[Any, ...]) -> None:
+        own, store = frozen(args, self._arguments), self._store
+        functions = [list(filter(callable, one.fixed())) for one in (own, store.arguments)]
+        if functions[0] != functions[1]:  # A store watches the captured data of its own only.
+            plain = own.plain(copy=False)
+            store = PathStore(
+                store.f, store.form, plain, store.options,
+                scalar=True, check=store.check, limits=store.limits, errors=store.errors,
+            )  # fmt: skip
+            self._adopt(store, not self.thread_safe)
+        self._given, self._arguments = args, own
+
+    def _has_todays_args(self) -> bool:
+        return self._arguments.is_traced or hold_the_same(self._given, self._arguments)
+
+    def refresh(self) -> Self:
+        """A new wrapper on today's captured data, and today's contents of its args."""
+        twin = super().refresh()
+        if not hold_the_same(self._given, twin._arguments):
+            twin._bind(self._given)
+        return twin
 
     @property
     def parent(self) -> Any:
@@ -71,7 +126,8 @@ class ADGradient(Replayer):
 
     def logdensity_gradient_and_hessian(self, x: Any) -> tuple[float, np.ndarray, np.ndarray]:
         """The log density at `x`, its gradient and its Hessian."""
-        (value, gradient, hessian), _ = self._runner.run(self._call(Kind.HESSIAN, x, ()))
+        call = self._call(Kind.HESSIAN, x, ())
+        (value, gradient, hessian), _ = run_on_own_args(self._runner, call)
         return as_number(value), gradient, hessian.reshape(self._size, self._size)
 
     def c_function(self) -> CFunction:
@@ -88,21 +144,27 @@ class ADGradient(Replayer):
             are in use. If the density raises, the function returns 1, and `error` has the first
             exception.
         """
-        return CFunction(self._store, preallocate=False)
+        return CFunction(Runner(self._store, None), self._arguments)
 
     def _chain_function(self) -> CFunction:
         """Like `c_function`, but with buffers of its own, and so for one thread at a time."""
-        return CFunction(self._store, preallocate=True)
+        return CFunction(Runner(self._store, Workspace()), self._arguments)
 
     def __repr__(self) -> str:
         name = getattr(self._parent, "__qualname__", type(self._parent).__name__)
         return f"<ADGradient of {name}: dimension {self._size}, {self._safety()}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._reduced({"problem": self._parent}, "_parent")
+        own = (
+            None if self._arguments is self._store.arguments else self._arguments.plain(copy=False)
+        )
+        return self._reduced({"problem": self._parent, "own_args": own}, "_parent", "_given")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         pickles.reopen(self, state)
         self._parent = state["problem"]
         f = getattr(self._parent, "logdensity", self._parent)
         self._adopt(pickles.store_from(self, f, state, scalar=True), state["preallocate"])
+        self._given = self._arguments.plain(copy=False)
+        if (own := state.get("own_args")) is not None:
+            self._bind(own)
