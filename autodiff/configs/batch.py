@@ -53,7 +53,7 @@ class _Batch:
         self._struct = new_struct(self._workers)
         self.address: int = lay_out.compiled(
             self._struct, place, live.address if live else 0, self._workers, _ROW_COST + cost,
-            points, *(*results, _UNUSED)[:3],
+            points, *(*results, _UNUSED, _UNUSED)[:3],
         )  # fmt: skip
 
     def _plan(self) -> Plan | None:
@@ -151,6 +151,12 @@ def _elsewhere(
         _require_shape(parts[0][1], shape)
     results = zip(*(part for part, _ in parts), strict=True)
     return [np.concatenate(one) for one in results], shape
+
+
+def batch_values(store: PathStore, points: np.ndarray) -> np.ndarray:
+    """The flat value alone at each row of a contiguous matrix, for a store that has a path."""
+    batch = _Batch(store, Kind.VALUE, points, store.arguments, worker_count(None, None))
+    return batch.run(None)[0]
 
 
 def run_batch(

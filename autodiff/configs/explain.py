@@ -86,7 +86,8 @@ def _first_trouble(tape: Tape, kind: Kind, x: np.ndarray, live: list[np.ndarray]
     return "At this x the value and its derivatives are finite."
 
 
-def _at_point(runner: Runner, kind: Kind, x: np.ndarray) -> list[str]:
+def at_point(runner: Runner, kind: Kind, x: np.ndarray) -> list[str]:
+    """Where a result first stops being finite at `x`, and then where conventions stood in."""
     store = runner.store
     with limits(tape_bytes=store.limits.tape_bytes):
         tape, live = unrolled(runner.path_at(x, store.arguments).tape), store.arguments.blocks
@@ -105,7 +106,7 @@ def _at_point(runner: Runner, kind: Kind, x: np.ndarray) -> list[str]:
 
 
 def explain(title: str, runner: Runner, program: Program, kind: Kind, x: np.ndarray | None) -> str:
-    trouble = [] if x is None else _at_point(runner, kind, x)
+    trouble = [] if x is None else at_point(runner, kind, x)
     store, struct, sweeps = runner.store, program.struct, program.sweeps
     forward = sweeps and not sweeps.transposed
     branches = collections.Counter(
