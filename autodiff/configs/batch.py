@@ -1,7 +1,6 @@
 """Many points at once, in a kernel without the GIL, on threads or on other processes."""
 
 import math
-from collections.abc import Mapping
 from concurrent.futures import Executor
 from typing import Any
 
@@ -23,7 +22,7 @@ from autodiff.native.memory import Words
 from autodiff.parallel.blas import with_one_blas_thread
 from autodiff.parallel.executors import gather, shares_memory, submit, worker_count
 from autodiff.pipeline.derive import Kind, result_sizes
-from autodiff.pipeline.inputs import Form, Shape, real_array, size_of
+from autodiff.pipeline.inputs import Shape, flatten_rows, unflatten_rows
 
 # Rough nanoseconds: around a row, and of work that is worth another thread.
 _ROW_COST, _THREAD_COST = 50.0, 2e5
@@ -104,33 +103,6 @@ def _require_shape(expected: Shape, received: Shape) -> None:
         raise ValueError(f"expected f to give shape {expected} at every row, received {received}")
 
 
-def _flat_rows(xs: Any, form: Form, name: str = "xs") -> Any:
-    """A matrix with a flat point in each row."""
-    if isinstance(form, dict):
-        if not isinstance(xs, Mapping) or xs.keys() != form.keys():
-            raise ValueError(f"expected {name} to be a dict with keys {list(form)}")
-        parts = [_flat_rows(xs[key], form[key], f"{name}[{key!r}]") for key in form]
-        if len(counts := {len(part) for part in parts}) != 1:
-            raise ValueError(f"expected one number of rows in {name}, received {sorted(counts)}")
-        return np.hstack(parts)
-    array = real_array(xs, name)
-    if array.shape[1:] != form or not array.ndim:
-        raise ValueError(f"expected {name} with rows of shape {form}, received shape {array.shape}")
-    rows = array if array.ndim == 2 else array.reshape(len(array), size_of(form))
-    if type(rows) is not np.ndarray:
-        return rows if len(rows) else np.empty(rows.shape)
-    flags = rows.flags
-    return rows if flags.c_contiguous and flags.aligned else rows.copy()
-
-
-def _in_form(rows: Any, shape: Shape, form: Form) -> Any:
-    if not isinstance(form, dict):
-        return rows.reshape(len(rows), *shape, *form)
-    ends = np.cumsum([size_of(part) for part in form.values()])
-    parts = zip(form.items(), np.split(rows, ends[:-1], axis=1), strict=True)
-    return {key: _in_form(np.ascontiguousarray(part), shape, inner) for (key, inner), part in parts}
-
-
 def _on_a_worker(parcel: Parcel, kind: Kind, points: np.ndarray, args: tuple) -> tuple[list, Shape]:
     config = parcel.open()
     config._store.begin(config._store.point)
@@ -169,7 +141,7 @@ def run_batch(
 ) -> tuple[Any, ...]:
     """The values and the derivatives for `kind`, with a row for each of `xs`."""
     store, workers = config._store, worker_count(threads, executor)
-    points, arguments = _flat_rows(xs, store.form), config._runner.arguments(args)
+    points, arguments = flatten_rows(xs, store.form), config._runner.arguments(args)
     if not len(points):
         arguments, executor = store.arguments, None
     if type(points) is not np.ndarray or arguments.is_traced:
@@ -183,7 +155,7 @@ def run_batch(
         results, shape = batch.run(executor), batch.shape
     values, first, form = results[0].reshape(len(points), *shape), results[1], store.form
     if not config._is_flat:
-        first = _in_form(first, shape, form)
+        first = unflatten_rows(first, shape, form)
     if kind is Kind.JACOBIAN:
         return values, first
-    return values, first, _in_form(results[2], form, form)  # type: ignore[arg-type]
+    return values, first, unflatten_rows(results[2], form, form)  # type: ignore[arg-type]

@@ -12,7 +12,14 @@ from autodiff.configs.replayer import Replayer
 from autodiff.configs.wide import run_shared
 from autodiff.kernels.program import Program
 from autodiff.pipeline.derive import Kind, Options
-from autodiff.pipeline.inputs import check_out, checked_args, deliver, flatten, flatten_like
+from autodiff.pipeline.inputs import (
+    check_out,
+    checked_args,
+    deliver,
+    flatten,
+    flatten_like,
+    flatten_tree,
+)
 from autodiff.tracing.lifting import peek
 
 
@@ -34,7 +41,7 @@ class Config(Replayer):
         check: bool = True,
     ) -> None:
         options = Options.checked(mode, chunk)
-        flat, form = flatten(x, "x", dicts=isinstance(self, GradientConfig))
+        flat, form = (flatten_tree if isinstance(self, GradientConfig) else flatten)(x, "x")
         store = PathStore(
             f, form, checked_args(args), options, scalar=self._SCALAR, check=bool(check)
         )
@@ -142,8 +149,8 @@ class GradientConfig(Config):
     ----------
     f : callable
         Ordinary NumPy and SciPy code, called as ``f(x, *args)``.
-    x : array_like or dict of array_like
-        Where to record. Later points have the same shape.
+    x : array_like or tree
+        Where to record, as for `gradient`. Later points have the same form and shapes.
     args : tuple, optional
         Floats and arrays here, also in tuples, lists and dicts, are live: any call may pass new
         ones of the same shape. Other values must be immutable, and each new one is recorded.

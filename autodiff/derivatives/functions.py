@@ -19,6 +19,7 @@ from autodiff.pipeline.inputs import (
     deliver,
     flatten,
     flatten_like,
+    flatten_tree,
     require_scalar,
     unflatten,
 )
@@ -31,12 +32,12 @@ from autodiff.tracing.tracers import Tracer
 Function = Callable[..., Any]
 
 
-def _record(f: Function, x: Any, form: Form, args: Sequence[Any]) -> Recorded:
+def record_once(f: Function, x: Any, form: Form, args: Sequence[Any]) -> Recorded:
     given = checked_args(args)
     return record(f, x, form, lambda _: contextlib.nullcontext(given), None, lambda: given)
 
 
-def _run(recorded: Recorded, kind: Kind, x: Any, direction: Any = None) -> list:
+def run_once(recorded: Recorded, kind: Kind, x: Any, direction: Any = None) -> list:
     """The flat results for `kind`."""
     tape, shape, recording = recorded.tape, recorded.shape, recorded.recording
     if is_nested(x, recording) or isinstance(direction, Tracer):
@@ -94,11 +95,11 @@ def value_and_gradient(
         return _matching(config, GradientConfig, f).value_and_gradient(
             x, *checked_args(args), out=out
         )
-    flat, form = flatten(x, "x", dicts=True)
+    flat, form = flatten_tree(x, "x")
     check_out(out, form)
-    recorded = _record(f, flat, form, args)
+    recorded = record_once(f, flat, form, args)
     require_scalar(recorded.shape)
-    value, slopes = _run(recorded, Kind.JACOBIAN, flat)
+    value, slopes = run_once(recorded, Kind.JACOBIAN, flat)
     return as_number(value), deliver(slopes, form, out)
 
 
@@ -119,19 +120,20 @@ def gradient(
     ----------
     f : callable
         Ordinary NumPy and SciPy code, called as ``f(x, *args)``.
-    x : array_like or dict of array_like
-        Where to differentiate. It is never modified.
+    x : array_like or tree
+        Where to differentiate. It is never modified. A tree is a nest of dicts, lists, tuples,
+        NamedTuples and dataclasses. Whatever `np.asarray` accepts is one array, not a tree.
     config : GradientConfig, optional
         A recording of `f`, which is replayed in its place. That is far quicker.
     args : tuple, optional
         More arguments for `f`. They are not differentiated.
-    out : ndarray, optional
-        A float64 array of the shape of `x`, to hold the result.
+    out : ndarray or tree, optional
+        Float64 arrays in the form of `x`, to hold the result.
 
     Returns
     -------
-    ndarray or dict of ndarray
-        Of the shape of `x`.
+    ndarray or tree
+        In the form of `x`.
 
     Raises
     ------
@@ -160,8 +162,8 @@ def derivative(f: Function, t: Any, *, args: Sequence[Any] = ()) -> Any:
     12.0
     """
     flat = flatten_like(t, (), "t")
-    recorded = _record(f, flat, (), args)
-    _, slopes = _run(recorded, Kind.JACOBIAN, flat)
+    recorded = record_once(f, flat, (), args)
+    _, slopes = run_once(recorded, Kind.JACOBIAN, flat)
     return _in_shape(slopes, recorded.shape)
 
 
@@ -186,9 +188,9 @@ def jacobian(
     if config is not None:
         return _matching(config, JacobianConfig, f).jacobian(x, *checked_args(args), out=out)
     flat, form = flatten(x, "x")
-    recorded = _record(f, flat, form, args)
+    recorded = record_once(f, flat, form, args)
     check_out(out, shape := recorded.shape + _shape(form))
-    return deliver(_run(recorded, Kind.JACOBIAN, flat)[1], shape, out)
+    return deliver(run_once(recorded, Kind.JACOBIAN, flat)[1], shape, out)
 
 
 def hessian(
@@ -213,9 +215,9 @@ def hessian(
         return _matching(config, HessianConfig, f).hessian(x, *checked_args(args), out=out)
     flat, form = flatten(x, "x")
     check_out(out, shape := 2 * _shape(form))
-    recorded = _record(f, flat, form, args)
+    recorded = record_once(f, flat, form, args)
     require_scalar(recorded.shape)
-    return deliver(_run(recorded, Kind.HESSIAN, flat)[2], shape, out)
+    return deliver(run_once(recorded, Kind.HESSIAN, flat)[2], shape, out)
 
 
 def _in_shape(flat: Any, shape: Shape) -> Any:
@@ -232,8 +234,8 @@ def jvp(f: Function, x: Any, v: Any, *, args: Sequence[Any] = ()) -> tuple[Any, 
     """
     flat, form = flatten(x, "x")
     direction = flatten_like(v, form, "v")
-    recorded = _record(f, flat, form, args)
-    value, product = _run(recorded, Kind.JVP, flat, direction)
+    recorded = record_once(f, flat, form, args)
+    value, product = run_once(recorded, Kind.JVP, flat, direction)
     return _in_shape(value, recorded.shape), _in_shape(product, recorded.shape)
 
 
@@ -247,8 +249,8 @@ def vjp(f: Function, x: Any, w: Any, *, args: Sequence[Any] = ()) -> tuple[Any, 
     (array([1., 3.]), array([11., 10.]))
     """
     flat, form = flatten(x, "x")
-    recorded = _record(f, flat, form, args)
-    value, product = _run(recorded, Kind.VJP, flat, flatten_like(w, recorded.shape, "w"))
+    recorded = record_once(f, flat, form, args)
+    value, product = run_once(recorded, Kind.VJP, flat, flatten_like(w, recorded.shape, "w"))
     return _in_shape(value, recorded.shape), unflatten(product, form)
 
 
@@ -269,6 +271,6 @@ def hvp(
         return _matching(config, HessianConfig, f).hvp(x, v, *checked_args(args))
     flat, form = flatten(x, "x")
     direction = flatten_like(v, form, "v")
-    recorded = _record(f, flat, form, args)
+    recorded = record_once(f, flat, form, args)
     require_scalar(recorded.shape)
-    return unflatten(_run(recorded, Kind.HVP, flat, direction)[2], form)
+    return unflatten(run_once(recorded, Kind.HVP, flat, direction)[2], form)
