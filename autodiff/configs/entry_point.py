@@ -94,14 +94,14 @@ def serve(n: int, x: int, gradient: int, value: int, address: int, caller: int) 
     plan = atomic_load(address + (_GRADIENT if gradient else _VALUE))
     if plan and n == entrance.dimension:
         status = call(entrance.replay, plan, place)
-    if status == UNKNOWN_PATH and n == entrance.dimension:
-        failing = atomic_load(address + _FAILING)
+    failing = atomic_load(address + _FAILING)
+    if status == UNKNOWN_PATH and failing and n == entrance.dimension:
         request.value = request.first = request.workspace = 0
-        if failing and call(entrance.replay, failing, place) == DONE:
+        plan, status = failing, call(entrance.replay, failing, place)
+        if status == DONE:
             put(value, -math.inf)
             fill(gradient, n if gradient else 0, 0.0)
             atomic_add(entrance.rejected, 1)
-            status = DONE
     is_served = status == DONE
     if not is_served:
         state = _take_gil()

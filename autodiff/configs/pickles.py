@@ -2,8 +2,8 @@
 
 It holds no address, and of the tape only a digest. Every release opens every earlier `FORMAT`.
 Format 2 adds "value", which the function had at the point, and "circular".
-Format 3 adds "own_args", for a wrapper that `with_args` made. It also adds the assigned quantities
-of a sampling result, and the states of its chains.
+Format 3 adds "own_args", for a wrapper that `with_args` made, and "sparse", for Jacobians and
+Hessians. It also adds the assigned quantities of a sampling result, and the states of its chains.
 """
 
 import contextlib
@@ -20,6 +20,7 @@ from autodiff.configs import staleness
 from autodiff.configs.path_store import PathStore
 from autodiff.configs.shipping import for_a_worker
 from autodiff.pipeline.derive import Options
+from autodiff.pipeline.inputs import loaded_form, stored_form
 from autodiff.tape.limits import Limits
 from autodiff.tracing.user_code import is_user_class, is_user_function, package_of
 
@@ -49,7 +50,7 @@ def state_of(store: PathStore) -> dict[str, Any]:
     store.check_fresh()
     must_match = for_a_worker.get()  # a worker compares the digests, and needs no value
     return {
-        "shape": store.form,
+        "shape": stored_form(store.form),
         "point": store.point,
         "args": store.arguments.plain(copy=False),
         "mode": store.options.mode,
@@ -76,7 +77,7 @@ def store_from(instance: object, f: Any, state: dict[str, Any], *, scalar: bool)
     """The store that `state_of` described, recorded afresh for the `instance` being loaded."""
     options, limits = Options(state["mode"], state["chunk"]), Limits(**state["limits"])
     store = _LoadedStore(
-        f, state["shape"], state["args"], options,
+        f, loaded_form(state["shape"]), state["args"], options,
         scalar=scalar, check=state["check"], limits=limits, errors=state["errors"],
     )  # fmt: skip
     if state["point"] is None:

@@ -1,13 +1,16 @@
 """A log density as a C function, for samplers that run their own native threads."""
 
 import ctypes
+import functools
 from typing import Any
 
+import numpy as np
 from numba import types
 
 from autodiff.configs.arguments import Arguments
 from autodiff.configs.entry_point import EntryPoint, serve
 from autodiff.configs.runner import Runner
+from autodiff.logdensity.rejection import Rejections
 from autodiff.native.compile import c_kernel
 from autodiff.pipeline.derive import Kind
 
@@ -32,8 +35,9 @@ class CFunction(EntryPoint):
         The first exception that the density raised.
     """
 
-    def __init__(self, runner: Runner, arguments: Arguments) -> None:
-        super().__init__(runner, arguments)
+    def __init__(self, runner: Runner, arguments: Arguments, policy: Rejections | None) -> None:
+        super().__init__(runner, arguments, policy.address if policy else 0)
+        self._policy = policy
         self.error: BaseException | None = None
         self.address: int = _logp.address
         self._publish(Kind.JACOBIAN)
@@ -43,6 +47,10 @@ class CFunction(EntryPoint):
         function: Any = _LOGP(self.address)
         function.owner = self
         return function
+
+    def _evaluate(self, kind: Kind, x: np.ndarray) -> Any:
+        density = functools.partial(super()._evaluate, kind)
+        return self._policy.evaluate(density, x) if self._policy else density(x)
 
     def _failed(self, error: BaseException, caller: int) -> None:
         with self._lock.here():

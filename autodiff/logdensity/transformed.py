@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from autodiff.configs import pickles
 from autodiff.interception.hook import hooked
-from autodiff.logdensity.constraints import Constraint
+from autodiff.logdensity.constraint_base import BuiltInConstraint, Constraint
 from autodiff.pipeline.inputs import real_array
 from autodiff.tracing.traced import Traced
 
@@ -91,7 +91,7 @@ class TransformedLogDensity:
         points = real_array(x, "x")
         if points.shape[-1:] != (self.dimension,):
             raise ValueError(f"expected x of shape (..., {self.dimension}), got {points.shape}")
-        return {name: constraint.constrain(part) for name, constraint, part in self._split(points)}
+        return {name: each._constrain_rows(part) for name, each, part in self._split(points)}
 
     def unconstrain(self, values: Mapping[str, ArrayLike]) -> np.ndarray:
         """The inverse of `constrain`. Raises ValueError unless each value is inside its support."""
@@ -100,7 +100,7 @@ class TransformedLogDensity:
         parts = {}
         for name, constraint in self._parameters.items():
             try:
-                parts[name] = constraint.unconstrain(values[name])
+                parts[name] = constraint._unconstrain_rows(values[name])
             except ValueError as error:
                 raise ValueError(f"{name}: {error}") from None
         batches = {name: part.shape[:-1] for name, part in parts.items()}
@@ -111,7 +111,8 @@ class TransformedLogDensity:
     @property
     def _traced_parts(self) -> tuple[Any, ...]:
         """The user's objects inside this one, for the search for what a function can reach."""
-        return (self._logp,)
+        own = [c for c in self._parameters.values() if not isinstance(c, BuiltInConstraint)]
+        return self._logp, *own
 
     def _split(self, x: Any) -> Iterator[tuple[str, Constraint, Any]]:
         start = 0

@@ -13,6 +13,7 @@ from autodiff.configs.runner import Runner
 from autodiff.configs.workspace import Workspace
 from autodiff.logdensity.c_function import CFunction
 from autodiff.logdensity.problems import density_and_dimension
+from autodiff.logdensity.rejection import Rejections
 from autodiff.pipeline.derive import Kind, Options
 from autodiff.pipeline.inputs import as_number, checked_args
 
@@ -144,11 +145,15 @@ class ADGradient(Replayer):
             are in use. If the density raises, the function returns 1, and `error` has the first
             exception.
         """
-        return CFunction(Runner(self._store, None), self._arguments)
+        return self._shared_function()
 
-    def _chain_function(self) -> CFunction:
-        """Like `c_function`, but with buffers of its own, and so for one thread at a time."""
-        return CFunction(Runner(self._store, Workspace()), self._arguments)
+    def _shared_function(self, policy: Rejections | None = None) -> CFunction:
+        """Like `c_function`, but `policy` says what becomes of a numerical error."""
+        return CFunction(Runner(self._store, None), self._arguments, policy)
+
+    def _chain_function(self, policy: Rejections | None = None) -> CFunction:
+        """Like `_shared_function`, but with buffers of its own, and so for one thread at a time."""
+        return CFunction(Runner(self._store, Workspace()), self._arguments, policy)
 
     def __repr__(self) -> str:
         name = getattr(self._parent, "__qualname__", type(self._parent).__name__)

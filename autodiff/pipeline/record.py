@@ -132,11 +132,13 @@ def record(
     plain_arguments: Callable[[], Sequence[Any]] = tuple,
     *,
     step: Function | None = None,
+    on_failure: Callable[[Recorded, Exception], None] | None = None,
 ) -> Recorded:
     """Record `f` at the flat `x`, with what `arguments` makes for the recording after it.
 
     It runs once, unless a guess about a cache or the cause of an error has to be settled. If
     `f` only wraps the user's `step` of a loop, every branch is merged, even without a `store`.
+    If `f` raises, `on_failure` is first shown the tape up to there, which has no value.
     """
     merging = functools.partial(Merging, f if step is None else step, always=step is not None)
     run = _settled_run(f, x, form, arguments, store, merging)
@@ -153,15 +155,19 @@ def record(
         elif (outer_suspects := run.outer.attached(Suspects)) is not None:
             # Only the outermost function can be run on plain numbers, so that run settles these.
             outer_suspects.update(run.suspects)
+    unmerged = run.merging.unmerged
+    recorded = Recorded(run.tape, run.slots.shape, run.recording, run.primitive_raised, unmerged)
     if failure is None:
-        run.outcome.is_complete, unmerged = True, run.merging.unmerged
-        return Recorded(run.tape, run.slots.shape, run.recording, run.primitive_raised, unmerged)
+        run.outcome.is_complete = True
+        return recorded
     if isinstance(failure, (TraceError, TapeLimitError)):
         if run.outer is not None:
             run.outer.note(failure)
     elif store is None and is_nested(x, run.recording):
         # The outer function may catch this, so it must be guarded by what led here.
         inline(run.tape, x, captured(run.recording))
+    elif on_failure is not None and not run.recording.captures:
+        on_failure(recorded, failure)
     try:
         raise failure
     finally:

@@ -1,0 +1,95 @@
+"""Which errors say only that a function is not defined at a point, so that another may be tried.
+
+They are those that NumPy, SciPy, `math` or Python's arithmetic raises for a value. An error about a
+shape or an option is a mistake in the function, and so is anything that is not recognised here.
+"""
+
+import dis
+import re
+from types import TracebackType
+from typing import NamedTuple
+
+from autodiff.errors import ConcurrentUseError, StaleConfigError, TapeLimitError
+from autodiff.interception.foreign_errors import described
+from autodiff.tracing.refusal import describe
+from autodiff.tracing.user_code import is_user_class, is_user_file
+
+# Libraries raise ValueError, RuntimeError and even LinAlgError for values and shapes alike, so only
+# the words can tell. The first of these patterns that matches decides.
+_VALUE, _MISTAKE = True, False
+_WORDS = [
+    (_VALUE, r"\bnans?\b|\binfs?\b|infinit|finite\b|singular|converge|out of bounds in dim"),
+    (_VALUE, r"degrees of freedom must (exceed|be greater)|different signs|domain error"),
+    (_MISTAKE, r"shape|dimension|broadcast|\bax[ie]s\b|length|(?<!step )size|square\b|\b\d-?d\b"),
+    (_MISTAKE, r"integer|\bempty\b|\bindex|\bindices|unknown|unsupported|not supported|one of \["),
+    (_MISTAKE, r"\b[a-z]?tol\b|maxiter|\border of\b|\bdeg\b|\bbins\b|must be specified"),
+    (_VALUE, r"domain|\brange\b|\bbounds?\b|positive|negative|greater|smaller|larger|less than"),
+    (_VALUE, r"between|\bwithin\b|\bexceed|must lie|simplex|\bsum|[<>]=? ?-?\d|\bzeros?\b"),
+    (_VALUE, r"increasing|decreasing|ascending|sorted|symmetric|hermitian|duplicate|different"),
+    (_VALUE, r"step size|infeasible|bracket(ing| is)|valid bracket|parameters not found|unit vec"),
+    (_VALUE, r"expected a number|failed to find|too close to|ill-conditioned"),
+]
+_ORIGIN = "_autodiff_origin"
+_OURS = (ConcurrentUseError, StaleConfigError, TapeLimitError, NotImplementedError, RecursionError)
+
+
+class Origin(NamedTuple):
+    """The words for a numerical error."""
+
+    problem: str
+    line: str  # the user's, or empty if none of the user's code was running
+
+
+def _operation(step: TracebackType) -> str:
+    code, offset = step.tb_frame.f_code.co_code, max(step.tb_lasti, 0)
+    while dis.opname[code[offset]] == "CACHE":
+        offset -= 2
+    return dis.opname[code[offset]]
+
+
+def _is_users_own(error: BaseException) -> bool:
+    """Whether a ``raise`` of the user's made it, or passed it on by name."""
+    step = error.__traceback__
+    while step is not None:
+        if is_user_file(step.tb_frame.f_code.co_filename):
+            name = _operation(step)
+            # Numba stands in for a compiled ``raise`` with a frame that is at no operation.
+            is_end = step.tb_next is None and not re.search("CALL|BINARY", name)
+            if name == "RAISE_VARARGS" or is_end:
+                return True
+        step = step.tb_next
+    return False
+
+
+def _is_about_a_value(error: BaseException) -> bool:
+    kind = type(error)
+    if is_user_class(kind) or isinstance(error, _OURS):
+        return False
+    if isinstance(error, ArithmeticError) or kind.__name__.endswith("NoConvergence"):
+        return True
+    if not isinstance(error, (ValueError, RuntimeError)):
+        return False
+    text = str(error).lower()
+    verdicts = (verdict for verdict, words in _WORDS if re.search(words, text))
+    return next(verdicts, kind.__name__ == "LinAlgError")
+
+
+def is_numerical(error: BaseException) -> bool:
+    """Whether a library raised `error` for a value, and not the user's code or for a mistake."""
+    return _is_about_a_value(error) and not _is_users_own(error)
+
+
+def origin_of(error: BaseException) -> Origin:
+    """What an error says and where. For a `repeated` one, that is where the first was raised."""
+    if known := vars(error).get(_ORIGIN):
+        return known
+    if found := described(error):
+        return Origin(found.text, describe(found.site))
+    return Origin(f"{type(error).__name__}: {error}", "")
+
+
+def repeated(error: Exception) -> Exception:
+    """A new error of the same class, words and origin. It holds no frames."""
+    twin = type(error).__new__(type(error), *error.args)
+    vars(twin)[_ORIGIN] = origin_of(error)
+    return twin
