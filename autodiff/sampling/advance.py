@@ -29,6 +29,15 @@ _STATS_BYTES = STATS.itemsize
 
 
 @helper
+def _tally(chain: Any) -> None:
+    chain.divergences += chain.diverging
+    chain.saturations += chain.saturated
+    if chain.iteration > chain.warmup + 1:
+        chain.energy_jumps += (chain.draw_energy - chain.last_energy) ** 2
+    chain.last_energy = chain.draw_energy
+
+
+@helper
 def _store(chain: Any) -> None:
     position = memory.floats_at(chain.positions + 8 * chain.n * chain.stored)
     copy(row(chain, DRAW), position, chain.n)
@@ -42,7 +51,10 @@ def _store(chain: Any) -> None:
     stats.tree_depth = chain.depth
     stats.diverging = chain.diverging != 0
     stats.reached_max_treedepth = chain.saturated != 0
-    chain.divergences += chain.diverging
+    stats.random_count = chain.random_count
+    stats.divergences = chain.divergences
+    stats.saturations = chain.saturations
+    stats.energy_jumps = chain.energy_jumps
     chain.stored += 1
 
 
@@ -60,6 +72,8 @@ def advance(address: int, budget: int) -> int:
                 return PAUSED
             budget -= 1
             if chain.steps == 0:
+                if chain.iteration > chain.warmup:
+                    vary_step_size(chain)
                 begin_trajectory(chain)
             begin_step(chain)
             if chain.density == 0:
@@ -75,6 +89,7 @@ def advance(address: int, budget: int) -> int:
                 chain.warmup_steps += chain.steps
                 adapt(chain)
             else:
-                _store(chain)
-                vary_step_size(chain)
+                _tally(chain)
+                if (chain.iteration - chain.warmup) % chain.thin == 0:
+                    _store(chain)
             chain.steps = 0

@@ -3,9 +3,9 @@
 import ctypes
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -20,6 +20,8 @@ _INITIAL_STEP_SIZE = 0.25
 #: A kernel call aims to last this long, which is how late a deadline or Ctrl-C is noticed.
 _CALL_SECONDS = 0.005
 _BUFFER_FLOATS = 2**18
+#: The scalars that a warm-up leaves for the rest of the run. Their names are in stored results.
+_TUNED = ("step_size", "log_step_average", "caution", "warmup_steps")
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,12 @@ class Settings:
     target_accept: float
     max_depth: int
     adaptation: str
+    thin: int = 1
+
+    @property
+    def iterations(self) -> int:
+        """How many each chain makes in all."""
+        return self.warmup + self.draws * self.thin
 
 
 class Draws(NamedTuple):
@@ -53,6 +61,7 @@ class Chain:
         n = start.position.size
         self.settings = settings
         self._random = random
+        self._start, self._first_random_state = start, random.state
         self._record = np.zeros(1, state.CHAIN)
         self._vectors = np.zeros((state.row_count(settings.max_depth), n))
         self._vectors[state.DRAW] = start.position
@@ -74,6 +83,7 @@ class Chain:
             max_depth=settings.max_depth,
             depth_limit=min(settings.max_depth, warmup.EARLY_DEPTH if early_end else 64),
             target_accept=settings.target_accept,
+            thin=settings.thin,
             caution=1.0,
             step_size=_INITIAL_STEP_SIZE,
             draw_lp=start.lp,
@@ -92,7 +102,7 @@ class Chain:
     @property
     def remaining(self) -> int:
         """The iterations still to do, warm-up included."""
-        return self.settings.warmup + self.settings.draws - self["iteration"]
+        return self.settings.iterations - self["iteration"]
 
     @property
     def log_volume(self) -> float:
@@ -103,6 +113,45 @@ class Chain:
         """A fresh chain that begins where `other` is, and goes on with this one's random stream."""
         position, gradient = other._vectors[[state.DRAW, state.DRAW_GRADIENT]]
         return Chain(self.settings, Start(position, other["draw_lp"], gradient), self._random)
+
+    def checkpoint(self, draws: Draws | None) -> dict[str, Any]:
+        """Plain data for `restored`: the state after the last of `draws`, or else at the start.
+
+        It holds for a chain that has gone further since, or that Ctrl-C stopped at any point,
+        because after the warm-up only the position, the tallies and the random stream change.
+        """
+        random = _generator(self._first_random_state)
+        if draws is None:
+            position, lp, _ = self._start
+            return {"position": position.copy(), "lp": lp, "random": random.state, "tuned": None}
+        last = draws.stats[-1]
+        tallies = {name: last[name].item() for name in state.TALLIES}
+        random.advance(tallies.pop("random_count"))
+        iteration = self.settings.warmup + len(draws.stats) * self.settings.thin
+        return {
+            "position": draws.positions[-1].copy(),
+            "lp": last["lp"].item(),
+            "random": random.state,
+            "tuned": {name: self[name] for name in _TUNED},
+            "metric": (self._vectors[state.SCALE].copy(), self._directions, self._stretches),
+            "progress": {"iteration": iteration, "last_energy": last["energy"].item(), **tallies},
+        }
+
+    @classmethod
+    def restored(cls, settings: Settings, start: Start, checkpoint: Mapping[str, Any]) -> Self:
+        """The chain of a `checkpoint`, whose position is that of `start`."""
+        chain = cls(settings, start, _generator(checkpoint["random"]))
+        if checkpoint["tuned"] is not None:
+            chain._set_metric(*checkpoint["metric"])
+            chain._set(**checkpoint["tuned"], **checkpoint["progress"])
+            chain._set(depth_limit=settings.max_depth)
+            chain._refits, chain._history = [], np.empty((0, 2, start.position.size))
+        return chain
+
+    def _set_metric(self, scale: np.ndarray, directions: np.ndarray, stretches: np.ndarray) -> None:
+        self._vectors[state.SCALE] = scale
+        self._directions, self._stretches = np.array(directions, order="C"), np.array(stretches)
+        self._set(rank=stretches.size, tuned_draws=0)
 
     def take_draws(self) -> list[Draws]:
         """Hand over the draws made since the last call."""
@@ -128,8 +177,8 @@ class Chain:
             stats=buffer.stats.ctypes.data,
             stored=0,
         )
-        end = max(self["iteration"], self.settings.warmup) + capacity
-        end = min(end, self.settings.warmup + self.settings.draws)
+        end = max(self["iteration"], self.settings.warmup) + capacity * self.settings.thin
+        end = min(end, self.settings.iterations)
         proceed = self._proceed_natively if native else self._proceed_in_python
         try:
             while self["iteration"] < end:
@@ -194,8 +243,13 @@ class Chain:
         metric = low_rank.fit(window, cost_aware=cost_aware)
         if metric is None or not (metric.stretches.size or self["rank"]):
             return
-        self._vectors[state.SCALE], self._directions, self._stretches = metric
-        self._set(rank=metric.stretches.size, tuned_draws=0)
+        self._set_metric(*metric)
+
+
+def _generator(random_state: Any) -> np.random.PCG64:
+    generator = np.random.PCG64(0)
+    generator.state = random_state
+    return generator
 
 
 def _refit_times(early_end: int, metric_end: int, adaptation: str) -> list[int]:

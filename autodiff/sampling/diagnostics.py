@@ -13,7 +13,7 @@ from numba import types
 
 from autodiff.native.compile import helper, kernel
 
-_MIN_DRAWS = 4
+MIN_DRAWS = 4
 #: Quantities are taken in batches of about this many draws, which stay in the cache.
 _BATCH_FLOATS = 2**16
 
@@ -25,7 +25,7 @@ def _per_quantity(diagnostic: Diagnostic) -> Diagnostic:
     def batched(draws: np.ndarray) -> np.ndarray:
         quantities, chains, length = draws.shape
         results = np.full(quantities, np.nan)
-        if length < _MIN_DRAWS:
+        if length < MIN_DRAWS:
             return results
         step = max(1, _BATCH_FLOATS // (chains * length))
         for start in range(0, quantities, step):

@@ -23,7 +23,7 @@ def progress_bars(chains: Sequence[Chain], wanted: bool | None) -> Iterator[Call
         return
     from tqdm.auto import tqdm
 
-    total = chains[0].settings.warmup + chains[0].settings.draws
+    total = chains[0].settings.iterations
     bars = [
         tqdm(total=total, initial=chain["iteration"], desc=f"chain {index}", position=index)
         for index, chain in enumerate(chains)

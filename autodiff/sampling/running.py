@@ -1,6 +1,8 @@
 """Running chains in short blocks on an executor. No draw depends on how the work is cut up."""
 
 import collections
+import math
+import statistics
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -23,6 +25,8 @@ _REMOTE_BLOCK_SECONDS = 0.5
 _SHORTEST_SLICE = 0.002
 #: A mode is negligible if its log mass is below the best by more than this plus the dimension.
 _NEGLIGIBLE_LOG_MASS = 15
+#: The margin also has so many of the log density's standard deviations, beyond a normal's.
+_DEVIATIONS = 5
 #: After a shorter warm-up, the metric says too little about the volume of a mode.
 _LEAST_WARMUP_FOR_VOLUMES = 100
 
@@ -30,10 +34,12 @@ _LEAST_WARMUP_FOR_VOLUMES = 100
 class Run:
     """The chains of one call, and the draws that they have made."""
 
-    def __init__(self, target: Target, chains: list[Chain]) -> None:
+    def __init__(
+        self, target: Target, chains: list[Chain], earlier: list[list[Draws]] | None = None
+    ) -> None:
         self.chains = chains
         self._target = target
-        self._draws: list[list[Draws]] = [[] for _ in chains]
+        self._draws = earlier or [[] for _ in chains]
 
     def draws(self) -> list[list[Draws]]:
         """The draws so far, for each chain. They may be taken after an interruption."""
@@ -47,17 +53,24 @@ class Run:
         A mode's mass is estimated as the typical density of the chain's draws times the volume of
         its metric. The error of that grows with the dimension, so the margin does too. And since
         a metric can be badly fitted, the density alone must also be lower by that margin.
+
+        In a funnel the density varies far more than in a normal distribution, and chains of one
+        mode are tuned at very different heights. So the margin grows with that variation too.
         """
         if self.chains[0].settings.warmup < _LEAST_WARMUP_FOR_VOLUMES:
             return []
-        lp = np.array([np.hstack([p.stats["lp"] for p in some]).mean() for some in self.draws()])
+        densities = np.array([np.hstack([p.stats["lp"] for p in some]) for some in self.draws()])
+        dimension = self._target.dimension
+        with np.errstate(all="ignore"):
+            spread = statistics.median_low(densities.std(axis=1)) - math.sqrt(dimension / 2)
+        margin = _NEGLIGIBLE_LOG_MASS + dimension + _DEVIATIONS * max(spread, 0)
         # A chain that left such a mode late in its warm-up fitted its metric to a mix of two
         # regions. So it is also judged by its density where the window of that fit began.
-        lp = np.minimum(lp, [chain["window_lp"] for chain in self.chains])
+        lp = np.minimum(densities.mean(axis=1), [chain["window_lp"] for chain in self.chains])
         log_mass = lp + [chain.log_volume for chain in self.chains]
         best = int(log_mass.argmax())
         gaps = np.minimum(lp[best] - lp, log_mass[best] - log_mass)
-        outliers = np.flatnonzero(gaps > _NEGLIGIBLE_LOG_MASS + self._target.dimension).tolist()
+        outliers = np.flatnonzero(gaps > margin).tolist()
         for index in outliers:
             fresh = self.chains[index].restarted_from(self.chains[best])
             self._draws[index], self.chains[index] = [], fresh

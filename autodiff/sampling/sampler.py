@@ -1,7 +1,9 @@
 """`sample`: from a log density to checked draws."""
 
+import inspect
 import numbers
 import warnings
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from typing import Any, Literal
 
@@ -15,9 +17,10 @@ from autodiff.sampling.advance import advance
 from autodiff.sampling.chain import Chain, Settings
 from autodiff.sampling.progress import progress_bars
 from autodiff.sampling.result import SamplingResult
+from autodiff.sampling.resuming import result_of, resumed, seed_digest, stored_run
 from autodiff.sampling.running import Run
-from autodiff.sampling.starts import find_starts, random_streams
-from autodiff.sampling.state import STATS
+from autodiff.sampling.starts import find_starts, given_points, random_streams
+from autodiff.sampling.streams import seed_sequence
 from autodiff.sampling.target import Target
 
 _DEFAULT_WARMUP = 500
@@ -40,11 +43,13 @@ def sample(
     threads: int | None = None,
     executor: Executor | None = None,
     progress: bool | None = None,
+    thin: int = 1,
+    resume: SamplingResult | None = None,
 ) -> SamplingResult:
     """Draw from a log density with the No-U-Turn sampler.
 
     The chains run in parallel without the GIL. Any number of threads may call this at once.
-    Ctrl-C returns the draws made so far, with a warning.
+    Ctrl-C returns the draws made so far, with a warning, and `resume` can go on from them.
 
     Parameters
     ----------
@@ -65,7 +70,7 @@ def sample(
         A seed gives the same bits for any `threads` and any `executor`.
     init : array_like, dict or sequence of these, optional
         One unconstrained starting point, or one for each chain. A dict gives the constrained
-        parameters of a `TransformedLogDensity`. By default each chain starts at random.
+        parameters of a `TransformedLogDensity`, or some of them. The rest start at random.
     target_accept : float
         The mean acceptance rate that the step size is tuned for. More means smaller steps. A
         chain aims higher if its warm-up meets very large energy errors.
@@ -80,6 +85,11 @@ def sample(
         Where to run the chains, instead of the global pool.
     progress : bool, optional
         Whether to show a bar for each chain. By default, only on a terminal or in a notebook.
+    thin : int
+        Make this many draws for each one that is kept, and keep the last of them.
+    resume : SamplingResult, optional
+        A run of the same problem, to which `draws` are added, with the bits of one longer run. Its
+        options carry over: leave out all that shape the draws, or repeat them as they were.
 
     Returns
     -------
@@ -88,8 +98,9 @@ def sample(
     Warns
     -----
     SamplingWarning
-        For divergences, saturated trees, an R-hat above 1.01, a chain that never moved, one that
-        was run again because its random start led to a negligible mode, and an interruption.
+        For divergences, saturated trees, a low E-BFMI, an R-hat above 1.01, a parameter that
+        drifts off, a chain that never moved, one that was run again because its random start led
+        to a negligible mode, and an interruption.
     StaleDataWarning
         If `problem` is a wrapper whose captured data has changed since it was recorded.
 
@@ -101,13 +112,35 @@ def sample(
     >>> result["x"].mean(axis=(0, 1)).round()
     array([3., 3.])
     """
-    settings = _settings(draws, warmup, target_accept, max_depth, adaptation)
-    streams = random_streams(seed, positive_integer("chains", chains))
-    workers = worker_count(threads, executor)
-    target = Target.for_a_run(problem, dimension)
-    local = shares_memory(executor)
-    pairs = zip(find_starts(target, init, streams), streams, strict=True)
-    run = Run(target, [Chain(settings, start, random.bit_generator) for start, random in pairs])
+    options: dict[str, Any] = {
+        "warmup": warmup,
+        "chains": chains,
+        "target_accept": target_accept,
+        "max_depth": max_depth,
+        "adaptation": adaptation,
+        "thin": thin,
+    }
+    if resume is not None:
+        options = _carried_over(options, stored_run(resume)["options"])
+    options = _checked(**options)
+    chains = options.pop("chains")
+    settings = Settings(positive_integer("draws", draws), **options)
+    sequence, workers = seed_sequence(seed), worker_count(threads, executor)
+    local, target = shares_memory(executor), Target.for_a_run(problem, dimension)
+    origin: dict[str, Any] = {
+        "seed": seed_digest(sequence),
+        "init": None if init is None else given_points(target, init, chains),
+    }
+    if resume is None:
+        streams, length = random_streams(sequence, chains), 0
+        pairs = zip(find_starts(target, init, streams), streams, strict=True)
+        run = Run(target, [Chain(settings, start, random.bit_generator) for start, random in pairs])
+    else:
+        origin = _same_origin(origin | ({"seed": None} if seed is None else {}), stored_run(resume))
+        run, length = resumed(target, resume, settings), resume.positions.shape[1]
+    origin["options"] = options | {"chains": chains}
+    # Draws that the caller already has are never replaced.
+    may_restart = origin["init"] is None and not length
     if local:
         # Compile on this thread. If a worker did it, Ctrl-C would have to wait for that worker.
         advance.compiled  # noqa: B018
@@ -125,14 +158,14 @@ def sample(
     def sample_and_check(pool: Executor) -> None:
         nonlocal result
         finish_chains(pool)
-        if init is None and (outliers := run.restart_outliers()):
+        if may_restart and (outliers := run.restart_outliers()):
             messages.append(
                 f"From their random starts, chains {outliers} were tuned in a region whose mass "
                 "seems negligible, so they were run again from where the best chain ended. "
                 "Pass init= to choose where chains begin; they are then never moved."
             )
             finish_chains(pool)
-        result = _result(target, run)
+        result = result_of(target, run, origin, max(length, 1))
         helpers = (pool, workers) if local else (InlineExecutor(), 1)
         messages.extend(checks.mixing_problems(result, *helpers))
 
@@ -140,14 +173,16 @@ def sample(
         # BLAS rounds differently on more threads, so it is held to one even for a single chain.
         with_one_blas_thread(lambda: with_executor(threads, executor, sample_and_check))
     except KeyboardInterrupt:
-        result = result or _result(target, run)
-        kept, length, _ = result.positions.shape
+        result = result or result_of(target, run, origin, max(length, 1))
+        kept, made, _ = result.positions.shape
         messages.append(
-            f"Sampling was interrupted. The result has {length} of {settings.draws} draws from "
-            f"{kept} of {chains} chains, and their R-hat has not been checked: see summary()."
+            f"Sampling was interrupted. The result has {made} of {length + settings.draws} draws "
+            f"from {kept} of {len(run.chains)} chains, and their R-hat has not been checked: see "
+            "summary(). Pass the result as resume= to go on."
         )
     assert result is not None
-    for message in (*messages, *checks.trajectory_problems(result, settings.max_depth)):
+    drifts = checks.drift_problems(result, target.sizes)
+    for message in (*drifts, *messages, *checks.trajectory_problems(result)):
         warnings.warn(message, checks.SamplingWarning, stacklevel=2)
     return result
 
@@ -161,39 +196,43 @@ def warmup_length(warmup: int | None) -> int:
     return int(warmup)
 
 
-def _settings(
-    draws: int, warmup: int | None, target_accept: float, max_depth: int, adaptation: str
-) -> Settings:
+def _checked(
+    warmup: int | None, target_accept: float, max_depth: int, adaptation: str, **counts: int
+) -> dict[str, Any]:
     if not (isinstance(target_accept, numbers.Real) and 0 < target_accept < 1):
         raise ValueError(f"target_accept must be between 0 and 1, got {target_accept!r}")
     if positive_integer("max_depth", max_depth) > _DEEPEST:
         raise ValueError(f"max_depth must be at most {_DEEPEST}, got {max_depth}")
     if adaptation not in _ADAPTATIONS:
         raise ValueError(f"adaptation must be one of {_ADAPTATIONS}, got {adaptation!r}")
-    draws = positive_integer("draws", draws)
-    return Settings(draws, warmup_length(warmup), float(target_accept), int(max_depth), adaptation)
+    return {
+        "warmup": warmup_length(warmup),
+        "target_accept": float(target_accept),
+        "max_depth": int(max_depth),
+        "adaptation": str(adaptation),
+        **{name: positive_integer(name, count) for name, count in counts.items()},
+    }
 
 
-def _result(target: Target, run: Run) -> SamplingResult:
-    """Join the pieces. After Ctrl-C, keep the chains that have draws, as far as all have come."""
-    pieces = run.draws()
-    kept = [index for index, some in enumerate(pieces) if some] or list(range(len(pieces)))
-    length = min(sum(len(piece.stats) for piece in pieces[index]) for index in kept)
-    positions = np.empty((len(kept), length, target.dimension))
-    stats = np.empty((len(kept), length), STATS)
-    for place, index in enumerate(kept):
-        start = 0
-        for piece in pieces[index]:
-            count = min(len(piece.stats), length - start)
-            positions[place, start : start + count] = piece.positions[:count]
-            stats[place, start : start + count] = piece.stats[:count]
-            start += count
-    settings = run.chains[0].settings
-    return SamplingResult._of(
-        positions=positions,
-        variables=target.variables(positions),
-        stats={name: stats[name].copy() for name in STATS.names or ()},
-        warmup=settings.warmup,
-        warmup_steps=np.array([run.chains[index]["warmup_steps"] for index in kept]),
-        interrupted=length < settings.draws or len(kept) < len(pieces),
-    )
+def _carried_over(given: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of a stored run. Those `given` must be the same, or else be the defaults."""
+    parameters = inspect.signature(sample).parameters
+    for name, value in given.items():
+        if value not in (parameters[name].default, stored[name]):
+            raise ValueError(
+                f"cannot resume with {name}={value!r}, since the run has {stored[name]!r}"
+            )
+    return {name: stored[name] for name in given}
+
+
+def _same_origin(given: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The seed and the starts of a stored run. Those `given` must be the same, or else be None."""
+    for name, value in given.items():
+        if value is not None and not (
+            stored[name] is not None and np.array_equal(value, stored[name], equal_nan=True)
+        ):
+            raise ValueError(
+                f"cannot resume with another {name} than the run had: leave it out, since each "
+                "chain goes on from its own position and random stream"
+            )
+    return {name: stored[name] for name in given}

@@ -1,4 +1,4 @@
-"""Where chains begin, and their random streams."""
+"""Where chains begin."""
 
 import collections
 import math
@@ -9,7 +9,8 @@ import numpy as np
 
 from autodiff.parallel.blas import with_one_blas_thread
 from autodiff.pipeline.inputs import real_array
-from autodiff.sampling.target import Evaluate, Target
+from autodiff.sampling.streams import seed_sequence, stream
+from autodiff.sampling.target import Target
 
 #: The ranges in which coordinates are drawn, each in turn until one gives a finite density.
 _RANGES = ((-2, 2), (0, 1), (-0.1, 0.1), (-20, 20), (0, 200))
@@ -36,74 +37,98 @@ class Start(NamedTuple):
 
 def random_streams(seed: Any, chains: int) -> list[np.random.Generator]:
     """Independent streams. That of a chain does not depend on how many others there are."""
-    if isinstance(seed, np.random.Generator):
-        seed = seed.integers(2**63, size=2)
-    if not isinstance(seed, np.random.SeedSequence):
-        try:
-            seed = np.random.SeedSequence(seed)
-        except (TypeError, ValueError) as error:
-            raise type(error)(
-                f"seed must be a non-negative integer, a SeedSequence or a Generator, got {seed!r}"
-            ) from None
-    # `spawn` would change the caller's sequence, which then would not give the same draws again.
-    children = (
-        np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, chain))
-        for chain in range(chains)
-    )
-    return [np.random.Generator(np.random.PCG64(child)) for child in children]
+    sequence = seed_sequence(seed)
+    return [stream(sequence, chain) for chain in range(chains)]
 
 
 def find_starts(target: Target, init: Any, streams: Sequence[np.random.Generator]) -> list[Start]:
     """A point with a finite density and gradient for each stream, or ValueError."""
-    evaluate = target.python_density()
+    given = given_points(target, init, len(streams))
 
     def choose_points() -> list[np.ndarray]:
-        if init is None:
-            return [_search(evaluate, target.dimension, random) for random in streams]
-        given = list(_given_points(target, init, len(streams)))
-        evaluate(given[0])
-        return given
+        pairs = zip(given, streams, strict=True)
+        return [_search(target, x, random) if np.isnan(x).any() else x for x, random in pairs]
 
-    points = with_one_blas_thread(choose_points)
-    # The first evaluation may have loaded a BLAS, which only a new call holds to one thread.
-    starts = with_one_blas_thread(lambda: [Start(x, *evaluate(x)) for x in points])
+    starts = evaluated(target, with_one_blas_thread(choose_points))
     for chain, start in enumerate(starts):
         if start.flaw:
-            raise ValueError(f"init gives {start.flaw} for chain {chain}, at {start.position}")
+            raise ValueError(
+                f"init gives {start.flaw} for chain {chain}, at {start.position}"
+                + target.source_of_trouble(start.position)
+            )
     return starts
 
 
-def _given_points(target: Target, init: Any, chains: int) -> np.ndarray:
-    def vector(point: Any) -> Any:
-        if not isinstance(point, Mapping):
-            return point
-        if target.model is None:
-            raise TypeError("init can give parameters by name only for a TransformedLogDensity")
-        return target.model.unconstrain(point)
+def evaluated(target: Target, points: Sequence[np.ndarray]) -> list[Start]:
+    """The density at each point, with the bits that a chain would get there."""
+    evaluate = target.python_density()
+    with_one_blas_thread(lambda: evaluate(points[0]))
+    # The first evaluation may have loaded a BLAS, which only a new call holds to one thread.
+    return with_one_blas_thread(lambda: [Start(x, *evaluate(x)) for x in points])
+
+
+def given_points(target: Target, init: Any, chains: int) -> np.ndarray:
+    """The option `init` as a row for each chain, with NaN where it leaves a coordinate open."""
+    n = target.dimension
+    if init is None:
+        return np.full((chains, n), np.nan)
+
+    def vector(point: Any) -> np.ndarray:
+        if isinstance(point, Mapping):
+            return _named_point(target, point)
+        if not np.isfinite(numbers := real_array(point, "init")).all():
+            raise ValueError(f"init must be finite, got {numbers}")
+        return numbers
 
     rows = list(map(vector, init)) if isinstance(init, list | tuple) else vector(init)
     points = real_array(rows, "init")
-    n = target.dimension
     if np.atleast_1d(points).shape not in ((n,), (chains, n)):
         raise ValueError(f"expected init of shape ({n},) or ({chains}, {n}), got {points.shape}")
-    if not np.isfinite(points).all():
-        raise ValueError(f"init must be finite, got {points}")
-    return np.broadcast_to(points, (chains, n))
+    return np.array(np.broadcast_to(points, (chains, n)))
 
 
-def _search(evaluate: Evaluate, n: int, random: np.random.Generator) -> np.ndarray:
+def _named_point(target: Target, values: Mapping[str, Any]) -> np.ndarray:
+    if target.model is None:
+        raise TypeError("init can give parameters by name only for a TransformedLogDensity")
+    parameters = target.model.parameters
+    if unknown := [name for name in values if name not in parameters]:
+        raise ValueError(f"init names {unknown}, but the parameters are {list(parameters)}")
+    parts = {name: np.full(constraint.size, np.nan) for name, constraint in parameters.items()}
+    for name, value in values.items():
+        try:
+            parts[name] = parameters[name]._unconstrain_rows(value)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+    batches = {name: part.shape[:-1] for name, part in parts.items() if part.ndim > 1}
+    if len(set(batches.values())) > 1:
+        raise ValueError(f"expected init's values to have the same leading axes, got {batches}")
+    batch = next(iter(batches.values()), ())
+    wide = [np.broadcast_to(part, (*batch, part.shape[-1])) for part in parts.values()]
+    return np.concatenate(wide, axis=-1)
+
+
+def _search(target: Target, given: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """`given`, with random numbers in place of its NaNs."""
+    evaluate = target.python_density()
     flaws: collections.Counter[str] = collections.Counter()
+    examples: dict[str, np.ndarray] = {}
     for low, high in _RANGES:
         for _ in range(_ROUNDS):
-            points = random.uniform(low, high, (_CANDIDATES, n))
-            starts = [Start(x, *evaluate(x)) for x in points]
+            points = random.uniform(low, high, (_CANDIDATES, given.size))
+            starts = [Start(x, *evaluate(x)) for x in np.where(np.isnan(given), points, given)]
             for start in sorted(starts, key=lambda s: -s.lp if math.isfinite(s.lp) else math.inf):
                 if (flaw := start.flaw) is None:
                     return start.position
                 flaws[flaw] += 1
+                examples.setdefault(flaw, start.position)
     outcomes = ", ".join(f"{count} gave {flaw}" for flaw, count in flaws.most_common())
+    ((commonest, _),) = flaws.most_common(1)
+    advice = "pass init=, or declare the support with autodiff.TransformedLogDensity"
+    if list(flaws) == [Start(given, math.nan, given).flaw]:
+        advice = f"look for a NaN in the data, such as a missing value. Otherwise {advice}"
     raise ValueError(
         f"found no finite starting point. Tried {_ROUNDS * _CANDIDATES} random points with all "
-        f"coordinates in each of {', '.join(map(str, _RANGES))}: {outcomes}. Pass init=, or "
-        "declare the support with autodiff.TransformedLogDensity."
+        f"{'' if np.isnan(given).all() else 'open '}coordinates in each of "
+        f"{', '.join(map(str, _RANGES))}: {outcomes}. To mend this, {advice}."
+        + target.source_of_trouble(examples[commonest])
     )

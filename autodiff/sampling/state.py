@@ -10,7 +10,15 @@ import numpy as np
 from autodiff.native import memory
 from autodiff.native.compile import helper
 
-#: What is kept of each draw besides its position, under ArviZ's names.
+#: Running totals over all of a chain's iterations, including those that thinning drops. A chain
+#: notes them at each kept draw, so that a run can be cut there and go on from there.
+TALLIES = {
+    "random_count": "i8",  # the numbers taken from the stream since this Chain was made
+    "divergences": "i8",  # these three count from the end of the warm-up
+    "saturations": "i8",
+    "energy_jumps": "f8",  # the sum of the squared changes in energy from one draw to the next
+}
+#: What is kept of each draw besides its position: statistics under ArviZ's names, and the tallies.
 STATS = np.dtype(
     [
         ("lp", "f8"),
@@ -20,6 +28,7 @@ STATS = np.dtype(
         ("step_size", "f8"),
         ("n_steps", "i8"),
         ("tree_depth", "i8"),
+        *TALLIES.items(),
         ("diverging", "?"),
         ("reached_max_treedepth", "?"),
     ],
@@ -31,6 +40,7 @@ CHAIN = np.dtype(
         ("n", "i8"),  # the dimension
         ("max_depth", "i8"),
         ("target_accept", "f8"),
+        ("thin", "i8"),
         # Addresses, which are set afresh for each run.
         ("density", "i8"),  # 0 if Python evaluates the density
         ("density_data", "i8"),
@@ -48,7 +58,8 @@ CHAIN = np.dtype(
         ("pause", "i8"),  # the iteration at which Python takes over
         ("stored", "i8"),  # the draws written to `positions` and `stats` in this run
         ("warmup_steps", "i8"),
-        ("divergences", "i8"),
+        *TALLIES.items(),
+        ("last_energy", "f8"),
         ("evaluating", "i8"),  # 1 while a step waits for Python to evaluate the density
         ("rank", "i8"),
         ("step_size", "f8"),

@@ -2,7 +2,7 @@
 
 import html
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -10,13 +10,17 @@ import numpy as np
 from autodiff.configs import pickles
 from autodiff.sampling import diagnostics
 
-_ROWS_SHOWN = 60
+#: The most rows that are shown in full by `print`, and at a prompt or in a notebook.
+_ROWS_PRINTED, _ROWS_SHOWN = 500, 60
+#: A longer table shows so many rows of each end, and up to so many worst rows by each diagnostic.
+_ROWS_AT_AN_END, _WORST_ROWS = 20, 5
 
 
 class SamplingSummary(Mapping[str, np.ndarray]):
     """What `SamplingResult.summary` returns: a table with a row for each scalar quantity.
 
-    It maps the name of a column to an array, and prints as a table. Threads may share it.
+    It maps the name of a column to an array, and prints as a table. A long one prints only its
+    first, last and worst rows. Threads may share it.
 
     Attributes
     ----------
@@ -78,27 +82,46 @@ class SamplingSummary(Mapping[str, np.ndarray]):
 
         return pd.DataFrame(self._columns, index=list(self.names))
 
-    def _cells(self, limit: float) -> list[list[str]]:
-        """The header and the rows as text, with a gap in the middle if there are over `limit`."""
-        count, half = len(self.names), _ROWS_SHOWN // 2
-        shown = range(count) if count <= limit else [*range(half), *range(count - half, count)]
-        rows = [
-            [self.names[i], *(_format(key, self[key][i], self["sd"][i]) for key in self)]
-            for i in shown
-        ]
-        if count > limit:
-            rows.insert(half, ["..."] * (1 + len(self)))
-        return [["", *self], *rows]
+    def _worst(self) -> list[int]:
+        """The rows with the highest R-hat and the lowest effective sizes. NaN is worst of all."""
+        merits = -self["r_hat"], self["ess_bulk"], self["ess_tail"]
+        orders = (np.argsort(np.nan_to_num(one, nan=-np.inf), kind="stable") for one in merits)
+        return list(dict.fromkeys(int(row) for order in orders for row in order[:_WORST_ROWS]))
 
-    def _text(self, limit: float) -> str:
+    def _cells(self, limit: int) -> list[list[str]]:
+        """The header and the rows as text, abridged if there are over `limit`.
+
+        A row of one cell is a caption.
+        """
+
+        def rows(indices: Iterable[int]) -> list[list[str]]:
+            return [
+                [self.names[i], *(_format(key, self[key][i], self["sd"][i]) for key in self)]
+                for i in indices
+            ]
+
+        header, every = ["", *self], range(len(self.names))
+        if len(every) <= limit:
+            return [header, *rows(every)]
+        return [
+            header,
+            *rows(every[:_ROWS_AT_AN_END]),
+            ["..."] * len(header),
+            *rows(every[-_ROWS_AT_AN_END:]),
+            [f"The worst of all {len(every)} rows, by r_hat, ess_bulk and ess_tail:"],
+            *rows(self._worst()),
+        ]
+
+    def _text(self, limit: int) -> str:
         cells = self._cells(limit)
-        first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+        columns = zip(*(row for row in cells if row[1:]), strict=True)
+        first, *widths = (max(map(len, column)) for column in columns)
         return "\n".join(
             "  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells
         )
 
     def __str__(self) -> str:
-        return self._text(math.inf)
+        return self._text(_ROWS_PRINTED)
 
     def __repr__(self) -> str:
         return self._text(_ROWS_SHOWN)
@@ -108,7 +131,8 @@ class SamplingSummary(Mapping[str, np.ndarray]):
             return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
 
         header, *rows = self._cells(_ROWS_SHOWN)
-        body = "".join(line("td", row) for row in rows)
+        caption = f'<tr><th colspan="{len(header)}">{{}}</th></tr>'
+        body = "".join(line("td", row) if row[1:] else caption.format(*row) for row in rows)
         return f"<table><thead>{line('th', header)}</thead><tbody>{body}</tbody></table>"
 
     def __getstate__(self) -> dict[str, Any]:
@@ -148,11 +172,17 @@ def by_quantity(variables: Mapping[str, np.ndarray]) -> np.ndarray:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def summarise(variables: Mapping[str, np.ndarray], quantiles: Sequence[float]) -> SamplingSummary:
-    """The table for arrays of shape (chains, draws, ...)."""
+def summarise(
+    variables: Mapping[str, np.ndarray], quantiles: Sequence[float], *, all_moved: bool
+) -> SamplingSummary:
+    """The table for arrays of shape (chains, draws, ...).
+
+    If `all_moved`, no chain stood still in any coordinate. A quantity that never changes is then
+    constant by its definition, like the zeros of a triangular factor, and gets an R-hat of one.
+    """
     if np.ndim(quantiles) != 1 or not all(0 <= share <= 1 for share in quantiles):
         raise ValueError(f"quantiles must be a list of numbers from 0 to 1, got {quantiles!r}")
-    draws = np.ascontiguousarray(by_quantity(variables))
+    draws = np.ascontiguousarray(by_quantity(variables), dtype=float)
     quantities, chains, length = draws.shape
     # Without two draws there is no spread, and NumPy would warn of it.
     pooled = draws.reshape(quantities, chains * length)
@@ -168,4 +198,6 @@ def summarise(variables: Mapping[str, np.ndarray], quantiles: Sequence[float]) -
         "ess_tail": diagnostics.ess_tail(draws),
         "r_hat": diagnostics.r_hat(draws),
     }
+    if all_moved and length >= diagnostics.MIN_DRAWS:
+        columns["r_hat"][(pooled == pooled[:, :1]).all(axis=1) & np.isfinite(pooled[:, 0])] = 1.0
     return SamplingSummary._of(labels(variables), columns)

@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.configs.classes import GradientConfig
+from autodiff.configs.explain import at_point
 from autodiff.logdensity.problems import attribute_of, dimension_of
 from autodiff.logdensity.stale_data import warn_if_stale
 from autodiff.logdensity.transformed import TransformedLogDensity
 from autodiff.logdensity.wrapper import ADGradient
 from autodiff.parallel.options import positive_integer
+from autodiff.pipeline.derive import Kind
 from autodiff.pipeline.inputs import real_array
 
 Evaluate = Callable[[np.ndarray], tuple[float, np.ndarray]]
@@ -59,9 +62,33 @@ class Target:
             inner = inner.parent
         return inner if isinstance(inner, TransformedLogDensity) else None
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        """How many coordinates each of the `variables` has, in their order."""
+        if self.model is None:
+            return {"x": self.dimension}
+        return {name: constraint.size for name, constraint in self.model.parameters.items()}
+
     def variables(self, positions: np.ndarray) -> dict[str, Any]:
         """The constrained parameters by name, or else the positions themselves as ``"x"``."""
-        return {"x": positions} if self.model is None else self.model.constrain(positions)
+        with np.errstate(over="ignore"):
+            return {"x": positions} if self.model is None else self.model.constrain(positions)
+
+    def describe(self, position: np.ndarray) -> str:
+        """The parameters at one position, for a message."""
+        with np.printoptions(threshold=12, edgeitems=3, linewidth=10**6):
+            pairs = (f"{name}={value}" for name, value in self.variables(position).items())
+            return ", ".join(pairs).replace("\n", "")
+
+    def source_of_trouble(self, position: np.ndarray) -> str:
+        """Lines to end a message with, which name where a recorded density stops being finite."""
+        if not self.native:
+            return ""
+        # The wrapper's own records may have been made for other args, which `at_point` would use.
+        f, args = self.problem._store.f, self.problem._arguments.plain()
+        config = GradientConfig(f, position, args=args, check=False)
+        source = at_point(config._runner, Kind.JACOBIAN, position)[0]
+        return f"\nTake the point where {self.describe(position)}. {source}"
 
     def chain_density(self) -> Any:
         """A density with buffers of its own: a C function if possible, else `python_density`."""

@@ -38,6 +38,7 @@ def dot(left: Any, right: Any, count: int) -> float:
 @helper
 def uniform(chain: Any) -> float:
     """What ``Generator.random()`` would give next."""
+    chain.random_count += 1
     bits = memory.call(chain.random, chain.random_state)
     return ((bits >> 11) & (2**53 - 1)) * 2.0**-53
 

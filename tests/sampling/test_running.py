@@ -217,6 +217,33 @@ def test_ctrl_c_returns_the_draws_so_far(reference, threads, monkeypatch):
     assert result.stats["lp"][-1, -1] == pytest.approx(kinked(result.positions[-1, -1]))
 
 
+@pytest.mark.parametrize("calls", [200, 2500, 4000])
+def test_a_run_that_ctrl_c_stopped_in_mid_trajectory_resumes(calls, monkeypatch):
+    """With long slices the chains run one after another, so some are left in their warm-up."""
+
+    def interrupt(problem):
+        if problem.calls == calls:
+            raise KeyboardInterrupt
+
+    for seconds in 1e-4, 100:
+        monkeypatch.setattr(running, "_SHORTEST_SLICE", seconds)
+        result = ad.sample(OwnGradient(interrupt), threads=1, **OPTIONS)
+        assert result.interrupted
+        again = ad.sample(OwnGradient(interrupt), threads=1, resume=result, draws=10**6)
+        assert again.interrupted and again.positions.shape[1] >= result.positions.shape[1]
+        for stopped in result, again:
+            total = stopped.positions.shape[1] + 20
+            longer = ad.sample(OwnGradient(), resume=pickle.loads(pickle.dumps(stopped)), draws=20)
+            assert not longer.interrupted
+            assert_same(longer, ad.sample(kinked, dimension=3, **OPTIONS | {"draws": total}))
+
+
+def test_a_run_resumes_in_other_processes(reference):
+    short = ad.sample(kinked, dimension=3, executor=Pickling(), **OPTIONS | {"draws": 50})
+    longer = ad.sample(kinked, dimension=3, executor=Pickling(), resume=short, draws=100)
+    assert_same(longer, reference)
+
+
 def test_ctrl_c_during_the_warm_up_returns_no_draws():
     def interrupt(problem):
         if problem.calls == 200:

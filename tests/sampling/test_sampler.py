@@ -63,6 +63,28 @@ def test_init_is_one_point_or_one_for_each_chain_and_may_be_named():
         np.testing.assert_allclose(first, expected, atol=2)
 
 
+def test_init_may_name_only_some_parameters():
+    layout = {"a": ad.constraints.Positive(), "b": ad.constraints.Real(2)}
+    target = Target(ad.TransformedLogDensity(lambda a, b: -a - b @ b, layout))
+
+    def starts(init):
+        return np.array([one.position for one in find_starts(target, init, random_streams(1, 2))])
+
+    for init, expected in [
+        ({"a": 50}, [50, 50]),
+        ({"a": [50, 60]}, [50, 60]),
+        ([{"a": 50}, {"a": 60}], [50, 60]),
+    ]:
+        points = starts(init)
+        np.testing.assert_allclose(np.exp(points[:, 0]), expected)
+        assert len(np.unique(points[:, 1:])) == 4 and abs(points[:, 1:]).max() < 2
+    assert starts({"a": [1, 1], "b": [7, 8]}).tolist() == [[0, 7, 8]] * 2
+    with pytest.raises(ValueError, match=r"init names \['c'\].*\['a', 'b'\]"):
+        starts({"c": 1})
+    with pytest.raises(ValueError, match="a: -1"):
+        starts({"a": -1})
+
+
 @quiet
 def test_a_start_is_found_where_few_random_points_are_finite():
     def f(x):
@@ -88,6 +110,8 @@ def test_no_finite_start_is_an_error_that_says_what_was_tried():
         {"draws": 1.5},
         {"warmup": -1},
         {"chains": 0},
+        {"thin": 0},
+        {"resume": "run.pickle"},
         {"seed": -1},
         {"target_accept": 1},
         {"max_depth": 0},
@@ -139,7 +163,7 @@ def test_a_wrappers_subclass_is_sampled_by_its_own_method_and_keeps_the_names():
 def messages_of(f, **options):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        result = ad.sample(f, seed=1, **options)
+        result = ad.sample(f, **{"seed": 1} | options)
     assert all(w.category is ad.SamplingWarning and w.filename == __file__ for w in caught)
     return result, " ".join(str(w.message) for w in caught)
 
@@ -154,7 +178,53 @@ def test_a_funnel_warns_of_divergences():
         return -(x[0] ** 2) / 18 - 4 * x[0] - 0.5 * np.sum(x[1:] ** 2) * np.exp(-2 * x[0])
 
     result, text = messages_of(funnel, dimension=5)
-    assert f"{result.stats['diverging'].sum()} of 4000 draws ended in a divergence" in text
+    counts = result.stats["diverging"].sum(axis=1)
+    assert f"{counts.sum()} of 4000 draws ended in a divergence" in text
+    for chain, count in enumerate(counts):
+        assert (f"{count} in chain {chain}" in text) == (count > 0)
+    _, thinned = messages_of(funnel, dimension=5, draws=100, thin=10)
+    assert f"{counts.sum()} of 4000 draws before thinning ended" in thinned
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_funnel_has_a_low_bfmi_and_is_not_taken_for_a_minor_mode(seed):
+    def funnel(x):
+        return -(x[0] ** 2) / 18 - 25 * x[0] - 0.5 * np.sum(x[1:] ** 2) * np.exp(-x[0])
+
+    result, text = messages_of(funnel, dimension=51, seed=seed)
+    energy = result.stats["energy"]
+    bfmi = np.square(np.diff(energy)).mean(axis=1) / energy.var(axis=1, ddof=1)
+    low = np.flatnonzero(bfmi < 0.3).tolist()
+    assert f"E-BFMI is below 0.3 in chains {low}, and as low as {bfmi.min():.2f}" in text
+    assert "run again" not in text
+
+
+@pytest.mark.parametrize("kind", ["Real", "Positive"])
+def test_a_parameter_without_a_prior_is_named(kind):
+    layout = {"mu": ad.constraints.Real(), "lost": getattr(ad.constraints, kind)()}
+    model = ad.TransformedLogDensity(lambda mu, lost: -(mu**2), layout)
+    _, text = messages_of(model, draws=200, max_depth=6)
+    assert text.startswith("Chains drifted off: lost reached") and "missing prior" in text
+
+
+def test_a_large_parameter_that_mixes_is_no_drift():
+    model = ad.TransformedLogDensity(
+        lambda mass: -0.5 * (np.log(mass) - 70) ** 2, {"mass": ad.constraints.Positive()}
+    )
+    assert messages_of(model)[1] == ""
+
+
+@pytest.mark.parametrize("init", [None, [0.0]])
+def test_a_nan_in_the_data_names_its_line(init):
+    def f(x, y):
+        prior = -(x[0] ** 2)
+        errors = y - x[0]
+        return prior - errors @ errors
+
+    density = ad.ADGradient(f, dimension=1, args=(np.ones(3),))
+    density.logdensity([0.0])
+    with pytest.raises(ValueError, match=r"test_sampler.py, line \d+: errors = y - x\[0\]"):
+        ad.sample(density.with_args(np.array([1, np.nan, 2])), init=init)
 
 
 def test_chains_that_reject_every_step_without_diverging_warn():
