@@ -5,12 +5,15 @@ import importlib
 import math
 import numbers
 import queue
+import threading
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from autodiff.parallel.options import positive_integer
+from autodiff.sampling.checks import SamplingWarning
 from autodiff.sampling.starts import find_starts, random_streams
 from autodiff.sampling.target import Evaluate, Target
 
@@ -48,10 +51,29 @@ def shared_density(target: Target) -> Evaluate:
         try:
             evaluate = idle.get_nowait()
         except queue.Empty:
-            evaluate = target.python_density()
+            evaluate = target.trial_density()
         with target.call_lock:
             result = evaluate(x)
         idle.put(evaluate)
+        return result
+
+    return density
+
+
+def warn_of_rejections(target: Target) -> None:
+    """The one warning at the end of a run, for the caller of the function that calls this."""
+    if rejected := target.rejections.take():
+        warnings.warn(rejected.message, SamplingWarning, stacklevel=3)
+
+
+def density_that_warns(target: Target) -> Evaluate:
+    """`shared_density` for a run whose end is not known. It warns at the first rejected error."""
+    evaluate, once = shared_density(target), threading.Lock()
+
+    def density(x: np.ndarray) -> tuple[float, np.ndarray]:
+        result = evaluate(x)
+        if target.rejections.error is not None and once.acquire(blocking=False):
+            warn_of_rejections(target)
         return result
 
     return density

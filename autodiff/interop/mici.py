@@ -6,12 +6,14 @@ import numpy as np
 
 from autodiff.interop.adapters import (
     ErrorKeeper,
+    density_that_warns,
     finite_or_rejected,
     integer_seed,
     raising_error_of,
     require,
     shared_density,
     starting_points,
+    warn_of_rejections,
 )
 from autodiff.parallel.options import positive_integer, usable_cpus
 from autodiff.sampling.progress import is_interactive
@@ -19,13 +21,15 @@ from autodiff.sampling.sampler import warmup_length
 from autodiff.sampling.target import Evaluate, Target
 
 
-def to_mici(problem: Any, *, dimension: int | None = None) -> dict[str, Any]:
+def to_mici(
+    problem: Any, *, dimension: int | None = None, reject_errors: bool = False
+) -> dict[str, Any]:
     """The keyword arguments that give a density to a mici system. Threads may share them.
 
-    They are ``neg_log_dens`` and ``grad_neg_log_dens``. `problem` and `dimension` are as for
-    `autodiff.sample`.
+    They are ``neg_log_dens`` and ``grad_neg_log_dens``. The arguments are as for `autodiff.sample`,
+    but the warning of `reject_errors` comes at the first rejection.
     """
-    return _functions(shared_density(Target.for_a_run(problem, dimension)))
+    return _functions(density_that_warns(Target.for_a_run(problem, dimension, reject_errors)))
 
 
 def sample_mici(
@@ -39,6 +43,7 @@ def sample_mici(
     init: Any = None,
     threads: int | None = None,
     progress: bool | None = None,
+    reject_errors: bool = False,
     **options: Any,
 ) -> Any:
     """Sample with mici, tuning the step size and a diagonal metric. Threads may call this at once.
@@ -52,7 +57,7 @@ def sample_mici(
         a `TransformedLogDensity`, or else ``"x"``.
     """
     mici = require("mici")
-    target, keeper = Target.for_a_run(problem, dimension), ErrorKeeper()
+    target, keeper = Target.for_a_run(problem, dimension, reject_errors), ErrorKeeper()
     workers = usable_cpus() if threads is None else positive_integer("threads", threads)
     draws, warmup = positive_integer("draws", draws), warmup_length(warmup)
     if warmup < 2 and "adapters" not in options:
@@ -71,9 +76,11 @@ def sample_mici(
     }
     functions = _functions(keeper.watch(shared_density(target)))
     with raising_error_of(keeper):
-        return mici.sample_hmc_chains(
+        result = mici.sample_hmc_chains(
             warmup, draws, inits, seed=seed, **functions, **(defaults | options)
         )
+    warn_of_rejections(target)
+    return result
 
 
 def _functions(evaluate: Evaluate) -> dict[str, Any]:

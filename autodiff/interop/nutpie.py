@@ -6,18 +6,21 @@ import numpy as np
 
 from autodiff.interop.adapters import (
     ErrorKeeper,
+    density_that_warns,
     integer_seed,
     raising_error_of,
     require,
-    shared_density,
     starting_points,
+    warn_of_rejections,
 )
 from autodiff.parallel.options import positive_integer
 from autodiff.sampling.progress import is_interactive
 from autodiff.sampling.target import Target
 
 
-def to_nutpie(problem: Any, *, dimension: int | None = None, init: Any = None) -> Any:
+def to_nutpie(
+    problem: Any, *, dimension: int | None = None, init: Any = None, reject_errors: bool = False
+) -> Any:
     """A model for ``nutpie.sample``, which its threads may share.
 
     Its variables are the constrained parameters of a `TransformedLogDensity`, or else ``"x"``.
@@ -29,8 +32,10 @@ def to_nutpie(problem: Any, *, dimension: int | None = None, init: Any = None) -
         As for `autodiff.sample`.
     init : array_like or dict, optional
         One starting point for all chains. By default each starts at random.
+    reject_errors : bool
+        As for `autodiff.sample`, but the warning comes at the first rejection.
     """
-    return _model(Target.for_a_run(problem, dimension), init, None)
+    return _model(Target.for_a_run(problem, dimension, reject_errors), init, None)
 
 
 def sample_nutpie(
@@ -44,6 +49,7 @@ def sample_nutpie(
     init: Any = None,
     threads: int | None = None,
     progress: bool | None = None,
+    reject_errors: bool = False,
     **options: Any,
 ) -> Any:
     """Sample with nutpie, and return its ArviZ object. Threads may call this at once.
@@ -60,10 +66,12 @@ def sample_nutpie(
         "seed": integer_seed(seed),
         "progress_bar": is_interactive() if progress is None else progress,
     }
-    keeper = ErrorKeeper()
-    model = _model(Target.for_a_run(problem, dimension), init, keeper)
+    target, keeper = Target.for_a_run(problem, dimension, reject_errors), ErrorKeeper()
+    model = _model(target, init, keeper)
     with raising_error_of(keeper):
-        return require("nutpie").sample(model, **settings, **options)
+        result = require("nutpie").sample(model, **settings, **options)
+    warn_of_rejections(target)
+    return result
 
 
 def _model(target: Target, init: Any, keeper: ErrorKeeper | None) -> Any:
@@ -79,7 +87,7 @@ def _model(target: Target, init: Any, keeper: ErrorKeeper | None) -> Any:
     # This also raises here, and not on one of nutpie's threads, if the problem cannot start.
     first = start(0)
     example = expand(first)
-    density = shared_density(target) if keeper is None else keeper.density(target)
+    density = density_that_warns(target) if keeper is None else keeper.density(target)
     return from_pyfunc(
         target.dimension,
         lambda: density,

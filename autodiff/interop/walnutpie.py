@@ -14,6 +14,7 @@ from autodiff.interop.adapters import (
     raising_error_of,
     require,
     starting_points,
+    warn_of_rejections,
 )
 from autodiff.native import memory
 from autodiff.native.compile import c_kernel
@@ -54,6 +55,7 @@ def sample_walnutpie(
     chains: int = 4,
     seed: Any = None,
     init: Any = None,
+    reject_errors: bool = False,
     **options: Any,
 ) -> list[Any]:
     """Sample with walnutpie, on a thread for each chain. Threads may call this at once.
@@ -67,14 +69,14 @@ def sample_walnutpie(
         The unconstrained draws of each chain, of shape ``(draws, dimension)``.
     """
     walnutpie = require("walnutpie")
-    target = Target.for_a_run(problem, dimension)
+    target = Target.for_a_run(problem, dimension, reject_errors)
     draws, warmup = positive_integer("draws", draws), warmup_length(warmup)
     seed = integer_seed(seed)
     inits = starting_points(target, init, seed, chains)
     source: Any
     density: Any
     if target.native:
-        source = target.problem.c_function()
+        source = target.problem._shared_function(target.rejections)
         words = np.array([source.address, source.data, 0], np.int64)
         density = walnutpie.logp_cfunc_type(_logp.address), ctypes.c_void_p(words.ctypes.data)
     else:
@@ -93,4 +95,5 @@ def sample_walnutpie(
     if target.native and words[_FAILED]:
         # A call failed but kept no exception, so ctypes swallowed a Ctrl-C in its callback.
         raise KeyboardInterrupt
+    warn_of_rejections(target)
     return result

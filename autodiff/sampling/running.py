@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.configs.shipping import Parcel
+from autodiff.logdensity.rejection import Tally
 from autodiff.parallel.blas import with_one_blas_thread
 from autodiff.parallel.executors import gather, submit, withdraw
 from autodiff.sampling.chain import Chain, Draws
@@ -40,12 +41,18 @@ class Run:
         self.chains = chains
         self._target = target
         self._draws = earlier or [[] for _ in chains]
+        self._rejected = Tally()
 
     def draws(self) -> list[list[Draws]]:
         """The draws so far, for each chain. They may be taken after an interruption."""
         for index in range(len(self.chains)):
             self._collect(index)
         return self._draws
+
+    def rejected(self) -> Tally:
+        """The points so far that raised a numerical error, in this process or in others."""
+        self._rejected += self._target.rejections.take()
+        return self._rejected
 
     def restart_outliers(self) -> list[int]:
         """Replace the finished chains that lay in a mode of negligible mass, and list them.
@@ -103,14 +110,15 @@ class Run:
         """Finish the chains in other processes, with at most `limit` of them away at once."""
         parcel = Parcel(self._target)
         waiting = collections.deque(i for i, chain in enumerate(self.chains) if chain.remaining)
-        away: collections.deque[tuple[int, Future[Chain]]] = collections.deque()
+        away: collections.deque[tuple[int, Future[tuple[Chain, Tally]]]] = collections.deque()
         try:
             while waiting or away:
                 while waiting and len(away) != limit:
                     index = waiting.popleft()
                     away.append((index, submit(executor, _run_block, parcel, self.chains[index])))
                 index, future = away.popleft()
-                (self.chains[index],) = gather([future])
+                ((self.chains[index], rejected),) = gather([future])
+                self._rejected += rejected
                 self._collect(index)
                 if self.chains[index].remaining:
                     waiting.append(index)
@@ -157,7 +165,7 @@ class _ChainQueue:
                     self._idle.append((chain, density))
 
 
-def _run_block(parcel: Any, chain: Chain) -> Chain:
+def _run_block(parcel: Any, chain: Chain) -> tuple[Chain, Tally]:
     target = parcel.open()
 
     def run() -> Chain:
@@ -169,4 +177,4 @@ def _run_block(parcel: Any, chain: Chain) -> Chain:
                 return chain
 
     with target.call_lock:
-        return with_one_blas_thread(run)
+        return with_one_blas_thread(run), target.rejections.take()

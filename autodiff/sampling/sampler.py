@@ -45,6 +45,7 @@ def sample(
     progress: bool | None = None,
     thin: int = 1,
     resume: SamplingResult | None = None,
+    reject_errors: bool = False,
 ) -> SamplingResult:
     """Draw from a log density with the No-U-Turn sampler.
 
@@ -90,6 +91,9 @@ def sample(
     resume : SamplingResult, optional
         A run of the same problem, to which `draws` are added, with the bits of one longer run. Its
         options carry over: leave out all that shape the draws, or repeat them as they were.
+    reject_errors : bool
+        Whether an error that NumPy, SciPy or `math` raises for a value, such as ``LinAlgError``,
+        only rejects that step or random start. Other exceptions always reach the caller.
 
     Returns
     -------
@@ -100,7 +104,7 @@ def sample(
     SamplingWarning
         For divergences, saturated trees, a low E-BFMI, an R-hat above 1.01, a parameter that
         drifts off, a chain that never moved, one that was run again because its random start led
-        to a negligible mode, and an interruption.
+        to a negligible mode, rejected errors, and an interruption.
     StaleDataWarning
         If `problem` is a wrapper whose captured data has changed since it was recorded.
 
@@ -122,11 +126,12 @@ def sample(
     }
     if resume is not None:
         options = _carried_over(options, stored_run(resume)["options"])
+        reject_errors = reject_errors or stored_run(resume)["options"]["reject_errors"]
     options = _checked(**options)
     chains = options.pop("chains")
     settings = Settings(positive_integer("draws", draws), **options)
     sequence, workers = seed_sequence(seed), worker_count(threads, executor)
-    local, target = shares_memory(executor), Target.for_a_run(problem, dimension)
+    local, target = shares_memory(executor), Target.for_a_run(problem, dimension, reject_errors)
     origin: dict[str, Any] = {
         "seed": seed_digest(sequence),
         "init": None if init is None else given_points(target, init, chains),
@@ -138,7 +143,7 @@ def sample(
     else:
         origin = _same_origin(origin | ({"seed": None} if seed is None else {}), stored_run(resume))
         run, length = resumed(target, resume, settings), resume.positions.shape[1]
-    origin["options"] = options | {"chains": chains}
+    origin["options"] = options | {"chains": chains, "reject_errors": bool(reject_errors)}
     # Draws that the caller already has are never replaced.
     may_restart = origin["init"] is None and not length
     if local:
@@ -181,6 +186,8 @@ def sample(
             "summary(). Pass the result as resume= to go on."
         )
     assert result is not None
+    if rejected := run.rejected():
+        messages.insert(0, rejected.message)
     drifts = checks.drift_problems(result, target.sizes)
     for message in (*drifts, *messages, *checks.trajectory_problems(result)):
         warnings.warn(message, checks.SamplingWarning, stacklevel=2)

@@ -60,8 +60,11 @@ def find_starts(target: Target, init: Any, streams: Sequence[np.random.Generator
 
 
 def evaluated(target: Target, points: Sequence[np.ndarray]) -> list[Start]:
-    """The density at each point, with the bits that a chain would get there."""
-    evaluate = target.python_density()
+    """The density at each point, with the bits that a chain would get there.
+
+    No error is rejected, since there is no other point to try.
+    """
+    evaluate = target.python_density() if target.rejections.reject else target.trial_density()
     with_one_blas_thread(lambda: evaluate(points[0]))
     # The first evaluation may have loaded a BLAS, which only a new call holds to one thread.
     return with_one_blas_thread(lambda: [Start(x, *evaluate(x)) for x in points])
@@ -109,7 +112,7 @@ def _named_point(target: Target, values: Mapping[str, Any]) -> np.ndarray:
 
 def _search(target: Target, given: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """`given`, with random numbers in place of its NaNs."""
-    evaluate = target.python_density()
+    evaluate = target.trial_density()
     flaws: collections.Counter[str] = collections.Counter()
     examples: dict[str, np.ndarray] = {}
     for low, high in _RANGES:
@@ -121,6 +124,13 @@ def _search(target: Target, given: np.ndarray, random: np.random.Generator) -> n
                     return start.position
                 flaws[flaw] += 1
                 examples.setdefault(flaw, start.position)
+    if (error := target.rejections.error) is not None:
+        error.add_note(
+            f"None of {flaws.total()} random starting points had a finite log density, and "
+            f"{target.rejections.take().count} raised an error such as this. Look for a mistake "
+            "in the model or the data, or pass init=."
+        )
+        raise error
     outcomes = ", ".join(f"{count} gave {flaw}" for flaw, count in flaws.most_common())
     ((commonest, _),) = flaws.most_common(1)
     advice = "pass init=, or declare the support with autodiff.TransformedLogDensity"

@@ -1,6 +1,7 @@
 """What the user asked to sample, as a density for each chain."""
 
 import contextlib
+import functools
 import math
 import threading
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import numpy as np
 from autodiff.configs.classes import GradientConfig
 from autodiff.configs.explain import at_point
 from autodiff.logdensity.problems import attribute_of, dimension_of
+from autodiff.logdensity.rejection import Rejections
 from autodiff.logdensity.stale_data import warn_if_stale
 from autodiff.logdensity.transformed import TransformedLogDensity
 from autodiff.logdensity.wrapper import ADGradient
@@ -23,10 +25,19 @@ Evaluate = Callable[[np.ndarray], tuple[float, np.ndarray]]
 _WRAPPERS_METHOD = ADGradient.logdensity_and_gradient
 
 
+def _variables(model: TransformedLogDensity | None, positions: np.ndarray) -> dict[str, Any]:
+    with np.errstate(over="ignore"):
+        return {"x": positions} if model is None else model.constrain(positions)
+
+
 class Target:
     """A problem with a gradient, and the knowledge of how chains may share it."""
 
-    def __init__(self, problem: Any, dimension: int | None = None) -> None:
+    def __init__(
+        self, problem: Any, dimension: int | None = None, reject_errors: bool = False
+    ) -> None:
+        if not isinstance(reject_errors, bool | np.bool_):
+            raise TypeError(f"reject_errors must be True or False, got {reject_errors!r}")
         if not callable(getattr(problem, "logdensity_and_gradient", None)):
             problem = ADGradient(problem, dimension=dimension)
         self.problem = problem
@@ -40,19 +51,23 @@ class Target:
         self.concurrent = self.native or self._copies or bool(thread_safe)
         #: To be held while the problem is called. It is a real lock only if calls may not overlap.
         self.call_lock: Any = contextlib.nullcontext() if self.concurrent else threading.Lock()
+        #: What becomes of numerical errors at trial points. Each process has its own count.
+        self.rejections = Rejections(reject_errors, functools.partial(_variables, self.model))
 
     @classmethod
-    def for_a_run(cls, problem: Any, dimension: int | None) -> "Target":
+    def for_a_run(
+        cls, problem: Any, dimension: int | None, reject_errors: bool = False
+    ) -> "Target":
         """The target for a user's call, with a warning if its data changed after it was recorded.
 
         The constructor does not warn, since it runs again for each copy sent to another process.
         """
-        target = cls(problem, dimension)
+        target = cls(problem, dimension, reject_errors)
         warn_if_stale(problem)
         return target
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Target, (self.problem, self.dimension)
+        return Target, (self.problem, self.dimension, self.rejections.reject)
 
     @property
     def model(self) -> TransformedLogDensity | None:
@@ -71,8 +86,7 @@ class Target:
 
     def variables(self, positions: np.ndarray) -> dict[str, Any]:
         """The constrained parameters by name, or else the positions themselves as ``"x"``."""
-        with np.errstate(over="ignore"):
-            return {"x": positions} if self.model is None else self.model.constrain(positions)
+        return _variables(self.model, positions)
 
     def describe(self, position: np.ndarray) -> str:
         """The parameters at one position, for a message."""
@@ -91,8 +105,14 @@ class Target:
         return f"\nTake the point where {self.describe(position)}. {source}"
 
     def chain_density(self) -> Any:
-        """A density with buffers of its own: a C function if possible, else `python_density`."""
-        return self.problem._chain_function() if self.native else self.python_density()
+        """A density with buffers of its own: a C function if possible, else `trial_density`."""
+        if self.native:
+            return self.problem._chain_function(self.rejections)
+        return self.trial_density()
+
+    def trial_density(self) -> Evaluate:
+        """`python_density` for points that a sampler chose, where `rejections` apply."""
+        return self.rejections.applied_to(self.python_density())
 
     def python_density(self) -> Evaluate:
         """A function from a position to a checked value and gradient, for one thread at a time."""

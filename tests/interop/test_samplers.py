@@ -90,6 +90,31 @@ def test_what_is_not_finite_is_rejected_as_minus_infinity_is(sample, outside):
     assert np.array_equal(draws(outside), draws(-np.inf))
 
 
+def half_normal(x):
+    return normal(x) + 0 * np.linalg.cholesky(np.diag(x))[0, 0]
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_a_numerical_error_rejects_as_minus_infinity_does_or_has_a_note(sample, own):
+    problem = ad.ADGradient(half_normal, dimension=1)
+    if own:
+        problem = types.SimpleNamespace(logdensity_and_gradient=problem.logdensity_and_gradient)
+    with pytest.warns(ad.SamplingWarning, match=r"(?s)points were rejected.*cholesky") as caught:
+        draws = sample(problem, seed=1, reject_errors=True, **SHORT)["x"]
+    assert [one.filename for one in caught if one.category is ad.SamplingWarning] == [__file__]
+    walled = sample(lambda x: normal(x) if x[0] > 0 else -np.inf, seed=1, **SHORT)["x"]
+    assert np.array_equal(draws, walled)
+    with pytest.raises(np.linalg.LinAlgError, match="reject_errors=True"):
+        sample(problem, seed=1, init=[1.0], **SHORT)
+
+
+def test_functions_for_a_run_of_the_users_warn_at_the_first_rejection():
+    density = ad.interop.to_mici(half_normal, dimension=1, reject_errors=True)["neg_log_dens"]
+    with pytest.warns(ad.SamplingWarning, match="1 point was rejected") as caught:
+        assert [density(np.array([x])) for x in (2.0, -1.0, -2.0)] == [2, np.inf, np.inf]
+    assert len(caught) == 1
+
+
 def test_a_problem_may_change_its_argument(sample):
     def shifted(x):
         x -= 30
