@@ -1,5 +1,6 @@
 """Many points at once, in a kernel without the GIL, on threads or on other processes."""
 
+import itertools
 import math
 from concurrent.futures import Executor
 from typing import Any
@@ -32,7 +33,7 @@ _FIRST_WORKER, _ROW = Worker(home=0), Worker._fields.index("row")
 
 
 class _Batch:
-    """The rows of one call."""
+    """The rows of one call. Kernels do those whose results have the first shape and pattern."""
 
     def __init__(
         self, store: PathStore, kind: Kind, points: np.ndarray, arguments: Arguments, workers: int
@@ -42,6 +43,12 @@ class _Batch:
         self.shape, (total, inputs) = store.paths[0].shape, points.shape
         if total and not store.scalar:
             self.shape = self._in_full(Kind.VALUE, 0).shape
+        plans = store.plans(arguments.form, kind) if kind.is_sparse else ()
+        if kind.is_sparse and not plans:
+            self._in_full(kind, 0)
+            plans = store.plans(arguments.form, kind)
+        self._pattern = next((one.pattern for one in plans if one.shape == self.shape), None)
+        self._matrices: list[Any] = [None] * total if kind.is_sparse else []
         self._first_plan = plan = self._plan()  # kept alive, since the struct points to it
         place, cost = (plan.address, plan.cost) if plan else (0, 0.0)
         self._uses_blas = bool(plan and plan.needs & MAY_USE_BLAS)
@@ -57,15 +64,21 @@ class _Batch:
 
     def _plan(self) -> Plan | None:
         for plan in self._store.plans(self._arguments.form, self._kind):
-            if plan.shape == self.shape:
+            if plan.shape == self.shape and plan.pattern == self._pattern:
                 return plan
         return None
 
-    def run(self, executor: Executor | None) -> list[np.ndarray]:
+    def run(self, executor: Executor | None) -> list[Any]:
         share_out(self, self._workers, executor, self._uses_blas)
         # A worker that is winding down must not keep them, or the next call needs fresh pages.
         results, self._results = self._results, []
-        return results
+        if not self._kind.is_sparse:
+            return results
+        matrices, self._matrices = self._matrices, []
+        for row, matrix in enumerate(matrices):
+            if matrix is None and self._pattern:
+                matrices[row] = self._pattern.matrix(results[-1][row].copy())
+        return [*results[:-1], matrices]
 
     def stop(self) -> None:
         invoke(publish, 0, self.address + STOPPED, 1)
@@ -94,7 +107,9 @@ class _Batch:
     def _in_python(self, row: int) -> None:
         results, shape = self._in_full(self._kind, row)
         _require_shape(self.shape, shape)
-        for whole, part in zip(self._results, results, strict=True):
+        last = self._matrices if self._kind.is_sparse else self._results[-1]
+        wholes: list[Any] = [*self._results[:-1], last]
+        for whole, part in zip(wholes, results, strict=True):
             whole[row] = part
 
 
@@ -121,8 +136,9 @@ def _elsewhere(
     parts = gather(submit(executor, _on_a_worker, parcel, kind, block, args) for block in blocks)
     for _, shape in parts:
         _require_shape(parts[0][1], shape)
-    results = zip(*(part for part, _ in parts), strict=True)
-    return [np.concatenate(one) for one in results], shape
+    *results, last = zip(*(part for part, _ in parts), strict=True)
+    joined = list(itertools.chain(*last)) if kind.is_sparse else np.concatenate(last)
+    return [*map(np.concatenate, results), joined], shape
 
 
 def batch_values(store: PathStore, points: np.ndarray) -> np.ndarray:
@@ -144,18 +160,22 @@ def run_batch(
     points, arguments = flatten_rows(xs, store.form), config._runner.arguments(args)
     if not len(points):
         arguments, executor = store.arguments, None
+    results: list[Any]
     if type(points) is not np.ndarray or arguments.is_traced:
         answers = [Runner(store, None).run(Call(kind, point, arguments)) for point in points]
-        parts = zip(*(answer.results for answer in answers), strict=True)
-        results, shape = [np.stack(part) for part in parts], answers[0].shape
+        *parts, last = zip(*(answer.results for answer in answers), strict=True)
+        results = [*map(np.stack, parts), list(last) if kind.is_sparse else np.stack(last)]
+        shape = answers[0].shape
     elif executor is not None and not shares_memory(executor):
         results, shape = _elsewhere(config, kind, points, args, executor, workers)
     else:
         batch = _Batch(store, kind, points, arguments, workers)
         results, shape = batch.run(executor), batch.shape
     values, first, form = results[0].reshape(len(points), *shape), results[1], store.form
-    if not config._is_flat:
+    if not (config._is_flat or kind is Kind.SPARSE_JACOBIAN):
         first = unflatten_rows(first, shape, form)
-    if kind is Kind.JACOBIAN:
+    if not kind.is_hessian:
         return values, first
+    if kind.is_sparse:
+        return values, first, results[2]
     return values, first, unflatten_rows(results[2], form, form)  # type: ignore[arg-type]

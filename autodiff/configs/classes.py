@@ -4,138 +4,25 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from typing import Any, ClassVar
 
-from autodiff.configs import pickles
-from autodiff.configs.batch import run_batch
-from autodiff.configs.explain import explain
+import numpy as np
+
+from autodiff.configs.common_base import Config
 from autodiff.configs.path_store import PathStore
+from autodiff.configs.plans import pattern_in
 from autodiff.configs.replayer import Replayer
 from autodiff.configs.wide import run_shared
-from autodiff.kernels.program import Program
 from autodiff.pipeline.derive import Kind, Options
-from autodiff.pipeline.inputs import (
-    check_out,
-    checked_args,
-    deliver,
-    flatten,
-    flatten_like,
-    flatten_tree,
-)
-from autodiff.tracing.lifting import peek
+from autodiff.pipeline.inputs import as_number, check_out, deliver, flatten, flatten_like, unflatten
 
 
-class Config(Replayer):
-    """The one implementation behind the three public configs."""
+def refuse_out(out: Any) -> None:
+    if out is not None:
+        raise ValueError("expected no out with sparse=True: each call makes a new sparse matrix")
 
-    _KIND: ClassVar[Kind]
-    _SCALAR: ClassVar[bool] = True
 
-    def __init__(
-        self,
-        f: Callable[..., Any],
-        x: Any,
-        *,
-        args: Sequence[Any] = (),
-        mode: str = "auto",
-        chunk: int | None = None,
-        preallocate: bool = False,
-        check: bool = True,
-    ) -> None:
-        options = Options.checked(mode, chunk)
-        flat, form = (flatten_tree if isinstance(self, GradientConfig) else flatten)(x, "x")
-        store = PathStore(
-            f, form, checked_args(args), options, scalar=self._SCALAR, check=bool(check)
-        )
-        store.begin(peek(flat))
-        self._adopt(store, bool(preallocate))
-
-    def _adopt(self, store: PathStore, preallocate: bool) -> None:
-        super()._adopt(store, preallocate)
-        if store.paths and self._runner.workspace:
-            self._runner.workspace.reserve(self._first_program().struct.frame_bytes)
-
-    def _first_program(self) -> Program:
-        assert self._store.point is not None
-        self._store.begin(self._store.point)
-        return self._store.program(self._store.paths[0], self._KIND)
-
-    @property
-    def mode(self) -> str:
-        """``"forward"`` or ``"reverse"``: what the first path uses."""
-        sweeps = self._first_program().sweeps
-        return "forward" if sweeps and not sweeps.transposed else "reverse"
-
-    @property
-    def chunk(self) -> int | None:
-        """The most partials in one sweep of the first path, or None in reverse mode."""
-        sweeps = self._first_program().sweeps
-        return sweeps.chunk if sweeps and not sweeps.transposed else None
-
-    value = Replayer._value
-
-    def batch(
-        self, xs: Any, *args: Any, threads: int | None = None, executor: Executor | None = None
-    ) -> tuple[Any, ...]:
-        """The value and the derivatives at each of many points, in kernels that release the GIL.
-
-        Each worker has buffers of its own, so this is thread-safe even on a preallocated config.
-        Every row has the bits that a single call gives.
-
-        Parameters
-        ----------
-        xs : array_like
-            A point in each row.
-        *args
-            As for a single call, and the same for every row.
-        threads : int, optional
-            The most threads to use. With 1, all runs on this one. The default is one per CPU.
-        executor : concurrent.futures.Executor, optional
-            Where to run: threads, processes or a Dask cluster.
-
-        Returns
-        -------
-        tuple of ndarray
-            The values, and then the gradients or Jacobians; for a `HessianConfig`, the Hessians
-            too. Each has a row per point.
-        """
-        if not self._store.paths:
-            self._first_program()
-        return run_batch(self, self._KIND, xs, args, threads, executor)
-
-    def _matrix(
-        self, x: Any, args: tuple[Any, ...], out: Any, threads: int | None, executor: Any
-    ) -> Any:
-        call, form = self._call(self._KIND, x, args), self._store.form
-        assert isinstance(form, tuple)
-        if out is not None and self._SCALAR:
-            check_out(out, form + form)
-        elif out is not None and not args and not len(self._first_program().tape.guards()):
-            check_out(out, self._store.paths[0].shape + form)  # otherwise the path will tell
-        if type(threads) is int and threads == 1 and executor is None:
-            results, shape = self._runner.run(call)
-        else:
-            results, shape = run_shared(self, call, args, threads, executor)
-        return deliver(results[-1], (form if self._SCALAR else shape) + form, out)
-
-    def explain(self, x: Any = None) -> str:
-        """A description: mode, chunk, tape size, buffer bytes, paths and the lines that branch.
-
-        Given `x`, it also names the line where a value or a derivative first stops being finite.
-        """
-        point = None if x is None else flatten_like(x, self._store.form, "x")
-        return explain(repr(self), self._runner, self._first_program(), self._KIND, point)
-
-    def __repr__(self) -> str:
-        name = getattr(self._store.f, "__qualname__", type(self._store.f).__name__)
-        method = self.mode if self.chunk is None else f"{self.mode} in chunks of {self.chunk}"
-        return f"<{type(self).__name__} of {name}: {self._size} inputs, {method}, {self._safety()}>"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._reduced({"f": self._store.f})
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        pickles.reopen(self, state)
-        store = pickles.store_from(self, state["f"], state, scalar=self._SCALAR)
-        self._adopt(store, state["preallocate"])
+def in_shape(flat: Any, shape: tuple[int, ...]) -> Any:
+    """A function's value, or a change of it: a float if it has no axes."""
+    return unflatten(flat, shape) if shape else as_number(flat)
 
 
 class GradientConfig(Config):
@@ -174,7 +61,7 @@ class GradientConfig(Config):
     (10.0, array([20.,  0.]))
     """
 
-    _KIND = Kind.JACOBIAN
+    _kind, _TAKES_TREES = Kind.JACOBIAN, True
 
     value_and_gradient = Replayer._value_and_gradient
 
@@ -185,10 +72,83 @@ class GradientConfig(Config):
         return self._value_and_gradient(x)[1]
 
 
-class JacobianConfig(Config):
+class MatrixConfig(Config):
+    """What the configs for Jacobians and for Hessians share."""
+
+    #: The kind of its full matrix, and that of its sparse one.
+    _KINDS: ClassVar[tuple[Kind, Kind]]
+
+    def __init__(
+        self,
+        f: Callable[..., Any],
+        x: Any,
+        *,
+        args: Sequence[Any] = (),
+        mode: str = "auto",
+        chunk: int | None = None,
+        preallocate: bool = False,
+        check: bool = True,
+        sparse: bool = False,
+    ) -> None:
+        self._kind = self._KINDS[bool(sparse)]
+        super().__init__(
+            f, x, args=args, mode=mode, chunk=chunk, preallocate=preallocate, check=check
+        )
+
+    @property
+    def sparsity(self) -> Any:
+        """A new boolean ``csc_array`` with the entries of the first path's sparse matrix."""
+        pattern = pattern_in(self._first_program(self._KINDS[True]))
+        assert pattern is not None
+        return pattern.matrix(np.ones(pattern.size, bool))
+
+    def _matrix(
+        self, x: Any, args: tuple[Any, ...], out: Any, threads: int | None, executor: Any
+    ) -> tuple[Any, tuple[int, ...], Any]:
+        """The flat value, its shape, and the matrix. Workers give no value."""
+        call, form, is_sparse = (
+            self._call(self._kind, x, args),
+            self._store.form,
+            self._kind.is_sparse,
+        )
+        assert isinstance(form, tuple)
+        if is_sparse:
+            refuse_out(out)
+        elif out is not None and self._SCALAR:
+            check_out(out, form + form)
+        elif out is not None and not args and not len(self._first_program().tape.guards()):
+            check_out(out, self._store.paths[0].shape + form)  # otherwise the path will tell
+        if type(threads) is int and threads == 1 and executor is None:
+            results, shape = self._runner.run(call)
+        else:
+            results, shape = run_shared(self, call, args, threads, executor)
+        if is_sparse:
+            return results[0], shape, results[-1]
+        return (
+            results[0],
+            shape,
+            deliver(results[-1], (form if self._SCALAR else shape) + form, out),
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reduced({"f": self._store.f, "sparse": self._kind.is_sparse}, "_kind")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._kind = self._KINDS[state.get("sparse", False)]
+        super().__setstate__(state)
+
+
+class JacobianConfig(MatrixConfig):
     """A function with any shape of value, recorded once for its Jacobian.
 
-    Its parameters, its frozen data and its thread safety are those of `GradientConfig`.
+    Its frozen data, its thread safety and all but one parameter are those of `GradientConfig`.
+
+    Parameters
+    ----------
+    sparse : bool, optional
+        Give a new ``scipy.sparse.csc_array`` of shape ``(f(x).size, x.size)`` at each call. It
+        stores every entry that can be other than zero on the path that holds, and so has the same
+        pattern at all points of that path. Time and memory go by those entries.
 
     Examples
     --------
@@ -196,9 +156,11 @@ class JacobianConfig(Config):
     >>> JacobianConfig(np.cumsum, np.zeros(2)).jacobian([1.0, 2.0])
     array([[1., 0.],
            [1., 1.]])
+    >>> JacobianConfig(np.diff, np.zeros(10_000), sparse=True).sparsity.nnz
+    19998
     """
 
-    _KIND, _SCALAR = Kind.JACOBIAN, False
+    _KINDS, _SCALAR = (Kind.JACOBIAN, Kind.SPARSE_JACOBIAN), False
 
     def jacobian(
         self,
@@ -209,13 +171,34 @@ class JacobianConfig(Config):
         executor: Executor | None = None,
     ) -> Any:
         """The Jacobian at `x`. With `threads` or an `executor`, workers share out its chunks."""
-        return self._matrix(x, args, out, threads, executor)
+        return self._matrix(x, args, out, threads, executor)[2]
+
+    def value_and_jacobian(self, x: Any, *args: Any, out: Any = None) -> tuple[Any, Any]:
+        """The value and the Jacobian at `x`, from one replay."""
+        value, shape, jacobian = self._matrix(x, args, out, 1, None)
+        return in_shape(value, shape), jacobian
+
+    def jvp(self, x: Any, v: Any, *args: Any) -> tuple[Any, Any]:
+        """The value at `x`, and its derivative along `v`, without forming the Jacobian."""
+        call = self._call(Kind.JVP, x, args)._replace(
+            direction=flatten_like(v, self._store.form, "v")
+        )
+        (value, product), shape = self._runner.run(call)
+        return in_shape(value, shape), in_shape(product, shape)
+
+    def vjp(self, x: Any, w: Any, *args: Any) -> tuple[Any, Any]:
+        """The value at `x`, and the gradient of ``sum(w * f(x))``. `w` has the value's shape."""
+        call, (weights, shape) = self._call(Kind.VJP, x, args), flatten(w, "w")
+        assert isinstance(shape, tuple)
+        (value, product), _ = self._runner.run(call._replace(direction=weights, shape=shape))
+        return in_shape(value, shape), unflatten(product, self._store.form)
 
 
-class HessianConfig(Config):
+class HessianConfig(MatrixConfig):
     """A scalar function, recorded once for its second derivatives.
 
-    Its parameters, its frozen data and its thread safety are those of `GradientConfig`.
+    Its parameters, its frozen data and its thread safety are those of `JacobianConfig`. A sparse
+    Hessian has the shape ``(x.size, x.size)``, stores both triangles, and is exactly symmetric.
     The gradient always comes from a reverse sweep; `mode` and `chunk` apply to the next order.
 
     Examples
@@ -227,11 +210,19 @@ class HessianConfig(Config):
            [ 6.,  0.]])
     >>> config.hvp([3.0, 5.0], [0.0, 1.0])
     array([6., 0.])
+    >>> config.value_and_gradient([3.0, 5.0])
+    (45.0, array([30.,  9.]))
     """
 
-    _KIND = Kind.HESSIAN
+    _KINDS = Kind.HESSIAN, Kind.SPARSE_HESSIAN
 
+    gradient = GradientConfig.gradient
+    value_and_gradient = Replayer._value_and_gradient
     hvp = Replayer._hvp
+
+    def _adopt(self, store: PathStore, preallocate: bool) -> None:
+        store.options_for[Kind.JACOBIAN] = Options("reverse")
+        super()._adopt(store, preallocate)
 
     def hessian(
         self,
@@ -242,4 +233,4 @@ class HessianConfig(Config):
         executor: Executor | None = None,
     ) -> Any:
         """The Hessian at `x`. With `threads` or an `executor`, workers share out its chunks."""
-        return self._matrix(x, args, out, threads, executor)
+        return self._matrix(x, args, out, threads, executor)[2]

@@ -69,7 +69,7 @@ class _SourceSearch(KeptRun):
 
 def _first_trouble(tape: Tape, kind: Kind, x: np.ndarray, live: list[np.ndarray]) -> str:
     for order, what in enumerate(
-        ("value", "derivative", "second derivative")[: 2 + (kind is Kind.HESSIAN)]
+        ("value", "derivative", "second derivative")[: 2 + kind.is_hessian]
     ):
         # A sum of the outputs is finite only if all are. Unequal weights keep it from cancelling.
         weights = np.random.default_rng(order).uniform(1, 2, tape.length(tape.outputs[-1]))
@@ -105,6 +105,14 @@ def at_point(runner: Runner, kind: Kind, x: np.ndarray) -> list[str]:
     return lines
 
 
+def _compression(program: Program) -> list[str]:
+    if not program.picks:
+        return []
+    stored = f"{program.picks.size} entries" if program.picks.pattern else "a full matrix"
+    way = f"{program.struct.seed_count} colours" if len(program.picks.partials) else "no sweep"
+    return [f"sparsity: {stored} from {way}"]
+
+
 def explain(title: str, runner: Runner, program: Program, kind: Kind, x: np.ndarray | None) -> str:
     trouble = [] if x is None else at_point(runner, kind, x)
     store, struct, sweeps = runner.store, program.struct, program.sweeps
@@ -120,6 +128,7 @@ def explain(title: str, runner: Runner, program: Program, kind: Kind, x: np.ndar
         title,
         f"mode: {'forward' if forward else 'reverse'}",
         f"chunk: {sweeps.chunk if sweeps and forward else None}",
+        *_compression(program),
         f"tape: {recorded} instructions, {struct.total_count} with derivatives, {tier}",
         *(
             f"loop: {loop.turns} turns of {len(loop.body.code)} instructions, at "

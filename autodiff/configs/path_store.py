@@ -1,16 +1,19 @@
 """The paths that have been recorded for one function, shared by a config and all its copies."""
 
+import collections
 import contextlib
 import contextvars
+import functools
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
 
 from autodiff.configs.arguments import Arguments
+from autodiff.configs.failures import Failures
 from autodiff.configs.fingerprints import Fingerprint, fingerprint
 from autodiff.configs.first_recording import Outline, check_against_plain_call, same_tapes
-from autodiff.configs.plans import Path, Plan
+from autodiff.configs.plans import Path, Plan, pattern_in
 from autodiff.configs.recurrence import Moment, Recurrence
 from autodiff.configs.spares import Spares
 from autodiff.errors import StaleConfigError, TraceError
@@ -61,6 +64,8 @@ class PathStore:
         if not callable(f):
             raise TypeError(f"expected f to be callable, received {type(f).__name__}")
         self.f, self.form, self.options, self.scalar, self.check = f, form, options, scalar, check
+        #: For a kind of result that does not follow `options`. It is set before any is asked for.
+        self.options_for: dict[Kind, Options] = {}
         self.limits = limits or current_limits.get()
         #: NumPy's error state. It leaves guards, so every recording needs the same.
         self.errors = errors or np.geterr()
@@ -76,7 +81,7 @@ class PathStore:
         #: The digest that the first tape must have, if it was recorded before it was pickled.
         self.expected_digest: bytes | None = None
         self.paths: tuple[Path, ...] = ()
-        self.spares = Spares()
+        self.spares, self.failures = Spares(), Failures()
         self._plans: dict[tuple[Hashable, Kind], tuple[Plan, ...]] = {}
         self._lock, self._constants = ProcessLock(), ConstantStore()
         self._first: Tape | None = None
@@ -114,13 +119,14 @@ class PathStore:
         first = self._fingerprint
         return first is not None and first == fingerprint(self.f, self.arguments.fixed())
 
-    def _record(self, x: np.ndarray, arguments: Arguments) -> Recorded:
+    def _record(self, x: np.ndarray, arguments: Arguments, on_failure: Any = None) -> Recorded:
         recorded = isolated(
             self._enter,
             lambda: record(
-                self.f, x, self.form, arguments.traced, self._constants, arguments.plain
+                self.f, x, self.form, arguments.traced, self._constants, arguments.plain,
+                on_failure=on_failure,
             ),
-        )
+        )  # fmt: skip
         recorded.recording.evaluator = None  # which holds every number of the run
         if recorded.recording.captures:
             refuse(
@@ -215,9 +221,14 @@ class PathStore:
         with self._lock.here():
             if self.paths is not seen:
                 return None
-            start = Moment.now()
+            self.failures.raise_if_known(self, x, arguments)
+
+            def path_of(recorded: Recorded) -> Path:
+                return Path(_with_loops(recorded, self.options), arguments.form)
+
+            start, keep = Moment.now(), functools.partial(self.failures.keep, self, path_of)
             with self._on_fresh_data():
-                path = Path(_with_loops(self._record(x, arguments), self.options), arguments.form)
+                path = path_of(self._record(x, arguments, keep))
             for known in seen:
                 alike = (known.decisions, known.arguments) == (path.decisions, path.arguments)
                 if alike and same_tapes(known.tape, path.tape):
@@ -232,7 +243,8 @@ class PathStore:
     def program(self, path: Path, kind: Kind) -> Program:
         with self._lock.here():
             if kind not in path.programs:
-                derived = derive(path.tape, kind, self.options, self.limits.tape_bytes, simplify)
+                options = self.options_for.get(kind, self.options)
+                derived = derive(path.tape, kind, options, self.limits.tape_bytes, simplify)
                 defaults = self.arguments.blocks if path.arguments == self.arguments.form else ()
                 program = Program(for_many_calls(derived), defaults)
                 program.prepare_for_plans(first_budget(program))
@@ -240,20 +252,17 @@ class PathStore:
             return path.programs[kind]
 
     def plans(self, arguments: Hashable, kind: Kind) -> tuple[Plan, ...]:
-        """A plan for each shape of value that the paths for this form of arguments have."""
+        """A plan for each shape and pattern among the paths for this form of arguments."""
         plans = self._plans.get((arguments, kind))
         if plans is not None:
             return plans
         self._refuse_reentry()
         with self._lock.here():
             paths = [path for path in self.paths if path.arguments == arguments]
+            alike = collections.defaultdict(list)
             for path in paths:
-                self.program(path, kind)
-            shapes = dict.fromkeys(path.shape for path in paths)
-            plans = tuple(
-                Plan([p for p in paths if p.shape == shape], kind, paths[-1], self.spares)
-                for shape in shapes
-            )
+                alike[path.shape, pattern_in(self.program(path, kind))].append(path)
+            plans = tuple(Plan(some, kind, paths[-1], self.spares) for some in alike.values())
             if plans:
                 self._plans = {**self._plans, (arguments, kind): plans}
             return plans

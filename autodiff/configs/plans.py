@@ -6,6 +6,7 @@ import itertools
 import math
 import operator
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +15,22 @@ from autodiff.kernels.program import Program, ProgramTable
 from autodiff.kernels.stepping import RELEASE_COST
 from autodiff.pipeline.derive import Kind, result_sizes, simplify
 from autodiff.pipeline.record import Recorded
+from autodiff.sparsity.patterns import Pattern
 from autodiff.tape.format import fields
 from autodiff.tape.tape import Site
 
 _DIGEST_BYTES = 8
+
+
+def pattern_in(program: Program) -> Pattern | None:
+    """That of the sparse matrix that it gives, if it gives one."""
+    pattern = program.picks and program.picks.pattern
+    return pattern if isinstance(pattern, Pattern) else None
+
+
+def finished(pattern: Pattern | None, results: list[Any]) -> list[Any]:
+    """The flat results of a replay, with a sparse matrix in place of its entries."""
+    return [*results[:-1], pattern.matrix(results[-1])] if pattern else results
 
 
 class Path:
@@ -49,7 +62,7 @@ class Path:
 
 
 class Plan(ProgramTable):
-    """The programs of one kind, for paths whose values have one shape. It is immutable."""
+    """The programs of one kind, for paths whose results have one shape and pattern. Immutable."""
 
     def __init__(self, paths: Sequence[Path], kind: Kind, latest: Path, spares: Spares) -> None:
         self._spares = spares  # kept alive, since the struct points to them
@@ -60,8 +73,9 @@ class Plan(ProgramTable):
             latest=self.paths.index(latest) if latest in self.paths else 0,
             spares_for=spares.address_for,
         )
-        self.shape = self.paths[0].shape
+        self.shape, self.pattern = self.paths[0].shape, pattern_in(self.programs[0])
         self.releases_gil = max(program.hot_cost for program in self.programs) > RELEASE_COST
         inputs = self.programs[0].struct.input_count
-        self.result_sizes = result_sizes(kind, math.prod(self.shape), inputs)
+        entries = self.pattern.size if self.pattern else 0
+        self.result_sizes = result_sizes(kind, math.prod(self.shape), inputs, entries)
         self.needs = functools.reduce(operator.or_, (program.needs for program in self.programs))

@@ -9,17 +9,17 @@ import numpy as np
 
 from autodiff.configs.arguments import Arguments
 from autodiff.configs.path_store import PathStore
-from autodiff.configs.plans import Path, Plan
+from autodiff.configs.plans import Path, Plan, finished
 from autodiff.configs.workspace import Workspace, busy
 from autodiff.errors import TraceError
 from autodiff.kernels import shortcuts, structs
 from autodiff.kernels.linking import NEEDS_LOOPS, NEEDS_PYTHON
 from autodiff.kernels.replay import replay
 from autodiff.kernels.stepping import run_in_steps
-from autodiff.native.memory import Words
 from autodiff.pipeline.derive import Kind, result_sizes
 from autodiff.pipeline.inputs import Shape
 from autodiff.pipeline.nesting import nested_results
+from autodiff.sparsity.patterns import Pattern
 from autodiff.specialise import count_long_run, specialise_if_first, specialise_long_loops
 from autodiff.tape.operands import FIXED_BLOCKS
 from autodiff.tracing.lifting import concrete, peek
@@ -27,15 +27,7 @@ from autodiff.tracing.refusal import refuse
 from autodiff.tracing.tracers import Tracer
 
 Found = TypeVar("Found")
-_SHORTCUTS = {
-    Kind.VALUE: shortcuts.VALUE_SHORTCUTS,
-    Kind.JACOBIAN: shortcuts.GRADIENT_SHORTCUTS,
-    Kind.HVP: shortcuts.HVP_SHORTCUTS,
-}
 _UNUSED = np.empty(0)
-#: A shortcut is a kernel, its first argument, and whatever that points to. This stand-in always
-#: gives NaN, which sends the caller the long way.
-NO_SHORTCUT: tuple[Callable[..., float], int, object] = (lambda *args: math.nan, 0, None)
 
 
 class Call(NamedTuple):
@@ -45,15 +37,27 @@ class Call(NamedTuple):
     x: Any
     arguments: Arguments
     direction: Any = None
+    #: Of the weights of a VJP. A path whose value has another shape must not be run on them.
+    shape: Shape | None = None
+
+    def fits(self, shape: Shape) -> bool:
+        return self.shape is None or self.shape == shape
+
+    def require_fit(self, shape: Shape) -> None:
+        if not self.fits(shape):
+            raise ValueError(f"expected w of shape {shape}, received shape {self.shape}")
 
 
 class Answer(NamedTuple):
-    results: Sequence[Any]
+    results: Sequence[Any]  # flat, but for a sparse matrix
     shape: Shape  # of the function's value
 
 
-def new_results(kind: Kind, shape: Shape, inputs: int) -> list[np.ndarray]:
-    return [np.empty(size) for size in result_sizes(kind, math.prod(shape), inputs)]
+def new_results(
+    kind: Kind, shape: Shape, inputs: int, pattern: Pattern | None = None
+) -> list[np.ndarray]:
+    sizes = result_sizes(kind, math.prod(shape), inputs, pattern.size if pattern else 0)
+    return list(map(np.empty, sizes))
 
 
 class Runner:
@@ -68,24 +72,17 @@ class Runner:
     def arguments(self, args: tuple[Any, ...]) -> Arguments:
         return Arguments(args, self.store.arguments) if args else self.store.arguments
 
-    def shortcut(self, kind: Kind, inputs: int) -> tuple[Callable[..., float], int, object]:
-        """The quickest way to today's paths, for a scalar function on its recorded arguments."""
-        (plan,) = self.store.plans(self.store.arguments.form, kind)
-        place = self.workspace.address if self.workspace else 0
-        words = Words(shortcuts.Shortcut(replay.address, plan.address, place, inputs))
-        kernel = _SHORTCUTS[kind][plan.releases_gil]
-        return kernel.unchecked, words.address, (words, plan, self.workspace)
-
     def run(self, call: Call) -> Answer:
-        kind, x, arguments, direction = call
+        kind, x, arguments, direction, shape = call
         if isinstance(x, Tracer) or isinstance(direction, Tracer) or arguments.is_traced:
             return self._run_traced(call)
         # Most calls need no more than a kernel, which guards the workspace by itself.
-        if plans := self.store.plans(arguments.form, kind):
+        plans = self.store.plans(arguments.form, kind)
+        if plans and (shape is None or shape == plans[0].shape):
             place = self.workspace.address if self.workspace else 0
             status, results = self._replay(plan := plans[0], call, place)
             if status == structs.DONE:
-                return Answer(results, plan.shape)
+                return Answer(finished(plan.pattern, results), plan.shape)
             if status == structs.BUSY:
                 raise busy()
             self.attend(status, plan)
@@ -99,7 +96,7 @@ class Runner:
 
     def _replay(self, plan: Plan, call: Call, workspace: int) -> tuple[int, list[np.ndarray]]:
         """The status, and the results if that is DONE."""
-        _, x, arguments, direction = call
+        _, x, arguments, direction, _ = call
         live = arguments.addresses(self.store.arguments)
         results = list(map(np.empty, plan.result_sizes))
         status = shortcuts.ANY_CALL[plan.releases_gil].compiled(
@@ -127,7 +124,7 @@ class Runner:
             seen, raised = store.paths, None
             for plan in store.plans(call.arguments.form, call.kind):
                 try:
-                    if found := attempt(plan):
+                    if found := call.fits(plan.shape) and attempt(plan):
                         return found
                 except Exception as error:
                     if not plan.needs & NEEDS_PYTHON:
@@ -137,6 +134,7 @@ class Runner:
                 break
         if raised and not path.primitive_raised:
             raise raised
+        call.require_fit(path.shape)
         program = store.program(path, call.kind)
         if found := attempt(Plan([path], call.kind, path, store.spares)):
             return found
@@ -154,7 +152,7 @@ class Runner:
                 found = self.step_through(plan, call, results)
                 status = structs.DONE if found else structs.UNKNOWN_PATH
             if status == structs.DONE:
-                return Answer(results, plan.shape)
+                return Answer(finished(plan.pattern, results), plan.shape)
             if status == structs.UNKNOWN_PATH:
                 return None
             self.attend(status, plan)
@@ -188,6 +186,7 @@ class Runner:
             concrete(call.x)
             call.arguments.guard()
             raise
+        call.require_fit(path.shape)
         if path.trusts_args and call.arguments.have_derivatives:
             refuse(
                 "This config cannot be differentiated in its args, which it takes for constants.",

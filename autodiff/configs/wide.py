@@ -8,6 +8,7 @@ from concurrent.futures import Executor
 
 import numpy as np
 
+from autodiff.configs.plans import finished, pattern_in
 from autodiff.configs.replayer import Replayer
 from autodiff.configs.runner import Answer, Call, new_results
 from autodiff.configs.shipping import Parcel
@@ -44,14 +45,30 @@ def _lines(program: Program, matrix: np.ndarray) -> np.ndarray:
     return matrix.reshape(struct.slope_count, struct.seed_count).T
 
 
+def _entries(program: Program, call: Call, firsts: Iterator[int], spares: Spares) -> np.ndarray:
+    """What some sweeps give of a sparse matrix, and zeros for the rest."""
+    assert program.picks is not None
+    _sweep(program, call, entries := np.zeros(program.picks.size), firsts, spares)
+    return entries
+
+
+def _is_divisible(program: Program) -> bool:
+    """A full matrix's colours take less time than its zeros, and a detour has other chunks."""
+    if program.picks and (not pattern_in(program) or program.struct.detour_guard >= 0):
+        return False
+    return program.struct.seed_count > program.struct.chunk
+
+
 def _on_a_worker(
     parcel: Parcel, kind: Kind, x: np.ndarray, args: tuple, share: range
 ) -> np.ndarray:
     config = parcel.open()
     call = Call(kind, x, config._runner.arguments(args))
     program = config._store.program(config._runner.path_at(x, call.arguments), kind)
-    matrix = np.empty(program.struct.seed_count * program.struct.slope_count)
     firsts = iter(share[:: program.struct.chunk])
+    if program.picks:
+        return with_one_blas_thread(lambda: _entries(program, call, firsts, config._store.spares))
+    matrix = np.empty(program.struct.seed_count * program.struct.slope_count)
     with_one_blas_thread(lambda: _sweep(program, call, matrix, firsts, config._store.spares))
     return _lines(program, matrix)[share.start : share.stop]
 
@@ -66,9 +83,9 @@ def run_shared(
     path = runner.path_at(call.x, call.arguments)
     program = config._store.program(path, call.kind)
     directions, chunk = program.struct.seed_count, program.struct.chunk
-    if directions <= chunk or (workers == 1 and executor is None):
+    if not _is_divisible(program) or (workers == 1 and executor is None):
         return runner.run(call)
-    results = new_results(call.kind, path.shape, len(call.x))
+    results = new_results(call.kind, path.shape, len(call.x), pattern := pattern_in(program))
     workers = min(workers, math.ceil(directions / chunk))
 
     if executor is not None and not shares_memory(executor):
@@ -79,8 +96,11 @@ def run_shared(
         futures = (
             submit(executor, _on_a_worker, parcel, call.kind, call.x, args, s) for s in shares
         )
-        _lines(program, results[-1])[:] = np.concatenate(gather(futures))
-        return Answer(results, path.shape)
+        if pattern:
+            np.sum(gather(futures), axis=0, out=results[-1])
+        else:
+            _lines(program, results[-1])[:] = np.concatenate(gather(futures))
+        return Answer(finished(pattern, results), path.shape)
 
     waiting: queue.SimpleQueue[int] = queue.SimpleQueue()
     for first in range(0, directions, chunk):
@@ -91,8 +111,15 @@ def run_shared(
             while True:
                 yield waiting.get_nowait()
 
+    parts: queue.SimpleQueue[np.ndarray] = queue.SimpleQueue()
+
     def work() -> None:
-        _sweep(program, call, results[-1], take(), config._store.spares)
+        if pattern:  # The first sweep clears the whole result, so each worker has its own.
+            parts.put(_entries(program, call, take(), config._store.spares))
+        else:
+            _sweep(program, call, results[-1], take(), config._store.spares)
 
     on_threads(work, lambda: list(take()), workers, executor, bool(program.needs & MAY_USE_BLAS))
-    return Answer(results, path.shape)
+    if pattern:
+        np.sum([parts.get() for _ in range(parts.qsize())], axis=0, out=results[-1])
+    return Answer(finished(pattern, results), path.shape)

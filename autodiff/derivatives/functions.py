@@ -4,7 +4,16 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autodiff.configs.classes import Config, GradientConfig, HessianConfig, JacobianConfig
+from autodiff.configs.classes import (
+    GradientConfig,
+    HessianConfig,
+    JacobianConfig,
+    MatrixConfig,
+    in_shape,
+    refuse_out,
+)
+from autodiff.configs.common_base import Config
+from autodiff.configs.plans import finished, pattern_in
 from autodiff.configs.runner import new_results
 from autodiff.kernels.once import gradient_at_once
 from autodiff.kernels.program import Program
@@ -44,7 +53,9 @@ def run_once(recorded: Recorded, kind: Kind, x: Any, direction: Any = None) -> l
         return nested_results(tape, kind, x, captured(recording), direction)
     # What the recording has computed is not computed again, so no primitive runs twice.
     # But the derivative of a loop needs more of it than its results, and is worth simplifying.
-    begun, tidy = (None, simplify) if any(tape.loops()) else (recording.evaluator, as_it_is)
+    # So is one whose pattern is wanted.
+    is_large = kind.is_sparse or any(tape.loops())
+    begun, tidy = (None, simplify) if is_large else (recording.evaluator, as_it_is)
     known, start = (begun.work[: tape.size], begun.done) if begun else (x, 0)
     # For a gradient that is taken once, choosing a mode would cost more than it could save.
     reverse = kind is Kind.JACOBIAN and not shape and len(x) > 1
@@ -53,11 +64,11 @@ def run_once(recorded: Recorded, kind: Kind, x: Any, direction: Any = None) -> l
     options, limit = Options("reverse" if reverse else "auto"), current_limits.get().tape_bytes
     program = Program(derive(tape, kind, options, limit, tidy))
     specialise_long_loops(program)
-    results = new_results(kind, shape, len(x))
+    results = new_results(kind, shape, len(x), pattern := pattern_in(program))
     frame = new_frame(program.struct.frame_bytes)
     if run_in_steps(program, frame, known, results, direction=direction, start=start) is None:
         raise AssertionError("autodiff recorded a guard that fails at once: a bug")
-    return results
+    return finished(pattern, results)
 
 
 def _matching(config: Any, kind: type[Config], f: Function) -> Any:
@@ -68,6 +79,21 @@ def _matching(config: Any, kind: type[Config], f: Function) -> Any:
     if config._store.f != f:
         raise ValueError(f"expected a config of {f!r}, received one of {config._store.f!r}")
     return config
+
+
+def _of_sparsity(config: MatrixConfig, sparse: bool | None) -> Any:
+    if sparse is not None and bool(sparse) != config._kind.is_sparse:
+        raise ValueError(f"expected a config that was built with sparse={sparse}")
+    return config
+
+
+def _sparse_matrix(f: Function, x: Any, kind: Kind, args: Sequence[Any], out: Any) -> Any:
+    refuse_out(out)
+    flat, form = flatten(x, "x")
+    recorded = record_once(f, flat, form, args)
+    if kind.is_hessian:
+        require_scalar(recorded.shape)
+    return run_once(recorded, kind, flat)[-1]
 
 
 def _shape(form: Form) -> Shape:
@@ -164,7 +190,7 @@ def derivative(f: Function, t: Any, *, args: Sequence[Any] = ()) -> Any:
     flat = flatten_like(t, (), "t")
     recorded = record_once(f, flat, (), args)
     _, slopes = run_once(recorded, Kind.JACOBIAN, flat)
-    return _in_shape(slopes, recorded.shape)
+    return in_shape(slopes, recorded.shape)
 
 
 def jacobian(
@@ -174,19 +200,27 @@ def jacobian(
     *,
     args: Sequence[Any] = (),
     out: Any = None,
+    sparse: bool | None = None,
 ) -> Any:
     """All first derivatives, in an array of shape ``f(x).shape + x.shape``.
 
-    The parameters and the thread safety are those of `gradient`.
+    With `sparse` it is a ``scipy.sparse.csc_array`` of shape ``(f(x).size, x.size)``, as
+    `JacobianConfig` describes. The default is an array, or whatever the `config` was built for.
+    The other parameters and the thread safety are those of `gradient`.
 
     Examples
     --------
+    >>> jacobian(lambda x: x[1:] * x[:-1], [2.0, 3.0, 4.0], sparse=True).data
+    array([3., 2., 4., 3.])
     >>> jacobian(lambda x: x[0] * x, [2.0, 3.0])
     array([[4., 0.],
            [3., 2.]])
     """
     if config is not None:
-        return _matching(config, JacobianConfig, f).jacobian(x, *checked_args(args), out=out)
+        given = _of_sparsity(_matching(config, JacobianConfig, f), sparse)
+        return given.jacobian(x, *checked_args(args), out=out)
+    if sparse:
+        return _sparse_matrix(f, x, Kind.SPARSE_JACOBIAN, args, out)
     flat, form = flatten(x, "x")
     recorded = record_once(f, flat, form, args)
     check_out(out, shape := recorded.shape + _shape(form))
@@ -200,10 +234,12 @@ def hessian(
     *,
     args: Sequence[Any] = (),
     out: Any = None,
+    sparse: bool | None = None,
 ) -> Any:
     """All second derivatives of a scalar function, in an array of shape ``x.shape + x.shape``.
 
-    The parameters and the thread safety are those of `gradient`.
+    With `sparse` it is a symmetric ``scipy.sparse.csc_array`` of shape ``(x.size, x.size)``.
+    The parameters and the thread safety are those of `jacobian`.
 
     Examples
     --------
@@ -212,16 +248,15 @@ def hessian(
            [ 6.,  0.]])
     """
     if config is not None:
-        return _matching(config, HessianConfig, f).hessian(x, *checked_args(args), out=out)
+        given = _of_sparsity(_matching(config, HessianConfig, f), sparse)
+        return given.hessian(x, *checked_args(args), out=out)
+    if sparse:
+        return _sparse_matrix(f, x, Kind.SPARSE_HESSIAN, args, out)
     flat, form = flatten(x, "x")
     check_out(out, shape := 2 * _shape(form))
     recorded = record_once(f, flat, form, args)
     require_scalar(recorded.shape)
     return deliver(run_once(recorded, Kind.HESSIAN, flat)[2], shape, out)
-
-
-def _in_shape(flat: Any, shape: Shape) -> Any:
-    return unflatten(flat, shape) if shape else as_number(flat)
 
 
 def jvp(f: Function, x: Any, v: Any, *, args: Sequence[Any] = ()) -> tuple[Any, Any]:
@@ -236,7 +271,7 @@ def jvp(f: Function, x: Any, v: Any, *, args: Sequence[Any] = ()) -> tuple[Any, 
     direction = flatten_like(v, form, "v")
     recorded = record_once(f, flat, form, args)
     value, product = run_once(recorded, Kind.JVP, flat, direction)
-    return _in_shape(value, recorded.shape), _in_shape(product, recorded.shape)
+    return in_shape(value, recorded.shape), in_shape(product, recorded.shape)
 
 
 def vjp(f: Function, x: Any, w: Any, *, args: Sequence[Any] = ()) -> tuple[Any, Any]:
@@ -251,7 +286,7 @@ def vjp(f: Function, x: Any, w: Any, *, args: Sequence[Any] = ()) -> tuple[Any, 
     flat, form = flatten(x, "x")
     recorded = record_once(f, flat, form, args)
     value, product = run_once(recorded, Kind.VJP, flat, flatten_like(w, recorded.shape, "w"))
-    return _in_shape(value, recorded.shape), unflatten(product, form)
+    return in_shape(value, recorded.shape), unflatten(product, form)
 
 
 def hvp(

@@ -28,6 +28,7 @@ from autodiff.kernels.matrix import (
     transposed,
     viewed,
 )
+from autodiff.kernels.picks import pick_entries
 from autodiff.kernels.structs import library_at, program_at
 from autodiff.native.compile import c_kernel, helper
 from autodiff.native.ir_values import WIDTH
@@ -306,6 +307,8 @@ def seed(program_address: int, frame: int, first: int) -> int:
 def harvest(program_address: int, frame: int, first: int, result: int) -> int:
     """Copy that sweep's partials into the matrix at `result`, and tell whether any is NaN."""
     program = program_at(program_address)
+    if program.picks:
+        return pick_entries(program, frame, first, result)
     duals, found = _duals(program, frame), False
     down, across = DOUBLE * program.slope_stride, DOUBLE * program.seed_stride
     for i in range(program.slope_count):

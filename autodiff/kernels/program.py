@@ -17,6 +17,7 @@ from autodiff.kernels.linking import (
     needs_of,
 )
 from autodiff.kernels.matrix import DOUBLE
+from autodiff.kernels.picks import Picks, linked_picks
 from autodiff.kernels.structs import CALLS_PYTHON, LONG, SHORT, ProgramStruct, TableStruct
 from autodiff.native.memory import ALIGNMENT, Words, address_in_memory
 from autodiff.tape.costs import Costs, cost_of_each, estimate
@@ -29,6 +30,7 @@ from autodiff.tape.verify import verify, verify_loops, verify_solvers
 #: Nanoseconds that a kernel may run before Python gets a chance to see Ctrl-C.
 STEP_COST = 1e8
 _SAVED_WHEN_HOT = 0.88  # by machine code, of the time for elementwise operations and sums
+_PICK_COST = 1.0  # nanoseconds for each place of a result that is picked
 
 
 class Sweeps(NamedTuple):
@@ -36,6 +38,8 @@ class Sweeps(NamedTuple):
 
     chunk: int
     transposed: bool = False  # whether they are cotangents, which give a Jacobian by rows
+    #: If the seeds are colours, and not the inputs or outputs themselves: where the entries are.
+    picks: Picks | None = None
 
 
 def lane_width(chunk: int) -> int:
@@ -75,9 +79,10 @@ def _frame_fields(tape: Tape, width: int, loop_bytes: int) -> dict[str, int]:
     }
 
 
-def _result_fields(tape: Tape) -> dict[str, int]:
-    places = {}
-    for name, output in zip(("value", "product", "second_product"), tape.outputs, strict=False):
+def _result_fields(tape: Tape, picks: Picks | None) -> dict[str, int]:
+    results = tape.outputs[:-1] if picks else tape.outputs
+    places = {"order": len(results)}
+    for name, output in zip(("value", "product", "second_product"), results, strict=False):
         places[f"{name}_at"], places[f"{name}_size"] = offset_of(output), tape.length(output)
     return places
 
@@ -95,7 +100,6 @@ def _sweep_fields(tape: Tape, sweeps: Sweeps) -> dict[str, int]:
         "slopes": offset_of(tape.slopes),
         "slope_count": slopes,
         "slope_stride": 1 if sweeps.transposed else seeds,
-        "order": len(tape.outputs),
     }
 
 
@@ -126,6 +130,7 @@ class Program:
         tape, sweeps, detour = Derived(source) if isinstance(source, Tape) else source
         verify(tape)
         self.tape, self.sweeps, self._detour, self._live = tape, sweeps, detour, live
+        self.picks = sweeps.picks if sweeps else None
         self.needs: int = needs_of(tape.code, tape.views)
         costs = estimate(tape)
         dual, self.cost = _sweep_fields(tape, sweeps) if sweeps else {}, costs.values
@@ -147,6 +152,10 @@ class Program:
         if dual:
             count = math.ceil(dual["seed_count"] / dual["chunk"])
             self.cost += count * sweep_cost(costs, dual["chunk"])
+        if self.picks:
+            self.keep(memory := linked_picks(self.picks, tape, dual["chunk"]))
+            dual["picks"] = address_in_memory(memory[0])
+            self.cost += _PICK_COST * self.picks.size
         #: What it will cost once it is hot, which decides whether a call releases the GIL.
         self.hot_cost = self.cost - _SAVED_WHEN_HOT * costs.fusable
         duration, width = LONG if self.cost > 2 * STEP_COST else SHORT, dual.get("width", 0)
@@ -173,7 +182,7 @@ class Program:
             **_frame_fields(
                 tape, width, max([loop.frame_bytes for loop in self.loops.values()], default=0)
             ),
-            **_result_fields(tape),
+            **_result_fields(tape, self.picks),
             **dual,
         )
         self.words = Words(self.struct)

@@ -87,6 +87,7 @@ class ProgramStruct(NamedTuple):
     slope_count: int = 0
     slope_stride: int = 0
     order: int = 0  # which result that matrix is
+    picks: int = 0  # a `PicksStruct`, if the directions are colours; then no stride is used
     duration: int = 0  # SHORT, LONG or CALLS_PYTHON
     pauses: int = 0  # for a LONG program, a rising list of instructions that ends with total_count
     detour_guard: int = -1  # the instruction whose failure means a kink, and not another path

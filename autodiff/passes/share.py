@@ -184,7 +184,7 @@ def _original_of(code: np.ndarray, index: int, views: np.ndarray, table: np.ndar
 
 @kernel(
     types.UniTuple(types.int64, 2)(
-        CODE, VIEWS, types.int64, _INTEGERS, types.boolean[::1], types.int64, _INTEGERS, CODE
+        CODE, VIEWS, types.int64, _INTEGERS, types.boolean[::1], *[types.int64] * 2, _INTEGERS, CODE
     ),
     allocates=True,
 )
@@ -195,6 +195,7 @@ def _share(
     by_address: np.ndarray,
     constant: np.ndarray,
     folded: int,
+    largest: int,
     table: np.ndarray,
     setup: np.ndarray,
 ) -> tuple[int, int]:
@@ -219,7 +220,7 @@ def _share(
             block_of(step.c),
             size_of(views, step.out),
         )
-        foldable = constant[a] and constant[b] and constant[c] and length <= _LARGEST_FOLDED
+        foldable = constant[a] and constant[b] and constant[c] and length <= largest
         if original == _UNKNOWN and foldable and moved < len(setup):
             original = placed_at(
                 step.out, folded + slots + offset_of(step.out) - span_of(views, step.out)[0]
@@ -236,8 +237,11 @@ def _share(
     return moved, slots
 
 
-def share_work(tape: Tape, run: Callable[[Tape], None]) -> Tape:
-    """The tape with repeated and constant work turned into copies. `run` evaluates a tape."""
+def share_work(tape: Tape, run: Callable[[Tape], None], largest: int = _LARGEST_FOLDED) -> Tape:
+    """The tape with repeated and constant work turned into copies.
+
+    `run` evaluates a tape. A constant of more than `largest` numbers is left to each call.
+    """
     code, setup = tape.code.copy(), np.empty((len(tape.code), COLUMNS), np.int64)
     if len(tape.blocks) == MAX_BLOCKS:
         setup = setup[:0]
@@ -245,7 +249,9 @@ def share_work(tape: Tape, run: Callable[[Tape], None]) -> Tape:
     table = np.full(2 << len(code).bit_length(), _UNKNOWN)
     folded = address(len(tape.blocks), 0)
     by_address = np.argsort(first_slot(fields(code)["out"]), kind="stable")
-    moved, slots = _share(code, tape.views, tape.size, by_address, constant, folded, table, setup)
+    moved, slots = _share(
+        code, tape.views, tape.size, by_address, constant, folded, largest, table, setup
+    )
     if not moved:
         return tape._replace(code=code)
     blocks = (*tape.blocks, np.full(slots, -0.0))

@@ -13,6 +13,7 @@ from autodiff.loops.vectorising import with_invariants_hoisted
 from autodiff.parallel.options import positive_integer
 from autodiff.passes.few_partials import carry_few_partials
 from autodiff.passes.transpose import apply_linear, transpose
+from autodiff.pipeline.compression import Compression, dense_compression, sparse_compression
 from autodiff.pipeline.modes import chunk_for, prefers_reverse
 from autodiff.tape.limits import limits
 from autodiff.tape.operands import DIRECTION, ONE, address, placed_at
@@ -21,6 +22,8 @@ from autodiff.tiling import tiled_if_large
 
 MODES = ("auto", "forward", "reverse")
 Tidy = Callable[[Tape], Tape]
+#: For how many calls' time a full matrix's pattern may be searched: by a config, and without one.
+_MANY_CALLS, _ONE_CALL = 50.0, 0.5
 
 
 class Kind(enum.IntEnum):
@@ -32,6 +35,16 @@ class Kind(enum.IntEnum):
     JVP = enum.auto()
     VJP = enum.auto()
     HVP = enum.auto()  # after the gradient
+    SPARSE_JACOBIAN = enum.auto()  # the entries of its pattern alone
+    SPARSE_HESSIAN = enum.auto()
+
+    @property
+    def is_sparse(self) -> bool:
+        return self is Kind.SPARSE_JACOBIAN or self is Kind.SPARSE_HESSIAN
+
+    @property
+    def is_hessian(self) -> bool:
+        return self is Kind.HESSIAN or self is Kind.SPARSE_HESSIAN
 
 
 class Options(NamedTuple):
@@ -49,9 +62,13 @@ class Options(NamedTuple):
         return cls("forward", positive_integer("chunk", chunk))
 
 
-def result_sizes(kind: Kind, outputs: int, inputs: int) -> tuple[int, ...]:
-    """The length of each flat result."""
+def result_sizes(kind: Kind, outputs: int, inputs: int, entries: int = 0) -> tuple[int, ...]:
+    """The length of each flat result. `entries` are those of a sparse matrix."""
     match kind:
+        case Kind.SPARSE_JACOBIAN:
+            return outputs, entries
+        case Kind.SPARSE_HESSIAN:
+            return 1, inputs, entries
         case Kind.VALUE:
             return (outputs,)
         case Kind.JACOBIAN:
@@ -120,25 +137,46 @@ def product_tape(tape: Tape, kind: Kind) -> Tape:
     return along_direction(linearized(_reverse_sweep(tape) if kind is Kind.HVP else tape))
 
 
+def _compression(
+    tape: Tape, kind: Kind, options: Options, limit: int, tidy: Tidy
+) -> Compression | None:
+    """For the derivative of the last output, unless plain sweeps are to give it."""
+    if kind.is_sparse:
+        return sparse_compression(tape, options.mode, limit, symmetric=kind.is_hessian)
+    if options.mode != "auto":
+        return None
+    calls = _MANY_CALLS if tidy is simplify else _ONE_CALL
+    return dense_compression(tape, limit, calls, symmetric=kind.is_hessian)
+
+
+def colours_for(tape: Tape, kind: Kind, limit: int) -> Compression:
+    """Of a function's sparse Jacobian or Hessian."""
+    tape = _reverse_sweep(tape) if kind.is_hessian else tape
+    return sparse_compression(tape, "auto", limit, symmetric=kind.is_hessian)
+
+
 def _second_order(tape: Tape, kind: Kind, options: Options, limit: int, tidy: Tidy) -> Derived:
     """At a kink, a second derivative takes a detour through the pieces on both sides of it."""
 
     def differentiate(gradient: Tape) -> Derived:
-        if kind is Kind.HESSIAN:
-            return _jacobian(tidy(gradient), options, limit, tidy)
-        return Derived(tidy(product_tape(tidy(gradient), Kind.JVP)))
+        if kind is Kind.HVP:
+            return Derived(tidy(product_tape(gradient, Kind.JVP)))
+        if compression:  # The pieces at a kink have the pattern of the whole.
+            return compression.derived(gradient, options.chunk, limit, tidy)
+        return _jacobian(gradient, options, limit, tidy)
 
     def detour() -> Derived:
         with limits(tape_bytes=limit):  # whatever they are in the call that comes to a kink
             smoothed = kinks.both_sides()
-        longer, sweeps, _ = differentiate(_reverse_sweep(tidy(smoothed)))
-        return Derived(longer, sweeps and usual.sweeps)  # workers share out the usual chunks
+        longer = differentiate(tidy(_reverse_sweep(tidy(smoothed))))
+        # Workers share out the usual chunks of plain sweeps.
+        return longer if compression else longer._replace(sweeps=longer.sweeps and usual.sweeps)
 
     gradient, kinks = _reverse_sweep(tape), KinksAnywhere(tape)
-    if not kinks:
-        return differentiate(gradient)
-    usual = differentiate(kinks.guarded(gradient))
-    return usual._replace(detour=detour)
+    gradient = tidy(kinks.guarded(gradient) if kinks else gradient)
+    compression = None if kind is Kind.HVP else _compression(gradient, kind, options, limit, tidy)
+    usual = differentiate(gradient)
+    return usual._replace(detour=detour) if kinks else usual
 
 
 def for_many_calls(derived: Derived) -> Derived:
@@ -152,8 +190,10 @@ def derive(tape: Tape, kind: Kind, options: Options, limit: int, tidy: Tidy) -> 
     """What to run for `kind`. `tidy` simplifies, and `limit` bounds the dual numbers' bytes."""
     if kind is Kind.VALUE:
         return Derived(tape)
-    if kind is Kind.HESSIAN or kind is Kind.HVP:
+    if kind.is_hessian or kind is Kind.HVP:
         return _second_order(tape, kind, options, limit, tidy)
-    if kind is Kind.JACOBIAN:
-        return _jacobian(tape, options, limit, tidy)
-    return Derived(tidy(product_tape(tape, kind)))
+    if kind is Kind.JVP or kind is Kind.VJP:
+        return Derived(tidy(product_tape(tape, kind)))
+    if compression := _compression(tape, kind, options, limit, tidy):
+        return compression.derived(tape, options.chunk, limit, tidy)
+    return _jacobian(tape, options, limit, tidy)

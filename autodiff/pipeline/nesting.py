@@ -7,8 +7,9 @@ import numpy as np
 
 from autodiff.loops.kinks_in_loops import KinksAnywhere
 from autodiff.passes.prune import drop_dead_code
-from autodiff.pipeline.derive import Kind, product_tape
+from autodiff.pipeline.derive import Kind, colours_for, product_tape
 from autodiff.pipeline.record import inline
+from autodiff.tape.limits import current_limits
 from autodiff.tape.operands import DIRECTION
 from autodiff.tape.tape import Tape
 from autodiff.tracing.primitives import rule
@@ -27,6 +28,34 @@ def _inlined(tape: Tape, kind: Kind, x: Any, live: Mapping[int, Any], direction:
     return [*lines[0][:-1], matrix.reshape(-1) if count else np.empty(0)]
 
 
+def _sparse_results(tape: Tape, kind: Kind, x: Any, live: Mapping[int, Any]) -> list:
+    """The last is a traced sparse matrix, whose entries come from one product for each colour."""
+    from scipy import sparse
+
+    from autodiff.library.scipy_functions.sparse.traced_sparse import TracedSparse
+    from autodiff.library.scipy_functions.sparse.triplets import Triplets
+
+    compression = colours_for(tape, kind, current_limits.get().tape_bytes)
+    pattern, forward = compression.pattern, Kind.HVP if kind.is_hessian else Kind.JVP
+    if not pattern.size:
+        *results, _ = nested_results(tape, forward, x, live, np.zeros(len(x)))
+        return [*results, pattern.matrix(np.empty(0))]
+    count, tables = max(compression.colours.counts), []
+    for product, colours in zip((forward, Kind.VJP), compression.seeds(), strict=True):
+        if colours is not None:
+            own = int(colours.max()) + 1
+            lines = [
+                nested_results(tape, product, x, live, 1.0 * (colours == k)) for k in range(own)
+            ]
+            columns = [line[-1] for line in lines] + [np.zeros(len(lines[0][-1]))] * (count - own)
+            tables.append(np.stack(columns, axis=1))
+    triplets = Triplets(*pattern.places(), np.vstack(tables)[compression.sources()], pattern.shape)
+    return [
+        *lines[0][:-1],
+        TracedSparse(sparse.csc_array, pattern.shape, triplets, is_literal=True),
+    ]
+
+
 def nested_results(tape: Tape, kind: Kind, x: Any, live: Mapping[int, Any], direction: Any) -> list:
     """The flat results for `kind`.
 
@@ -35,6 +64,8 @@ def nested_results(tape: Tape, kind: Kind, x: Any, live: Mapping[int, Any], dire
     """
     if kind is Kind.VALUE:
         return inline(tape, x, live)
+    if kind.is_sparse:
+        return _sparse_results(tape, kind, x, live)
     results, kinks = _inlined(tape, kind, x, live, direction), KinksAnywhere(tape)
     # The direction may be all that is traced, so it goes along to name the outer recording.
     known = live if direction is None else {**live, DIRECTION: direction}

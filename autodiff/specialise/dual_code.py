@@ -48,6 +48,7 @@ class DualCode:
         self._careful_until, self._units = careful_until(tape, steps, careful), self._group(steps)
         self._harvests = (
             self._plan.is_known
+            and not struct.picks
             and struct.seed_stride == 1
             and struct.slope_count * self._vectors <= 2 * MOST_UNROLLED
         )

@@ -16,7 +16,7 @@ from autodiff.tape.tape import Tape
 MOST_UNROLLED = 24
 #: With more partials than this, a scalar's do not stay in registers, and flags save more in an
 #: array than a loop does.
-_WIDEST = 16
+WIDEST = 16
 #: Terms that are worth compiling for arrays, and for wide or repeated sweeps.
 _MOST_TERMS = 4000
 
@@ -47,7 +47,7 @@ def plan_sweeps(tape: Tape, chunk: int) -> SweepPlan:
     is_array = ~is_scalar(operands(code)).all(axis=1)
     arrays, sweeps = int(np.count_nonzero(is_array)), math.ceil(seeds / chunk)
     scalars = (len(code) - arrays) * max(lane_width(chunk) // WIDTH, 1)
-    is_narrow = lane_width(chunk) <= _WIDEST
+    is_narrow = lane_width(chunk) <= WIDEST
     length = scalars + arrays * MOST_UNROLLED
     if sweeps == 1 and is_narrow and length - scalars <= _MOST_TERMS:
         return SweepPlan(length, True)
