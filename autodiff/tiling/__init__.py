@@ -5,7 +5,8 @@ Instructions that share an axis are run together on one tile of it after another
 between stages shares memory with what is dead by then (`reuse`).
 
 The function's value and its guards keep every bit. The terms of a derivative's sums may be added in
-another order, which is written on the tape, and so is the same in both tiers.
+another order, or before they are multiplied (`early_sums`). That is written on the tape, and so is
+the same in both tiers.
 """
 
 import dataclasses
@@ -15,6 +16,7 @@ import numpy as np
 from autodiff.passes.prune import leads_to_value
 from autodiff.tape.format import fields
 from autodiff.tape.tape import Tape
+from autodiff.tiling.early_sums import with_early_sums
 from autodiff.tiling.grouping import stages_of
 from autodiff.tiling.jobs import Sizes, Work
 from autodiff.tiling.recompute import recompute_cheap_values
@@ -31,6 +33,7 @@ def tiled(tape: Tape, sizes: Sizes = _IN_CACHE, exact: int = 1) -> Tape:
 
     So many of its first outputs are `exact`, and keep every bit.
     """
+    tape = with_early_sums(tape, _keeps_bits(tape, exact), sizes.array)
     work = Work(tape, sizes, _keeps_bits(tape, exact))
     stages = stages_of(work)
     recompute_cheap_values(work, stages)

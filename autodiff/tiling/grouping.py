@@ -3,7 +3,7 @@
 Each job runs as early as it can. At an even time, jobs run one after another. At an odd time, there
 are groups that are independent of each other, and each is cut into tiles. A job joins the groups
 that it waits for, if it has an axis along which each unit needs only the same unit of theirs.
-It also joins a group that reads the same large operand, which is then loaded once.
+It also joins a group that reads or adds to the same large operand, which is then loaded once.
 """
 
 import collections
@@ -83,7 +83,7 @@ class _Grouper:
         self._ordered_writes: dict[int, _Latest] = collections.defaultdict(_Latest)
         self._group_of: dict[Job, _Group] = {}
         self._in_turn: dict[int, list[Job]] = collections.defaultdict(list)
-        self._readers: dict[tuple[int, Strided], tuple[Job, int]] = {}  # by the time and operand
+        self._users: dict[tuple[int, Strided], tuple[Job, int]] = {}  # by the time and operand
         self._last_effect = 0
 
     def _awaited(self, job: Job) -> Iterator[tuple[int, _Latest]]:
@@ -117,8 +117,8 @@ class _Grouper:
                 self._begin_group(job, time)
             else:
                 self._in_turn[time].append(job)
-        for k in (1, 2, 3) if time % 2 else ():
-            self._readers.setdefault((time, job.arrays[k]), (job, k))
+        for k in range(4) if time % 2 else ():
+            self._users.setdefault((time, job.arrays[k]), (job, k))
         self._writes[job.buffers[0]].note(job, time)
         if job.is_exact or not job.adds:
             self._ordered_writes[job.buffers[0]].note(job, time)
@@ -130,11 +130,11 @@ class _Grouper:
             del self._group_of[job]
 
     def _begin_group(self, job: Job, time: int) -> None:
-        for k in (1, 2, 3):
-            reader = self._readers.get((time, array := job.arrays[k]))
+        for k in (1, 2, 3, 0):
+            user = self._users.get((time, array := job.arrays[k]))
             is_streamed = array.count_slots() > self._work.sizes.tile
-            is_shared = reader and is_streamed and reader[0] in self._group_of
-            if is_shared and self._join(job, [_Meeting(k, *reader)]):  # type: ignore[misc]
+            is_shared = user and is_streamed and user[0] in self._group_of
+            if is_shared and self._join(job, [_Meeting(k, *user)]):  # type: ignore[misc]
                 return
         cuts = [Cut(axis.length, {job: axis}) for axis in job.axes]
         self._group_of[job] = _Group(time, [job], cuts, job.size)

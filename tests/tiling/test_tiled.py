@@ -87,6 +87,43 @@ def test_both_tiers_have_the_same_bits_in_regions(f, sizes):
     assert [one.tobytes() for one in results_of(program, x)] == expected
 
 
+shapes_of_centres = st.tuples(*[st.booleans()] * 3)
+
+
+@given(shapes_of_centres, st.tuples(*[st.booleans()] * 4), tiny_sizes)
+def test_sums_may_come_before_products(varies, choices, sizes):
+    is_stack, is_on_the_left, is_transposed, is_read_twice = choices
+    rng, shape = np.random.default_rng(0), (3, 17, 17)
+    points, weights = rng.normal(size=(2, *shape))
+    matrix = rng.normal(size=shape[not is_stack :])
+    own = np.where(varies, shape, 1)
+
+    def f(x):
+        gaps = points - x.reshape(own)
+        gaps = gaps.mT if is_transposed else gaps
+        product = matrix @ gaps if is_on_the_left else gaps @ matrix
+        return np.sum(weights * np.sin(product)) + (np.sum(gaps**3) if is_read_twice else 0)
+
+    x = rng.normal(size=own.prod())
+    expected = [f(x + 1e-30j * unit).imag * 1e30 for unit in np.eye(len(x))[:20]]
+    tape = tiled(simplify(gradient_tape(linearize(tape_of(f, x)))), sizes)
+    assert_near(results_of(tape, x)[1][:20], expected)
+
+
+@given(shapes_of_centres, shapes_of_centres, tiny_sizes)
+def test_a_sum_that_the_value_has_serves_its_derivative(varies, is_summed, sizes):
+    points, axes = np.random.default_rng(0).normal(size=(3, 9, 17)), np.flatnonzero(is_summed)
+    own = np.where(varies, points.shape, 1)
+
+    def f(x):
+        return np.sum(np.sqrt(np.sum(np.exp(points - x.reshape(own)), tuple(axes))))
+
+    x = np.linspace(0, 1, own.prod())
+    expected = [f(x + 1e-30j * unit).imag * 1e30 for unit in np.eye(len(x))[:20]]
+    tape = tiled(simplify(gradient_tape(linearize(tape_of(f, x)))), sizes)
+    assert_near(results_of(tape, x)[1][:20], expected)
+
+
 def reverse_program(f, x):
     config = ad.GradientConfig(f, x, mode="reverse")
     config.gradient(x)
@@ -118,6 +155,28 @@ def test_a_tall_matrix_and_its_transpose_are_read_in_one_region():
     lines = str(tape).splitlines()[1:]
     (body,) = [region.body for region in regions_of(tape) if region.turns > 1]
     assert sum("@" in lines[index].partition("#")[0] for index in body) == 2
+
+
+def test_the_slope_of_a_centre_takes_no_tall_product():
+    rng = np.random.default_rng(0)
+    points, matrices = rng.normal(size=(4000, 20)), rng.normal(size=(5, 20, 20))
+
+    def f(x):
+        return np.sum(np.sin((points - x.reshape(5, 1, 20)) @ matrices))
+
+    tape = reverse_program(f, np.ones(100)).tape
+    lines = str(tape).splitlines()[1:]
+    (body,) = [region.body for region in regions_of(tape) if region.turns > 1]
+    assert sum("@" in lines[index].partition("#")[0] for index in body) == 1
+
+
+def test_a_logsumexp_by_hand_is_tiled_once_for_its_value_and_once_for_its_gradient():
+    def f(x):
+        return np.log(np.sum(np.exp(x - (top := np.max(x))))) + top
+
+    x = np.linspace(0, 1, 200_000)
+    assert sum(region.turns > 1 for region in regions_of(reverse_program(f, x).tape)) == 2
+    assert_allclose(ad.GradientConfig(f, x).gradient(x), special.softmax(x), 0, 1e-15)
 
 
 def test_a_long_iteration_reuses_the_memory_of_its_earlier_steps():
