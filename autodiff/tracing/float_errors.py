@@ -12,6 +12,7 @@ import numpy as np
 from autodiff.tracing.arms import Unmergeable
 from autodiff.tracing.lifting import concrete
 from autodiff.tracing.primitives import rule, total
+from autodiff.tracing.recording import Recording
 from autodiff.tracing.tracers import Tracer
 from autodiff.tracing.user_code import is_followed_file
 
@@ -49,6 +50,14 @@ def raising_under(present: object) -> frozenset[str]:
 def raising() -> frozenset[str]:
     """The kinds of floating-point error that NumPy raises at present."""
     return raising_under(settings())
+
+
+def is_calm(recording: Recording) -> bool:
+    """Whether nothing raises at present. If so, the `recording` will know at a glance next time."""
+    if raising_under(present := settings()):
+        return False
+    recording.calm_settings = present
+    return True
 
 
 def _stop(problem: str, flag: int) -> None:

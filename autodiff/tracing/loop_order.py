@@ -72,7 +72,7 @@ class Loops:
         groups = (_for_large if is_large else _for_small)(shape, axes, strides)
         groups = [[]] * (2 - len(groups)) + groups
         self._shape, self._groups = shape, groups
-        self._lengths = tuple(_length(shape, group) for group in groups)
+        self.lengths = tuple(_length(shape, group) for group in groups)
         #: The axes of more than one element, from the outermost loop.
         self.order = tuple(axis for group in groups for axis in group)
 
@@ -87,8 +87,8 @@ class Loops:
             return array.address
         strides = _strides_in(self, array.strides)
         if len(strides) == 2:
-            return builder.operand(array.address, *self._lengths, *strides)  # type: ignore[call-arg]
-        return builder.array(Strided(array.address, self._lengths, strides))
+            return builder.operand(array.address, *self.lengths, *strides)  # type: ignore[call-arg]
+        return builder.array(Strided(array.address, self.lengths, strides))
 
     def strides_of(self, own: Shape) -> Shape:
         """The stride in each loop, of an array that has these along its axes."""

@@ -21,7 +21,7 @@ from autodiff.tracing.evaluator import Evaluator
 from autodiff.tracing.layout import adjacent, vector_operand
 from autodiff.tracing.refusal import ENDED, describe, entered_library, refuse
 from autodiff.tracing.registry import on_library_decision
-from autodiff.tracing.tables import NumberTable, SiteTable, ViewTable
+from autodiff.tracing.tables import Line, NumberTable, SiteTable, ViewTable
 
 T = TypeVar("T")
 
@@ -83,8 +83,7 @@ class Recording:
         self._captured: dict[tuple[int, bytes], int] = {}
         self._evaluated_captures = 0
         self._sites, self._numbers = SiteTable(self._builder), NumberTable(self._builder)
-        #: Hold the lock to use it.
-        self.views = ViewTable(self._builder)
+        self.views = ViewTable(self._builder, self._lock)
         #: An error state of NumPy's under which nothing raises, to be recognised at a glance.
         self.calm_settings: object = None
         #: The slot of a number if that is at hand, and otherwise None. It takes no lock.
@@ -123,7 +122,7 @@ class Recording:
         if not self.is_open:
             refuse(*ENDED)
 
-    def _begin_step(self, cost: int) -> None:
+    def _begin_step(self, cost: int, line: Line | None = None) -> None:
         builder = self._builder
         if not self.is_open:
             refuse(*ENDED)
@@ -131,7 +130,9 @@ class Recording:
         self._room = 0
         if _CODE_FACTOR * len(builder.code) + 8 * builder.size > self._allowance:
             self._exceed()
-        if self.is_for_replay:
+        if line:
+            builder.site = self._sites.lines[line]
+        elif self.is_for_replay:
             builder.site = self._sites.number(_getframe(3))
 
     def _exceed(self) -> None:
@@ -170,15 +171,19 @@ class Recording:
                 refuse(*ENDED)
             return self._numbers.slot(value)
 
-    def scalar(self, op: int, a: Operand, b: Operand = ZERO, c: Operand = ZERO) -> Operand:
-        """The slot of a rule's result on single slots."""
+    def scalar(
+        self, op: int, a: Operand, b: Operand = ZERO, c: Operand = ZERO, line: Line | None = None
+    ) -> Operand:
+        """The slot of a rule's result on single slots. `line` is the user's, if that is known."""
         # This is `_begin_step` in line, for a caller that the user's code has called directly.
         with self._lock:
             builder = self._builder
             out = builder.size
             if out >= self._room or not self.is_open:
                 self._make_room()
-            if self.is_for_replay:
+            if line:
+                builder.site = self._sites.lines[line]
+            elif self.is_for_replay:
                 frame, sites = _getframe(2), self._sites
                 site = frame.f_code is sites.code and sites.places.get(frame.f_lasti)
                 builder.site = site or sites.number(frame)
@@ -192,15 +197,16 @@ class Recording:
         left = self._allowance - _CODE_FACTOR * len(builder.code) - 8 * builder.size
         self._room = builder.size + left // _SCALAR_BYTES
 
-    def scalars(self, op: int, columns: Sequence[Sequence[Operand]]) -> Operand:
+    def scalars(
+        self, op: int, columns: Sequence[Sequence[Operand]], line: Line | None = None
+    ) -> Operand:
         """`scalar` for each row, with a column for each operand. Gives the first of the results."""
         with self._lock:
-            self._begin_step(0)
-            builder = self._builder
-            start = out = builder.allocate(len(columns[0]))
-            for row in zip(*columns, strict=True):
-                builder.emit(op, out, *row)
-                out += 1  # type: ignore[assignment]
+            self._begin_step(0, line)
+            builder, count = self._builder, len(columns[0])
+            start, unused = builder.allocate(count), [[ZERO] * count] * (3 - len(columns))
+            for row in zip(range(start, start + count), *columns, *unused, strict=True):
+                builder.code += pack_instruction(op, 0, builder.site, *row)
             return start
 
     def fold(self, op: int, slots: Sequence[Operand]) -> Operand:
@@ -208,10 +214,34 @@ class Recording:
         with self._lock:
             self._begin_step(0)
             builder, result = self._builder, slots[0]
-            for slot in slots[1:]:
-                before, result = result, builder.allocate(1)
-                builder.emit(op, result, before, slot)
+            for out, slot in enumerate(slots[1:], builder.allocate(len(slots) - 1)):
+                builder.code += pack_instruction(op, 0, builder.site, out, result, slot, ZERO)
+                result = out  # type: ignore[assignment]
             return result
+
+    def small_array(
+        self,
+        line: Line | None,
+        op: int,
+        size: int,
+        view: Operand,
+        a: Operand,
+        b: Operand = ZERO,
+        c: Operand = ZERO,
+    ) -> Operand:
+        """The address of an instruction's result, which has so many slots and one of `views`."""
+        with self._lock:
+            self._begin_step(_ARRAY_BYTES, line)
+            builder = self._builder
+            start = builder.allocate(size)
+            builder.code += pack_instruction(op, 0, builder.site, start + view, a, b, c)
+            return start
+
+    def constant(self, flat: np.ndarray) -> Operand:
+        """The address of a copy of a contiguous vector of doubles."""
+        with self._lock:
+            self._require_open()
+            return self._builder.constant(flat)
 
     def store(self, slots: Any, key: Any, new: Any) -> None:
         """``slots[key] = new``, but not while another thread is renumbering that whole array.

@@ -1,38 +1,45 @@
 """Shortcuts for small operands, on which a long loop spends its time.
 
 Each writes just what the general code in `primitives` would. It gives None, and writes nothing,
-for operands that it does not cover.
+for operands that it does not cover. A `line` is the user's, if the caller knows that.
 """
 
+import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from autodiff.tape.builder import Builder
-from autodiff.tape.operands import Operand, flip, moved
+from autodiff.tape.operands import ZERO, Operand, flip, moved
 from autodiff.tape.operations import Op
+from autodiff.tape.strided import Shape, Strided, packed, slots_of
 from autodiff.tracing.layout import (
     IRREGULAR,
-    locate_slots,
     stride_finder,
     strides_finder,
     vector_operand,
 )
 from autodiff.tracing.lifting import locate
-from autodiff.tracing.loop_order import LARGE_ARRAY, LONG_ROW
+from autodiff.tracing.loop_order import LARGE_ARRAY, LONG_ROW, loops_over
 from autodiff.tracing.recording import Recording
+from autodiff.tracing.tables import Line
 from autodiff.tracing.tracers import FLOAT, TracedArray, TracedScalar
+from autodiff.tracing.unlisted import in_order, order_of_result
 
 #: Arrays of up to this many elements are cheaper as scalar instructions.
 SMALL = 4
 NUMBERS = frozenset({float, int, np.float64})
+_MATMUL = int(Op.MATMUL)
 
 
-def in_one_row(opcode: int, operands: Sequence[Any], dtype: np.dtype) -> Any:
-    """A rule on scalars and on arrays of one shape, each of which can be read as a vector."""
+def in_one_row(
+    opcode: int, operands: Sequence[Any], dtype: np.dtype, line: Line | None = None
+) -> Any:
+    """A rule on scalars and on arrays of one shape: matrices, or what can be read as vectors."""
     recording: Any = None
-    model = None
+    model, are_flat = None, True
     for operand in operands:
         kind = type(operand)
         if kind in NUMBERS:
@@ -51,7 +58,7 @@ def in_one_row(opcode: int, operands: Sequence[Any], dtype: np.dtype) -> Any:
         elif operand.shape != model.shape:
             return None
         if operand.ndim != 1 and not (operand.ndim and operand.flags.c_contiguous):
-            return None
+            are_flat = False
     if recording is None:
         return None
     if model is None:
@@ -63,14 +70,21 @@ def in_one_row(opcode: int, operands: Sequence[Any], dtype: np.dtype) -> Any:
     size = model.size
     if not 0 < size < LARGE_ARRAY:
         return None
-    start = (_as_scalars if size <= SMALL else _as_vectors)(recording, opcode, operands, size)
-    if start is None:
-        return None
-    result = np.arange(start, start + size)
-    return TracedArray(recording, result if model.ndim == 1 else result.reshape(model.shape), dtype)
+    write = _as_scalars if size <= SMALL else _as_vectors
+    if are_flat and (slots := write(recording, opcode, operands, size, line)) is not None:
+        return TracedArray(
+            recording, slots if model.ndim == 1 else slots.reshape(model.shape), dtype
+        )
+    if model.ndim == 2 and size > SMALL and 1 not in model.shape:
+        return TracedArray(
+            recording, _as_matrices(recording, opcode, operands, model.shape, line), dtype
+        )
+    return None
 
 
-def _as_scalars(recording: Recording, opcode: int, operands: Sequence[Any], size: int) -> Operand:
+def _as_scalars(
+    recording: Recording, opcode: int, operands: Sequence[Any], size: int, line: Line | None
+) -> np.ndarray:
     columns = []
     for operand in operands:
         kind = type(operand)
@@ -81,95 +95,138 @@ def _as_scalars(recording: Recording, opcode: int, operands: Sequence[Any], size
         else:
             slot = recording.number(float(operand)) if kind in NUMBERS else operand.slot
             columns.append([slot] * size)
-    return recording.scalars(opcode, columns)
+    start = recording.scalars(opcode, columns, line)
+    return np.arange(start, start + size)
 
 
 def _as_vectors(
-    recording: Recording, opcode: int, operands: Sequence[Any], size: int
-) -> Operand | None:
-    stride_of, strides = stride_finder(), []
+    recording: Recording, opcode: int, operands: Sequence[Any], size: int, line: Line | None
+) -> np.ndarray | None:
+    views, inputs, constants = recording.views, [], []
+    adjacent = views[1, size, 0, 1]
     for operand in operands:
-        if type(operand) is TracedArray:
+        kind = type(operand)
+        if kind is TracedArray:
             slots = operand.slots
-            strides.append(stride_of(slots if slots.ndim == 1 else slots.ravel()))
-    if IRREGULAR in strides:
-        return None
+            stride = stride_finder()(slots if slots.ndim == 1 else slots.ravel())
+            if stride == IRREGULAR:
+                return None
+            inputs.append(slots.item(0) + (adjacent if stride == 1 else views[1, size, 0, stride]))
+        elif kind is np.ndarray or kind in NUMBERS:
+            constants.append(len(inputs))
+            inputs.append(operand)
+        else:
+            inputs.append(operand.slot)
+    for k in constants:  # only now is it certain that they are needed
+        if type(inputs[k]) is np.ndarray:
+            inputs[k] = recording.constant(inputs[k].ravel()) + adjacent
+        else:
+            inputs[k] = recording.number(float(inputs[k]))
+    start = recording.small_array(line, opcode, size, adjacent, *inputs)
+    return np.arange(start, start + size)
+
+
+def _as_matrices(
+    recording: Recording, opcode: int, operands: Sequence[Any], shape: Shape, line: Line | None
+) -> np.ndarray:
     with recording as builder:
-        views, inputs = recording.views, []
-        for operand in operands:
-            kind = type(operand)
-            if kind is TracedArray:
-                inputs.append(operand.slots.item(0) + views[1, size, 0, strides.pop(0)])
-            elif kind in NUMBERS:
-                inputs.append(recording.number(float(operand)))
-            elif kind is np.ndarray:
-                inputs.append(builder.constant(operand.ravel()) + views[1, size, 0, 1])
-            else:
-                inputs.append(operand.slot)
-        start = recording.reserve(size)
-        builder.emit(opcode, start + views[1, size, 0, 1], *inputs)  # type: ignore[arg-type]
-    return start
+        arrays = [locate(recording, builder, operand) for operand in operands]
+    strides, order = tuple([array.strides for array in arrays]), order_of_result(shape, operands)
+    out, views, places = _matrix_plan(shape, strides, order)
+    inputs = [
+        array.address + recording.views[view] for array, view in zip(arrays, views, strict=True)
+    ]
+    return places + recording.small_array(line, opcode, places.size, recording.views[out], *inputs)
 
 
-def short_product(a: Any, b: Any) -> TracedArray | None:
+@functools.lru_cache(maxsize=256)
+def _matrix_plan(
+    shape: Shape, strides: tuple[Shape, ...], order: Shape | None
+) -> tuple[Shape, list[Shape], np.ndarray]:
+    """The views of the result and of the operands, and where in the result each entry is."""
+    loops = loops_over(shape, [Strided(ZERO, shape[: len(one)], one) for one in strides])
+    out = packed(Operand(0), shape, loops.order)
+    views = [
+        (*loops.lengths, *loops.strides_of(one)) if one else (1, 1, 0, 0)
+        for one in (out.strides, *strides)
+    ]
+    return views[0], views[1:], in_order(slots_of(out), order)
+
+
+def short_product(a: Any, b: Any, line: Line | None = None) -> TracedArray | None:
     """``a @ b`` in doubles, for a matrix and a vector or two matrices, whose axes are all short."""
-    recording, shapes = None, []
-    for operand in (a, b):
-        if type(operand) is TracedArray and recording in (None, operand.recording):
-            recording, shape = operand.recording, operand.slots.shape
-        elif type(operand) is np.ndarray:
-            shape = operand.shape
+    if type(a) is TracedArray:
+        recording, left = a.recording, a.slots.shape
+        if type(b) is TracedArray and b.recording is recording:
+            right = b.slots.shape
+        elif type(b) is np.ndarray:
+            right = b.shape
         else:
             return None
-        if operand.dtype is not FLOAT or not 0 < len(shape) < 3:
+    elif type(a) is np.ndarray and type(b) is TracedArray:
+        recording, left, right = b.recording, a.shape, b.slots.shape
+    else:
+        return None
+    if a.dtype is not FLOAT or b.dtype is not FLOAT or not (plan := _product_plan(left, right)):
+        return None
+    shape, size, view = plan
+    first, second = _factor(recording, a), _factor(recording, b)
+    if len(right) == 1:
+        second = flip(second)
+    start = recording.small_array(line, _MATMUL, size, recording.views[view], first, second)
+    slots = np.arange(start, start + size)
+    return TracedArray(recording, slots.reshape(shape) if len(shape) == 2 else slots)
+
+
+@functools.lru_cache(maxsize=256)
+def _product_plan(left: Shape, right: Shape) -> tuple[Shape, int, Shape] | None:
+    """For factors of these shapes, the result's shape, size and view; or None."""
+    for shape in (left, right):
+        if not (0 < len(shape) < 3 and all(1 < length < LONG_ROW for length in shape)):
             return None
-        if not (1 < shape[0] < LONG_ROW and 1 < shape[-1] < LONG_ROW):
-            return None
-        shapes.append(shape)
-    left, right = shapes
     shape, depth = left[:-1] + right[1:], right[0]
-    if recording is None or not shape or left[-1] != depth:
+    size = math.prod(shape)
+    if not shape or left[-1] != depth or size * depth <= SMALL:
         return None
-    size = shape[0] * shape[1] if len(shape) == 2 else shape[0]
-    if size * depth <= SMALL:
-        return None
+    if len(shape) == 2:
+        return shape, size, (*shape, shape[1], 1)
+    return shape, size, (size, 1, 1, 0) if len(left) == 2 else (1, size, 0, 1)
+
+
+def _factor(recording: Recording, value: Any) -> Operand:
+    """The operand for a matrix, or for a vector as a row."""
+    if type(value) is np.ndarray:
+        if value.ndim == 1:
+            return moved(recording.views[1, len(value), 0, 1], recording.constant(value.ravel()))
+    elif (slots := value.slots).ndim == 1:
+        if (stride := stride_finder()(slots)) != IRREGULAR:
+            return slots.item(0) + recording.views[1, len(slots), 0, stride]
+        with recording as builder:
+            return vector_operand(builder, slots)
+    if (operand := _matrix_in_place(recording, value)) is not None:
+        return operand
     with recording as builder:
-        views = recording.views
-        if len(shape) == 2:
-            first = matrix_operand(recording, builder, a)
-            second, view = matrix_operand(recording, builder, b), views[*shape, shape[1], 1]
-        elif len(left) == 2:
-            first = matrix_operand(recording, builder, a)
-            second, view = flip(_row(recording, builder, b)), flip(views[1, size, 0, 1])
-        else:
-            second = matrix_operand(recording, builder, b)
-            first, view = _row(recording, builder, a), views[1, size, 0, 1]
-        start = recording.reserve(size)
-        builder.emit(Op.MATMUL, moved(view, start), first, second)
-    return TracedArray(recording, np.arange(start, start + size).reshape(shape))
+        return builder.array(locate(recording, builder, value, by_rows=True))
 
 
-def _row(recording: Recording, builder: Builder, vector: Any) -> Operand:
-    if type(vector) is np.ndarray:
-        return moved(recording.views[1, len(vector), 0, 1], builder.constant(vector.ravel()))
-    slots = vector.slots
-    if (stride := stride_finder()(slots)) == IRREGULAR:
-        return vector_operand(builder, slots)
-    return slots.item(0) + recording.views[1, len(slots), 0, stride]
+def _matrix_in_place(recording: Recording, matrix: Any) -> Operand | None:
+    if type(matrix) is TracedArray and matrix.recording is recording:
+        slots = matrix.slots
+        strides = strides_finder()(slots)
+        if strides[0] != IRREGULAR:
+            return slots.item(0) + recording.views[slots.shape + strides]
+    elif type(matrix) is np.ndarray and matrix.dtype is FLOAT and matrix.flags.forc:
+        start, (rows, columns) = recording.constant(matrix.ravel("K")), matrix.shape
+        down, across = (1, rows) if matrix.flags.f_contiguous else (columns, 1)
+        return moved(recording.views[rows, columns, down, across], start)
+    return None
 
 
 def matrix_operand(recording: Recording, builder: Builder, matrix: Any) -> Operand:
     """The operand for a lifted value of two axes, which is not empty. This one covers them all."""
-    start: Any = None
-    if type(matrix) is TracedArray and matrix.recording is recording:
-        slots = matrix.slots
-        down, across = strides_finder()(slots)
-        if down == IRREGULAR:
-            return builder.array(locate_slots(builder, slots, True))
-        start, (rows, columns) = slots.item(0), slots.shape
-    elif type(matrix) is np.ndarray and matrix.dtype is FLOAT and matrix.flags.forc:
-        start, (rows, columns) = builder.constant(matrix.ravel("K")), matrix.shape
-        down, across = (1, rows) if matrix.flags.f_contiguous else (columns, 1)
-    else:
-        return builder.array(locate(recording, builder, matrix, by_rows=True))
-    return start + recording.views[rows, columns, down, across]
+    operand = _matrix_in_place(recording, matrix)
+    return (
+        builder.array(locate(recording, builder, matrix, by_rows=True))
+        if operand is None
+        else operand
+    )

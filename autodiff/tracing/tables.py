@@ -4,16 +4,31 @@ Each table follows one builder, and is added to under the recording's lock.
 """
 
 import struct
+from contextlib import AbstractContextManager
 from types import CodeType, FrameType
+from typing import Any
 
 from autodiff.tape.builder import Builder
 from autodiff.tape.operands import LITERALS, Operand, address, with_view
 from autodiff.tape.tape import Site
 from autodiff.tracing.user_code import is_user_file
 
+Line = tuple[str, int]  # with its file
+
 _REMEMBERED = 4096  # numbers
 _FIRST_LITERAL = address(LITERALS, 0)
 _pack_number = struct.Struct("d").pack
+
+
+class LineTable(dict[Line, int]):
+    """The site of each line."""
+
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+
+    def __missing__(self, line: Line) -> int:
+        number = self[line] = self._builder.add_site(Site(*line))
+        return number
 
 
 class SiteTable:
@@ -23,8 +38,7 @@ class SiteTable:
         #: The code that was last asked about, and the sites of those places in it that are known.
         self.code: CodeType | None = None
         self.places: dict[int, int] = {}
-        self._builder = builder
-        self._by_line: dict[tuple[str, int], int] = {}
+        self.lines = LineTable(builder)
         self._users: dict[int, tuple[CodeType, dict[int, int]]] = {}  # by the id of the code
         self._other_files: set[str] = set()
 
@@ -42,21 +56,19 @@ class SiteTable:
         return self.places.get(frame.f_lasti) or self._added(frame)
 
     def _added(self, frame: FrameType) -> int:
-        line = frame.f_code.co_filename, frame.f_lineno
-        if line not in self._by_line:
-            self._by_line[line] = self._builder.add_site(Site(*line))
-        number = self.places[frame.f_lasti] = self._by_line[line]
+        number = self.places[frame.f_lasti] = self.lines[frame.f_code.co_filename, frame.f_lineno]
         return number
 
 
 class ViewTable(dict[tuple[int, ...], Operand]):
     """By rows, columns and the stride of each: the operand at address 0. Add any other to it."""
 
-    def __init__(self, builder: Builder) -> None:
-        self._builder = builder
+    def __init__(self, builder: Builder, lock: AbstractContextManager[Any]) -> None:
+        self._builder, self._lock = builder, lock
 
     def __missing__(self, view: tuple[int, ...]) -> Operand:
-        found = self[view] = with_view(0, self._builder.view_number(*view))
+        with self._lock:
+            found = self[view] = with_view(0, self._builder.view_number(*view))
         return found
 
 

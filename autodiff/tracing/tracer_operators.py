@@ -9,7 +9,7 @@ from autodiff.rules import OPCODE
 from autodiff.tape.operands import ZERO
 from autodiff.tracing import fragments, indexing, lifting, text, ufuncs
 from autodiff.tracing.dispatch import dispatch
-from autodiff.tracing.float_errors import raising_under, settings
+from autodiff.tracing.float_errors import is_calm, raising_under, settings
 from autodiff.tracing.promotion import MAY_BE_UNSETTLED
 from autodiff.tracing.registry import method_entry
 from autodiff.tracing.small_arrays import NUMBERS
@@ -103,17 +103,15 @@ class _CommonOperators:
 
 
 def _scalar_operator(ufunc: np.ufunc, general: Any, *, swap: bool = False) -> Any:
-    """`general`, with a fast path for two floats, which is where a scalar loop spends its time."""
+    """`general`, with a fast path for two floats."""
     opcode, dtype = OPCODE[ufunc.__name__], TRUTH if "dd->?" in ufunc.types else FLOAT
 
     def method(self: TracedScalar, other: Any) -> Any:
         recording, kind = self.recording, type(other)
         if self.dtype is not FLOAT:
             return general(self, other)
-        if settings() is not recording.calm_settings:
-            if raising_under(settings()):
-                return general(self, other)
-            recording.calm_settings = settings()
+        if settings() is not recording.calm_settings and not is_calm(recording):
+            return general(self, other)
         if kind is TracedScalar and other.recording is recording:
             slot = other.slot
         elif kind in NUMBERS:
@@ -124,9 +122,9 @@ def _scalar_operator(ufunc: np.ufunc, general: Any, *, swap: bool = False) -> An
             return general(self, other)
         result = _new(TracedScalar)  # a call of `__init__` would add a tenth to the time
         if swap:
-            result.slot = recording.scalar(opcode, slot, self.slot, ZERO)
+            result.slot = recording.scalar(opcode, slot, self.slot, ZERO, None)
         else:  # Python is quicker to call a function that needs none of its defaults.
-            result.slot = recording.scalar(opcode, self.slot, slot, ZERO)
+            result.slot = recording.scalar(opcode, self.slot, slot, ZERO, None)
         result.recording, result.dtype = recording, dtype
         return result
 

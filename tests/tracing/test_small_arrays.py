@@ -84,6 +84,45 @@ def test_a_result_has_numpys_memory_order(names, are_traced, shape):
     np.testing.assert_allclose(ad.JacobianConfig(f, X, check=False).value(X), f(X))
 
 
+KINDS = (
+    "x[0]", "float(x[1])", "x[2] > 1", "x[3].astype(int)", "float(x[1]) - float(x[1])", "2", "0.0",
+    "True", "np.float64(3)", "np.float32(3)", "x[:3].copy()", "x[5:8] > 1.5", "X[:3].copy()",
+    "x[:9].reshape(3, 3).T.copy('K')", "np.diag(x[:3])", "X[:9].reshape(3, 3).copy()", "[1, 2, 3]",
+)  # fmt: skip
+
+
+def outcome(source, errors):
+    """What `f` saw of its result, and the tape; or the error."""
+    exec(source, names := {"np": np, "X": X, "seen": (seen := [])})
+    try:
+        with np.errstate(all=errors):
+            return seen, tape_of(names["f"], X[:9]).code[:, 1:].tolist()
+    except Exception as error:
+        return type(error)
+
+
+@settings(max_examples=300)
+@given(
+    st.tuples(*[st.sampled_from(KINDS)] * 2),
+    st.sampled_from(["c = a {} b", "c = a; c {}= b"]),
+    st.sampled_from("+-*/@"),
+    st.sampled_from(["ignore", "raise"]),
+)
+def test_arithmetic_in_a_loop_is_what_it_is_outside(kinds, form, symbol, errors):
+    source = """
+def f(x):
+    a, b = {}, {}
+    {}: {}
+    seen.append((isinstance(c, np.generic), isinstance(c, float), np.asarray(c).dtype, c is a))
+    return np.sum(c) + np.sum(a) + x[8]
+"""
+    inside, outside = (
+        outcome(source.format(*kinds, head, form.format(symbol)), errors)
+        for head in ("for _ in [0]", "if True")
+    )
+    assert inside == outside
+
+
 def test_a_numpy_scalar_on_the_left_keeps_its_meaning():
     def f(x):
         return np.float64(1) / float(x[0]) + np.float64(3) / x[1]

@@ -10,6 +10,7 @@ from autodiff.interception.hook.compiled import COMPILED_HOOKS
 from autodiff.interception.hook.copies import COMPILED, LIBRARY, SNIPPET, USER, Hooks
 from autodiff.interception.hook.libraries.special_cases import watching_for_special_cases
 from autodiff.interception.hook.operators import OPERATOR_HOOKS
+from autodiff.tracing.loop_arithmetic import LOOP_ARITHMETIC
 
 _USUAL: Hooks = {
     "call": resolve,
@@ -17,7 +18,7 @@ _USUAL: Hooks = {
     **OPERATOR_HOOKS,
     **branch_hooks(as_compiled=False),
 }
-USER.use_hooks(_USUAL)
+USER.use_hooks(_USUAL | {"quick_" + name: each for name, each in LOOP_ARITHMETIC.items()})
 SNIPPET.use_hooks(_USUAL)
 COMPILED.use_hooks(_USUAL | COMPILED_HOOKS | branch_hooks(as_compiled=True))
 LIBRARY.use_hooks(watching_for_special_cases(_USUAL))

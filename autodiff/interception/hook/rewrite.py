@@ -4,8 +4,9 @@ Every insertion has one form. Just before an instruction, a hook is shown the op
 returns takes the place of one of them, the subject. The instruction itself then runs as it always
 did, in the user's frame, so tracebacks, warnings, ``super()`` and ``locals()`` notice nothing.
 
-A conditional jump is the exception. If its hook merges the arms, the copy takes over what they
-computed, and jumps to where they meet.
+There are two exceptions. If the hook of a conditional jump merges the arms, the copy takes over
+what they computed, and jumps to where they meet. And arithmetic in a loop is first offered to a
+quick hook, for small operands. If that records it, the copy jumps over the instruction.
 
 Nested code objects are left alone: a function that the copy defines is an ordinary one, and is
 copied in its turn when it is called.
@@ -56,7 +57,7 @@ def rewrite(code: CodeType, hooks: Hooks, *, merges: bool) -> CodeType:
     """
     program = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
     instructions = [item for item in program if isinstance(item, Instr)]
-    rewriter = _Rewriter(code, instructions, hooks, merges)
+    rewriter = _Rewriter(code, instructions, _in_loops(program), hooks, merges)
     positions = iter(range(len(instructions)))
     items: list[Any] = []
     for item in program:
@@ -82,13 +83,32 @@ def rewrite(code: CodeType, hooks: Hooks, *, merges: bool) -> CodeType:
     )
 
 
+def _in_loops(program: Bytecode) -> set[int]:
+    """The positions of the instructions that lie between a jump backwards and its target."""
+    labels: dict[Label, int] = {}
+    position, found = 0, set[int]()
+    for item in program:
+        if type(item) is Label:
+            labels[item] = position
+        elif isinstance(item, Instr):
+            if type(item.arg) is Label and item.arg in labels:
+                found.update(range(labels[item.arg], position))
+            position += 1
+    return found
+
+
 class _Rewriter:
     """Says what takes the place of each instruction of one code object."""
 
     def __init__(
-        self, code: CodeType, instructions: list[Instr], hooks: Hooks, merges: bool
+        self,
+        code: CodeType,
+        instructions: list[Instr],
+        in_loops: set[int],
+        hooks: Hooks,
+        merges: bool,
     ) -> None:
-        self.instructions = instructions
+        self.instructions, self.in_loops, self.file = instructions, in_loops, code.co_filename
         self.hooks = hooks
         self.null_below = _null_below_callee(code) if _VERSION < (3, 13) else None
         self.free = code.co_freevars
@@ -123,7 +143,8 @@ class _Rewriter:
             case "TO_BOOL" if is_tested:
                 return [("NOP",)]
             case "BINARY_OP":
-                return [*self.before_operator(position, BINARY_OPS[argument]), itself]
+                steps = [*self.before_operator(position, BINARY_OPS[argument]), itself]
+                return self.unless_quick(position, "quick_" + BINARY_OPS[argument], steps)
             case "COMPARE_OP":
                 test = argument.name[:2]
                 itself = (name, Compare[test]) if is_tested else itself
@@ -214,6 +235,21 @@ class _Rewriter:
                 container = 4 if store == "STORE_SUBSCR" else 5
                 return [*self.show(hook, [2, 1, container]), *_put_at(2)]
         return self.consult(hook, 2, 2)
+
+    def unless_quick(
+        self, position: int, hook: str, steps: list[_NewInstruction]
+    ) -> list[_NewInstruction]:
+        """The `steps` of an operator, which are skipped if the `hook` gives its result."""
+        line = self.instructions[position].lineno
+        if not (position in self.in_loops and hook in self.hooks and line):
+            return steps
+        usual, done = Label(), Label()
+        return [
+            *self.show(hook, [2, 1], (self.file, line)),
+            *(("COPY", 1), (_POP_JUMP + "_IF_NONE", usual)),
+            *(*_put_at(2), ("POP_TOP",), ("JUMP_FORWARD", done)),
+            *(usual, ("POP_TOP",), *steps, done),
+        ]
 
     def load_attribute(self, name: str, *, to_call: bool) -> list[_NewInstruction]:
         """Load the attribute. A method comes bound, so that the call's hook sees its object."""

@@ -135,6 +135,9 @@ def _swap(frame: Activation, state: ArmState, step: ArmStep) -> None:
 def _binary_op(frame: Activation, state: ArmState, step: ArmStep) -> None:
     name, stack = step.argument, state.stack
     right, left = stack.pop(), stack.pop()
+    quick = frame.hooks.get("quick_" + name)
+    if quick and (result := quick(left, right, step.line)) is not None:
+        return stack.append(result)
     if type(left) not in SCALARS or type(right) not in SCALARS:
         _require_inert(left, right)
     stack.append(step.call(_OPERATORS[name], frame.hooks[name](left, right), right))

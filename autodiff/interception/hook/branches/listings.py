@@ -8,6 +8,7 @@ from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from autodiff.interception.hook.branches.flow import JUMPS_IF, ControlFlow, Edge
+from autodiff.tracing.tables import Line
 
 _VERSION = sys.version_info[:2]
 _OPERATORS = (
@@ -37,6 +38,7 @@ class ArmStep(NamedTuple):
     name: str
     argument: Any
     edges: list[Edge]
+    line: Line
     #: Calls a function from a frame at the user's line, which the recording then finds there.
     call: Callable[..., Any]
 
@@ -61,12 +63,12 @@ class Listing:
     @functools.cached_property
     def steps(self) -> list[ArmStep]:
         """Most functions never need these. Threads that race here make equivalent ones."""
-        flow, relay = self.flow, self._relay
+        flow, relay, file = self.flow, self._relay, self._relay.co_filename
         lines = [flow.line_of(position) for position in range(len(flow.instructions))]
         calls = {line: FunctionType(relay.replace(co_firstlineno=line), {}) for line in {*lines}}
         return [
-            ArmStep(*_translated(self._constants, flow, position), edges, calls[lines[position]])
-            for position, edges in enumerate(flow.edges)
+            ArmStep(*_translated(self._constants, flow, at), edges, (file, line), calls[line])
+            for at, (edges, line) in enumerate(zip(flow.edges, lines, strict=True))
         ]
 
 

@@ -15,8 +15,8 @@ from autodiff.interception.hook.branches.leftovers import Leftovers
 from autodiff.interception.reach import Reach
 from autodiff.tracing.arms import current_arm
 from autodiff.tracing.refusal import current_recording
+from autodiff.tracing.tables import Line
 
-Line = tuple[str, int]
 _FAILURES_ALLOWED = 4  # at one branch, beyond the times that it was merged
 
 

@@ -172,7 +172,7 @@ class Activation(Holder):
         limit, position = min(end, *self._waiting, EXIT), state.position
         stack, variables = state.stack, state.variables
         while True:
-            name, argument, edges, _ = step = steps[position]
+            name, argument, edges, _, _ = step = steps[position]
             way: Any = None
             if name == "LOAD_FAST":  # These are half of all, and are spared a call.
                 stack.append(variables[argument])

@@ -1,0 +1,80 @@
+"""Arithmetic on traced floats and small arrays, for a caller that knows the user's line.
+
+A long loop spends its time here. Each function writes what the operator would, but spares the hook,
+the method and the search for the line. For operands that it does not cover it gives None.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autodiff.rules import OPCODE
+from autodiff.tape.operands import ZERO
+from autodiff.tracing.float_errors import is_calm, raising_under, settings
+from autodiff.tracing.python_floats import TracedFloat
+from autodiff.tracing.small_arrays import NUMBERS, in_one_row, short_product
+from autodiff.tracing.tables import Line
+from autodiff.tracing.tracers import FLOAT, TracedArray, TracedScalar
+
+_new = object.__new__
+_SUBTRACT = OPCODE["subtract"]
+_TRACED = frozenset({TracedArray, TracedScalar})
+_TRACED_OR_PLAIN = _TRACED | {np.ndarray}
+_PYTHONS = frozenset({TracedFloat, float, int})
+
+
+def _on_arrays(opcode: int, left: Any, right: Any, line: Line) -> Any:
+    # Plain data in a difference may be the point that a cache has kept, and has to be looked at.
+    known = _TRACED if opcode == _SUBTRACT else _TRACED_OR_PLAIN
+    for operand in (left, right):
+        if type(operand) not in NUMBERS and not (type(operand) in known and operand.dtype is FLOAT):
+            return None
+    return None if raising_under(settings()) else in_one_row(opcode, (left, right), FLOAT, line)
+
+
+def _arithmetic(rule: str, *, in_place: bool) -> Callable[[Any, Any, Line], Any]:
+    opcode, may_raise = OPCODE[rule], rule == "divide"
+
+    def operation(left: Any, right: Any, line: Line) -> Any:
+        first, second, kind = type(left), type(right), TracedScalar
+        if first is TracedArray or second is TracedArray:
+            return None if in_place else _on_arrays(opcode, left, right, line)
+        if (first is TracedScalar or first is TracedFloat) and left.dtype is FLOAT:
+            recording, a = left.recording, left.slot
+            if (second is TracedScalar or second is TracedFloat) and right.dtype is FLOAT:
+                if right.recording is not recording:
+                    return None
+                b = right.slot
+            elif second in NUMBERS:
+                b = recording.recent_number(right) or recording.new_number(float(right))
+            else:
+                return None
+        elif (second is TracedScalar or second is TracedFloat) and right.dtype is FLOAT:
+            if first not in NUMBERS:
+                return None
+            recording, b = right.recording, right.slot
+            a = recording.recent_number(left) or recording.new_number(float(left))
+        else:
+            return None
+        if first is not TracedScalar and first in _PYTHONS and second in _PYTHONS:
+            if may_raise:
+                return None
+            kind = TracedFloat
+        elif settings() is not recording.calm_settings and not is_calm(recording):
+            return None
+        result = _new(kind)  # a call of `__init__` would add a tenth to the time
+        result.slot = recording.scalar(opcode, a, b, ZERO, line)
+        result.recording, result.dtype = recording, FLOAT
+        return result
+
+    return operation
+
+
+_RULES = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide"}
+#: By the name of the operator.
+LOOP_ARITHMETIC = {
+    **{name: _arithmetic(rule, in_place=False) for name, rule in _RULES.items()},
+    **{"i" + name: _arithmetic(rule, in_place=True) for name, rule in _RULES.items()},
+    "matmul": short_product,
+}
