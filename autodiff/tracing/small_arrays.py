@@ -62,11 +62,11 @@ def in_one_row(
     if recording is None:
         return None
     if model is None:
-        slots = []
+        inputs = []
         for operand in operands:
             is_number = type(operand) in NUMBERS
-            slots.append(recording.number(float(operand)) if is_number else operand.slot)
-        return TracedScalar(recording, recording.scalar(opcode, *slots), dtype)
+            inputs.append(recording.number(float(operand)) if is_number else operand.slot)
+        return TracedScalar(recording, recording.scalar(opcode, *inputs), dtype)
     size = model.size
     if not 0 < size < LARGE_ARRAY:
         return None
@@ -134,7 +134,8 @@ def _as_matrices(
     strides, order = tuple([array.strides for array in arrays]), order_of_result(shape, operands)
     out, views, places = _matrix_plan(shape, strides, order)
     inputs = [
-        array.address + recording.views[view] for array, view in zip(arrays, views, strict=True)
+        moved(recording.views[view], array.address)
+        for array, view in zip(arrays, views, strict=True)
     ]
     return places + recording.small_array(line, opcode, places.size, recording.views[out], *inputs)
 
