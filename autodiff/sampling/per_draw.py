@@ -12,13 +12,16 @@ import numpy as np
 
 from autodiff.configs.batch import batch_values
 from autodiff.configs.path_store import PathStore
+from autodiff.configs.plans import Path
 from autodiff.configs.runner import Call, Runner
 from autodiff.errors import PerformanceWarning, StaleConfigError, TapeLimitError, TraceError
 from autodiff.interception.hook import hooked
 from autodiff.interception.reach import Reach
+from autodiff.kernels.program import Program
 from autodiff.pipeline.derive import Kind, Options
 from autodiff.pipeline.inputs import Shape, real_array
 from autodiff.sampling.streams import seed_sequence, stream
+from autodiff.specialise import first_budget
 from autodiff.tracing.traced import Traced
 
 #: What a function gave, by key. A result that is no dict has the one key None.
@@ -26,6 +29,10 @@ Parts = dict[Any, np.ndarray]
 
 #: If so many draws, spread over the run, take more than so many paths, recording does not pay.
 _TRIAL_DRAWS, _MOST_PATHS = 32, 6
+#: A config is compiled after a small budget of runs, in the hope of many more. Here their number is
+#: known, and compiling pays only if it is so many times that budget.
+_BUDGETS_TO_COMPILE = 20
+_GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 
 
 def map_draws(
@@ -128,6 +135,21 @@ class _OnVectors:
         return repr(self._fn)
 
 
+class _StoreForPoints(PathStore):
+    """The paths of a function that is replayed once for each of these points, and then dropped."""
+
+    def __init__(self, function: _OnVectors, points: np.ndarray) -> None:
+        super().__init__(function, points.shape[1:], (), Options(), scalar=False, check=True)
+        self._runs = len(points)
+
+    def program(self, path: Path, kind: Kind) -> Program:
+        with self._lock.here():
+            is_new, program = kind not in path.programs, super().program(path, kind)
+            if is_new and self._runs < _BUDGETS_TO_COMPILE * first_budget(program):
+                program.prepare_for_plans(0)
+            return program
+
+
 def _replayed(fn: Callable[..., Any], given: Parts, first: Parts) -> Parts | None:
     """The results in a row for each draw, or None if they have to come from Python."""
     takes_doubles = all(values.dtype == float for values in given.values())
@@ -154,8 +176,9 @@ def _replayed(fn: Callable[..., Any], given: Parts, first: Parts) -> Parts | Non
 
 def _values(function: _OnVectors, points: np.ndarray) -> np.ndarray | None:
     """The value at each point, or None if the function takes too many paths."""
-    random_states = _random_states(function)
-    store = PathStore(function, points.shape[1:], (), Options(), scalar=False, check=True)
+    generators = [one for one in Reach(function).objects.values() if type(one) in _GENERATORS]
+    random_states = _random_states(generators)
+    store = _StoreForPoints(function, points)
     runner = Runner(store, None)
     for point in points[:: math.ceil(len(points) / _TRIAL_DRAWS)]:
         runner.run(Call(Kind.VALUE, point, store.arguments))
@@ -163,16 +186,14 @@ def _values(function: _OnVectors, points: np.ndarray) -> np.ndarray | None:
             return None
     table = batch_values(store, points)
     # Two recordings of a random function may well agree, as for a rare event.
-    if _random_states(function) != random_states:
+    if _random_states(generators) != random_states:
         raise TraceError("It draws random numbers. Let it name rng, and draw them from that.")
     return table
 
 
-def _random_states(function: _OnVectors) -> list[bytes]:
-    """Of the global generators, and of those that the function can reach."""
-    kinds = np.random.Generator, np.random.RandomState, random.Random
-    reached = [value for value in Reach(function).objects.values() if type(value) in kinds]
-    return [pickle.dumps(one) for one in (np.random.get_state(), random.getstate(), *reached)]
+def _random_states(generators: list[Any]) -> bytes:
+    """Of these generators, and of the global ones."""
+    return pickle.dumps([np.random.get_state(), random.getstate(), *generators])
 
 
 def _narrowed(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
