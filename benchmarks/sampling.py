@@ -5,7 +5,6 @@ coordinate. nutpie keeps its own warm-up, and NumPyro gets one as long as ours.
 """
 
 import argparse
-import dataclasses
 import os
 import statistics
 import subprocess
@@ -16,7 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-NAMES = "eight_schools", "logistic", "radon", "garch", "volatility"
+from benchmarks.posteriors import NAMES, jax_density, posterior
+
 CHAINS, WARMUP, DRAWS = 4, 500, 1000
 GOALS = {
     "ESS per gradient, kept draws / nutpie's": ">= 0.9",
@@ -24,6 +24,8 @@ GOALS = {
     "ESS per second / NumPyro's": ">= 3",
     "new process to summary / NumPyro's": "<= 0.33",
     "two threads / one": "<= 0.6",
+    "pointwise log likelihood by map / sampling": "<= 0.1",
+    "the same / sampling on compiled records": "",
 }
 
 
@@ -44,18 +46,6 @@ def least_ess(positions):
     from autodiff.sampling.diagnostics import ess_bulk
 
     return ess_bulk(np.asarray(positions).transpose(2, 0, 1)).min()
-
-
-def workload(name):
-    from benchmarks.workloads import WORKLOADS
-
-    case = WORKLOADS[name](np)
-    return dataclasses.replace(case, f=proper(name, case.f, np))
-
-
-def proper(name, f, numpy):
-    """The garch workload is a bare likelihood, along which any chain drifts off to infinity."""
-    return (lambda x: f(x) - 0.125 * numpy.sum(x[1:] ** 2)) if name == "garch" else f
 
 
 def run_ours(wrapped, seed):
@@ -80,17 +70,14 @@ def run_nutpie(wrapped, seed):
 def numpyro_kernel(name):
     """NumPyro's NUTS on the fastest JAX form of a workload, with a device for each chain."""
     os.environ["XLA_FLAGS"] = f"--xla_force_host_platform_device_count={CHAINS}"
-    import jax
     from numpyro.infer import NUTS
 
-    from benchmarks.peers import jax_function
-
-    density = proper(name, jax_function(name), jax.numpy)
+    density = jax_density(name)
     return NUTS(potential_fn=lambda x: -density(x))
 
 
 def random_starts(name, seed):
-    return np.random.default_rng(seed).uniform(-2, 2, (CHAINS, workload(name).x.size))
+    return np.random.default_rng(seed).uniform(-2, 2, (CHAINS, posterior(name).dimension))
 
 
 def numpyro_runner(name):
@@ -122,8 +109,8 @@ def first_summary(library, name):
     if library == "autodiff":
         import autodiff as ad
 
-        case = workload(name)
-        print(ad.sample(case.f, dimension=case.x.size, seed=0).summary())
+        case = posterior(name)
+        print(ad.sample(case.f, dimension=case.dimension, seed=0).summary())
         return
     kernel = numpyro_kernel(name)
     import jax
@@ -151,17 +138,36 @@ def thread_ratio(wrapped, seconds=3):
     return statistics.median(ratios)
 
 
+def map_ratios(case, wrapped, seeds):
+    """Medians of the time of `map`, which records its function, over that of two kinds of run.
+
+    The first records and compiles its density too. The second reuses a wrapper's machine code.
+    """
+    import autodiff as ad
+
+    ratios = []
+    for seed in range(seeds):
+        options = {"dimension": case.dimension, "seed": seed, "progress": False}
+        result, fresh = timed(ad.sample, case.f, **options)
+        again, mapping = (
+            timed(ad.sample, wrapped, **options)[1],
+            timed(result.map, case.pointwise)[1],
+        )
+        ratios.append((mapping / fresh, mapping / again))
+    return np.median(ratios, axis=0)
+
+
 def measure(name, seeds):
     """Print each sampler's mean run, and give the ratios in the order of GOALS."""
     import autodiff as ad
 
-    case = workload(name)
-    wrapped = ad.ADGradient(case.f, dimension=case.x.size)
+    case = posterior(name)
+    wrapped = ad.ADGradient(case.f, dimension=case.dimension)
     # A hot density is compiled, which is compile time too.
     end = time.perf_counter() + 2
     while time.perf_counter() < end:
         run_ours(wrapped, 0)
-    threads = thread_ratio(wrapped)
+    threads, mapping = thread_ratio(wrapped), map_ratios(case, wrapped, seeds)
     run_numpyro = numpyro_runner(name)
     runs = {
         "autodiff": [run_ours(wrapped, seed) for seed in range(seeds)],
@@ -185,6 +191,7 @@ def measure(name, seeds):
         ours.ess / ours.seconds / (numpyro.ess / numpyro.seconds),
         cold["autodiff"] / cold["NumPyro"],
         threads,
+        *mapping,
     )
 
 
