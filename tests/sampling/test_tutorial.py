@@ -1,4 +1,4 @@
-"""The eight schools example runs, and finds the known posterior."""
+"""The examples of sampling run, and find what is known."""
 
 import runpy
 from pathlib import Path
@@ -36,3 +36,14 @@ def test_the_plots(tmp_path):
     pytest.importorskip("matplotlib").use("agg")
     runpy.run_path(EXAMPLE)["main"](tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["effects.png", "trace.png"]
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning", "error:.*R-hat")
+def test_the_multilevel_example_prefers_the_model_that_made_its_data(tmp_path, capsys):
+    pytest.importorskip("arviz")
+    pytest.importorskip("matplotlib").use("agg")
+    results, comparison = runpy.run_path(EXAMPLE.with_name("multilevel.py"))["main"](tmp_path)
+    assert list(comparison.index) == ["own slopes", "one slope"]
+    assert results["own slopes"]["sigma"].mean() == pytest.approx(1.5, abs=0.15)
+    assert "one slope: the slopes differ more than in the data in 0%" in capsys.readouterr().out
+    assert len(list(tmp_path.glob("*.png"))) == 3
