@@ -6,6 +6,7 @@ from random_programs import LAYOUTS
 from scipy import optimize, special
 
 import autodiff as ad
+from autodiff.tape.operations import Op
 from autodiff.tracing import linear_algebra, primitives
 
 
@@ -31,6 +32,17 @@ def ramp(*shape):
 def dominant(a):
     """A matrix with distinct, positive eigenvalues."""
     return a / len(a) / 4 + np.diag(np.arange(1.0, len(a) + 1))
+
+
+def spectrum(op, *parts):
+    """Weighted sums of the eigenvalues, and of the sizes of the entries of the unit vectors."""
+    values, (real, imag), *_ = linear_algebra.eigensystem(op, *parts)
+    sizes = real**2 + imag**2
+    return values[0] + 2 * values[1] + ramp(len(real)) @ (sizes / sizes.sum(0))
+
+
+def transform(parts, **options):
+    return primitives.fourier(np.stack(parts), (0, 1), 0.5, **options)
 
 
 #: For each operation, the shapes of its operands in terms of three lengths, and the operation.
@@ -60,6 +72,15 @@ OPERATIONS = {
     "slogdet": ("nn", lambda a: np.linalg.slogdet(dominant(a))[1]),
     "largest eigenvalue": ("nn", lambda a: linear_algebra.eigh(a + a.T + 9)[0][-1]),
     "largest singular value": ("mn", lambda a: np.linalg.svd(a, compute_uv=False)[0]),
+    "eig": ("nn", lambda a: spectrum(Op.EIG, dominant(a)).sum()),
+    "complex eig": ("nn nn", lambda a, b: spectrum(Op.COMPLEX_EIG, dominant(a), b / 50).sum()),
+    "complex eigh": (
+        "nn nn",
+        lambda a, b: spectrum(Op.COMPLEX_EIGH, dominant(a + a.T), (b - b.T) / 50),
+    ),
+    "fourier": ("mn mn", lambda *parts: transform(parts, backward=False)),
+    "fourier from real": ("mn", lambda *parts: transform(parts, backward=True)),
+    "fourier to real": ("mn mn", lambda *parts: transform(parts, backward=True, count=1)),
     "sort": ("mn", lambda a: np.sort(a + ramp(*a.shape))),
     "row maxima": ("mn", lambda a: primitives.row_extremes("maximum", a + ramp(*a.shape))),
     "row minima": ("mn", lambda a: primitives.row_extremes("minimum", a.T, by_columns=True)),

@@ -1,4 +1,4 @@
-"""Where SciPy's compiled special functions, BLAS and LAPACK are, for kernels to call."""
+"""Where the compiled special functions, the FFT, BLAS and LAPACK are, for kernels to call."""
 
 import ctypes
 import functools
@@ -15,13 +15,14 @@ from autodiff.kernels.special.rule_loops import no_loop
 from autodiff.kernels.structs import MOST_OPERANDS, Borrowed
 from autodiff.native.memory import Words
 from autodiff.rules import RULES
+from autodiff.rules.holomorphic import COMPLEX_LOOP
 from autodiff.rules.rule import Rule, Source
 
 _ROUTINES = {
     "cython_blas": ("dgemm", "dtrsm"),
-    "cython_lapack": ("dpotrf", "dgetrf", "dsyevd", "dgesdd"),
+    "cython_lapack": ("dpotrf", "dgetrf", "dsyevd", "dgesdd", "dgeev", "zgeev", "zheevd"),
 }
-DGEMM, DTRSM, DPOTRF, DGETRF, DSYEVD, DGESDD, THREAD_HOLDS = range(7)
+DGEMM, DTRSM, DPOTRF, DGETRF, DSYEVD, DGESDD, DGEEV, ZGEEV, ZHEEVD, THREAD_HOLDS = range(10)
 _INTEGERS = "lq"  # in the types of a loop
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
@@ -49,18 +50,23 @@ def _scipys_ufuncs() -> dict[str, np.ufunc]:
     return vars(importlib.import_module("scipy.special._ufuncs"))
 
 
-def _loop(ufunc: np.ufunc, types: str = "", result: int = 0) -> tuple[int, int]:
+def _loop(
+    ufunc: np.ufunc, types: str = "", result: int = 0, failure: type = OverflowError
+) -> tuple[int, int]:
     """The function and the data of a quiet form of the loop with these types."""
     record = _Ufunc.from_address(id(ufunc))
     if (record.nin, record.ntypes) != (ufunc.nin, ufunc.ntypes):
         raise RuntimeError(f"cannot read the ufunc {ufunc.__name__} of this NumPy")
     index = ufunc.types.index(types or "d" * ufunc.nin + "->" + "d" * ufunc.nout)
     data = (record.data[index] or 0) if record.data else 0
-    return quiet_loop(record.functions[index], data, result)
+    return quiet_loop(record.functions[index], data, result, failure)
 
 
 def _borrowed(source: Source) -> Borrowed:
-    ufunc = _scipys_ufuncs()[source.function]
+    library, _, name = source.function.rpartition(".")
+    ufunc = (vars(np) if library else _scipys_ufuncs())[name]
+    if source.types == COMPLEX_LOOP:
+        return Borrowed(*_loop(ufunc, COMPLEX_LOOP), 1, 0, source.output)
     integers = sum(1 << k for k, kind in enumerate(source.types) if kind in _INTEGERS)
     loop = _loop(ufunc, source.types, ufunc.nin + source.output)
     return Borrowed(*loop, ufunc.nin, integers, source.output)
@@ -70,6 +76,8 @@ def kernel_of(rule: Rule) -> str | None:
     """The name of the kernel in `autodiff.kernels.special` that a rule needs, if it needs one."""
     if rule.source is None:
         return None
+    if rule.source.types == COMPLEX_LOOP:
+        return "borrowed:for_complex_rule"
     return rule.source.function if rule.source.is_ours else "borrowed:for_rule"
 
 
@@ -124,6 +132,17 @@ def every_loop() -> Words:
     """How many `loop_numbers` there are, and then a `Borrowed` for each."""
     loops = [_borrowed(source) for source in loop_numbers()]
     return Words([len(loops), *itertools.chain.from_iterable(loops)])
+
+
+@functools.cache
+def fourier_loops() -> Words:
+    """The function and the data of NumPy's forward transform, and then of its backward one.
+
+    Their second operand is a factor, which is made NaN if they run out of memory.
+    """
+    pocketfft = importlib.import_module("numpy.fft._pocketfft_umath")
+    loops = [_loop(ufunc, "Dd->D", 1, MemoryError) for ufunc in (pocketfft.fft, pocketfft.ifft)]
+    return Words(itertools.chain.from_iterable(loops))
 
 
 @functools.cache

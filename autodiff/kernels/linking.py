@@ -32,7 +32,6 @@ _RULE_KERNEL_BITS = {
     name: 2 * max(_KERNEL_BITS.values()) << number
     for number, name in enumerate(dict.fromkeys(filter(None, map(foreign.kernel_of, RULES))))
 }
-_NEEDS_UFUNCS = sum(bit for opcode, bit in _KERNEL_BITS.items() if ENTRIES[opcode].calls_ufuncs)
 
 
 def _need(opcode: int) -> int:
@@ -68,14 +67,15 @@ def library_for(needs: int) -> tuple[object, int]:
     def for_duals(needed: Kernel) -> int:
         return needed.address if needs & NEEDS_DUALS else 0
 
-    kernels = np.zeros(len(ENTRIES), np.int64)
+    kernels, ufuncs = np.zeros((2, len(ENTRIES)), np.int64)
     for opcode, bit in _KERNEL_BITS.items():
         if needs & bit:
             name = f"autodiff.kernels.{ENTRIES[opcode].kernel}"
             kernels[opcode] = pkgutil.resolve_name(name).address
+            if table := ENTRIES[opcode].ufuncs:
+                ufuncs[opcode] = getattr(foreign, table)().address
     wanted = frozenset(name for name, bit in _RULE_KERNEL_BITS.items() if needs & bit)
     special = foreign.special_loops(wanted) if needs & NEEDS_SPECIAL else None
-    ufuncs = foreign.every_loop() if needs & _NEEDS_UFUNCS else None
     library = Library(
         interpreter.evaluate.address,
         seed=for_duals(duals.seed),
@@ -85,6 +85,6 @@ def library_for(needs: int) -> tuple[object, int]:
         kernels=address_in_memory(kernels),
         special=address_in_memory(special[0]) if special else 0,
         lapack=address_in_memory(foreign.lapack_routines()) if needs & NEEDS_LAPACK else 0,
-        ufuncs=ufuncs.address if ufuncs else 0,
+        ufuncs=address_in_memory(ufuncs),
     )
     return (words := np.array(library), kernels, special, ufuncs), address_in_memory(words)

@@ -125,7 +125,7 @@ def operation_kernel(
     """Make the kernel of a structural operation, from ``function(lapack, flags, out, a, b, c)``.
 
     `lapack` is the address of `foreign.lapack_routines`, if the operation's entry asks for them.
-    For an entry that `calls_ufuncs`, it is that of `foreign.every_loop` instead.
+    For an entry that names a table of `ufuncs`, it is the address of that instead.
     The matrices may have any strides, and a kernel that is linear adds to `out`.
     """
     body = helper(function)
@@ -145,5 +145,5 @@ def run_kernel(
     library: Any, op: int, flags: int, out: Matrix, a: Matrix, b: Matrix, c: Matrix
 ) -> None:
     """Call the `operation_kernel` of an opcode."""
-    routines = library.ufuncs if CALLS_UFUNCS[op] else library.lapack
+    routines = integers_at(library.ufuncs)[op] if CALLS_UFUNCS[op] else library.lapack
     call(integers_at(library.kernels)[op], routines, flags, out, a, b, c)

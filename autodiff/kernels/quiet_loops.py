@@ -33,8 +33,8 @@ class _Loop(NamedTuple):
     data: int
     exception_offset: int  # in a thread's state
     interrupt: int  # the class KeyboardInterrupt
-    overflow: int  # the class OverflowError
-    result: int  # the operand that an overflow makes NaN, or 0 for none
+    failure: int  # a class such as OverflowError
+    result: int  # the operand that such a failure makes NaN, or 0 for none
 
 
 _loop_at = struct_viewer(dtype_of(_Loop))
@@ -76,7 +76,7 @@ def _run_quietly(pointers: int, length: int, steps: int, address: int) -> None:
         # Showing a warning runs Python code, in which Ctrl-C may land.
         if _exception_is(_pending_exception(), loop.interrupt):
             _press_ctrl_c()
-        if loop.result and _exception_is(_pending_exception(), loop.overflow):
+        if loop.result and _exception_is(_pending_exception(), loop.failure):
             put(result, math.nan)
         _clear_exception()
         _release_gil(gil)
@@ -89,11 +89,11 @@ def _checked_offset() -> int:
     return offset
 
 
-def quiet_loop(function: int, data: int, result: int = 0) -> tuple[int, int]:
+def quiet_loop(function: int, data: int, result: int, failure: type) -> tuple[int, int]:
     """The function and the data of a ufunc loop that does what the given one does, quietly.
 
-    The place of the `result` among the operands is given for a loop that gets single elements.
+    Unless `result` is 0, the first element of that operand is made NaN if the loop sets `failure`.
     """
-    classes = id(KeyboardInterrupt), id(OverflowError)
+    classes = id(KeyboardInterrupt), id(failure)
     _loops.append(loop := Words(_Loop(function, data, _checked_offset(), *classes, result)))
     return _run_quietly.address, loop.address

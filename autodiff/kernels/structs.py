@@ -28,7 +28,7 @@ class Library(NamedTuple):
     kernels: int  # a table with the `operation_kernel` of each opcode
     special: int  # by opcode, the loop and the data of a special function
     lapack: int
-    ufuncs: int  # every real loop of SciPy's ufuncs
+    ufuncs: int  # by opcode, the table of ufunc loops that its kernel calls
 
 
 class Borrowed(NamedTuple):

@@ -58,7 +58,9 @@ class Source(NamedTuple):
     """The compiled function that has a rule's value among its results."""
 
     #: A ufunc of SciPy's, or else a `rule_kernel`, as "module:name" in `autodiff.kernels.special`.
+    #: One of NumPy's ufuncs is named as "numpy.sqrt".
     function: str
+    #: Which of its results. For a loop from one complex number to another, it is which part.
     output: int = 0
     #: Which loop of the ufunc, as in ``"ld->d"``. By default it is the one on doubles.
     types: str = ""

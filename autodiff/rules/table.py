@@ -16,6 +16,9 @@ from autodiff.rules.rule import InTurn, Rule, op
 
 LN2, LN10 = math.log(2), math.log(10)
 DIVISION, POLYNOMIAL, LIBRARY = 0.5, 1.2, 15.0  # costs
+#: A derivative that shrinks by less than half in each turn of a loop is rounded up again in the
+#: last few subnormal numbers. It would never reach zero, and some CPUs are very slow there.
+_SPENT = 2.0**-1062
 
 
 def _exact(name: str) -> Callable[..., Value]:
@@ -186,6 +189,7 @@ TABLE = (
     Rule("sech_squared", elementary.sech_squared, lambda x, y: -2 * y * op.tanh(x), POLYNOMIAL),
     Rule("detach", lambda x: x, _flat),
     Rule("graft", lambda value, model: value, lambda value, model, y: (0, 1)),
+    Rule("unless_spent", lambda x: select(abs(x) < _SPENT, 0.0, x), lambda x, y: 1),
     Rule("index", _index, _flat_in_both),
 )
 # fmt: on

@@ -79,7 +79,7 @@ IN_PYTHON = by_opcode(lambda entry: entry.kernel == PYTHON)
 IS_SOLVER = np.isin(np.arange(OPCODE_COUNT), SOLVER_OPCODES)
 #: Whether Python may have to run it. It then stays out of loops, stacks and tiles.
 IS_OPAQUE = IN_PYTHON | IS_SOLVER
-CALLS_UFUNCS = by_opcode(lambda entry: entry.calls_ufuncs)
+CALLS_UFUNCS = by_opcode(lambda entry: bool(entry.ufuncs))
 IS_LOOP = np.isin(np.arange(OPCODE_COUNT), LOOP_OPCODES)
 IN_PLACE = by_opcode(lambda entry: entry.in_place)
 FLIPS_B = by_opcode(lambda entry: entry.transpose is Transpose.FLIP_B)

@@ -159,8 +159,9 @@ class Operation(NamedTuple):
     in_place: bool = False
     #: Whether its kernel may call BLAS or LAPACK, which are loaded only for a tape that does.
     lapack: Formula | None = None
-    #: Whether its kernel calls SciPy's ufuncs, and gets their table in place of LAPACK's.
-    calls_ufuncs: bool = False
+    #: If its kernel calls the loops of ufuncs: the function of `kernels/foreign.py` whose table it
+    #: gets in place of LAPACK's.
+    ufuncs: str = ""
     #: The axes along which it can be cut into tiles, besides those of a stack. They are letters for
     #: the rows and columns of `out`, `a` and so on, as in an einsum. A "-" has to stay whole.
     axes: str = ""

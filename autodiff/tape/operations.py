@@ -39,6 +39,10 @@ def _is_lu_of(factors: Extent, matrix: Extent) -> Any:
     return matrix.is_square & factors.is_(1, matrix.size + matrix.rows + 1)
 
 
+def _is_eigensystem(out: Extent, a: Extent) -> Any:
+    return a.is_square & out.is_(1, a.rows * 2 + a.size * 4 + 1)
+
+
 def _is_large(matrix: Extent) -> Any:
     return (matrix.rows >= LARGE_ORDER) & (matrix.columns >= LARGE_ORDER)
 
@@ -84,6 +88,15 @@ OPERATIONS = (
     Operation("cumsum", 1, lambda out, a, b, c: out.is_(*a),
               terms=_size_of_a, cost=SERIAL,
               kernel="cumsum:cumsum", axes="i- i-",
+              active=ACTIVE_A, tangent=tangents.itself, transpose=Transpose.FLAG),
+    # out += c times the Fourier transform of `a`. Their rows are the real parts of a flat array
+    # and, if there is a second, the imaginary parts. `b` has a column for each axis to transform,
+    # with its length and its stride. Its transpose is the backward transform.
+    Operation("fourier", 3,
+              lambda out, a, b, c: (out.columns == a.columns) & (out.rows <= 2) & (a.rows <= 2)
+              & (b.rows == 2) & c.is_(1, 1),
+              terms=lambda out, a, b, c: a.columns * b.columns, cost=ITERATIVE,
+              kernel="fourier:fourier", ufuncs="fourier_loops",
               active=ACTIVE_A, tangent=tangents.itself, transpose=Transpose.FLAG),
     # out += inv(b) @ a, for a lower triangular `b`.
     Operation("solve_lower", 2, lambda out, a, b, c: _is_system(out, a, b),
@@ -157,6 +170,18 @@ OPERATIONS = (
               terms=_cubic, cost=ITERATIVE,
               kernel="linalg.factors:eigh", lapack=_always,
               active=ACTIVE_A, tangent=tangents.eigh),
+    # out = the eigenvalues of `a`, its eigenvectors, and the inverse of those, by rows. Each is
+    # given as its real part and then its imaginary part.
+    Operation("eig", 1, lambda out, a, b, c: _is_eigensystem(out, a),
+              terms=_cubic, cost=ITERATIVE,
+              kernel="linalg.eigensystems:eig", lapack=_always,
+              active=ACTIVE_A, tangent=tangents.eig),
+    # The same for a matrix whose imaginary part is `b`: any such, or a Hermitian one.
+    *(Operation(name, 2, lambda out, a, b, c: _is_eigensystem(out, a) & b.is_(*a),
+                terms=_cubic, cost=ITERATIVE,
+                kernel=f"linalg.eigensystems:{name}", lapack=_always,
+                active=_BOTH, tangent=tangents.eig)
+      for name in ("complex_eig", "complex_eigh")),
     # out = the singular values of `a`, which is not wide, and then U and V.T by columns.
     Operation("svd", 1,
               lambda out, a, b, c: (a.rows >= a.columns)
@@ -169,12 +194,12 @@ OPERATIONS = (
     # out = a loop of one of SciPy's ufuncs, on the rows of `a`. `b` is its number.
     Operation("scipy_value", 2, lambda out, a, b, c: out.is_(1, a.columns) & b.is_(1, 1),
               terms=_size_of_out, cost=formulas.ITERATIVE,
-              kernel="special.borrowed:scipy_value", calls_ufuncs=True),
+              kernel="special.borrowed:scipy_value", ufuncs="every_loop"),
     # out = the derivative of order `c` of Gauss's function at `a`. Its parameters are `b`'s rows.
     Operation("hyp2f1", 3,
               lambda out, a, b, c: out.is_(*a) & (a.rows == 1) & b.is_(3, a.columns) & c.is_(1, 1),
               terms=_size_of_out, cost=formulas.ITERATIVE,
-              kernel="special.borrowed:hyp2f1", calls_ufuncs=True,
+              kernel="special.borrowed:hyp2f1", ufuncs="every_loop",
               active=ACTIVE_A, tangent=tangents.hyp2f1),
 
     # out = the order that sorts each row. It is stable, and puts NaN last.

@@ -4,6 +4,9 @@
 mode transposes the program, and higher orders differentiate it.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from autodiff.tape.format import (
@@ -99,6 +102,58 @@ def eigh(w: TangentWriter, step: Instruction, active: int) -> None:
     projected = w.left(flip(vectors), w.right(d(step.a), vectors))
     w.add(d(values), w.diagonal(projected))
     w.left(vectors, w.scaled(projected, _inverse_gaps(w, values)), d(vectors))
+
+
+#: The real and the imaginary part of a matrix. A tangent that is zero may be None.
+_Parts = tuple[Any, Any]
+
+
+def _add_product(
+    w: TangentWriter, add: Callable[..., object], out: _Parts, tangent: _Parts, value: _Parts
+) -> _Parts:
+    """A complex product, from ``add(out, tangent, value)`` for real ones. Returns `out`."""
+    of_real, of_imaginary = value, (w.compute("negative", value[1]), value[0])
+    for part, factors in zip(tangent, (of_real, of_imaginary), strict=True):
+        for target, factor in zip(out, factors, strict=True):
+            if part is not None:
+                add(target, part, factor)
+    return out
+
+
+def eig(w: TangentWriter, step: Instruction, active: int) -> None:
+    """As in `eigh`, with ``P = inv(V) dA V``, ``dV = V C`` and ``d inv(V) = -C inv(V)``.
+
+    The diagonal of C is taken to be zero. It only scales each vector, so whoever records this
+    must scale the vectors in some way of their own.
+    """
+    n, _ = w.shape(step.a)
+    values = w.part(step.out, 0, 1, n), w.part(step.out, n, 1, n)
+    squares = [w.part(step.out, 2 * n + k * n * n, n, n) for k in range(4)]
+    vectors, inverse = (squares[0], squares[1]), (squares[2], squares[3])
+
+    def new() -> _Parts:
+        return w.new_tangent(n, n), w.new_tangent(n, n)
+
+    def left(out: Operand, tangent: Operand, matrix: Operand) -> None:
+        w.left(matrix, tangent, out)
+
+    def right(out: Operand, tangent: Operand, matrix: Operand) -> None:
+        w.right(tangent, matrix, out)
+
+    change = d(step.a) if active & ACTIVE_A else None, d(step.b) if active & ACTIVE_B else None
+    projected = _add_product(
+        w, left, new(), _add_product(w, right, new(), change, vectors), inverse
+    )
+    for value, part in zip(values, projected, strict=True):
+        w.add(d(value), w.diagonal(part))
+    gaps = [w.compute("subtract", value, flip(value)) for value in values]
+    eye = w.constant(np.eye(n))
+    size = w.compute("hypot", w.compute("add", gaps[0], eye), gaps[1])
+    real, imaginary = (w.compute("divide", w.compute("divide", gap, size), size) for gap in gaps)
+    mixing = _add_product(w, w.add, new(), projected, (real, w.compute("negative", imaginary)))
+    _add_product(w, left, (d(vectors[0]), d(vectors[1])), mixing, vectors)
+    negated = w.compute("negative", inverse[0]), w.compute("negative", inverse[1])
+    _add_product(w, right, (d(inverse[0]), d(inverse[1])), mixing, negated)
 
 
 def svd(w: TangentWriter, step: Instruction, active: int) -> None:

@@ -135,6 +135,19 @@ def eigh(a: TracedArray, *, upper: bool = False) -> tuple[Any, Any, Any]:
     return _part(rows, 0, n), _part(rows, n, n, n).mT, _part(rows, n + n * n)
 
 
+def eigensystem(op: Op, *parts: Any, upper: bool = False) -> tuple[Any, ...]:
+    """The eigenvalues, the eigenvectors and their inverse, and whether they failed.
+
+    The matrix and the results are given by their real and imaginary parts. The derivatives of the
+    vectors are right only up to a factor of each.
+    """
+    n = parts[0].shape[-1]
+    last, flags = 2 * n + 4 * n * n, TRANSPOSED if upper else 0
+    rows = emit_matrix(op, (1, last + 1), *parts, flags=flags)[..., 0, :]
+    squares = [_part(rows, 2 * n + k * n * n, n, n) for k in range(4)]
+    return [_part(rows, 0, n), _part(rows, n, n)], squares[:2], squares[2:], _part(rows, last)
+
+
 def svd(
     a: TracedArray, *, transposed: bool = False
 ) -> tuple[TracedArray, TracedArray, TracedArray, Any]:

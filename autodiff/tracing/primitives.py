@@ -285,6 +285,21 @@ def cumulative_sum(rows: TracedArray, dtype: np.dtype = FLOAT) -> TracedArray:
     return emit_matrix(Op.CUMSUM, rows.shape, rows, dtype=dtype)  # type: ignore[arg-type]
 
 
+def fourier(
+    parts: TracedArray, axes: Sequence[int], scale: float, *, backward: bool, count: int = 2
+) -> TracedArray:
+    """`scale` times the Fourier transform along these `axes` of ``parts[0]``, which is not empty.
+
+    ``parts[1]``, if there is one, is the imaginary part. The result has `count` parts likewise.
+    """
+    shape = parts.shape[1:]
+    plan = np.array([[shape[axis], math.prod(shape[axis + 1 :])] for axis in axes], FLOAT).T
+    operands = parts.reshape(len(parts), -1), plan, np.full((1, 1), scale)
+    flags = TRANSPOSED if backward else 0
+    result = emit_matrix(Op.FOURIER, (count, math.prod(shape)), *operands, flags=flags)
+    return result.reshape(count, *shape)
+
+
 def sort_order(rows: TracedArray) -> TracedArray:
     """The stable ``argsort`` of each row of a matrix that is not empty. It needs no guard."""
     return emit_matrix(Op.ARGSORT, rows.shape, rows, dtype=INTEGER)  # type: ignore[arg-type]

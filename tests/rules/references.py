@@ -246,8 +246,27 @@ for _name in ("i0", "i1", "i0e", "i1e", "k0", "k1", "k0e", "k1e", "j0", "j1", "y
     EXACT[_name] = lambda x, general=_general, order=int(_name[1]): general(order, x)
 
 
+#: The functions of a complex number whose two parts are rules.
+HOLOMORPHIC = {
+    "sqrt": mp.sqrt, "log": mp.log, "tanh": mp.tanh, "arccos": mp.acos, "arcsinh": mp.asinh,
+    "arctanh": mp.atanh, "erf": mp.erf, "erfc": mp.erfc, "loggamma": mp.loggamma,
+    "psi": mp.digamma, "wofz": mp.extradps(30)(lambda z: mp.exp(-z * z) * mp.erfc(-1j * z)),
+}  # fmt: skip
+for _part in ("real", "imag"):
+    HARD[f"wofz_{_part}"] = [(8.1, 0.5), (-300, 2), (1e4, 3e4), (9, -2), (0.5, -8.5)]
+    HARD[f"loggamma_{_part}"] = [(-40.3, 0.2), (-7.5, 30), (1e6, 2e6)]
+    HARD[f"psi_{_part}"] = [(-40.3, 0.2), (-7.5, 30)]
+    HARD[f"tanh_{_part}"] = [(30, 1), (-30, 1)]
+    HARD[f"sqrt_{_part}"] = HARD[f"log_{_part}"] = [(-3e100, 2e100)]
+
+
 def exact(name):
     """The mpmath function for the rule `name`."""
+    function, _, part = name.rpartition("_")
+    if part in ("real", "imag"):
+        return lambda x, y: getattr(HOLOMORPHIC[function](mp.mpc(x, y)), part)
+    if name == "unless_spent":
+        return operator.pos
     assert name in EXACT or hasattr(mp, name), f"add {name} to EXACT"
     return EXACT.get(name) or getattr(mp, name)
 

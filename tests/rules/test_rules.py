@@ -15,6 +15,7 @@ import autodiff as ad
 from autodiff.library.scipy_functions.common import SCIPY_VERSION
 from autodiff.rules import OPCODE, RULES
 from autodiff.rules.formulas import UNKNOWN
+from autodiff.rules.holomorphic import COMPLEX_LOOP, PARTS
 from autodiff.rules.rule import Symbol
 from autodiff.tracing.primitives import rule
 
@@ -27,6 +28,7 @@ PLAIN = {
     "gap": lambda a, b: np.where(a == b, 0, a - b),
     "sech_squared": lambda x: np.cosh(x) ** -2,
     "detach": np.positive,
+    "unless_spent": lambda x: np.where(abs(x) < 2.0**-1062, 0, x),
     "graft": lambda value, model: value,
     "with_slope": lambda value, x, slope: value,
 }
@@ -46,6 +48,10 @@ NUMERIC = [
 
 def from_source(source, operands):
     """The real part of the chosen result. What is to be an integer, and cannot, gives NaN."""
+    if source.types == COMPLEX_LOOP:
+        library, _, name = source.function.rpartition(".")
+        z = np.stack(operands, -1, dtype=float).view(complex)[..., 0]
+        return getattr(getattr(np if library else _ufuncs, name)(z), PARTS[source.output])
     kinds = source.types.partition("->")[0] or "d" * len(operands)
     pairs = list(zip(map(np.asarray, operands), kinds, strict=True))
     ufunc = getattr(_ufuncs, source.function)

@@ -167,35 +167,35 @@ def _svd(lapack: int, out: int, a: Matrix, wide: bool) -> bool:
 
 
 @helper
-def _report(out: Matrix, failed: bool) -> None:
+def report(out: Matrix, failed: bool) -> None:
     put(at(out, 0, out.columns - 1), failed)
 
 
 @helper
-def _hold_one_thread(lapack: int, a: Matrix, change: int) -> None:
+def hold_one_thread(lapack: int, a: Matrix, change: int) -> None:
     """Below the large order, the bits must not depend on how many threads BLAS has."""
     if a.columns < LARGE_ORDER and a.rows * a.columns > _NEVER_THREADED:
         add_holds(integers_at(lapack)[THREAD_HOLDS], change)
 
 
 @helper
-def _gives_up(out: Matrix, a: Matrix) -> bool:
+def gives_up(out: Matrix, a: Matrix) -> bool:
     """Fail with NaN if `a` is not finite, since LAPACK's iterations might then never end."""
     if all_finite(a):
         return False
     fill(out.address, out.columns, math.nan)
-    _report(out, True)
+    report(out, True)
     return True
 
 
 @operation_kernel
 def cholesky(lapack: int, flags: int, out: Matrix, a: Matrix, b: Matrix, c: Matrix) -> None:
-    _report(out, _cholesky(lapack, out.address, a))
+    report(out, _cholesky(lapack, out.address, a))
 
 
 @operation_kernel
 def lu(lapack: int, flags: int, out: Matrix, a: Matrix, b: Matrix, c: Matrix) -> None:
-    _report(out, _lu(lapack, out.address, a))
+    report(out, _lu(lapack, out.address, a))
 
 
 @operation_kernel
@@ -206,16 +206,16 @@ def logdet(lapack: int, flags: int, out: Matrix, a: Matrix, b: Matrix, c: Matrix
 @operation_kernel
 def eigh(lapack: int, flags: int, out: Matrix, a: Matrix, b: Matrix, c: Matrix) -> None:
     """The flag TRANSPOSED reads the upper triangle, which changes only the vectors' signs."""
-    if not _gives_up(out, a):
-        _hold_one_thread(lapack, a, 1)
-        _report(out, _eigh(lapack, out.address, a, flags & TRANSPOSED != 0))
-        _hold_one_thread(lapack, a, -1)
+    if not gives_up(out, a):
+        hold_one_thread(lapack, a, 1)
+        report(out, _eigh(lapack, out.address, a, flags & TRANSPOSED != 0))
+        hold_one_thread(lapack, a, -1)
 
 
 @operation_kernel
 def svd(lapack: int, flags: int, out: Matrix, a: Matrix, b: Matrix, c: Matrix) -> None:
     """The flag TRANSPOSED factorises ``a.T``, which changes only the vectors' signs."""
-    if not _gives_up(out, a):
-        _hold_one_thread(lapack, a, 1)
-        _report(out, _svd(lapack, out.address, a, flags & TRANSPOSED != 0))
-        _hold_one_thread(lapack, a, -1)
+    if not gives_up(out, a):
+        hold_one_thread(lapack, a, 1)
+        report(out, _svd(lapack, out.address, a, flags & TRANSPOSED != 0))
+        hold_one_thread(lapack, a, -1)

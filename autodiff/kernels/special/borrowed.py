@@ -51,6 +51,20 @@ def for_rule(pointers: int, length: int, steps: int, address: int) -> None:
         put(place(pointers, steps, loop.inputs, i), _evaluate(loop, cells))
 
 
+@c_kernel(LOOP)
+def for_complex_rule(pointers: int, length: int, steps: int, address: int) -> None:
+    """The same for a rule that takes both parts of a complex number, and gives one of another."""
+    loop, cells = _borrowed_at(address), _new_cells()
+    integers_at(cells + _LENGTH)[0] = 1
+    for i in range(integers_at(length)[0]):
+        for k in range(2):
+            put(cells + DOUBLE * k, get(place(pointers, steps, k, i)))
+            integers_at(cells + _POINTERS)[k] = cells + _CELL * k
+            integers_at(cells + _STEPS)[k] = _CELL
+        call_void(loop.function, cells + _POINTERS, cells + _LENGTH, cells + _STEPS, loop.data)
+        put(place(pointers, steps, 2, i), get(cells + _CELL + DOUBLE * loop.output))
+
+
 @helper
 def _listed(table: int, number: float) -> Any:
     """An entry of `foreign.every_loop`, whose first word is its length."""
