@@ -4,6 +4,7 @@ from autodiff import constraints, interop
 from autodiff import solvers as _solvers  # noqa: F401 (importing it registers them)
 from autodiff.configs.classes import GradientConfig, HessianConfig, JacobianConfig
 from autodiff.derivatives.differences import check_gradient
+from autodiff.derivatives.flattening import flatten
 from autodiff.derivatives.functions import (
     derivative,
     gradient,
@@ -16,6 +17,7 @@ from autodiff.derivatives.functions import (
 )
 from autodiff.derivatives.primitive import primitive
 from autodiff.derivatives.scan import scan
+from autodiff.derivatives.transforms import grad, value_and_grad
 from autodiff.equations.own_solvers import implicit
 from autodiff.errors import (
     ConcurrentUseError,
@@ -38,6 +40,7 @@ from autodiff.sampling.result import SamplingResult
 from autodiff.sampling.sampler import sample
 from autodiff.sampling.summary import SamplingSummary
 from autodiff.tape.limits import limits
+from autodiff.tracing.stopping import stop_gradient
 
 __all__ = [
     "ADGradient",
@@ -63,7 +66,9 @@ __all__ = [
     "check_gradient",
     "constraints",
     "derivative",
+    "flatten",
     "global_pool",
+    "grad",
     "gradient",
     "hessian",
     "hvp",
@@ -76,7 +81,9 @@ __all__ = [
     "primitive",
     "sample",
     "scan",
+    "stop_gradient",
     "stresstest",
+    "value_and_grad",
     "value_and_gradient",
     "vjp",
 ]

@@ -6,7 +6,7 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 
@@ -69,6 +69,36 @@ class Structure(NamedTuple):
         if self.kind is None:
             return [] if isinstance(self.label, Constant) else [name]
         return [path for _, part, inner in self.named_parts(name) for path in part.paths(inner)]
+
+    def labels(self) -> Iterator[Any]:
+        """What was noted of each leaf."""
+        if self.kind is None and not isinstance(self.label, Constant):
+            yield self.label
+        for part in self.parts:
+            yield from part.labels()
+
+    def cut(self, tree: Any, name: str) -> Iterator[tuple[Any, str]]:
+        """What `tree` has in the place of each leaf, even if that is a container, and its path.
+
+        Raises ValueError where it differs above the leaves. Any mapping stands for a dict.
+        """
+        if self.kind is None:
+            if not isinstance(self.label, Constant):
+                yield tree, name
+            elif not (tree is None or isinstance(tree, str)) or tree != self.label.value:
+                raise ValueError(f"expected {name} to be {self}, received {tree!r}")
+            return
+        is_dict = issubclass(self.kind, dict)
+        is_alike = isinstance(tree, Mapping) if is_dict else type(tree) is self.kind
+        keys, values = _entries(tree, name) if is_alike else ((), ())
+        children = dict(zip(keys, values, strict=True))
+        if not is_alike or children.keys() != set(self.keys):
+            raise ValueError(
+                f"expected {name} to be a {self.kind.__name__} with {_listed(self.keys)}, "
+                f"received {_listed(keys) if is_alike else type(tree).__name__}"
+            )
+        for key, part, path in self.named_parts(name):
+            yield from part.cut(children[key], path)
 
     def __repr__(self) -> str:
         if self.kind is None:
@@ -206,7 +236,7 @@ def _entries(node: Any, place: Place | str) -> tuple[Sequence[Any], Sequence[Any
     if isinstance(node, (tuple, list, slice)):
         children = (node.start, node.stop, node.step) if isinstance(node, slice) else tuple(node)
         return range(len(children)), children
-    if isinstance(node, dict):
+    if isinstance(node, (dict, Mapping)):
         items = dict(node.items())
         return tuple(items), tuple(items.values())
     names = _fields_of(node, place)
@@ -225,6 +255,10 @@ def _fields_of(instance: Any, place: Place | str) -> tuple[str, ...]:
                 "Declare it as one, or make it a property."
             )
     return names
+
+
+def _listed(keys: Sequence[Any]) -> str:
+    return f"{len(keys)} entries" if isinstance(keys, range) else f"keys {list(keys)}"
 
 
 def _step(kind: Any, key: Any) -> str:

@@ -68,6 +68,11 @@ _UNUSED = CONSTRUCTORS | {
     "__annotate_func__", "__class_getitem__", "__dict__", "__getnewargs__", "__getstate__",
     "__init_subclass__", "__replace__", "__repr__", "__weakref__",
 }  # fmt: skip
+_OUR_PURE_MODULES = (
+    "autodiff.derivatives.",
+    "autodiff.logdensity.transformed",
+    "autodiff.tracing.stopping",
+)
 _DISTRIBUTIONS = {f"scipy.stats._{kind}_distns" for kind in ("continuous", "discrete")}
 
 
@@ -238,7 +243,7 @@ class _Survey:
             return True
         if type(value) is FunctionType:
             home = str(value.__globals__.get("__name__"))
-            if home.startswith(("autodiff.derivatives.", "autodiff.logdensity.transformed")):
+            if home.startswith(_OUR_PURE_MODULES):
                 return value.__closure__ is None
             is_scipys = str(value.__module__).startswith(("scipy.linalg", "scipy.special"))
             return is_scipys and bool(entry_of(value))

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from autodiff.derivatives.functions import gradient
-from autodiff.pipeline.inputs import Form, flatten, flatten_like, size_of, unflatten
+from autodiff.pipeline.inputs import Form, flatten_like, flatten_tree, unflatten
+from autodiff.pipeline.tree_forms import TreeForm
 
 _EPSILON = np.finfo(float).eps
 
 
 def _entry_name(form: Form, index: int) -> str:
-    if not isinstance(form, dict):
+    if not isinstance(form, TreeForm):
         return f"[{', '.join(map(str, np.unravel_index(index, form)))}]" if form else ""
-    for key, part in form.items():
-        if index < size_of(part):
-            return f"[{key!r}]{_entry_name(part, index)}"
-        index -= size_of(part)
+    for path, leaf, span in zip(form.structure.paths(""), form.leaves, form.spans, strict=True):
+        if index < span.stop:
+            return path + _entry_name(leaf.shape, index - span.start)
     raise IndexError(index)
 
 
@@ -73,7 +73,7 @@ def check_gradient(
     """
     if not 0 < rtol < np.inf:
         raise ValueError(f"expected a positive rtol, received {rtol!r}")
-    flat, form = flatten(x, "x", dicts=True)
+    flat, form = flatten_tree(x, "x")
     exact = flatten_like(gradient(f, x, args=args), form, "the gradient")
 
     def along(index: int) -> Callable[[float], float]:

@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tracing.lifting import lift
+from autodiff.pipeline.tree_forms import LeafForm, TreeForm
+from autodiff.pipeline.tree_forms import Shape as Shape
+from autodiff.tracing.lifting import lift, map_leaves
 from autodiff.tracing.traced import holds_traced
-from autodiff.tracing.tracers import FLOAT, Tracer
+from autodiff.tracing.tracers import FLOAT, TracedArray, Tracer
 from autodiff.tracing.ufuncs import convert
+from autodiff.trees import TREES, Place, Structure, Trees, is_container
 
-Shape = tuple[int, ...]
-#: The shape of an array, or of each entry in a dict of them.
-Form = Shape | dict[Any, "Form"]
+#: The shape of an array, or the form of a tree.
+Form = Shape | TreeForm
 
 
-def real_array(value: Any, name: str) -> Any:
+def real_array(value: Any, name: str | Place) -> Any:
     """`value` as an array of doubles, which may be the user's own; or as a tracer if it is one."""
     if type(value) is np.ndarray and value.dtype is FLOAT:
         return value
@@ -40,19 +42,77 @@ def real_array(value: Any, name: str) -> Any:
     return array.astype(FLOAT, copy=False)
 
 
-def flatten(value: Any, name: str, *, dicts: bool = False) -> tuple[Any, Form]:
-    """`value` as one contiguous vector, and its form."""
-    if dicts and isinstance(value, Mapping):
-        parts = {
-            key: flatten(entry, f"{name}[{key!r}]", dicts=True) for key, entry in value.items()
-        }
-        flat = np.concatenate([np.empty(0), *(vector for vector, _ in parts.values())])
-        return flat, {key: form for key, (_, form) in parts.items()}
+def flatten(value: Any, name: str | Place) -> tuple[Any, Shape]:
+    """The array `value` as one contiguous vector, and its shape."""
     array = real_array(value, name)
     if isinstance(array, Tracer):
         return array.flatten(), array.shape
     flat = array.ravel()
     return flat if flat.flags.aligned else flat.copy(), array.shape
+
+
+def flatten_leaves(tree: Any, name: str, trees: Trees = TREES) -> tuple[Any, Structure]:
+    """The leaves of a tree end to end in a new vector, and the structure for a `TreeForm`."""
+    vectors = []
+
+    def label(leaf: Any, place: Place) -> LeafForm:
+        vector, shape = flatten(leaf, place)
+        vectors.append(vector)
+        return LeafForm(shape, bool(shape) or isinstance(leaf, (np.ndarray, TracedArray)))
+
+    structure = trees.take_apart(tree, name, label)[1]
+    return _joined(vectors), structure
+
+
+def _joined(vectors: list[Any]) -> Any:
+    return np.concatenate([np.empty(0), *vectors])
+
+
+def _is_array_like(value: Any) -> bool:
+    """Whether it makes an array of numbers. Tracers stay out of the trial, or it might refuse."""
+
+    def plain(leaf: Any) -> Any:
+        return np.broadcast_to(0.0, np.shape(leaf)) if holds_traced([leaf]) else leaf
+
+    trial = map_leaves(plain, value)
+    try:
+        real_array(trial, "x")
+    except ValueError:
+        return False
+    except TypeError:
+        return np.iscomplexobj(trial)
+    return True
+
+
+def _has_fields(value: Any) -> bool:
+    """Whether it is a NamedTuple, or a nest of lists and tuples with one in it."""
+    if type(value) in (list, tuple):
+        return any(map(_has_fields, value))
+    return isinstance(value, tuple) and is_container(value)
+
+
+#: Inside a tree, lists and tuples of numbers are arrays, but NamedTuples keep their fields.
+_POINTS = Trees(lambda part: is_container(part) and (_has_fields(part) or not _is_array_like(part)))
+
+
+def _with_arrays(value: Any, name: str) -> Any:
+    """`value` as an array if it can be one. A mapping becomes a dict of such values."""
+    if isinstance(value, Mapping):
+        return {key: _with_arrays(entry, f"{name}[{key!r}]") for key, entry in value.items()}
+    if value is None or isinstance(value, str):
+        return value
+    return value if is_container(value) and not _is_array_like(value) else real_array(value, name)
+
+
+def flatten_tree(value: Any, name: str) -> tuple[Any, Form]:
+    """`flatten` for the point of a gradient, which is a tree unless it can be an array."""
+    point = _with_arrays(value, name)
+    if not is_container(point):
+        return flatten(point, name)
+    flat, structure = flatten_leaves(point, name, _POINTS)
+    if not (form := TreeForm(structure)).leaves and TREES.leaves(point):
+        raise TypeError(f"{name} must hold real numbers, but is {value!r}")
+    return flat, form
 
 
 def flatten_like(value: Any, form: Form, name: str) -> Any:
@@ -61,14 +121,8 @@ def flatten_like(value: Any, form: Form, name: str) -> Any:
         flat = value.ravel()
         if flat.flags.aligned:
             return flat
-    if isinstance(form, dict):
-        if not isinstance(value, Mapping) or value.keys() != form.keys():
-            received = list(value) if isinstance(value, Mapping) else type(value).__name__
-            raise ValueError(
-                f"expected {name} to be a dict with keys {list(form)}, received {received}"
-            )
-        parts = [flatten_like(value[key], form[key], f"{name}[{key!r}]") for key in form]
-        return np.concatenate([np.empty(0), *parts])
+    if isinstance(form, TreeForm):
+        return _joined([flatten_like(*part) for part in form.parts(value, name)])
     flat, shape = flatten(value, name)
     if shape != form:
         raise ValueError(f"expected {name} of shape {form}, received shape {shape}")
@@ -76,29 +130,27 @@ def flatten_like(value: Any, form: Form, name: str) -> Any:
 
 
 def size_of(form: Form) -> int:
-    return sum(map(size_of, form.values())) if isinstance(form, dict) else math.prod(form)
+    return form.size if isinstance(form, TreeForm) else math.prod(form)
 
 
 def unflatten(flat: Any, form: Form, *, scalars: bool = False) -> Any:
-    """The inverse of `flatten`. With `scalars`, what has no axes is not an array."""
-    if not isinstance(form, dict):
-        if not form and (scalars or isinstance(flat, Tracer)):
-            return flat[0]
-        return flat if len(form) == 1 else flat.reshape(form)
-    entries, start = {}, 0
-    for key, part in form.items():
-        entries[key] = unflatten(
-            flat[start : (start := start + size_of(part))], part, scalars=scalars
+    """The inverse of `flatten`, in views. With `scalars`, what has no axes is a NumPy scalar."""
+    if isinstance(form, TreeForm):
+        return form.structure.rebuild(
+            unflatten(flat[span], leaf.shape, scalars=scalars)
+            if leaf.is_array or scalars
+            else as_number(flat[span])
+            for leaf, span in zip(form.leaves, form.spans, strict=True)
         )
-    return entries
+    if not form and (scalars or isinstance(flat, Tracer)):
+        return flat[0]
+    return flat if len(form) == 1 else flat.reshape(form)
 
 
 def flatten_rows(xs: Any, form: Form, name: str = "xs") -> Any:
-    """A matrix with a flat point in each row."""
-    if isinstance(form, dict):
-        if not isinstance(xs, Mapping) or xs.keys() != form.keys():
-            raise ValueError(f"expected {name} to be a dict with keys {list(form)}")
-        parts = [flatten_rows(xs[key], form[key], f"{name}[{key!r}]") for key in form]
+    """A matrix with a flat point in each row. In a tree, each leaf has the rows."""
+    if isinstance(form, TreeForm):
+        parts = [flatten_rows(*part) for part in form.parts(xs, name)]
         if len(counts := {len(part) for part in parts}) != 1:
             raise ValueError(f"expected one number of rows in {name}, received {sorted(counts)}")
         return np.hstack(parts)
@@ -113,65 +165,55 @@ def flatten_rows(xs: Any, form: Form, name: str = "xs") -> Any:
 
 
 def unflatten_rows(rows: Any, shape: Shape, form: Form) -> Any:
-    if not isinstance(form, dict):
+    """The inverse of `flatten_rows`, with the axes of `shape` after that of the rows."""
+    if not isinstance(form, TreeForm):
         return rows.reshape(len(rows), *shape, *form)
-    ends = np.cumsum([size_of(part) for part in form.values()])
-    parts = zip(form.items(), np.split(rows, ends[:-1], axis=1), strict=True)
-    return {
-        key: unflatten_rows(np.ascontiguousarray(part), shape, inner)
-        for (key, inner), part in parts
-    }
-
-
-def flatten_tree(value: Any, name: str) -> tuple[Any, Form]:
-    """`flatten` for the point of a gradient."""
-    return flatten(value, name, dicts=True)
+    return form.structure.rebuild(
+        unflatten_rows(np.ascontiguousarray(rows[:, span]), shape, leaf.shape)
+        for leaf, span in zip(form.leaves, form.spans, strict=True)
+    )
 
 
 def stored_form(form: Form) -> Any:
-    """What a pickle holds for a form."""
-    return form
+    """What a pickle holds for a form. It names no class of ours."""
+    return form.stored() if isinstance(form, TreeForm) else form
 
 
 def loaded_form(stored: Any) -> Form:
     """The inverse of `stored_form`."""
-    return stored
+    return stored if isinstance(stored, tuple) else TreeForm.loaded(stored)
 
 
 def check_out(out: Any, form: Form) -> None:
     """Raise ValueError unless `out` is None or can hold a result of this form."""
-    if out is None:
-        return
-    if isinstance(form, dict):
-        if not isinstance(out, Mapping) or out.keys() != form.keys():
-            raise ValueError(f"expected out to be a dict with keys {list(form)}, received {out!r}")
-        for key, part in form.items():
-            check_out(out[key], part)
-    elif not isinstance(out, (np.ndarray, Tracer)) or out.shape != form or out.dtype != FLOAT:
+    if out is not None:
+        for part in form.parts(out, "out") if isinstance(form, TreeForm) else [(out, form, "out")]:
+            _check_array(*part)
+
+
+def _check_array(out: Any, shape: Shape, name: str) -> None:
+    if not isinstance(out, (np.ndarray, Tracer)) or out.shape != shape or out.dtype != FLOAT:
         received = (
             f"{out.dtype} of shape {out.shape}" if hasattr(out, "dtype") else type(out).__name__
         )
-        raise ValueError(f"expected out to be a float64 array of shape {form}, received {received}")
-    elif isinstance(out, np.ndarray) and not out.flags.writeable:
-        raise ValueError("expected out to be writable, received a read-only array")
+        raise ValueError(
+            f"expected {name} to be a float64 array of shape {shape}, received {received}"
+        )
+    if isinstance(out, np.ndarray) and not out.flags.writeable:
+        raise ValueError(f"expected {name} to be writable, received a read-only array")
 
 
 def deliver(flat: Any, form: Form, out: Any) -> Any:
     """The result in its form, in `out` if that is given."""
-    result = unflatten(flat, form)
     if out is None:
-        return result
+        return unflatten(flat, form)
     check_out(out, form)
-    _copy_into(out, result)
-    return out
-
-
-def _copy_into(out: Any, result: Any) -> None:
-    if isinstance(result, dict):
-        for key, entry in result.items():
-            _copy_into(out[key], entry)
+    if isinstance(form, TreeForm):
+        for (array, shape, _), span in zip(form.parts(out, "out"), form.spans, strict=True):
+            array[...] = unflatten(flat[span], shape)
     else:
-        out[...] = result
+        out[...] = unflatten(flat, form)
+    return out
 
 
 def as_number(flat: Any) -> Any:

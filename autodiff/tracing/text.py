@@ -45,6 +45,10 @@ class Printed(str):
         return str, (str.__str__(self),)
 
 
+class MadeText:
+    """Marks a recording in which a traced number became text, with no guard."""
+
+
 def _is_label(value: Any) -> bool:
     """Whether its text is guarded, as it may steer the function: ``table[f"group{k}"]``."""
     if not isinstance(value, Tracer):
@@ -60,6 +64,7 @@ def show(tracer: Any, render: Callable[[Any], str]) -> str:
     if _is_label(tracer):
         return render(concrete(tracer))
     on_key.call(tracer)
+    tracer.recording.attach(MadeText())
     text = Printed(render(tracer.peek()))
     text.recording = tracer.recording
     return text
@@ -70,6 +75,7 @@ def formatted_number(tracer: Any) -> float:
     if _is_label(tracer):
         return float(concrete(tracer))
     on_key.call(tracer)
+    tracer.recording.attach(MadeText())
     return float(tracer.peek())
 
 

@@ -54,11 +54,16 @@ def test_a_series_is_an_array():
 
 
 @pytest.mark.parametrize(
-    "x", [[1j], "12", ["1", "2"], [[1.0], [1.0, 2.0]], None, [None], np.ma.array([1.0])], ids=repr
+    "x", [[1j], "12", ["1", "2"], None, [None], np.ma.array([1.0])], ids=repr
 )
 def test_what_is_not_real_is_refused_by_name(x):
     with pytest.raises((TypeError, ValueError), match=r"^x must"):
         ad.gradient(cubes, x)
+
+
+def test_a_ragged_list_is_refused_where_it_cannot_be_a_tree():
+    with pytest.raises(ValueError, match=r"^x must be a rectangular"):
+        ad.hessian(cubes, [[1.0], [1.0, 2.0]])
 
 
 def test_x_is_never_modified():

@@ -13,6 +13,7 @@ from autodiff.interception.hook.writers import places_written
 from autodiff.tracing.either import Either
 from autodiff.tracing.python_floats import TracedFloat
 from autodiff.tracing.registry import entry_of
+from autodiff.tracing.stopping import stop_gradient
 from autodiff.tracing.tracers import TracedScalar, Tracer
 from autodiff.tracing.user_code import package_of
 
@@ -22,7 +23,7 @@ SCALARS = frozenset({
 _ATOMS = SCALARS | {str, range, NoneType, type(...)}
 _FUNCTIONS = frozenset(map(id, (
     abs, all, any, bool, divmod, float, int, isinstance, len, list, max, min, pow, range, round,
-    slice, sum, tuple, np.arange, np.eye, np.identity, np.ones, np.zeros,
+    slice, sum, tuple, np.arange, np.eye, np.identity, np.ones, np.zeros, stop_gradient,
     *(each for each in vars(math).values() if callable(each)),
 )))  # fmt: skip
 _ARRAY_METHODS = frozenset({

@@ -1,0 +1,58 @@
+"""`stop_gradient`: the same numbers, without their derivatives."""
+
+import copy
+import numbers
+from typing import Any
+
+import numpy as np
+
+from autodiff.tracing.lifting import lift
+from autodiff.tracing.primitives import rule
+from autodiff.tracing.python_floats import TracedFloat, as_float
+from autodiff.tracing.refusal import refuse
+from autodiff.tracing.traced import Traced, holds_traced
+from autodiff.tracing.tracers import TracedArray, Tracer
+from autodiff.trees import TREES
+
+
+def stop_gradient(value: Any) -> Any:
+    """A copy of `value` that every derivative takes for a constant. It is thread-safe.
+
+    That holds at every order, and for all the derivatives of a nest. The numbers are not frozen:
+    a config computes them anew at each call.
+
+    Parameters
+    ----------
+    value : float, ndarray or tree
+        A tree is a nest of dicts, lists, tuples, NamedTuples and dataclasses. Its strings and
+        `None` pass through.
+
+    Examples
+    --------
+    >>> grad(lambda x: x * stop_gradient(x))(3.0)
+    3.0
+    """
+    return TREES.map_leaves(_stopped, value)
+
+
+def _stopped(leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray) and holds_traced([leaf]):
+        leaf = lift(leaf)
+    if isinstance(leaf, Tracer) and holds_traced([leaf]):
+        result = rule("detach", lift(leaf), dtype=leaf.dtype)
+        if isinstance(leaf, TracedArray) and not leaf.ndim:
+            return result[...]
+        return as_float(result) if isinstance(leaf, TracedFloat) else result
+    if leaf is None or isinstance(leaf, (str, numbers.Number, np.generic)):
+        return leaf
+    if isinstance(leaf, Traced) and holds_traced([leaf]):
+        refuse(
+            f"stop_gradient takes floats and arrays, and not a {type(leaf.example()).__name__}.",
+            "Convert it to an array first, or stop the arrays that it is made from.",
+        )
+    # Any other object might hold traced values, whose derivatives would go on unseen.
+    if not hasattr(leaf, "__array__") or np.asarray(leaf).dtype.hasobject:
+        raise TypeError(
+            f"stop_gradient takes trees of floats and arrays, and not a {type(leaf).__name__}"
+        )
+    return copy.copy(leaf)
