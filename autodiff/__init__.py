@@ -36,6 +36,7 @@ from autodiff.parallel.pool import RunHandlerPool, global_pool
 from autodiff.parallel.replicas import Mirrored, PerReplica
 from autodiff.parallel.strategy import MirroredStrategy
 from autodiff.sampling.checks import SamplingWarning
+from autodiff.sampling.optimizing import laplace, optimize
 from autodiff.sampling.result import SamplingResult
 from autodiff.sampling.sampler import sample
 from autodiff.sampling.summary import SamplingSummary
@@ -76,8 +77,10 @@ __all__ = [
     "interop",
     "jacobian",
     "jvp",
+    "laplace",
     "limits",
     "lkj_cholesky_logpdf",
+    "optimize",
     "primitive",
     "sample",
     "scan",

@@ -53,9 +53,7 @@ def test_a_series_is_an_array():
     assert ad.gradient(cubes, pandas.Series([1, 2], index=[5, 3])).tolist() == [3, 12]
 
 
-@pytest.mark.parametrize(
-    "x", [[1j], "12", ["1", "2"], None, [None], np.ma.array([1.0])], ids=repr
-)
+@pytest.mark.parametrize("x", [[1j], "12", ["1", "2"], None, [None], np.ma.array([1.0])], ids=repr)
 def test_what_is_not_real_is_refused_by_name(x):
     with pytest.raises((TypeError, ValueError), match=r"^x must"):
         ad.gradient(cubes, x)
