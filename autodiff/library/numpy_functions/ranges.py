@@ -11,10 +11,23 @@ from typing import Any
 import numpy as np
 
 from autodiff.tracing.primitives import rule
+from autodiff.tracing.refusal import current_recording
 from autodiff.tracing.tracers import INTEGER, TRUTH
 from autodiff.tracing.ufuncs import holds_everywhere, relabel
 
 _TINY = float(np.finfo(float).tiny)
+
+
+class QuickWayOnly:
+    """Attach one to a recording that can have no second path, as that of a solver's callback.
+
+    Its lengths and products have no guard, since a mere zero would fail that.
+    """
+
+
+def _has_one_path() -> bool:
+    recording = current_recording.get()
+    return recording is not None and recording.attached(QuickWayOnly) is not None
 
 
 def length(measure: Callable[[Any], Any], x: Any, axes: tuple[int, ...], power: float = 2) -> Any:
@@ -23,6 +36,8 @@ def length(measure: Callable[[Any], Any], x: Any, axes: tuple[int, ...], power: 
     The value is the quick one in any case, since NumPy's too is infinite or zero out of range.
     """
     quick, bound = measure(x), 10.0 ** (200 / power)
+    if _has_one_path():
+        return quick
     size = rule("detach", quick)
     outside = rule("logical_or", rule("less", size, 1 / bound), rule("greater", size, bound))
     if not x.size or holds_everywhere(rule("logical_not", outside, dtype=TRUTH)):
@@ -38,6 +53,8 @@ def length(measure: Callable[[Any], Any], x: Any, axes: tuple[int, ...], power: 
 
 def is_in_range(products: Any) -> bool:
     """Whether all are finite and far from zero, so that no part can have overflowed or vanished."""
+    if _has_one_path():
+        return True
     size = rule("absolute", products)
     inside = rule("logical_and", rule("greater", size, _TINY), rule("isfinite", size))
     return holds_everywhere(inside)
