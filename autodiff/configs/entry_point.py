@@ -30,7 +30,9 @@ from autodiff.native.memory import (
     c_function,
     call,
     doubles_at,
+    integers_at,
     put,
+    scratch,
     struct_viewer,
 )
 from autodiff.parallel.locks import ProcessLock
@@ -67,7 +69,8 @@ _VALUE, _GRADIENT, _FAILING = (
 )
 _take_gil = c_function("PyGILState_Ensure", types.int32)
 _release_gil = c_function("PyGILState_Release")
-_pending_exception = c_function("PyErr_Occurred", types.int64)
+_fetch_exception, _restore_exception = c_function("PyErr_Fetch"), c_function("PyErr_Restore")
+_new_exception = scratch(3 * DOUBLE)
 
 
 @helper
@@ -104,11 +107,15 @@ def serve(n: int, x: int, gradient: int, value: int, address: int, caller: int) 
             atomic_add(entrance.rejected, 1)
     is_served = status == DONE
     if not is_served:
-        state = _take_gil()
-        # A prange loop leaves an exception set when it goes on, and Python must not run then.
-        if not _pending_exception():
-            answer = call(entrance.fallback, n, x, gradient, value, plan, status, counter, caller)
-            is_served = answer == 1
+        # A prange loop may leave an exception set when it goes on, and Python cannot run with one.
+        state, pending = _take_gil(), _new_exception()
+        _fetch_exception(pending, pending + DOUBLE, pending + 2 * DOUBLE)
+        is_served = (
+            call(entrance.fallback, n, x, gradient, value, plan, status, counter, caller) == 1
+        )
+        _restore_exception(
+            integers_at(pending)[0], integers_at(pending)[1], integers_at(pending)[2]
+        )
         _release_gil(state)
     if counter:
         atomic_add(counter, -1)

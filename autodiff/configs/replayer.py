@@ -7,12 +7,14 @@ import numpy as np
 from autodiff.configs import pickles
 from autodiff.configs.arguments import Arguments
 from autodiff.configs.binding import NO_SHORTCUT, run_on_own_args, shortcut
+from autodiff.configs.numba_calls import NumbaEntry, Visit
 from autodiff.configs.path_store import PathStore
 from autodiff.configs.runner import Answer, Call, Runner
 from autodiff.configs.workspace import Workspace
 from autodiff.pipeline.derive import Kind
 from autodiff.pipeline.inputs import as_number, check_out, deliver, flatten_like, size_of
 from autodiff.tracing.tracers import FLOAT, Tracer
+from autodiff.tracing.user_code import is_user_class
 
 _ndarray, _empty = np.ndarray, np.empty
 
@@ -30,6 +32,7 @@ class Replayer:
     """
 
     _value_shortcut = _gradient_shortcut = _hvp_shortcut = NO_SHORTCUT
+    _numba_shortcut: NumbaEntry | None = None
 
     def _adopt(self, store: PathStore, preallocate: bool) -> None:
         self._store, self._size = store, size_of(store.form)
@@ -84,6 +87,30 @@ class Replayer:
 
     def _safety(self) -> str:
         return "thread-safe" if self.thread_safe else "preallocated, not thread-safe"
+
+    @property
+    def _numba_type_(self) -> Any:
+        """Numba asks this of an argument."""
+        from autodiff.configs.numba_type import CONFIG
+
+        return CONFIG
+
+    def _visit_numba(self) -> Visit:
+        """Numba code is about to be called with this object."""
+        if (entry := self._numba_shortcut) is None:
+            self._require_own_methods()
+            entry = self._numba_shortcut = NumbaEntry(self._store, self._arguments)
+        return Visit(self, entry)
+
+    def _require_own_methods(self) -> None:
+        from autodiff.configs.numba_type import METHODS
+
+        name = type(self).__name__
+        if not self._store.scalar:
+            raise TypeError(f"Numba code can call a GradientConfig or an ADGradient, not a {name}.")
+        for holder in (self, *filter(is_user_class, type(self).__mro__)):
+            for method in METHODS.keys() & vars(holder).keys():
+                raise TypeError(f"Numba code would bypass this {name}'s own {method}.")
 
     def _call(self, kind: Kind, x: Any, args: tuple[Any, ...], v: Any = None) -> Call:
         form = self._store.form
