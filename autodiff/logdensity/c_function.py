@@ -9,6 +9,7 @@ from numba import types
 
 from autodiff.configs.arguments import Arguments
 from autodiff.configs.entry_point import EntryPoint, serve
+from autodiff.configs.plans import Plan
 from autodiff.configs.runner import Runner
 from autodiff.logdensity.rejection import Rejections
 from autodiff.native.compile import c_kernel
@@ -51,6 +52,12 @@ class CFunction(EntryPoint):
     def _evaluate(self, kind: Kind, x: np.ndarray) -> Any:
         density = functools.partial(super()._evaluate, kind)
         return self._policy.evaluate(density, x) if self._policy else density(x)
+
+    def _failing_plan(self) -> Plan | None:
+        # The first rejection is left to Python, which notes its line.
+        if self._policy is None or self._policy.error is None:
+            return None
+        return self._runner.store.failures.plan(self._arguments.form)
 
     def _failed(self, error: BaseException, caller: int) -> None:
         with self._lock.here():
