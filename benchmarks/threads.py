@@ -1,4 +1,4 @@
-"""Two threads against one: in a batch, and as plain Python threads that call one config."""
+"""Two threads against one on one config: in a batch, in a prange loop, and as plain threads."""
 
 import _thread
 import signal
@@ -6,12 +6,34 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from statistics import geometric_mean
 
+import numba
 import numpy as np
 
 import autodiff as ad
 from benchmarks.timing import print_table, race, seconds_per_call, verdict, warm_up
 from benchmarks.workloads import WORKLOADS
+
+MEAN = "geometric mean"
+
+
+@numba.njit
+def in_turn(config, points):
+    total = 0.0
+    for i in range(len(points)):
+        value, gradient = config.value_and_gradient(points[i])
+        total += value + gradient[0]
+    return total
+
+
+@numba.njit(parallel=True)
+def in_parallel(config, points):
+    total = 0.0
+    for i in numba.prange(len(points)):
+        value, gradient = config.value_and_gradient(points[i])
+        total += value + gradient[0]
+    return total
 
 
 def measure(workload, pool):
@@ -28,13 +50,23 @@ def measure(workload, pool):
     times = race({
         "one": lambda: config.batch(points, threads=1),
         "two": lambda: config.batch(points, threads=2),
+        "njit": lambda: in_turn(config, points),
+        "prange": lambda: in_parallel(config, points),
         "serial": lambda: calls(points),
         "threaded": lambda: list(pool.map(calls, halves)),
     })  # fmt: skip
-    return {
+    gains = {
         "batch": times["one"] / times["two"],
+        "prange": times["njit"] / times["prange"],
         "Python threads": times["serial"] / times["threaded"],
     }
+    return gains, {"row of a batch": times["one"] / count, "from njit": times["njit"] / count}
+
+
+def with_mean(rows):
+    columns = next(iter(rows.values()))
+    means = {name: geometric_mean(row[name] for row in rows.values()) for name in columns}
+    return rows | {MEAN: means}
 
 
 def seconds_to_stop():
@@ -53,11 +85,22 @@ def seconds_to_stop():
 
 
 def main():
+    numba.set_num_threads(2)
     with ThreadPoolExecutor(2) as pool:
-        gains = {name: measure(build(), pool) for name, build in WORKLOADS.items()}
-    print("The GIL is", "on." if getattr(sys, "_is_gil_enabled", lambda: True)() else "off.")
+        results = {name: measure(build(), pool) for name, build in WORKLOADS.items()}
+    gains, times = (with_mean({name: pair[k] for name, pair in results.items()}) for k in (0, 1))
+    has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+    print("The GIL is", "on." if has_gil else "off.")
     print_table("times as fast", gains, 1)
-    return verdict("seconds for Ctrl-C to stop a batch", {"batch": seconds_to_stop()}, 0.5)
+    print_table("µs", times)
+    gain, extra = gains[MEAN], 1e6 * (times[MEAN]["from njit"] - times[MEAN]["row of a batch"])
+    verdicts = [
+        verdict("µs that a call from njit adds to a row", {MEAN: extra}, 0.15),
+        verdict("1.7 over the gain of prange", {MEAN: 1.7 / gain["prange"]}, 1),
+        has_gil or verdict("1.6 over the gain of threads", {MEAN: 1.6 / gain["Python threads"]}, 1),
+        verdict("seconds for Ctrl-C to stop a batch", {"batch": seconds_to_stop()}, 0.5),
+    ]
+    return all(verdicts)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The args that a config or a wrapper uses in a call that gives none."""
 
+import array
 from collections.abc import Callable
 from typing import Any
 
@@ -11,12 +12,16 @@ from autodiff.configs.runner import Answer, Call, Runner
 from autodiff.kernels import shortcuts
 from autodiff.kernels.replay import replay
 from autodiff.native.memory import Words
+from autodiff.parallel.reference_counts import share_freely
 from autodiff.pipeline.derive import Kind
 
-#: A kernel, its first argument, and whatever that points to.
-Shortcut = tuple[Callable[..., float], int, object]
+#: A kernel, an array that holds its first argument, and whatever that points to. Reading the array
+#: makes a new integer, whereas one that was kept would have a reference count for threads to share.
+#: It is no `Words`, since reading a subclass takes a lock.
+Shortcut = tuple[Callable[..., float], array.array, object]
 #: It always gives NaN, which sends the caller the long way.
-NO_SHORTCUT: Shortcut = (lambda *args: np.nan, 0, None)
+NO_SHORTCUT: Shortcut = (lambda *args: np.nan, array.array("q", [0]), None)
+share_freely(NO_SHORTCUT)
 _KERNELS = {
     Kind.VALUE: shortcuts.VALUE_SHORTCUTS,
     Kind.JACOBIAN: shortcuts.GRADIENT_SHORTCUTS,
@@ -66,14 +71,22 @@ def _run_first(store: PathStore, runner: Runner, call: Call) -> Answer:
             store.arguments = before
 
 
-def shortcut(runner: Runner, arguments: Arguments, kind: Kind, inputs: int) -> Shortcut:
-    """The quickest way to today's paths, for a scalar function on arguments that never change."""
+def shortcut(
+    owner: object, runner: Runner, arguments: Arguments, kind: Kind, inputs: int
+) -> Shortcut:
+    """The quickest way to today's paths, for a scalar function on arguments that never change.
+
+    `owner` is the object that will hold it, and that threads will call.
+    """
     store, workspace = runner.store, runner.workspace
     for plan in store.plans(arguments.form, kind):
         live = arguments.addresses(store.arguments) or Words(())
         place = workspace.address if workspace else 0
         fields = replay.address, plan.address, place, live.address if live else 0, inputs
-        words = Words(shortcuts.Shortcut(*fields))
+        words, kernel = Words(shortcuts.Shortcut(*fields)), _KERNELS[kind][plan.releases_gil]
         kept = words, plan, workspace, live, arguments
-        return _KERNELS[kind][plan.releases_gil].unchecked, words.address, kept
+        found = kernel.unchecked, array.array("q", [words.address]), kept
+        if not plan.releases_gil and not workspace:  # A long tape is worth freeing at once.
+            share_freely(owner, found, *found)
+        return found
     return NO_SHORTCUT  # another thread has just pushed those paths out

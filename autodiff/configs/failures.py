@@ -22,7 +22,7 @@ from autodiff.pipeline.record import Recorded
 is_rejecting = contextvars.ContextVar("autodiff.is_rejecting", default=False)
 
 
-class _Known(NamedTuple):
+class _KnownFailures(NamedTuple):
     errors: dict[Path, Exception]  # the oldest first, and without their tracebacks
     plans: dict[Hashable, Plan]  # by the form of the arguments
 
@@ -31,7 +31,7 @@ class Failures:
     """Those of one store, whose lock `keep` needs. Readers take no lock."""
 
     def __init__(self) -> None:
-        self._known = _Known({}, {})
+        self._known = _KnownFailures({}, {})
 
     def plan(self, arguments: Hashable) -> Plan | None:
         """A plan that is DONE where the function is known to fail. It has no results."""
@@ -64,4 +64,4 @@ class Failures:
             form: Plan([p for p in errors if p.arguments == form], Kind.VALUE, path, store.spares)
             for form in {known.arguments for known in errors}
         }
-        self._known = _Known(errors, plans)
+        self._known = _KnownFailures(errors, plans)

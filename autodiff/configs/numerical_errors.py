@@ -33,7 +33,7 @@ _ORIGIN = "_autodiff_origin"
 _OURS = (ConcurrentUseError, StaleConfigError, TapeLimitError, NotImplementedError, RecursionError)
 
 
-class Origin(NamedTuple):
+class ErrorWords(NamedTuple):
     """The words for a numerical error."""
 
     problem: str
@@ -79,13 +79,13 @@ def is_numerical(error: BaseException) -> bool:
     return _is_about_a_value(error) and not _is_users_own(error)
 
 
-def origin_of(error: BaseException) -> Origin:
+def origin_of(error: BaseException) -> ErrorWords:
     """What an error says and where. For a `repeated` one, that is where the first was raised."""
     if known := vars(error).get(_ORIGIN):
         return known
     if found := described(error):
-        return Origin(found.text, describe(found.site))
-    return Origin(f"{type(error).__name__}: {error}", "")
+        return ErrorWords(found.text, describe(found.site))
+    return ErrorWords(f"{type(error).__name__}: {error}", "")
 
 
 def repeated(error: Exception) -> Exception:

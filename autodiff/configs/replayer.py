@@ -124,14 +124,14 @@ class Replayer:
             return self._runner.run(call)
         answer = run_on_own_args(self._runner, call)
         if self._is_flat and not isinstance(answer.results[0], Tracer):
-            setattr(self, name, shortcut(self._runner, call.arguments, call.kind, self._size))
+            setattr(self, name, shortcut(self, self._runner, call.arguments, call.kind, self._size))
         return answer
 
     def _value(self, x: Any, *args: Any) -> Any:
         """The value at `x`, with new `args` or else those of the recording."""
         if type(x) is _ndarray and x.dtype is FLOAT and x.ndim == 1 and not args:
             kernel, address, _kept = self._value_shortcut
-            if (value := kernel(address, x)) == value:
+            if (value := kernel(address[0], x)) == value:
                 return value
         (flat,), shape = self._run(self._call(Kind.VALUE, x, args), "_value_shortcut")
         return flat.reshape(shape) if shape else as_number(flat)
@@ -142,8 +142,8 @@ class Replayer:
             check_out(out, self._store.form)
         if type(x) is _ndarray and x.dtype is FLOAT and x.ndim == 1 and not args:
             kernel, address, _kept = self._gradient_shortcut
-            gradient = out if out is not None and _can_take_results(out, x) else _empty(self._size)
-            if (value := kernel(address, x, gradient)) == value:
+            gradient = out if out is not None and _can_take_results(out, x) else _empty(len(x))
+            if (value := kernel(address[0], x, gradient)) == value:
                 if out is None or out is gradient:
                     return value, gradient
                 return value, deliver(gradient, self._store.form, out)
@@ -155,7 +155,7 @@ class Replayer:
         are_doubles = type(x) is type(v) is _ndarray and x.dtype is v.dtype is FLOAT
         if are_doubles and x.ndim == v.ndim == 1 and not args:
             kernel, address, _kept = self._hvp_shortcut
-            if (value := kernel(address, x, v, product := _empty(self._size))) == value:
+            if (value := kernel(address[0], x, v, product := _empty(len(x)))) == value:
                 return product
         answer = self._run(self._call(Kind.HVP, x, args, v), "_hvp_shortcut")
         return deliver(answer.results[2], self._store.form, None)

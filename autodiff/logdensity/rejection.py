@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.configs.failures import is_rejecting
-from autodiff.configs.numerical_errors import Origin, is_numerical, origin_of
+from autodiff.configs.numerical_errors import ErrorWords, is_numerical, origin_of
 from autodiff.kernels.replay import exchange
 from autodiff.kernels.stepping import invoke
 from autodiff.native.memory import Words
@@ -69,7 +69,7 @@ class Rejections:
     def __init__(self, reject: bool, variables: Callable[[np.ndarray], Mapping[str, Any]]) -> None:
         self.reject, self._variables = bool(reject), variables
         self.error: Exception | None = None
-        self._lock, self._origin = ProcessLock(), Origin("", "")
+        self._lock, self._origin = ProcessLock(), ErrorWords("", "")
         self._count, self._taken = Words([0]), 0
         #: Of the count, to which kernels add too.
         self.address = self._count.address
