@@ -51,13 +51,19 @@ def measure(workload, pool):
         "one": lambda: config.batch(points, threads=1),
         "two": lambda: config.batch(points, threads=2),
         "njit": lambda: in_turn(config, points),
-        "prange": lambda: in_parallel(config, points),
-        "serial": lambda: calls(points),
+    })  # fmt: skip
+    # Each kind of worker spins for a while after its work, and would slow down those of another.
+    times |= race({
+        "serial": lambda: pool.submit(calls, points).result(),
         "threaded": lambda: list(pool.map(calls, halves)),
+    })  # fmt: skip
+    times |= race({
+        "in turn": lambda: in_turn(config, points),
+        "prange": lambda: in_parallel(config, points),
     })  # fmt: skip
     gains = {
         "batch": times["one"] / times["two"],
-        "prange": times["njit"] / times["prange"],
+        "prange": times["in turn"] / times["prange"],
         "Python threads": times["serial"] / times["threaded"],
     }
     return gains, {"row of a batch": times["one"] / count, "from njit": times["njit"] / count}
@@ -93,9 +99,12 @@ def main():
     print("The GIL is", "on." if has_gil else "off.")
     print_table("times as fast", gains, 1)
     print_table("µs", times)
-    gain, extra = gains[MEAN], 1e6 * (times[MEAN]["from njit"] - times[MEAN]["row of a batch"])
+    # The cost of a call is the same for all. In a long one, the noise is greater than it is.
+    short = {name: row for name, row in times.items() if row["row of a batch"] < 1e-6}
+    extra = {name: 1e6 * (row["from njit"] - row["row of a batch"]) for name, row in short.items()}
+    gain = gains[MEAN]
     verdicts = [
-        verdict("µs that a call from njit adds to a row", {MEAN: extra}, 0.15),
+        verdict("µs that a call from njit adds to a row", extra, 0.15),
         verdict("1.7 over the gain of prange", {MEAN: 1.7 / gain["prange"]}, 1),
         has_gil or verdict("1.6 over the gain of threads", {MEAN: 1.6 / gain["Python threads"]}, 1),
         verdict("seconds for Ctrl-C to stop a batch", {"batch": seconds_to_stop()}, 0.5),

@@ -6,10 +6,8 @@ is inside a ``prange`` loop it then drops it, so the call's `Visit` raises it wh
 """
 
 import ctypes
+import queue
 import threading
-import traceback
-import warnings
-import weakref
 from typing import NamedTuple, NoReturn
 
 from numba import types
@@ -18,36 +16,44 @@ from autodiff.configs.arguments import Arguments
 from autodiff.configs.entry_point import EntryPoint, serve
 from autodiff.configs.path_store import PathStore
 from autodiff.configs.runner import Runner
+from autodiff.kernels.structs import field_offset
 from autodiff.native.compile import c_kernel
-from autodiff.native.memory import Words, atomic_load, integers_at
-from autodiff.parallel.locks import ProcessLock
+from autodiff.native.memory import Words, atomic_load
 from autodiff.pipeline.derive import Kind
 
 
-class _Ticket(NamedTuple):
-    """What Numba code has the address of. Code that users have cached reads the first two."""
+class Handle(NamedTuple):
+    """A config as Numba code holds it. Users' cached code depends on this layout.
+
+    It has no reference count, for which the threads of a loop would contend.
+    """
 
     function: int
+    ticket: int
+    serial: int  # the ticket's, for as long as this handle is valid
     dimension: int
-    data: int
+
+
+class _Ticket(NamedTuple):
     visit: int  # the Python object
-    has_failed: int = 0  # whether an exception waits for the end of the call
+    serial: int = 0
+    data: int = 0  # of the entry point; or 0 once an exception waits for the end of the call
 
 
-FUNCTION, DIMENSION, _DATA, _VISIT, _HAS_FAILED = range(len(_Ticket._fields))
-
-_lock = ProcessLock()
-#: Those in which a call has failed, by the addresses of their tickets.
-_visits: weakref.WeakValueDictionary[int, "Visit"] = weakref.WeakValueDictionary()
+#: What a handle's function returns.
+RAISED, SERVED, EXPIRED = range(3)
+_SERIAL, _DATA = map(_Ticket._fields.index, ("serial", "data"))
+_SERIAL_AT, _DATA_AT = field_offset(_Ticket, "serial"), field_offset(_Ticket, "data")
 #: Its `error` is this thread's latest. A thread of Numba's forgets it when it lets go of the GIL.
 _latest = threading.local()
 
 
-@c_kernel(types.int64(*[types.int64] * 5))
-def _serve_numba(ticket: int, n: int, x: int, gradient: int, value: int) -> int:
-    if atomic_load(ticket + 8 * _HAS_FAILED):
-        return False
-    return serve(n, x, gradient, value, integers_at(ticket)[_DATA], integers_at(ticket)[_VISIT])
+@c_kernel(types.int64(*[types.int64] * 6))
+def _serve_numba(ticket: int, serial: int, n: int, x: int, gradient: int, value: int) -> int:
+    if atomic_load(ticket + _SERIAL_AT) != serial:
+        return EXPIRED
+    data = atomic_load(ticket + _DATA_AT)
+    return SERVED if data and serve(n, x, gradient, value, data, ticket) else RAISED
 
 
 class NumbaEntry(EntryPoint):
@@ -60,68 +66,65 @@ class NumbaEntry(EntryPoint):
             self._publish(Kind.JACOBIAN)
 
     def _failed(self, error: BaseException, caller: int) -> None:
-        visit = ctypes.cast(caller, ctypes.py_object).value
-        with _lock.here():
-            _visits[visit.address] = visit
-            _latest.error = visit.error = error
+        _latest.error = _visit_of(caller).error = error
 
 
 class Visit:
-    """One config in one call from Python. Numba code keeps it alive, and so the config too."""
+    """One config in one call from Python, for whose length it keeps the entry point alive.
 
-    def __init__(self, owner: object, entry: NumbaEntry) -> None:
-        self.owner, self._entry = owner, entry
-        self._words = Words(_Ticket(entry.address, entry.dimension, entry.data, id(self)))
-        self.address, self._is_open = self._words.address, True
-        #: The latest exception, and the first that a ``prange`` loop has dropped.
+    A visit is used again and never freed, so a handle that has outlived its call can be refused.
+    """
+
+    handle: Handle
+
+    def __init__(self) -> None:
+        self._ticket = Words(_Ticket(id(self)))
+        self._entry: NumbaEntry | None = None
+        #: The latest exception, and one that a ``prange`` loop has dropped.
         self.error: BaseException | None = None
         self._dropped: BaseException | None = None
+        _every_visit.put(self)
 
-    def note_dropped(self, error: BaseException, *, by_numbas_thread: bool) -> None:
-        """An exception is being built. Before the call has ended, that is in a ``prange`` loop."""
-        if self._is_open:
-            self._dropped, self._words[_HAS_FAILED] = self._dropped or error, 1
-        elif by_numbas_thread:
-            _report(error)
+    @classmethod
+    def begin(cls, entry: NumbaEntry) -> "Visit":
+        try:
+            visit = _idle_visits.get_nowait()
+        except queue.Empty:
+            visit = cls()
+        ticket = visit._ticket
+        visit._entry, ticket[_DATA] = entry, entry.data
+        visit.handle = Handle(entry.address, ticket.address, ticket[_SERIAL], entry.dimension)
+        return visit
 
     def end(self) -> None:
         """The call has returned, or is about to raise."""
-        self._is_open, self._words[_HAS_FAILED] = False, 0
-        try:
-            if self._dropped is not None:
-                _latest.error = None
-                raise self._dropped
-        finally:
-            self._dropped = self.error = None
+        self._ticket[_SERIAL] += 1
+        dropped, self._dropped, self.error, self._entry = self._dropped, None, None, None
+        _idle_visits.put(self)
+        if dropped is not None:
+            raise dropped
 
-    def __del__(self) -> None:
-        if self._dropped is not None:  # Numba does not tell the entries of a list that a call ends.
-            _report(self._dropped)
-
-
-def _report(error: BaseException) -> None:
-    warnings.warn(
-        "A config raised in a prange loop, whose results are now incomplete. To get the exception, "
-        "pass the config as an argument or in a tuple, and not in a list or a class.\n"
-        + "".join(traceback.format_exception(error)),
-        RuntimeWarning,
-        stacklevel=1,
-    )
-
-
-def _error_of(ticket: int) -> BaseException:
-    own = vars(_latest).pop("error", None)
-    with _lock.here():
-        visit = _visits.get(ticket)
+    def error_for(self, serial: int) -> BaseException:
+        """The exception that Numba is building. Before the call ends, that is in a loop."""
+        own = vars(_latest).pop("error", None)
         # If no exception was kept, Ctrl-C has struck the callback outside its `try`.
-        error = own or (visit and visit.error) or KeyboardInterrupt()
-        if visit is not None:
-            visit.note_dropped(error, by_numbas_thread=own is None)
-    return error
+        if serial != self._ticket[_SERIAL]:
+            return own or KeyboardInterrupt()
+        self._dropped = dropped = self._dropped or own or self.error or KeyboardInterrupt()
+        self._ticket[_DATA] = 0
+        return dropped
+
+
+_every_visit: queue.SimpleQueue[Visit] = queue.SimpleQueue()
+_idle_visits: queue.SimpleQueue[Visit] = queue.SimpleQueue()
+
+
+def _visit_of(ticket: int) -> Visit:
+    return ctypes.py_object.from_address(ticket).value
 
 
 class Relay(Exception):
     """What Numba code raises when a call fails. No instance of it is ever made."""
 
-    def __new__(cls, ticket: int) -> NoReturn:
-        raise _error_of(ticket)
+    def __new__(cls, ticket: int, serial: int) -> NoReturn:
+        raise _visit_of(ticket).error_for(serial)

@@ -6,25 +6,27 @@ import numpy as np
 from numba import TypingError, types
 from numba.extending import (
     NativeValue,
-    box,
     make_attribute_wrapper,
     models,
     overload,
-    overload_attribute,
     overload_method,
     register_jitable,
     register_model,
     unbox,
 )
 
-from autodiff.configs.numba_calls import DIMENSION, FUNCTION, Relay
-from autodiff.native.memory import call, get, integers_at, scratch
+from autodiff.configs.numba_calls import EXPIRED, SERVED, Handle, Relay
+from autodiff.native.memory import call, get, scratch
 
 _new_double = scratch(8)
+_NOT_STORED = (
+    "Numba code cannot store a config in a list, a class or a generator. Pass it as an argument, "
+    "or several in a tuple."
+)
 
 
 class ConfigType(types.Type):
-    """A reference to a `Visit`."""
+    """That of a `Handle`."""
 
     def __init__(self) -> None:
         super().__init__("autodiff.Config")
@@ -36,25 +38,28 @@ CONFIG = ConfigType()
 @register_model(ConfigType)
 class _ConfigModel(models.StructModel):
     def __init__(self, manager: Any, kind: ConfigType) -> None:
-        counted = types.MemInfoPointer(types.voidptr)
-        members = [("reference", counted), ("visit", types.voidptr), ("ticket", types.int64)]
-        super().__init__(manager, kind, members)
+        super().__init__(manager, kind, [(name, types.int64) for name in Handle._fields])
+
+    def as_data(self, builder: Any, value: Any) -> Any:
+        """A container asks for this. Numba would not tell its entries that the call has ended."""
+        raise TypingError(_NOT_STORED)
 
 
-make_attribute_wrapper(ConfigType, "ticket", "_ticket")
+for _field in Handle._fields:
+    make_attribute_wrapper(ConfigType, _field, _field if _field == "dimension" else f"_{_field}")
 
 
 @unbox(ConfigType)
-def _unbox(kind: ConfigType, owner: Any, c: Any) -> NativeValue:
+def _unbox(kind: ConfigType, config: Any, c: Any) -> NativeValue:
     builder, python, native = c.builder, c.pyapi, c.context.make_helper(c.builder, kind)
-    visit = python.call_method(owner, "_visit_numba")
-    exists = builder.icmp_unsigned("!=", visit, python.get_null_object())
-    with builder.if_then(exists):
-        address = python.object_getattr_string(visit, "address")
-        native.ticket, native.visit = python.long_as_longlong(address), visit
-        native.reference = python.nrt_meminfo_new_from_pyobject(visit, visit)
-        python.decref(address)
-        python.decref(visit)
+    null = python.get_null_object()
+    visit = python.call_method(config, "_visit_numba")
+    with builder.if_then(builder.icmp_unsigned("!=", visit, null)):
+        handle = python.object_getattr_string(visit, "handle")
+        for k, name in enumerate(Handle._fields):
+            setattr(native, name, python.long_as_longlong(python.tuple_getitem(handle, k)))
+        python.decref(handle)
+        python.decref(visit)  # which is never freed
 
     def end_visit() -> None:
         with python.err_push(keep_new=True):
@@ -62,28 +67,28 @@ def _unbox(kind: ConfigType, owner: Any, c: Any) -> NativeValue:
             python.decref(nothing)
         # Numba has no way for a clean-up to fail, so this returns from its wrapper of the call.
         if builder.function.function_type.return_type == python.pyobj:
-            with builder.if_then(builder.icmp_unsigned("==", nothing, python.get_null_object())):
-                c.context.nrt.decref(builder, kind, native._getvalue())
-                builder.ret(python.get_null_object())
+            with builder.if_then(builder.icmp_unsigned("==", nothing, null)):
+                builder.ret(null)
 
-    return NativeValue(native._getvalue(), is_error=builder.not_(exists), cleanup=end_visit)
-
-
-@box(ConfigType)
-def _box(kind: ConfigType, value: Any, c: Any) -> Any:
-    visit = c.context.make_helper(c.builder, kind, value).visit
-    owner = c.pyapi.object_getattr_string(visit, "owner")
-    c.context.nrt.decref(c.builder, kind, value)
-    return owner
+    is_error = builder.icmp_unsigned("==", visit, null)
+    return NativeValue(native._getvalue(), is_error=is_error, cleanup=end_visit)
 
 
 @register_jitable
-def _replay(ticket: int, x: np.ndarray, gradient: int) -> float:
-    """The value. The caller holds `x`, which is contiguous, for as long as this runs."""
-    value = _new_double()
-    if not call(integers_at(ticket)[FUNCTION], ticket, len(x), x.ctypes.data, gradient, value):
-        raise Relay(ticket)
-    return get(value)
+def _raise(config: Any, outcome: int) -> None:
+    if outcome == EXPIRED:
+        raise TypeError(_NOT_STORED)
+    raise Relay(config._ticket, config._serial)
+
+
+@register_jitable
+def _replay(config: Any, x: np.ndarray, gradient: int) -> tuple[int, float]:
+    """The outcome and the value. The caller holds `x`, which is contiguous, while this runs."""
+    value, n = _new_double(), len(x)
+    outcome = call(
+        config._function, config._ticket, config._serial, n, x.ctypes.data, gradient, value
+    )
+    return outcome, get(value)
 
 
 def _contiguous(x: Any) -> Any:
@@ -100,14 +105,16 @@ def _require_vector(kind: Any, name: str) -> None:
         raise TypingError(f"expected {name} to be a flat array of float64, received {kind}")
 
 
-@overload_attribute(ConfigType, "dimension", strict=False)
-def _dimension(config: Any) -> Any:
-    return lambda config: integers_at(config._ticket)[DIMENSION]
-
-
 def _value(config: Any, x: Any) -> Any:
     _require_vector(x, "x")
-    return lambda config, x: _replay(config._ticket, _contiguous(x), 0)
+
+    def alone(config: Any, x: Any) -> Any:
+        outcome, value = _replay(config, _contiguous(x), 0)
+        if outcome != SERVED:
+            _raise(config, outcome)
+        return value
+
+    return alone
 
 
 def _value_and_gradient(config: Any, x: Any) -> Any:
@@ -115,7 +122,10 @@ def _value_and_gradient(config: Any, x: Any) -> Any:
 
     def both(config: Any, x: Any) -> Any:
         gradient = np.empty(len(x))
-        return _replay(config._ticket, _contiguous(x), np.int64(gradient.ctypes.data)), gradient
+        outcome, value = _replay(config, _contiguous(x), np.int64(gradient.ctypes.data))
+        if outcome != SERVED:
+            _raise(config, outcome)
+        return value, gradient
 
     return both
 

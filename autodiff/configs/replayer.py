@@ -100,7 +100,7 @@ class Replayer:
         if (entry := self._numba_shortcut) is None:
             self._require_own_methods()
             entry = self._numba_shortcut = NumbaEntry(self._store, self._arguments)
-        return Visit(self, entry)
+        return Visit.begin(entry)
 
     def _require_own_methods(self) -> None:
         from autodiff.configs.numba_type import METHODS

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numba
 import numpy as np
 import pytest
+from numba.experimental import structref
 
 import autodiff as ad
 
@@ -54,14 +55,14 @@ def in_turn(config, xs):
 
 @numba.njit(parallel=True)
 def in_parallel(configs, xs):
-    gradients, config = np.empty(xs.shape), configs[0]
+    gradients = np.empty(xs.shape)
     for i in numba.prange(len(xs)):
-        gradients[i] = config.gradient(xs[i])
+        gradients[i] = configs[np.int64(i) % 2].gradient(xs[i])
     return gradients
 
 
 def in_a_tuple(config, xs):
-    return in_parallel((config,), xs)
+    return in_parallel((config, config.copy()), xs)
 
 
 def test_each_method_of_each_kind_of_object_through_one_signature():
@@ -143,16 +144,35 @@ def test_numba_code_may_catch_an_exception():
         in_turn(config, np.ones((1, 2)))
 
 
-def test_numba_code_keeps_the_object_alive_and_no_longer():
-    config = ad.GradientConfig(branching, np.ones(3))
-    in_turn(config, POINTS), in_a_tuple(config, POINTS)
-    alive, held = weakref.ref(config), numba.typed.List([config])
-    del config
-    gc.collect()
-    assert held[0] is alive()
-    assert np.array_equal(in_parallel(held, POINTS), slope(POINTS))
-    del held
+def test_the_object_lives_for_the_call_and_no_longer():
+    def forgetful(x):
+        held.clear()
+        gc.collect()
+        return branching(x)
+
+    held = [ad.ADGradient(forgetful, dimension=3)]
+    alive = weakref.ref(held[0])
+    assert np.array_equal(in_turn(held[0], POINTS), slope(POINTS))
     assert alive() is None
+
+
+@pytest.mark.filterwarnings("ignore::numba.NumbaPendingDeprecationWarning")
+def test_a_config_that_numba_code_stores_is_refused():
+    config = ad.GradientConfig(branching, np.ones(3))
+
+    @structref.register
+    class HolderType(numba.types.StructRef):
+        pass
+
+    class Holder(structref.StructRefProxy):
+        pass
+
+    structref.define_proxy(Holder, HolderType, ["config"])
+    holder = Holder(config)
+    with pytest.raises(TypeError, match="cannot store a config"):
+        numba.njit(lambda holder, x: holder.config.value(x))(holder, np.ones(3))
+    with pytest.raises(numba.TypingError, match="cannot store a config"):
+        numba.njit(lambda configs: len(configs))([config])
 
 
 def test_a_primitive_runs_in_python_from_numbas_threads():
