@@ -12,6 +12,7 @@ from autodiff.loops.activity import OneTurn
 from autodiff.loops.lanes import Lanes
 from autodiff.passes.transpose import transpose
 from autodiff.rules import OPCODE
+from autodiff.tape.builder import Builder
 from autodiff.tape.loop import Feed
 from autodiff.tape.operands import Operand
 from autodiff.tape.tape import Loop, Tape
@@ -20,6 +21,8 @@ from autodiff.tape.tape import Loop, Tape
 Sources = Mapping[int, tuple[int | np.ndarray, int]]
 #: A loose loop, and the number of its output for each number of the original.
 Sweep = tuple[Loop, dict[int, int]]
+#: Only what shrinks by less than half in each turn gets stuck, and that takes so many to underflow.
+_TURNS_TO_DIE_AWAY = 1000
 
 
 def _feeder(
@@ -32,6 +35,15 @@ def _feeder(
     return feed
 
 
+def _passed_on(body: Builder, loop: Loop, derivative: Operand, size: int) -> Operand:
+    """A derivative for the next turn. One that dies away has to reach zero, or it would be slow."""
+    if loop.turns < _TURNS_TO_DIE_AWAY:
+        return derivative
+    new = body.allocate(size)
+    body.emit(OPCODE["unless_spent"], body.vector(new, size), body.vector(derivative, size))
+    return new
+
+
 def forward_loop(turn: OneTurn, linear: Tape, lanes: int, sources: Sources) -> Sweep:
     """From the tangents of feeds to those of outputs. `linear` is the turn's tape, linearised.
 
@@ -39,13 +51,16 @@ def forward_loop(turn: OneTurn, linear: Tape, lanes: int, sources: Sources) -> S
     """
     loop, draft = turn.loop, turn.draft(linear, backwards=turn.loop.backwards)
     tangents, feed = Lanes(draft.body, linear, lanes), _feeder(draft.feed_like, sources, lanes)
-    states, rows = turn.states(), turn.ends[loop.states :]
+    states, rows, feeds = turn.states(), turn.ends[loop.states :], {}
     for k, start in turn.inputs.items():
         size = loop.feeds[k].size
-        draft.body.copy(tangents.of(start), own := feed(k, size, loop.feeds[k].moves), size * lanes)
-        if k < loop.states:
-            states.append((own, tangents.of(turn.ends[k][0])))
+        feeds[k] = feed(k, size, loop.feeds[k].moves)
+        draft.body.copy(tangents.of(start), feeds[k], size * lanes)
     tangents.write()
+    for k, own in feeds.items():
+        if k < loop.states:
+            end, size = turn.ends[k]
+            states.append((own, _passed_on(draft.body, loop, tangents.of(end), size * lanes)))
     carried = [k for k in turn.values if k < loop.states]
     numbers = {k: loop.states + place for place, k in enumerate(carried)}
     for k in turn.values.keys() - numbers.keys():
@@ -71,7 +86,7 @@ def backward_loop(turn: OneTurn, linear: Tape, lanes: int, sources: Sources) -> 
     for k, start in turn.inputs.items():
         made, size = cotangents.of(start), loop.feeds[k].size * lanes
         if k < loop.states:
-            states[k] = carried[k], made
+            states[k] = carried[k], _passed_on(body, loop, made, size)
         elif loop.feeds[k].moves:
             rows[k] = made, size
         else:

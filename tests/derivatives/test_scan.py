@@ -370,3 +370,20 @@ def test_explain_names_a_loop_and_the_line_in_it_where_a_nan_begins():
     loop, source = (next(one for one in text.split(cue)[1:]) for cue in ("loop: ", "stops being"))
     assert "turns of" in loop.splitlines()[0]
     assert all("level = np.sqrt" in "".join(one.splitlines()[:2]) for one in (loop, source))
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_a_derivative_that_dies_away_reaches_zero(mode):
+    """Rounding alone would keep it at a subnormal number for ever, on which some CPUs are slow."""
+
+    def f(x, turns):
+        return ad.scan(lambda level, _: (0.9 * level + x[1], None), x[0], length=turns)[0]
+
+    early, late = (
+        ad.GradientConfig(f, np.ones(2), args=(turns,), mode=mode).gradient(np.ones(2))
+        for turns in (6700, 9000)
+    )
+    assert_allclose(early, [0.9**6700, 10], 1e-11)
+    assert late[0] == 0
+    second = ad.hessian(lambda x: f(x, 2000) ** 2, np.ones(2))
+    assert_allclose(second, 2 * np.outer([0.9**2000, 10], [0.9**2000, 10]), 1e-11)
