@@ -59,8 +59,8 @@ class _Thinner:
         if (own := self._held.get(offset_of(operand))) and own.operand == operand:
             return [own]
         holders = self._holder[self._span(operand)]
-        firsts = holders.tolist() if len(holders) == 1 else np.unique(holders).tolist()
-        return [self._held[first] for first in firsts if first >= 0]
+        changes = holders[1:][holders[1:] != holders[:-1]].tolist() if len(holders) > 1 else []
+        return [self._held[first] for first in holders[:1].tolist() + changes if first >= 0]
 
     def _hold(self, operand: Operand, step: Instruction | None = None) -> _Held | None:
         """Hold back a gapless array of which nothing has been written."""

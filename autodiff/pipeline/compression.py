@@ -22,6 +22,7 @@ from autodiff.tape.tape import Tape
 _ENTRY_BYTES = 32  # that count towards the limit: an entry's pick, its index and its result
 #: Nanoseconds to find and colour a pattern: at the least, and for each that the tape takes to run.
 _SEARCH_COST, _SEARCH_FACTOR = 3e6, 200
+_STEP_COST = 4.0  # nanoseconds for a step of the search, with its attempts that fail
 _PLACE_COST = 2.0  # nanoseconds that plain sweeps take, at least, for each place of a full matrix
 #: A full matrix is compressed if it has this many places for each entry, and lines for each colour.
 _PLACES_PER_ENTRY, _LINES_PER_COLOUR = 8, 3
@@ -143,7 +144,7 @@ def dense_compression(
     if min(shape) <= 2 * WIDEST or spare < 0 or spare < _SEARCH_FACTOR * estimate(tape).values:
         return None
     most = min(places // _PLACES_PER_ENTRY, limit // _ENTRY_BYTES)
-    if not (pattern := pattern_of(tape, limit, most, symmetric=symmetric)):
+    if not (pattern := pattern_of(tape, limit, most, spare / _STEP_COST, symmetric=symmetric)):
         return None
     compression = Compression(pattern, "auto", symmetric=symmetric, sparse=False)
     return (

@@ -5,13 +5,14 @@ one more node. So the graph is no larger than the program's operands.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from autodiff.sparsity.alike_steps import OUT, A, AlikeSteps, B, alike_steps
 from autodiff.sparsity.certain_zeros import CertainZeros
 from autodiff.tape.format import ON_THE_LEFT, TRANSPOSED
+from autodiff.tape.operands import offset_of
 from autodiff.tape.operations import Op
 from autodiff.tape.tape import Tape
 
@@ -23,14 +24,14 @@ _COLUMN, _ROW, _LAYER = (-2,), (-1,), (-2, -1)
 class _Edges:
     def __init__(self, linear: Tape) -> None:
         self.nodes, self._zeros = linear.tangent_size, CertainZeros(linear)
-        self.targets: list[np.ndarray] = [np.empty(0, np.int64)]
-        self.sources = self.targets.copy()
+        self.targets: list[np.ndarray] = []
+        self.sources: list[np.ndarray] = []
 
-    def _new_nodes(self, shape: tuple[int, ...]) -> np.ndarray:
+    def new_nodes(self, shape: tuple[int, ...]) -> np.ndarray:
         first, self.nodes = self.nodes, self.nodes + math.prod(shape)
         return np.arange(first, self.nodes).reshape(shape)
 
-    def _join(self, targets: np.ndarray, sources: np.ndarray, where: Any = True) -> None:
+    def join(self, targets: np.ndarray, sources: np.ndarray, where: Any = True) -> None:
         *ends, wanted = np.broadcast_arrays(targets, sources, where)
         is_whole = np.all(where)
         for found, end in zip((self.targets, self.sources), ends, strict=True):
@@ -44,15 +45,15 @@ class _Edges:
         """Each result depends on all of `a` along these axes."""
         sources, which = steps.distinct(A)
         shape = tuple(1 if k in axes else sources.shape[k] for k in range(-sources.ndim, 0))
-        self._join(hubs := self._new_nodes(shape), sources)
-        self._join(steps.slots(OUT), hubs[which])
+        self.join(hubs := self.new_nodes(shape), sources)
+        self.join(steps.slots(OUT), hubs[which])
 
     def _running_sums(self, steps: AlikeSteps) -> None:
         order = slice(None, None, -1 if steps.flags & TRANSPOSED else 1)
         out, a = (steps.slots(k)[..., order] for k in (OUT, A))
-        self._join(sums := self._new_nodes(a.shape), a)
-        self._join(sums[..., 1:], sums[..., :-1])
-        self._join(out, sums)
+        self.join(sums := self.new_nodes(a.shape), a)
+        self.join(sums[..., 1:], sums[..., :-1])
+        self.join(out, sums)
 
     def _products(self, steps: AlikeSteps) -> None:
         on_the_left, nonzero = steps.flags & ON_THE_LEFT, self._nonzero_weights(steps)
@@ -65,12 +66,12 @@ class _Edges:
         arrays = [np.broadcast_to(array, layers + array.shape[-2:]) for array in arrays]
         out, a, nonzero = (array if on_the_left else array.mT for array in arrays)  # out = b @ a
         *layer, i, k = nonzero.nonzero()
-        return self._join(out[(*layer, i)], a[(*layer, k)])
+        return self.join(out[(*layer, i)], a[(*layer, k)])
 
     def add(self, steps: AlikeSteps) -> None:
         """Of any other operation nothing is assumed, but that its layers stay apart."""
         if pairs := steps.pairs():
-            self._join(*pairs, steps.op != Op.AXPY or self._nonzero_weights(steps))
+            self.join(*pairs, steps.op != Op.AXPY or self._nonzero_weights(steps))
         elif steps.op == Op.CUMSUM:
             self._running_sums(steps)
         elif steps.op == Op.MATMUL:
@@ -79,12 +80,25 @@ class _Edges:
             self._through_hubs(steps, _COLUMN if steps.op in (Op.SOLVE, Op.SOLVE_LOWER) else _LAYER)
 
 
-def dependences(linear: Tape) -> Any:
-    """A square ``csr_array``, whose row for each node has its sources. The slots come first."""
+class Dependences(NamedTuple):
+    #: A square ``csr_array``, whose row for each node has its sources.
+    graph: Any
+    #: Nodes of their own: nothing leads to a seed, and nothing comes from a slope.
+    seeds: np.ndarray
+    slopes: np.ndarray
+
+
+def dependences(linear: Tape) -> Dependences:
     from scipy import sparse
 
     edges = _Edges(linear)
     for steps in alike_steps(linear):
         edges.add(steps)
+    first, last = (
+        offset_of(linear.addresses(end)).ravel() for end in (linear.seeds, linear.slopes)
+    )
+    edges.join(first, seeds := edges.new_nodes(first.shape))
+    edges.join(slopes := edges.new_nodes(last.shape), last)
     ends = np.concatenate(edges.targets), np.concatenate(edges.sources)
-    return sparse.csr_array((np.ones(len(ends[0]), bool), ends), shape=(edges.nodes,) * 2)
+    graph = sparse.csr_array((np.ones(len(ends[0]), bool), ends), shape=(edges.nodes,) * 2)
+    return Dependences(graph, seeds, slopes)

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import hashlib
+import math
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,9 @@ from autodiff.loops.unrolling import unrolled
 from autodiff.passes.prune import drop_dead_code, drop_unused_slots
 from autodiff.passes.share import share_work
 from autodiff.sparsity.dependences import dependences
-from autodiff.sparsity.index_sets import FOUND, TOO_MANY, SetSearch
+from autodiff.sparsity.index_sets import WORD, SetSearch
 from autodiff.tape.limits import limits
-from autodiff.tape.operands import MAX_SLOTS, offset_of
+from autodiff.tape.operands import MAX_SLOTS
 from autodiff.tape.tape import Tape
 
 #: The analysis of a loop takes several times the bytes of its turns, once they are written out.
@@ -73,42 +74,46 @@ def _linear_program(tape: Tape, limit: int) -> Tape:
     return drop_unused_slots(share_work(linear, run_constant_code, MAX_SLOTS))
 
 
-def _search(linear: Tape, limit: int, most: int) -> Any:
-    """Sets may grow long one way and stay short the other, so both ways are tried by turns."""
-    from scipy import sparse
+def _search(linear: Tape, limit: int, most: int, patience: float) -> Any:
+    """Lists may grow long one way and stay short the other, so both ways are tried by turns.
 
-    graph, room = dependences(linear), limit // 4
-    seeds, slopes = (
-        offset_of(end) + np.arange(linear.length(end)) for end in (linear.seeds, linear.slopes)
-    )
-    ways = (
-        (sparse.csr_array, functools.cache(lambda: SetSearch(graph, seeds, slopes))),
-        (sparse.csc_array, functools.cache(lambda: SetSearch(graph.tocsc(), slopes, seeds))),
-    )
-    effort = _FIRST_EFFORT * (graph.nnz + 1)
-    while True:
-        for kind, search in ways:
-            status, found = search().run(effort, room, most)
-            if status == FOUND:
-                shape = len(slopes), len(seeds)
-                return kind((np.ones(len(found[0]), bool), *found), shape=shape).tocsc()
-            if status == TOO_MANY:
-                return None
-        if effort > _FIRST_EFFORT * (graph.nnz + _MORE_EFFORT * most):
-            return None
+    Once they would take longer than bits, those are used.
+    """
+    graph, seeds, slopes = dependences(linear)
+
+    @functools.cache
+    def search(backwards: bool) -> SetSearch:
+        if backwards:
+            return SetSearch(graph.tocsc(), slopes, seeds, most)
+        return SetSearch(graph, seeds, slopes, most)
+
+    def by_columns(found: Any, backwards: bool) -> Any:
+        return None if found is None else (found.T if backwards else found).tocsc()
+
+    effort = _FIRST_EFFORT * graph.nnz
+    effort_of_bits = math.ceil(min(len(seeds), len(slopes)) / WORD) * graph.nnz
+    while effort < min(effort_of_bits, patience):
+        for backwards in (False, True):
+            is_over, found = search(backwards).by_lists(effort, limit // 4)
+            if is_over:
+                return by_columns(found, backwards)
         effort *= _MORE_EFFORT
+    backwards = len(slopes) < len(seeds)
+    return by_columns(search(backwards).by_bits(), backwards) if effort_of_bits < patience else None
 
 
-def pattern_of(tape: Tape, limit: int, most: int, *, symmetric: bool) -> Pattern | None:
+def pattern_of(
+    tape: Tape, limit: int, most: int, patience: float = math.inf, *, symmetric: bool
+) -> Pattern | None:
     """For the last output of a tape, unless that has more than about `most` entries.
 
-    `limit` bounds the bytes of the search.
+    The search takes about `limit` bytes at most, and gives up after `patience` of its steps.
     """
     from scipy import sparse
 
     shape = tape.length(tape.outputs[-1]), tape.length(tape.inputs)
     if not all(shape):
         return Pattern(sparse.csc_array(shape, dtype=bool))
-    if (matrix := _search(_linear_program(tape, limit), limit, most)) is None:
+    if (matrix := _search(_linear_program(tape, limit), limit, most, patience)) is None:
         return None
     return Pattern(matrix + matrix.T if symmetric else matrix)

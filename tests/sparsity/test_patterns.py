@@ -5,11 +5,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from scipy.sparse.csgraph import shortest_path
 from sparse_checks import assert_equal_to_dense, full_hessian, full_jacobian, point, sparsity_line
 
 import autodiff as ad
+from autodiff.passes.linearize import linearize
+from autodiff.rules import OPCODE
 from autodiff.sparsity.colouring import colours_of, symmetric_colours_of
+from autodiff.sparsity.dependences import dependences
+from autodiff.sparsity.index_sets import SetSearch
 from autodiff.sparsity.patterns import Pattern
+from autodiff.tape.builder import Builder
 
 BAND = sum(np.diag(np.full(24 - abs(k), 1.0 + k / 2), k) for k in (-1, 0, 1))
 FIRST, SECOND = np.random.default_rng(0).integers(24, size=(2, 30))
@@ -135,6 +141,44 @@ def test_sets_that_grow_on_the_way_take_no_quadratic_time(row):
         matrix = ad.jacobian(lambda x: np.append(row(x), np.sin(x)), x, sparse=True)
     assert matrix.nnz == 60_000
     np.testing.assert_allclose(matrix[[0]].toarray()[0], ad.gradient(row, x), atol=1e-13)
+
+
+def test_sets_that_are_large_both_ways_need_little_memory():
+    def f(u):
+        return ad.scan(lambda u, _: (0.5 * np.sin(u + np.roll(u, 1)), None), u, length=150)[0]
+
+    with ad.limits(tape_bytes=16 << 20):
+        assert ad.JacobianConfig(f, point(700), sparse=True).sparsity.nnz == 700 * 151
+
+
+@given(st.integers(1, 140), st.integers(1, 140), st.floats(0.5, 3), st.integers(0, 2**32))
+def test_lists_and_bits_find_what_leads_where(inputs, outputs, degree, seed):
+    count = inputs + 150 + outputs
+    edges = np.tril(np.random.default_rng(seed).random((count, count)) < 3 * degree / count, -1)
+    edges[:inputs] = edges[:, -outputs:] = False
+    graph, origins, ends = sparse.csr_array(edges), np.arange(inputs), np.arange(count)[-outputs:]
+    expected = np.isfinite(shortest_path(graph, indices=ends)[:, origins])
+    search = SetSearch(graph, origins, ends, most := int(expected.sum()))
+    for found in (search.by_bits(), search.by_lists(10**6, 10**6)[1]):
+        assert found.nnz == most and np.array_equal(found.toarray(), expected)
+    if most:
+        search = SetSearch(graph, origins, ends, most - 1)
+        assert search.by_bits() is None and search.by_lists(10**6, 10**6) == (True, None)
+
+
+def test_a_slope_that_another_is_made_from_keeps_its_entries_both_ways():
+    builder = Builder(2)
+    first, second = builder.allocate(1), builder.allocate(1)
+    builder.emit(OPCODE["sin"], first, 0)
+    builder.emit(OPCODE["multiply"], second, first, 1)
+    graph, seeds, slopes = dependences(
+        linearize(builder.finish(*(builder.vector(k, 2) for k in (0, 2))))
+    )
+    for way, ends, expected in (
+        (graph, (seeds, slopes), np.tri(2)),
+        (graph.tocsc(), (slopes, seeds), np.tri(2).T),
+    ):
+        assert np.array_equal(SetSearch(way, *ends, 9).by_lists(99, 99)[1].toarray(), expected)
 
 
 def test_a_pattern_that_is_far_too_full_is_refused():
