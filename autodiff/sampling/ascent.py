@@ -43,16 +43,18 @@ class Curvature:
         usable = self.matrix if self.is_finite else np.zeros_like(self.matrix)
         # The first term is for a diagonal entry that is small beside the rest of its row.
         sizes = np.maximum(_EPSILON**2 * abs(usable).max(axis=0), abs(np.diag(usable)))
-        scales = 1 / np.sqrt(np.where(sizes > np.finfo(float).tiny, sizes, 1))
+        scales = np.where(sizes > np.finfo(float).tiny, sizes**-0.5, np.maximum(abs(x), 1))
         values, self._vectors = np.linalg.eigh(scales[:, None] * usable * scales)
         least = _LEAST_EXACT if surface.is_exact else _LEAST_BY_DIFFERENCES
         self.is_definite, self.is_saddle = values[0] > least, values[0] < -math.sqrt(least)
         lengths = 1 / np.sqrt(np.where(abs(values) > least, abs(values), 1))
         self.root = scales[:, None] * self._vectors * lengths
+        # Where there is no curvature to stop a climb, hardly any slope may be left.
+        self._weights = np.where(abs(values) > least, 1, least**-0.5)
 
     def distance(self, gradient: np.ndarray) -> float:
         """The length of Newton's step, in standard deviations."""
-        return float(np.linalg.norm(gradient @ self.root))
+        return float(np.linalg.norm(gradient @ self.root * self._weights))
 
     def weakest(self, other: "Curvature") -> np.ndarray | None:
         """A direction in which this is not positive, or is not as it is at an `other` point."""
