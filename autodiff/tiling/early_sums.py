@@ -45,7 +45,7 @@ def _as_sum(tape: Tape, step: Instruction) -> _Sum | None:
     return None
 
 
-class _Rewriter:
+class _SumMover:
     def __init__(self, tape: Tape) -> None:
         self._tape, self.builder = tape, Builder.after(tape)
         self._steps = list(instructions(tape.value_code))
@@ -134,10 +134,10 @@ class _Rewriter:
 
 def with_early_sums(tape: Tape, keeps_bits: np.ndarray, least: int) -> Tape:
     """For sums of at `least` so many terms. It leaves the instructions that have to keep bits."""
-    rewriter = _Rewriter(tape)
+    mover = _SumMover(tape)
     for index, is_exact in enumerate(keeps_bits.tolist()):
-        rewriter.visit(index, is_exact=is_exact, least=least)
-    if not rewriter.replaced:
+        mover.visit(index, is_exact=is_exact, least=least)
+    if not mover.replaced:
         return tape
-    rows = [rewriter.replaced.get(k, tape.code[k : k + 1]) for k in range(len(tape.code))]
-    return rewriter.builder.revise(tape, np.concatenate(rows))
+    rows = [mover.replaced.get(k, tape.code[k : k + 1]) for k in range(len(tape.code))]
+    return mover.builder.revise(tape, np.concatenate(rows))
