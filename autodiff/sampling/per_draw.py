@@ -1,5 +1,6 @@
 """`SamplingResult.map`: a function of the parameters, at every draw."""
 
+import functools
 import inspect
 import math
 import pickle
@@ -80,7 +81,10 @@ def _wanted(fn: Callable[..., Any], variables: Mapping[str, Any]) -> tuple[list[
         raise TypeError("'rng' is both a quantity and the name of the generator: rename it")
     if not (named or takes_all):
         raise TypeError(f"fn must name some of {list(variables)} or 'rng' as its parameters")
-    return [name for name in variables if takes_all or name in named], "rng" in named
+    # A call's keywords would override those that a partial has fixed.
+    fixed = fn.keywords if isinstance(fn, functools.partial) else {}
+    wanted = (named | set(variables) if takes_all else named) - set(fixed)
+    return [name for name in variables if name in wanted], "rng" in wanted
 
 
 def _by_key(result: Any) -> dict[Any, Any]:

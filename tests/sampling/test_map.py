@@ -73,6 +73,7 @@ CASES = {
     "complex": lambda mu: np.exp(1j * mu),
     "text": lambda mu: "up" if mu > 0 else "down",
     "series": lambda z: FRAME.y - z[0][FRAME.group],
+    "factor": lambda z: np.linalg.cholesky(z @ z.T + np.eye(2)),
     "writes": writes,
     "loop": by_loop,
 }
@@ -112,6 +113,7 @@ def test_it_passes_what_is_named():
     mu, sigma = RESULT["mu"], RESULT["sigma"]
     np.testing.assert_allclose(RESULT.map(scaled), 2 * sigma + mu)
     np.testing.assert_allclose(RESULT.map(functools.partial(scaled, factor=3)), 3 * sigma + mu)
+    np.testing.assert_allclose(RESULT.map(functools.partial(scaled, mu=1.0)), 2 * sigma + 1)
     assert list(RESULT.map(lambda **everything: everything)) == ["mu", "sigma", "z"]
     labelled = RESULT.assign(label=(mu > 0).astype(int))
     assert np.array_equal(labelled.map(lambda label: Y[label]), np.where(mu > 0, Y[1], Y[0]))
