@@ -1,5 +1,7 @@
 """What configs and wrapped log densities share: a runner, its copies, and the quick calls."""
 
+import functools
+from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +25,14 @@ def _can_take_results(out: Any, x: np.ndarray) -> bool:
     """Whether a kernel may write straight to `out`. A call that runs again needs `x` intact."""
     is_vector = type(out) is _ndarray and out.dtype is FLOAT and out.ndim == 1
     return is_vector and out.flags.carray and not np.may_share_memory(out, x)
+
+
+@functools.cache
+def _numba_type() -> ModuleType:
+    """Only those who call from Numba code wait for this import."""
+    from autodiff.configs import numba_type
+
+    return numba_type
 
 
 class Replayer:
@@ -91,9 +101,7 @@ class Replayer:
     @property
     def _numba_type_(self) -> Any:
         """Numba asks this of an argument."""
-        from autodiff.configs.numba_type import CONFIG
-
-        return CONFIG
+        return _numba_type().CONFIG
 
     def _visit_numba(self) -> Visit:
         """Numba code is about to be called with this object."""
@@ -103,13 +111,11 @@ class Replayer:
         return Visit.begin(entry)
 
     def _require_own_methods(self) -> None:
-        from autodiff.configs.numba_type import METHODS
-
         name = type(self).__name__
         if not self._store.scalar:
             raise TypeError(f"Numba code can call a GradientConfig or an ADGradient, not a {name}.")
         for holder in (self, *filter(is_user_class, type(self).__mro__)):
-            for method in METHODS.keys() & vars(holder).keys():
+            for method in _numba_type().METHODS.keys() & vars(holder).keys():
                 raise TypeError(f"Numba code would bypass this {name}'s own {method}.")
 
     def _call(self, kind: Kind, x: Any, args: tuple[Any, ...], v: Any = None) -> Call:

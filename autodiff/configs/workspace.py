@@ -8,9 +8,11 @@ from autodiff.errors import ConcurrentUseError
 from autodiff.kernels.replay import exchange
 from autodiff.kernels.stepping import invoke, new_frame
 from autodiff.kernels.structs import WorkspaceStruct
-from autodiff.native.memory import address_in_memory
+from autodiff.native.memory import address_in_memory, aligned_doubles
 from autodiff.parallel.interrupts import with_clean_up
 from autodiff.parallel.waiting import Result
+
+_RECORD_WORDS = 16
 
 
 def busy() -> ConcurrentUseError:
@@ -24,7 +26,10 @@ class Workspace:
     """Kernels claim it at `address`, atomically. Whoever holds it in Python uses `held_address`."""
 
     def __init__(self, frame_bytes: int = 0) -> None:
-        self._records = np.zeros((2, len(WorkspaceStruct._fields)), np.int64)
+        # Each has cache lines of its own, with room for the word that `kernels.frames` adds.
+        lines = aligned_doubles(2 * _RECORD_WORDS).view(np.int64).reshape(2, -1)
+        lines[:] = 0
+        self._records = lines[:, : len(WorkspaceStruct._fields)]
         self.address, self.held_address = (address_in_memory(record) for record in self._records)
         self.frame, self.frame_bytes = np.empty(0), 0
         self.reserve(frame_bytes)

@@ -7,7 +7,7 @@ from typing import Any
 
 from numba import types
 
-from autodiff.kernels.frames import borrow, give_back
+from autodiff.kernels.frames import Loan, borrow, give_back
 from autodiff.kernels.matrix import DOUBLE, fill
 from autodiff.kernels.structs import (
     AT_A_CALL,
@@ -51,6 +51,9 @@ _BUDGET, _MACHINE, _MACHINE_PUSH = (
 _LATEST, _TABLE_BYTES = field_offset(TableStruct, "latest"), DOUBLE * len(TableStruct._fields)
 _SAW_NAN, _GUARD_FAILED = -1, -2  # how one run can end, besides with a status
 _new_progress = scratch(DOUBLE * len(Progress._fields))
+#: A frame of up to so many bytes is on the stack, unless the caller has a workspace.
+_SMALL_FRAME = 8 << 10
+_new_small_frame = scratch(_SMALL_FRAME)
 
 
 @helper
@@ -206,7 +209,10 @@ def search(table_address: int, frame: int, request: Any) -> int:
 def replay(table_address: int, request_address: int) -> int:
     """Serve a `ReplayRequest` from a table of programs, and return a status."""
     request = request_at(request_address)
-    loan = borrow(table_address, request.workspace)
+    if request.workspace or table_at(table_address).frame_bytes > _SMALL_FRAME:
+        loan = borrow(table_address, request.workspace)
+    else:
+        loan = Loan(DONE, _new_small_frame(), 0, 0)
     status = search(table_address, loan.frame, request) if loan.status == DONE else loan.status
     give_back(loan)
     return status
