@@ -11,23 +11,31 @@ from typing import NamedTuple
 
 from autodiff.errors import ConcurrentUseError, StaleConfigError, TapeLimitError
 from autodiff.interception.foreign_errors import described
+from autodiff.pipeline.failed_solvers import blamed_solver
 from autodiff.tracing.refusal import describe
-from autodiff.tracing.user_code import is_user_class, is_user_file
+from autodiff.tracing.user_code import LIBRARIES, is_user_class, is_user_file
 
 # Libraries raise ValueError, RuntimeError and even LinAlgError for values and shapes alike, so only
 # the words can tell. The first of these patterns that matches decides.
 _VALUE, _MISTAKE = True, False
 _WORDS = [
     (_VALUE, r"\bnans?\b|\binfs?\b|infinit|finite\b|singular|converge|out of bounds in dim"),
-    (_VALUE, r"degrees of freedom must (exceed|be greater)|different signs|domain error"),
+    (_VALUE, r"degrees of freedom must (exceed|be greater)|different signs|domain error|unit vec"),
     (_MISTAKE, r"shape|dimension|broadcast|\bax[ie]s\b|length|(?<!step )size|square\b|\b\d-?d\b"),
     (_MISTAKE, r"integer|\bempty\b|\bindex|\bindices|unknown|unsupported|not supported|one of \["),
-    (_MISTAKE, r"\b[a-z]?tol\b|maxiter|\border of\b|\bdeg\b|\bbins\b|must be specified"),
+    (_MISTAKE, r"\b[a-z]?tol\b|maxiter|\border\b(?<!ing order)|\bdeg\b|must be specified"),
+    (
+        _MISTAKE,
+        r"subscript|number of samples|larger sample|\bkth\b|\bslice step|range\(\)|'list' argument",
+    ),
     (_VALUE, r"domain|\brange\b|\bbounds?\b|positive|negative|greater|smaller|larger|less than"),
     (_VALUE, r"between|\bwithin\b|\bexceed|must lie|simplex|\bsum|[<>]=? ?-?\d|\bzeros?\b"),
     (_VALUE, r"increasing|decreasing|ascending|sorted|symmetric|hermitian|duplicate|different"),
-    (_VALUE, r"step size|infeasible|bracket(ing| is)|valid bracket|parameters not found|unit vec"),
-    (_VALUE, r"expected a number|failed to find|too close to|ill-conditioned"),
+    (_VALUE, r"step size|infeasible|bracket(ing| is)|valid bracket|parameters not found"),
+    (
+        _VALUE,
+        r"expected a number|failed to find|too close to|ill-conditioned|invalid numeric|too large",
+    ),
 ]
 _ORIGIN = "_autodiff_origin"
 _OURS = (ConcurrentUseError, StaleConfigError, TapeLimitError, NotImplementedError, RecursionError)
@@ -51,7 +59,9 @@ def _is_users_own(error: BaseException) -> bool:
     """Whether a ``raise`` of the user's made it, or passed it on by name."""
     step = error.__traceback__
     while step is not None:
-        if is_user_file(step.tb_frame.f_code.co_filename):
+        # Cython's frames name their files by relative paths, which look like the user's.
+        package = str(step.tb_frame.f_globals.get("__name__")).partition(".")[0]
+        if is_user_file(step.tb_frame.f_code.co_filename) and package not in LIBRARIES:
             name = _operation(step)
             # Numba stands in for a compiled ``raise`` with a frame that is at no operation.
             is_end = step.tb_next is None and not re.search("CALL|BINARY", name)
@@ -65,6 +75,8 @@ def _is_about_a_value(error: BaseException) -> bool:
     kind = type(error)
     if is_user_class(kind) or isinstance(error, _OURS):
         return False
+    if _ORIGIN in vars(error) or blamed_solver(error):
+        return True
     if isinstance(error, ArithmeticError) or kind.__name__.endswith("NoConvergence"):
         return True
     if not isinstance(error, (ValueError, RuntimeError)):
@@ -83,9 +95,11 @@ def origin_of(error: BaseException) -> ErrorWords:
     """What an error says and where. For a `repeated` one, that is where the first was raised."""
     if known := vars(error).get(_ORIGIN):
         return known
-    if found := described(error):
-        return ErrorWords(found.text, describe(found.site))
-    return ErrorWords(f"{type(error).__name__}: {error}", "")
+    found, solver = described(error), blamed_solver(error)
+    problem = found.text if found else f"{type(error).__name__}: {error}"
+    return ErrorWords(
+        f"{problem}, after {solver}" if solver else problem, describe(found.site) if found else ""
+    )
 
 
 def repeated(error: Exception) -> Exception:

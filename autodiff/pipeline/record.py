@@ -13,6 +13,7 @@ from autodiff.interception.hook import hooked
 from autodiff.interception.hook.branches.merging import Merging
 from autodiff.passes.splice import splice
 from autodiff.pipeline.contexts import isolated
+from autodiff.pipeline.failed_solvers import blame_solver, solver_failures
 from autodiff.pipeline.inputs import Form, Shape, unflatten
 from autodiff.pipeline.runs import Function, MakeArguments, TracedRun
 from autodiff.tape.constants import ConstantStore
@@ -141,10 +142,14 @@ def record(
     If `f` raises, `on_failure` is first shown the tape up to there, which has no value.
     """
     merging = functools.partial(Merging, f if step is None else step, always=step is not None)
-    run = _settled_run(f, x, form, arguments, store, merging)
+    failed = [] if (outer_failed := solver_failures.get()) is None else outer_failed
+    settled_run = functools.partial(
+        isolated, lambda: solver_failures.set(failed), _settled_run, f, x, form, arguments, store
+    )
+    run = settled_run(merging)
     if obstacle := _doubt_about_merging(run):
         run.error = None  # which holds the frames of that run
-        run = _settled_run(f, x, form, arguments, store, lambda: merging(obstacle=obstacle))
+        run = settled_run(lambda: merging(obstacle=obstacle))
     failure = run.error
     if run.suspects and not isinstance(failure, (TraceError, TapeLimitError)):
         if run.outer is None:
@@ -160,6 +165,7 @@ def record(
     if failure is None:
         run.outcome.is_complete = True
         return recorded
+    blame_solver(failure, failed)
     if isinstance(failure, (TraceError, TapeLimitError)):
         if run.outer is not None:
             run.outer.note(failure)

@@ -145,6 +145,10 @@ def test_a_failure_in_an_inner_recording_does_not_spread(f):
     assert evaluate(np.array([0.3, 1.0]))[0] == pytest.approx(f(0.3), rel=1e-3)
 
 
+def test_an_error_from_cython_is_not_the_users_own():
+    assert is_numerical(caught(linalg.solve_toeplitz, [0, 1], [1, 1]))
+
+
 def own(error):
     def f(a):
         raise error
@@ -177,6 +181,8 @@ MISTAKES = [
     lambda a: np.sum(a * np.ones(4), axis=2),
     lambda a: np.max(a * np.ones(0)),
     lambda a: np.zeros(-1),
+    lambda a: np.diff(a * GRID, -1),
+    lambda a: (a * GRID)[::0],
     lambda a: stats.multivariate_normal.logpdf([a, a], np.zeros(2), np.eye(3)),
     lambda a: optimize.brentq(lambda t: t - a, 0, 9, xtol=-1),
     lambda a: float("one"),
