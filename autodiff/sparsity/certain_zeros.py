@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from autodiff.kernels.matrix import DOUBLE
+from autodiff.kernels.program import block_addresses
 from autodiff.native.compile import helper, kernel
+from autodiff.native.memory import integers_at
 from autodiff.rules import OPCODE
 from autodiff.tape.footprint import layer_start, layers_in, view_of
-from autodiff.tape.format import CODE, COPY, VIEWS, row
+from autodiff.tape.format import CODE, COPY, TRANSPOSED, VIEWS, row
 from autodiff.tape.operands import TANGENT, WORK, Operand, block_of, offset_of
 from autodiff.tape.operations import Op
 from autodiff.tape.tape import Tape
@@ -64,14 +67,34 @@ def _follow(step: Any, views: np.ndarray, bases: np.ndarray, marks: np.ndarray, 
             marks[place] = mark
 
 
-@kernel(types.void(CODE, VIEWS, types.int64[::1], types.int8[::1]))
+@helper
+def _gather(
+    step: Any, views: np.ndarray, bases: np.ndarray, marks: np.ndarray, k: int, data: int
+) -> None:
+    """With constant indices, whose block is at the address `data`."""
+    out, a = _layer(bases, views, step.out, k), _layer(bases, views, step.a, k)
+    _, count, _, across = view_of(views, step.b)
+    indices, scatters = (
+        integers_at(data + DOUBLE * layer_start(views, step.b, k)),
+        step.flags & TRANSPOSED,
+    )
+    last = view_of(views, step.out if scatters else step.a)[1] - 1
+    for j in range(count):
+        index = min(max(indices[j * across], 0), last)
+        marks[_at(out, 0, index if scatters else j)] |= marks[_at(a, 0, j if scatters else index)]
+
+
+@kernel(types.void(CODE, VIEWS, types.int64[::1], types.int8[::1], types.int64[::1]))
 def _spread_marks(
-    code: np.ndarray, views: np.ndarray, bases: np.ndarray, marks: np.ndarray
+    code: np.ndarray, views: np.ndarray, bases: np.ndarray, marks: np.ndarray, data: np.ndarray
 ) -> None:
     for index in range(len(code)):
         step = row(code, index)
         for layer in range(layers_in(views, step) if block_of(step.out) == WORK else 0):
-            _follow(step, views, bases, marks, layer)
+            if step.op == Op.GATHER and data[block_of(step.b)]:
+                _gather(step, views, bases, marks, layer, data[block_of(step.b)])
+            else:
+                _follow(step, views, bases, marks, layer)
 
 
 class CertainZeros:
@@ -86,7 +109,9 @@ class CertainZeros:
         for start, block in zip(bases, tape.blocks, strict=False):
             if isinstance(block, np.ndarray):
                 marks[start : start + len(block)] = np.where(block, np.int8(_OTHER), np.int8(_ZERO))
-        _spread_marks(tape.value_code, tape.views, bases, marks)
+        _spread_marks(
+            tape.value_code, tape.views, bases, marks, np.array(block_addresses(tape.blocks))
+        )
 
     def are_not_among(self, block: int, addresses: np.ndarray) -> np.ndarray:
         """For slots of one block, whether each may hold another number than zero."""

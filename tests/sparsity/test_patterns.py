@@ -57,6 +57,7 @@ def small_systems(x):
 FUNCTIONS = {
     "a full matrix of constants": lambda x: np.sin(BAND @ x),
     "the same on the right": lambda x: np.sin(x.reshape(1, -1) @ BAND),
+    "a full matrix that is assembled": lambda x: (np.diag(x) + np.diag(x[1:] ** 2, 1)) @ x,
     "a sparse matrix": lambda x: sparse.csr_array(BAND) @ np.sin(x),
     "a mask": lambda x: np.where(np.arange(24) % 3 == 0, np.sin(x), x[::-1] ** 2),
     "a weight of zero": lambda x: np.sin(x) + (np.arange(24) % 2) * x[::-1],
@@ -69,7 +70,7 @@ FUNCTIONS = {
     "a loop over grid points": over_grid_points,
     "a scan over the entries": delayed,
     "a scan over time": heat_steps,
-    "a stopped gradient": lambda x: x * np.sign(x[::-1]),
+    "a step function": lambda x: x * np.sign(x[::-1]),
 }
 
 

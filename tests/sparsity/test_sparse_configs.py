@@ -13,6 +13,7 @@ from scipy.sparse.linalg import spsolve
 from sparse_checks import assert_equal_to_dense, full_hessian, full_jacobian, point, sparsity_line
 
 import autodiff as ad
+from autodiff.pipeline import derive
 from autodiff.specialise.tiers import specialise
 
 MODES = ["auto", "forward", "reverse"]
@@ -239,9 +240,17 @@ def test_a_large_full_matrix_comes_from_its_pattern(f, way):
     assert_near(config.hessian(x), full_hessian(total, x))
 
 
-def test_so_does_a_very_large_one_without_a_config():
-    x = point(3000)
-    assert_equal_to_dense(ad.jacobian(smoothed, x, sparse=True), ad.jacobian(smoothed, x))
+@pytest.mark.parametrize("f", [chain, smoothed])
+def test_so_does_a_very_large_one_without_a_config(f, monkeypatch):
+    def total(x):
+        return np.sum(abs(f(x)) ** 2)
+
+    x = np.maximum(point(100) - 0.8, 0)
+    expected = full_jacobian(f, x), full_hessian(total, x)
+    monkeypatch.setattr(derive, "_ONE_CALL", 1e4)
+    monkeypatch.delattr(derive, "_jacobian")
+    assert_near(ad.jacobian(f, x), expected[0])
+    assert_near(ad.hessian(total, x), expected[1])
 
 
 @pytest.mark.parametrize(("f", "size"), [(chain, 60), (np.cumsum, 300)])
