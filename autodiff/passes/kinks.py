@@ -110,9 +110,9 @@ class Kinks:
                 yield _write_ties(builder, step)
                 continue
             met = _is_met(step, formulas.arguments(step))
-            # An entry that is compared with itself, as in maximum(a, a.T), makes no kink.
+            # An entry that is compared with itself, as in maximum(a, a.T), makes no corner.
             distinct = self._tape.addresses(step.a) != self._tape.addresses(step.b)
-            if not distinct.all():
+            if RULES[step.op].corner and not distinct.all():
                 mask = packed(builder.constant(1.0 * distinct.ravel()), distinct.shape)
                 met = met * formulas.symbol(builder.array(mask))
             yield formulas.write(met)

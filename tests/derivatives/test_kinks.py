@@ -221,3 +221,11 @@ def test_explain_names_each_line_where_a_convention_stood_in(change, named):
     _, _, report = config.explain(x).partition("A convention stood in")
     lines = {line for line in report.splitlines() if line.startswith("  ")}
     assert [named in line for line in lines] == ([True] if named else [])
+
+
+def test_a_cusp_is_one_though_both_operands_are_the_same_entry():
+    def f(x):
+        return np.hypot(x[0], x[0]) ** 2
+
+    assert np.isnan(ad.hessian(f, [0.0])).all()
+    np.testing.assert_allclose(ad.hessian(f, [0.5]), [[4]])
