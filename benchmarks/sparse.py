@@ -125,7 +125,7 @@ def main():
             x = np.ones(SIDE**2 + 1)
             ours(f, x, order), theirs(burgers, x[:4], 1)
         rows = {name: measure(*workload) for name, workload in WORKLOADS.items()}
-        full = {f"burgers, {size}": measure_full(burgers, size) for size in (250, 2000)}
+        full = {f"burgers, {size}": measure_full(burgers, size) for size in (300, 2000)}
     calls, firsts = ({name: row[k] for name, row in rows.items()} for k in range(2))
     print_table("microseconds for a call", calls)
     print_table("milliseconds to the first result", firsts, scale=1e3)

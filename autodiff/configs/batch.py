@@ -24,6 +24,7 @@ from autodiff.parallel.blas import with_one_blas_thread
 from autodiff.parallel.executors import gather, shares_memory, submit, worker_count
 from autodiff.pipeline.derive import Kind, result_sizes
 from autodiff.pipeline.inputs import Shape, flatten_rows, unflatten_rows
+from autodiff.sparsity.patterns import Pattern
 
 # Rough nanoseconds: around a row, and of work that is worth another thread.
 _ROW_COST, _THREAD_COST = 50.0, 2e5
@@ -43,16 +44,12 @@ class _Batch:
         self.shape, (total, inputs) = store.paths[0].shape, points.shape
         if total and not store.scalar:
             self.shape = self._in_full(Kind.VALUE, 0).shape
-        plans = store.plans(arguments.form, kind) if kind.is_sparse else ()
-        if kind.is_sparse and not plans:
-            self._in_full(kind, 0)
-            plans = store.plans(arguments.form, kind)
-        self._pattern = next((one.pattern for one in plans if one.shape == self.shape), None)
+        self._pattern = pattern = self._first_pattern() if kind.is_sparse else None
         self._matrices: list[Any] = [None] * total if kind.is_sparse else []
         self._first_plan = plan = self._plan()  # kept alive, since the struct points to it
         place, cost = (plan.address, plan.cost) if plan else (0, 0.0)
         self._uses_blas = bool(plan and plan.needs & MAY_USE_BLAS)
-        sizes = plan.result_sizes if plan else result_sizes(kind, math.prod(self.shape), inputs)
+        sizes = result_sizes(kind, math.prod(self.shape), inputs, pattern.size if pattern else 0)
         self._results = results = [np.empty((total, size)) for size in sizes]
         self._workers = min(workers, total, 1 + int(total * (_ROW_COST + cost) / _THREAD_COST)) or 1
         self._live = live = arguments.addresses(store.arguments)
@@ -61,6 +58,12 @@ class _Batch:
             self._struct, place, live.address if live else 0, self._workers, _ROW_COST + cost,
             points, *(*results, _UNUSED, _UNUSED)[:3],
         )  # fmt: skip
+
+    def _first_pattern(self) -> Pattern | None:
+        if not self._store.plans(self._arguments.form, self._kind):
+            self._in_full(Kind.VALUE, 0)
+        plans = self._store.plans(self._arguments.form, self._kind)
+        return next((plan.pattern for plan in plans if plan.shape == self.shape), None)
 
     def _plan(self) -> Plan | None:
         for plan in self._store.plans(self._arguments.form, self._kind):

@@ -106,13 +106,9 @@ class MatrixConfig(Config):
         self, x: Any, args: tuple[Any, ...], out: Any, threads: int | None, executor: Any
     ) -> tuple[Any, tuple[int, ...], Any]:
         """The flat value, its shape, and the matrix. Workers give no value."""
-        call, form, is_sparse = (
-            self._call(self._kind, x, args),
-            self._store.form,
-            self._kind.is_sparse,
-        )
+        call, form = self._call(self._kind, x, args), self._store.form
         assert isinstance(form, tuple)
-        if is_sparse:
+        if is_sparse := self._kind.is_sparse:
             refuse_out(out)
         elif out is not None and self._SCALAR:
             check_out(out, form + form)
@@ -122,13 +118,8 @@ class MatrixConfig(Config):
             results, shape = self._runner.run(call)
         else:
             results, shape = run_shared(self, call, args, threads, executor)
-        if is_sparse:
-            return results[0], shape, results[-1]
-        return (
-            results[0],
-            shape,
-            deliver(results[-1], (form if self._SCALAR else shape) + form, out),
-        )
+        whole = (form if self._SCALAR else shape) + form
+        return results[0], shape, results[-1] if is_sparse else deliver(results[-1], whole, out)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._reduced({"f": self._store.f, "sparse": self._kind.is_sparse}, "_kind")

@@ -23,7 +23,7 @@ from autodiff.tiling import tiled_if_large
 MODES = ("auto", "forward", "reverse")
 Tidy = Callable[[Tape], Tape]
 #: For how many calls' time a full matrix's pattern may be searched: by a config, and without one.
-_MANY_CALLS, _ONE_CALL = 50.0, 0.1
+_MANY_CALLS, _ONE_CALL = 50.0, 0.25
 
 
 class Kind(enum.IntEnum):

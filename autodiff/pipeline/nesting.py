@@ -50,10 +50,8 @@ def _sparse_results(tape: Tape, kind: Kind, x: Any, live: Mapping[int, Any]) -> 
             columns = [line[-1] for line in lines] + [np.zeros(len(lines[0][-1]))] * (count - own)
             tables.append(np.stack(columns, axis=1))
     triplets = Triplets(*pattern.places(), np.vstack(tables)[compression.sources()], pattern.shape)
-    return [
-        *lines[0][:-1],
-        TracedSparse(sparse.csc_array, pattern.shape, triplets, is_literal=True),
-    ]
+    matrix = TracedSparse(sparse.csc_array, pattern.shape, triplets, is_literal=True)
+    return [*lines[0][:-1], matrix]
 
 
 def nested_results(tape: Tape, kind: Kind, x: Any, live: Mapping[int, Any], direction: Any) -> list:

@@ -1,10 +1,9 @@
 """Sparse matrices through all that a config does, and full matrices that use their patterns."""
 
-import multiprocessing
 import pathlib
 import pickle
 import threading
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -71,12 +70,23 @@ def test_a_batch_of_hessians_with_args_of_a_new_form():
         assert_equal_to_dense(hessian, full_hessian(f, x, 3))
 
 
+class Pickling(Executor):
+    """Three workers that, like processes, share no object with the caller."""
+
+    _max_workers = 3
+
+    def submit(self, *task):
+        function, *args = pickle.loads(pickle.dumps(task))
+        (future := Future()).set_result(function(*args))
+        return future
+
+
 def test_workers_share_out_colours_and_rows():
     config, xs = ad.JacobianConfig(np.cumsum, np.ones(30), chunk=4, sparse=True), point((3, 30))
     alone = config.jacobian(xs[0])
     assert_equal_to_dense(alone, np.tri(30))
     assert same(config.jacobian(xs[0], threads=3), alone)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with Pickling() as pool:
         assert same(config.jacobian(xs[0], executor=pool), alone)
         assert [same(one, alone) for one in config.batch(xs, executor=pool)[1]] == [True] * 3
 
