@@ -35,8 +35,8 @@ def recordings(monkeypatch):
     """A list with a weak reference to the code of each tape, as it was recorded."""
     made, record = [], path_store.record
 
-    def counted(*args):
-        recorded = record(*args)
+    def counted(*args, **options):
+        recorded = record(*args, **options)
         made.append(weakref.ref(recorded.tape.code))
         return recorded
 
