@@ -34,12 +34,14 @@ NUMPY_ROWS = {
     "einsum": "Products",
     "calculus": "Sampled functions",
     "polynomials": "Polynomials",
+    "eigenproblems": "Polynomials",
     "as_written": "Recorded from their own Python",
 }
 FAMILIES = ("polynomial", "chebyshev", "legendre", "hermite", "hermite_e", "laguerre")
 MODULES = {
     "NumPy's submodules": [
         "numpy.linalg",
+        "numpy.fft",
         "numpy.lib.stride_tricks",
         "numpy.ma",
         *(f"numpy.polynomial.{family}" for family in FAMILIES),
@@ -47,6 +49,7 @@ MODULES = {
     "SciPy": [
         "scipy.special",
         "scipy.linalg",
+        "scipy.fft",
         "scipy.sparse",
         "scipy.sparse.linalg",
         "scipy.spatial.distance",
@@ -56,10 +59,10 @@ MODULES = {
         "scipy.ndimage",
         "scipy.optimize",
     ],
-    "Python": ["math"],
+    "Python": ["math", "cmath"],
 }
 #: These are registered only to be refused, or are not in every release.
-LEFT_OUT = {"numpy": {"float16", "half", "float32", "single", "trapz"}, "math": {"fma"}}
+LEFT_OUT = {"numpy": {"float16", "half", "float32", "single", "cdouble", "trapz"}, "math": {"fma"}}
 
 
 def home(function: Any) -> str | None:

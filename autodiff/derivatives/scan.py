@@ -12,7 +12,8 @@ from autodiff.pipeline.contexts import is_checking
 from autodiff.pipeline.inputs import real_array
 from autodiff.pipeline.record import record
 from autodiff.pipeline.recorded_step import RecordedStep
-from autodiff.tracing.lifting import lift, peek
+from autodiff.tracing.complex_values import COMPLEX, TracedComplex, lift_any
+from autodiff.tracing.lifting import shown
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.refusal import current_recording, refuse
 from autodiff.tracing.traced import holds_traced
@@ -81,7 +82,7 @@ def _by_kernels(call: Callable[[], Any]) -> Any:
     results = []
 
     def f(_: Any) -> float:
-        results.append(TREES.replace(Tracer, peek, call()))
+        results.append(TREES.replace((Tracer, TracedComplex), shown, call()))
         return 0.0
 
     record(f, np.empty(0), (0,), lambda _: contextlib.nullcontext(()))
@@ -89,11 +90,11 @@ def _by_kernels(call: Callable[[], Any]) -> Any:
 
 
 def _leaf(value: Any, name: str) -> Any:
-    """A tracer or an array, of doubles unless it has integers or booleans. It may be `value`."""
-    array = lift(value) if holds_traced([value]) else value
-    if not isinstance(array, Tracer) and not isinstance(array, np.ma.MaskedArray):
+    """A tracer or an array, of doubles unless it has integers, booleans or complex numbers."""
+    array = lift_any(value) if holds_traced([value]) else value
+    if not isinstance(array, (Tracer, TracedComplex, np.ma.MaskedArray)):
         array = np.asarray(array)
-    is_ready = array.dtype is FLOAT or array.dtype.kind in "biu"
+    is_ready = array.dtype in (FLOAT, COMPLEX) or array.dtype.kind in "biu"
     return array if is_ready and type(array) is not np.ma.MaskedArray else real_array(array, name)
 
 

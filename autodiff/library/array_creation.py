@@ -7,6 +7,7 @@ import numpy as np
 
 from autodiff.interception.adoption.arrays import keep_track, recording_for
 from autodiff.tape.operands import ZERO
+from autodiff.tracing.complex_values import lift_any
 from autodiff.tracing.dispatch import dispatch
 from autodiff.tracing.indexing import select
 from autodiff.tracing.lifting import concrete, dtype_of, lift
@@ -79,7 +80,7 @@ def fromiter(iter: Any, dtype: Any, count: int = -1, **options: Any) -> Any:
         return np.fromiter(items, dtype, count, **options)
     if len(items) < count:
         raise ValueError(f"iterator too short: expected {count} but it had only {len(items)} items")
-    return array(items, np.dtype(dtype).base)
+    return dispatch(np.array, (items, np.dtype(dtype).base), {})
 
 
 def _scalar_type(kind: type) -> None:
@@ -91,6 +92,11 @@ def _scalar_type(kind: type) -> None:
 
 for _kind in {np.float64, np.float32, np.float16, np.int64, np.int32, np.intp, np.bool_}:
     _scalar_type(_kind)
+
+
+@implements(np.complex128)
+def complex128(value: Any, /) -> Any:
+    return dispatch(np.asarray, (value, complex), {})[()]
 
 
 @implements(np.ndenumerate)
@@ -196,7 +202,7 @@ for _name in ("dot", "repeat", "searchsorted", "take"):
 
 @implements_method(np.ndarray, "astype", always=True)
 def astype(self: np.ndarray, *args: Any, **kwargs: Any) -> Any:
-    return (lift(self) if holds_traced([self]) else self).astype(*args, **kwargs)
+    return (lift_any(self) if holds_traced([self]) else self).astype(*args, **kwargs)
 
 
 @implements_method(np.ndarray, "clip")

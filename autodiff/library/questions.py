@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from autodiff.tracing.complex_values import TracedComplexArray, lift_any
 from autodiff.tracing.lifting import lift, map_leaves
 from autodiff.tracing.registry import Function, implements
 from autodiff.tracing.traced import holds_traced, plain_example
@@ -14,10 +15,10 @@ from autodiff.tracing.tracers import TracedArray
 
 def look_alike(value: Any) -> Any:
     """A plain value with the class, dtype and shape of a traced one. Its numbers mean nothing."""
-    if isinstance(value, TracedArray):
+    if isinstance(value, (TracedArray, TracedComplexArray)):
         return as_strided(np.zeros(1, value.dtype), value.shape, (0,) * value.ndim, writeable=False)
     if isinstance(value, np.ndarray) and holds_traced([value]):
-        return look_alike(lift(value))
+        return look_alike(lift_any(value))
     return (
         value.peek() if hasattr(value, "iloc") and holds_traced([value]) else plain_example(value)
     )
@@ -37,11 +38,13 @@ def answer_as_plain(*questions: Function) -> None:
         implements(question)(_asked(question))
 
 
-answer_as_plain(
+#: These need no numbers, even of a complex array.
+ABOUT_TYPES = (
     np.can_cast, np.common_type, np.result_type, np.isscalar, np.iterable, np.shape, np.ndim,
-    np.size, np.iscomplexobj, np.isrealobj, np.iscomplex, np.isreal, np.diag_indices_from,
+    np.size, np.iscomplexobj, np.isrealobj, np.diag_indices_from,
     np.tril_indices_from, np.triu_indices_from,
 )  # fmt: skip
+answer_as_plain(*ABOUT_TYPES, np.iscomplex, np.isreal)
 
 
 @implements(np.broadcast)

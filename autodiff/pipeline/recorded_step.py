@@ -17,6 +17,7 @@ from autodiff.tape.format import Instruction, fields, instructions, operands
 from autodiff.tape.operands import ONE, ZERO, Operand, address, block_of, first_slot, moved
 from autodiff.tape.operations import Op
 from autodiff.tape.strided import Shape, packed
+from autodiff.tracing.complex_values import COMPLEX, from_parts, parts_of
 from autodiff.tracing.dtypes import require_exact
 from autodiff.tracing.layout import adjacent
 from autodiff.tracing.lifting import peek, slots_in, traced
@@ -28,6 +29,19 @@ from autodiff.tracing.unlisted import array_at
 _RAISES, _SUBJECT = "an arm raises", "a scan's step"
 #: From the leaves of a state and of an input, to those of the next state and of an output.
 LeafStep = Callable[[list[Any], list[Any]], tuple[list[Any], list[Any]]]
+
+
+def _as_real(leaves: Sequence[Any]) -> list[Any]:
+    """A complex leaf gets one more axis, the last, for its two parts."""
+    return [np.stack(parts_of(leaf), -1) if leaf.dtype == COMPLEX else leaf for leaf in leaves]
+
+
+def _restored(leaves: Sequence[Any], dtypes: Sequence[np.dtype]) -> list[Any]:
+    """The inverse of `_as_real`, for leaves that had these dtypes."""
+    return [
+        from_parts(leaf[..., 0], leaf[..., 1]) if dtype == COMPLEX else leaf
+        for leaf, dtype in zip(leaves, dtypes, strict=True)
+    ]
 
 
 def _end_to_end(leaves: Sequence[Any]) -> Any:
@@ -50,25 +64,27 @@ class RecordedStep:
     ) -> None:
         """`inner` is the user's function, which `step` calls."""
         self._outer, self._count = outer, len(state)
-        #: The shape and the dtype of each leaf of the new state, and then of the output.
+        #: The shape and the dtype of each leaf of the new state, and then of the output, as reals.
         self._forms: list[tuple[Shape, np.dtype]] = []
+        self._dtypes: list[np.dtype] = []
+        dtypes, leaves = [leaf.dtype for leaf in (*state, *x)], _as_real([*state, *x])
 
         def on_a_vector(flat: TracedArray) -> Any:
-            given = _shaped_like(flat, [*state, *x])
+            given = _restored(_shaped_like(flat, leaves), dtypes)
             new, y = step(given[: len(state)], given[len(state) :])
-            self._forms = [(leaf.shape, leaf.dtype) for leaf in (*new, *y)]
-            return _end_to_end([*new, *y])
+            self._dtypes, results = [leaf.dtype for leaf in (*new, *y)], _as_real([*new, *y])
+            self._forms = [(leaf.shape, leaf.dtype) for leaf in results]
+            return _end_to_end(results)
 
         self._recorded = recorded_for_reuse(
             on_a_vector,
-            lambda: _end_to_end([*state, *x]),
+            lambda: _end_to_end(leaves),
             inner,
             _SUBJECT,
             "Keep what changes in the state or in xs.",
         )
         self._tape = tape = self._recorded.tape
-        pairs = zip(self._forms, state, strict=False)
-        self.keeps_dtypes = all(dtype == leaf.dtype for (_, dtype), leaf in pairs)
+        self.keeps_dtypes = self._dtypes[: len(state)] == dtypes[: len(state)]
         self.calls_python = bool(tape.calls()) or any(tape.solvers())
         if not self.calls_python:
             require_merged(
@@ -82,7 +98,7 @@ class RecordedStep:
         outer, draft = self._outer, Draft(turns, after=self._tape)
         body, place, states = draft.body, Operand(0), []
         new = first_slot(self._tape.outputs[0])
-        for k, leaf in enumerate((*state, *xs)):
+        for k, leaf in enumerate(_as_real([*state, *xs])):
             is_state = k < len(state)
             if size := leaf.size // (1 if is_state else turns):
                 feed = draft.feed(_address_in(outer, leaf), size, moves=not is_state)
@@ -110,6 +126,7 @@ class RecordedStep:
             _tracer_at(outer, starts, shape if k < self._count else (turns, *shape), dtype)
             for k, (shape, dtype) in enumerate(self._forms)
         ]
+        results = _restored(results, self._dtypes)
         usual = int(outer.decide(np.array(made[carried]))) if is_guard.any() else turns
         return usual, results[: self._count], results[self._count :]
 

@@ -19,9 +19,10 @@ from autodiff.pipeline.contexts import isolated
 from autodiff.pipeline.inputs import Form, unflatten
 from autodiff.tape.constants import ConstantStore
 from autodiff.tape.tape import Tape
+from autodiff.tracing.complex_values import holds_complex
 from autodiff.tracing.lifting import lift, peek, slots_in
 from autodiff.tracing.recording import Recording
-from autodiff.tracing.refusal import current_recording
+from autodiff.tracing.refusal import current_recording, refuse
 from autodiff.tracing.repeated_values import with_epilogue
 from autodiff.tracing.traced import holds_traced
 from autodiff.tracing.tracers import TracedArray
@@ -40,6 +41,11 @@ def _result_slots(recording: Recording, result: Any) -> np.ndarray:
         array = np.asarray(result)
         if array.dtype.kind not in "biuf" and not holds_traced(array.flat):
             raise ValueError(f"expected f to return real numbers, received {type(result).__name__}")
+    elif holds_complex([result]):
+        refuse(
+            "The function's result is complex, and only real results have derivatives here.",
+            "Return abs(z), z.real or z.imag, or both parts as np.stack([z.real, z.imag]).",
+        )
     return slots_in(recording, lift(result))
 
 

@@ -7,10 +7,11 @@ Each of these builds on those before it:
 - `lifting` and `primitives`: moving values onto the tape, and writing instructions.
 - `ufuncs`, `indexing` and `dispatch`: NumPy's semantics, in terms of those.
 - `tracer_operators` and `tracer_methods`: what makes ``a + b`` and ``a.sum()`` call all that.
+- `complex_values` and `complex_operators`: the same for complex numbers, as pairs of slots.
 
 Nothing here imports the layers above. They make themselves known in the `registry`.
 """
 
-from autodiff.tracing import tracer_methods, tracer_operators
+from autodiff.tracing import complex_operators, tracer_methods, tracer_operators
 
-__all__ = ["tracer_methods", "tracer_operators"]
+__all__ = ["complex_operators", "tracer_methods", "tracer_operators"]

@@ -8,6 +8,7 @@ import numpy as np
 
 from autodiff.errors import TraceError
 from autodiff.tracing import lifting, precision, ufuncs
+from autodiff.tracing.complex_values import holds_complex
 from autodiff.tracing.promotion import (
     MAY_BE_UNSETTLED,
     ON_SCALARS,
@@ -17,6 +18,7 @@ from autodiff.tracing.promotion import (
 from autodiff.tracing.refusal import GIVE_A_RULE, refuse
 from autodiff.tracing.registry import (
     implementation_of,
+    on_complex_call,
     on_equality_test,
     on_labelled_call,
     on_no_rule,
@@ -41,12 +43,15 @@ def dispatch(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
                 if not holds_traced((*args, *kwargs.values())):
                     return function(*args, **kwargs)
             break
-    for value in (*args, *kwargs.values()) if kwargs else args:
+    values = (*args, *kwargs.values()) if kwargs else args
+    for value in values:
         if hasattr(value, "iloc"):
             return on_labelled_call.call(function, args, kwargs)
         if issubclass(type(value), TracedObject):
             return value.receive(function, args, kwargs)
-    is_test = id(function) in EQUALITY_TESTS
+    if type(function) is not np.ufunc and holds_complex(values):  # `ufuncs.call` asks for itself
+        return on_complex_call.call(function, args, kwargs)
+    is_test = id(function) in EQUALITY_TESTS and not holds_complex(values)
     if is_test and (answer := on_equality_test.call(function, args, kwargs)) is not None:
         return answer
     if type(function) is np.ufunc:
@@ -54,7 +59,6 @@ def dispatch(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     implementation = implementation_of(function)
     if implementation is None:
         return on_no_rule.call(function, args, kwargs)
-    values = (*args, *kwargs.values()) if kwargs else args
     if precision.is_at_stake(values) or precision.narrows_truths(implementation, values):
         return precision.call(function, implementation, args, kwargs)
     return implementation(*args, **kwargs)

@@ -12,7 +12,13 @@ from autodiff.tape.strided import Strided, slots_of
 from autodiff.tracing.dtypes import NARROW, require_exact
 from autodiff.tracing.layout import locate_constant, locate_slots
 from autodiff.tracing.recording import Recording
-from autodiff.tracing.refusal import GIVE_A_RULE, current_recording, public_name, refuse
+from autodiff.tracing.refusal import (
+    GIVE_A_RULE,
+    TAKE_A_PART,
+    current_recording,
+    public_name,
+    refuse,
+)
 from autodiff.tracing.traced import Traced, holds_traced
 from autodiff.tracing.tracers import FLOAT, TracedArray, TracedScalar, Tracer
 from autodiff.tracing.unlisted import TracedResult, unlisted
@@ -59,10 +65,12 @@ def lift(value: Any) -> Any:
     array = np.asarray(value)
     if array.dtype.kind == "O" and isinstance(value, numbers.Rational):  # a Fraction, or a huge int
         return float(value)
+    if array.dtype.kind == "c":
+        refuse("A complex number reached code that takes only real ones.", TAKE_A_PART)
     if array.dtype.kind not in "biuf":
         refuse(
             f"A traced value met a {type(value).__name__} of dtype {array.dtype}.",
-            "Only real numbers can be differentiated: write real and imaginary parts separately.",
+            "Only numbers can be differentiated.",
         )
     if array.dtype.char == "g":
         require_exact(array)
@@ -176,11 +184,20 @@ def _plain(value: Tracer, numbers: np.ndarray) -> Any:
     return array[()] if isinstance(value, TracedScalar) else array
 
 
+def _is_complex(value: Any) -> bool:
+    """Whether it is a `TracedComplex`, which `lift` refuses."""
+    return isinstance(value, Traced) and type(value).is_complex
+
+
 def concrete(value: Any, usual: bool | None = None) -> Any:
     """The plain value. The tape is guarded by it, and its derivative is the caller's business."""
-    if not isinstance(value, Tracer):
+    if isinstance(value, Tracer):
+        return _plain(value, value.recording.decide(value.slots, usual))
+    if not _is_complex(value):
         return value
-    return _plain(value, value.recording.decide(value.slots, usual))
+    for part in value.parts():
+        concrete(part)
+    return value.peek()
 
 
 def peek(value: Any) -> Any:
@@ -197,11 +214,9 @@ def shown(value: Any) -> Any:
 
 def has_derivative(value: Any) -> bool:
     """Whether a lifted value may have a derivative in anything that is being differentiated."""
-    return (
-        isinstance(value, Tracer)
-        and value.dtype.kind == "f"
-        and value.recording.varies(value.slots)
-    )
+    if isinstance(value, Tracer):
+        return value.dtype.kind == "f" and value.recording.varies(value.slots)
+    return _is_complex(value) and any(map(has_derivative, value.parts()))
 
 
 def name_of(function: Any) -> str:
@@ -231,12 +246,12 @@ def without_a_rule(function: Any, args: Iterable[Any], kwargs: dict[str, Any]) -
         )
 
     def plain(value: Any) -> Any:
-        if holds_traced([value]):
+        if holds_traced([value]) and not _is_complex(value):
             value = lift(value)
         if has_derivative(value):
             refuse(f"{name_of(function)} has no derivative rule.", GIVE_A_RULE, value)
         number = concrete(value)
-        if isinstance(value, TracedArray):
+        if isinstance(value, Traced) and type(number) is np.ndarray:
             number.flags.writeable = False  # a write to this copy would be lost
         return number
 

@@ -12,6 +12,7 @@ from autodiff.tracing.dtypes import is_narrow
 from autodiff.tracing.lifting import concrete, lift, peek
 from autodiff.tracing.primitives import rule
 from autodiff.tracing.refusal import refuse
+from autodiff.tracing.registry import on_python_complex
 from autodiff.tracing.tracers import TracedScalar, Tracer
 from autodiff.tracing.ufuncs import power
 
@@ -46,7 +47,7 @@ def checked(plain: Callable[..., Any], result: Tracer, *operands: Any) -> Any:
         if isinstance(plain(*(float(peek(each)) for each in operands)), complex):
             refuse(
                 "A negative float to a fractional power is a complex number.",
-                "Only real numbers can be differentiated: keep the base positive.",
+                "Keep the base positive, or make it complex first.",
                 result,
             )
     return as_float(result)
@@ -85,6 +86,8 @@ def _method(name: str, operation: Callable[[Any, Any], Any], *, swap: bool = Fal
 
     def method(self: "TracedFloat", other: Any) -> Any:
         if type(other) not in (TracedFloat, float, int, bool):
+            if type(other) is complex:
+                return getattr(on_python_complex.call(self), name)(other)
             return (in_any_dtype if is_narrow(other) else with_numpy)(self, other)
         return operation(other, self) if swap else operation(self, other)
 

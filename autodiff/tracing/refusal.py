@@ -24,6 +24,7 @@ ENDED = (
     "A traced value was used after its recording ended.",
     "Do not keep it, as in a cache or an attribute: compute it again in each call.",
 )
+TAKE_A_PART = "Take its .real, .imag or abs() first, or see docs/complex.md for what is supported."
 GIVE_A_RULE = (
     "Give it one with autodiff.primitive, or see docs/operations.md for what is supported."
 )

@@ -7,6 +7,7 @@ The tables are written only while a module is imported, one entry at a time, and
 changed afterwards. So readers take no lock.
 """
 
+import builtins
 import importlib
 import sys
 from collections.abc import Callable, Hashable
@@ -41,6 +42,10 @@ class Upcall:
 
 #: ``(function, args, kwargs)`` gives the result of a call that has a pandas object in it.
 on_labelled_call = Upcall()
+#: ``(function, args, kwargs)`` gives the result of a call that has a complex number in it.
+on_complex_call = Upcall()
+#: ``(value)`` gives ``complex(value)``.
+on_python_complex = Upcall()
 #: ``(function, args, kwargs)`` may answer a test of equality in our place. None leaves it to us.
 on_equality_test = Upcall()
 #: ``(first, second)`` is shown the operands of each subtraction of arrays.
@@ -57,6 +62,8 @@ on_library_truth = Upcall()
 _functions: dict[Hashable, Entry] = {}
 _methods: dict[str, dict[type, Entry]] = {}
 _late: dict[str, str] = {}  # our module -> the library module that it waits for
+#: No library's rules are about these, so ``range`` or ``zip`` in a function need not load any.
+_BUILT_INS = {id(value): value for value in vars(builtins).values()}
 
 
 def implements(*callables: Any, always: bool = False) -> Callable[[F], F]:
@@ -68,7 +75,7 @@ def implements(*callables: Any, always: bool = False) -> Callable[[F], F]:
 
     def register(implementation: F) -> F:
         for original in callables:
-            _insert(_functions, _key(original), Entry(original, implementation, always))
+            _insert(_functions, key_of(original), Entry(original, implementation, always))
         return implementation
 
     return register
@@ -104,7 +111,8 @@ def entry_of(callee: Any) -> Entry | None:
     entry = _functions.get(id(callee))
     if entry is not None:
         return entry
-    _import_due()
+    if id(callee) not in _BUILT_INS:
+        import_due()
     if entry := _functions.get(id(callee)):
         return entry
     if _is_bound(callee):
@@ -115,7 +123,7 @@ def entry_of(callee: Any) -> Entry | None:
 
 def method_entry(owner: Any, name: str) -> Entry | None:
     """The entry for the method `name` of `owner`, bound to it."""
-    _import_due()
+    import_due()
     return _inherited(owner, name)
 
 
@@ -129,7 +137,7 @@ def _inherited(owner: Any, name: str) -> Entry | None:
 
 def entries() -> list[Entry]:
     """Everything that is registered, for the libraries that the process has imported."""
-    _import_due()
+    import_due()
     tables: list[dict[Any, Entry]] = [_functions, *_methods.copy().values()]
     return [entry for table in tables for entry in table.copy().values()]
 
@@ -141,7 +149,8 @@ def _is_bound(callee: Any) -> bool:
     )
 
 
-def _key(callee: Any) -> Hashable:
+def key_of(callee: Any) -> Hashable:
+    """What tells a callable from every other, for as long as it lives."""
     # Each attribute access makes a new bound method, so its own identity says nothing.
     if _is_bound(callee):
         return id(callee.__self__), getattr(callee, "__name__", "")
@@ -153,7 +162,10 @@ def _insert(table: dict[Any, Entry], key: Hashable, entry: Entry) -> None:
         raise ValueError(f"{entry.original!r} already has an implementation")
 
 
-def _import_due() -> None:
+def import_due() -> None:
+    """Import what waits for a library that the process now has."""
+    if sys.modules.keys().isdisjoint(_late.copy().values()):  # quicker than the loop
+        return
     for module, library in _late.copy().items():
         if sys.modules.get(library) is not None:
             # The entry is removed only after the import, so other threads wait here until it ends.

@@ -1,4 +1,4 @@
-"""Makes NaN of the derivatives that `eigh` and `svd` cannot give where their values repeat.
+"""Makes NaN of the derivatives that `eigh`, `eig` and `svd` cannot give where their values repeat.
 
 The formulas divide by the gaps between values, but that alone is not loud: a gap of rounding error
 gives finite noise, and a zero tangent silences an infinity, as in ``V * log(w) @ V.T`` at the
@@ -60,11 +60,32 @@ def watch(matrices: Any, values: Any, *vectors: Any, tall: Any = None) -> None:
     for columns in vectors:
         undefined = repeats | vanishes if columns is tall else repeats
         doubts.append((columns, rule("where", undefined, _FIRST_ORDER, others)[..., None, :]))
+    _note(matrices, concerned, doubts)
+
+
+def watch_general(matrices: Any, repeats: Any, values: list[Any], vectors: list[Any]) -> None:
+    """The same for matrices that need not be symmetric, given which of their values repeat.
+
+    Such values have not even a first derivative. They also leave the inverse of the vectors
+    undefined, which every other derivative needs, but for the first of the other values.
+    """
+    if not np.any(repeats):
+        return
+    concerned = np.any(repeats, -1, keepdims=True)
+    of_values = rule(
+        "where", repeats, _FIRST_ORDER, rule("where", concerned, _SECOND_ORDER, _NO_DOUBT)
+    )
+    of_vectors = rule("where", concerned, _FIRST_ORDER, _NO_DOUBT)[..., None]
+    doubts = [(part, of_values) for part in values] + [(part, of_vectors) for part in vectors]
+    _note(matrices, concerned, doubts)
+
+
+def _note(matrices: Any, concerned: Any, doubts: list[tuple[Any, Any]]) -> None:
     weights = np.random.default_rng(0).uniform(1, 2, matrices.shape)  # so that nothing cancels
     offsets = rule("multiply", rule("subtract", matrices, rule("detach", matrices)), weights)
     change = total(rule("where", concerned[..., None], offsets, 0.0), range(offsets.ndim))
     source = _Source(doubts, change, rule("add", rule("detach", change), math.nan))
-    recording = values.recording
+    recording = change.recording
     with recording:
         recording.attach(_Epilogue(recording)).sources.append(source)
 

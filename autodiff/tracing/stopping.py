@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.tracing.complex_operators import as_python
+from autodiff.tracing.complex_values import TracedComplex, TracedComplexArray, from_parts, lift_any
 from autodiff.tracing.lifting import lift
 from autodiff.tracing.primitives import rule
 from autodiff.tracing.python_floats import TracedFloat, as_float
@@ -37,7 +39,12 @@ def stop_gradient(value: Any) -> Any:
 
 def _stopped(leaf: Any) -> Any:
     if isinstance(leaf, np.ndarray) and holds_traced([leaf]):
-        leaf = lift(leaf)
+        leaf = lift_any(leaf)
+    if isinstance(leaf, TracedComplex) and holds_traced([leaf]):
+        stopped = from_parts(*map(_stopped, leaf.parts()))
+        if type(leaf.example()) is complex:
+            return as_python(stopped)
+        return stopped[...] if isinstance(leaf, TracedComplexArray) else stopped
     if isinstance(leaf, Tracer) and holds_traced([leaf]):
         result = rule("detach", lift(leaf), dtype=leaf.dtype)
         if isinstance(leaf, TracedArray) and not leaf.ndim:

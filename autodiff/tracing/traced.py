@@ -15,6 +15,8 @@ class Traced:
     #: Set for a value that has outlived its recording: whether it acts as its numbers just now.
     _acts_as_numbers: ClassVar[Callable[[], bool] | None] = None
 
+    is_complex: ClassVar[bool] = False
+
     def example(self) -> Any:
         """Some value of the class that the plain function would have here."""
         return self

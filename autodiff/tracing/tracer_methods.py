@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from autodiff.tracing import indexing, lifting, python_floats, text, ufuncs
+from autodiff.tracing.complex_values import COMPLEX, TracedComplexArray
 from autodiff.tracing.dispatch import dispatch, dispatch_for_user
 from autodiff.tracing.refusal import entered_library
 from autodiff.tracing.registry import on_library_truth
-from autodiff.tracing.tracers import TRUTH, TracedArray, TracedScalar, Tracer, extends
+from autodiff.tracing.tracers import FLOAT, TRUTH, TracedArray, TracedScalar, Tracer, extends
 
 
 def _method(function: Any) -> Any:
@@ -57,6 +58,9 @@ class _CommonMethods:
         return dispatch(np.clip, (self, min, max), options)
 
     def astype(self: Any, dtype: Any, order: Any = "K", *, copy: bool = True) -> Any:
+        if np.dtype(dtype).kind == "c":
+            result = dispatch(np.array, (self, np.dtype(dtype)), {"order": order})
+            return result if isinstance(self, TracedArray) else result[()]
         converted = ufuncs.convert(self, np.dtype(dtype))
         if converted is self and not copy:
             return self
@@ -119,6 +123,14 @@ class _ScalarMethods:
 
 @extends(TracedArray)
 class _ArrayMethods:
+    def view(self: Any, dtype: Any = None) -> Any:
+        if dtype is None or dtype is np.ndarray or np.dtype(dtype) == self.dtype:
+            return self.with_slots(self.slots.view())
+        pairs: Any = self.slots.view(COMPLEX) if (self.dtype, dtype) == (FLOAT, COMPLEX) else None
+        if pairs is None or not pairs.base.flags.owndata:
+            self._escape(f"was viewed as {np.dtype(dtype)}")
+        return TracedComplexArray(self.recording, pairs)
+
     def put(self: Any, indices: Any, values: Any, mode: str = "raise") -> None:
         dispatch(np.put, (self, indices, values, mode), {})
 
@@ -142,7 +154,11 @@ def _missing(name: str) -> property:
     return property(lambda self: self._escape(f"was asked for .{name}"))
 
 
-for _traced, _plain in ((TracedArray, np.ndarray), (TracedScalar, np.float64)):
-    for _name in dir(_plain):
-        if not _name.startswith("_") and not hasattr(_traced, _name):
-            setattr(_traced, _name, _missing(_name))
+def refuse_other_attributes(traced: type, plain: type) -> None:
+    for name in dir(plain):
+        if not name.startswith("_") and not hasattr(traced, name):
+            setattr(traced, name, _missing(name))
+
+
+refuse_other_attributes(TracedArray, np.ndarray)
+refuse_other_attributes(TracedScalar, np.float64)

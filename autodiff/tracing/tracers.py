@@ -178,11 +178,6 @@ class TracedArray(Tracer):
             np.empty(1).fill(np.zeros(shape))  # NumPy's own error for a sequence
         self[...] = value
 
-    def view(self, dtype: Any = None) -> "TracedArray":
-        if dtype not in (None, np.ndarray) and np.dtype(dtype) != self.dtype:
-            self._escape(f"was viewed as {np.dtype(dtype)}")
-        return self.with_slots(self.slots.view())
-
     @property
     def flags(self) -> Any:
         return self.slots.flags

@@ -7,6 +7,13 @@ import numpy as np
 
 from autodiff.rules import OPCODE
 from autodiff.tracing import float_errors, narrow_floats, precision
+from autodiff.tracing.complex_values import (
+    COMPLEX,
+    TracedComplexArray,
+    from_parts,
+    holds_complex,
+    parts_of,
+)
 from autodiff.tracing.dtypes import EXACT, NARROW, fits_doubles, is_narrow
 from autodiff.tracing.float_errors import raising_under, settings
 from autodiff.tracing.lifting import (
@@ -19,8 +26,9 @@ from autodiff.tracing.lifting import (
 )
 from autodiff.tracing.primitives import elementwise, rule, square, total
 from autodiff.tracing.refusal import refuse
-from autodiff.tracing.registry import implementation_of, on_subtraction
+from autodiff.tracing.registry import implementation_of, on_complex_call, on_subtraction
 from autodiff.tracing.small_arrays import NUMBERS, short_product
+from autodiff.tracing.traced import holds_traced
 from autodiff.tracing.tracers import FLOAT, TRUTH, TracedArray, TracedScalar, Tracer
 from autodiff.tracing.unlisted import TracedResult
 
@@ -81,6 +89,8 @@ def call(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
         return _with_options(ufunc, inputs, options)
     if (result := on_doubles(ufunc, inputs)) is not None:
         return result
+    if holds_complex(inputs):
+        return on_complex_call.call(ufunc, inputs, {}) if holds_traced(inputs) else ufunc(*inputs)
     opcode = RULE_OF.get(ufunc)
     if opcode is None and (implementation := implementation_of(ufunc)):
         if precision.is_at_stake(inputs) or _truths_may_narrow(inputs):
@@ -122,7 +132,7 @@ def power(base: Any, exponent: Any) -> Any:
         if exponent == 3:
             return rule("multiply", rule("square", base), base)
         if exponent == 4:
-            return rule("square", rule("square", base))
+            return rule("square", square(base))
     return rule("power", base, exponent)
 
 
@@ -254,7 +264,7 @@ def _with_options(ufunc: np.ufunc, arguments: tuple[Any, ...], options: dict[str
         for name, value in options.items()
         if (name, value) not in (("order", "K"), ("subok", True))
     ]
-    if dtype is not None and np.dtype(dtype) != FLOAT:
+    if dtype is not None and np.dtype(dtype) not in (FLOAT, COMPLEX):
         unknown.append("dtype")
     if where is not True and any(target is None for target in outs):
         unknown.append("where")
@@ -264,11 +274,15 @@ def _with_options(ufunc: np.ufunc, arguments: tuple[Any, ...], options: dict[str
             "Leave that argument out. For a mask, use np.where, or give out= as well.",
             *inputs,
         )
-    if dtype is not None:
+    if dtype is not None and np.dtype(dtype) == COMPLEX:
+        inputs = tuple(from_parts(*parts_of(value)) for value in inputs)
+    elif dtype is not None:
         inputs = tuple(_as_double(lift(value)) for value in inputs)
     implementation = implementation_of(ufunc) if core else None
     if implementation is None:
         results = call(ufunc, *inputs)
+    elif holds_complex(inputs):
+        results = on_complex_call.call(ufunc, inputs, core)
     elif precision.is_at_stake(inputs):
         results = precision.call(ufunc, implementation, inputs, core)
     else:
@@ -280,9 +294,9 @@ def _with_options(ufunc: np.ufunc, arguments: tuple[Any, ...], options: dict[str
     return stored[0] if ufunc.nout == 1 else tuple(stored)
 
 
-def writable(function: Any, target: Any, *sources: Any) -> TracedArray:
+def writable(function: Any, target: Any, *sources: Any) -> Any:
     """`target`, into which `function` is about to write what comes from `sources`."""
-    if not isinstance(target, TracedArray):
+    if not isinstance(target, (TracedArray, TracedComplexArray)):
         refuse(
             f"{name_of(function)} would write a traced value into a plain array.",
             "Write a = a + b for a += b, and leave out= away.",

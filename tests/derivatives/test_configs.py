@@ -8,6 +8,7 @@ import weakref
 
 import numpy as np
 import pytest
+from scipy import fftpack
 
 import autodiff as ad
 from autodiff.tracing.refusal import current_recording
@@ -223,7 +224,9 @@ def test_arguments_of_another_shape(args):
 
 
 def test_an_operation_without_a_rule_on_arguments_is_guarded():
-    config = ad.GradientConfig(lambda x, a: x[0] * np.fft.fft(a)[0].real, [1.0], args=(np.ones(2),))
+    config = ad.GradientConfig(
+        lambda x, a: x[0] * fftpack.fft(a)[0].real, [1.0], args=(np.ones(2),)
+    )
     assert config.gradient([1.0], np.array([2.0, 5.0])) == 7 and config.gradient([1.0]) == 2
 
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import mpmath
 import numpy as np
 import pytest
+from scipy import fftpack
 
 import autodiff as ad
 
@@ -197,7 +198,7 @@ def test_a_traced_value_does_not_outlive_its_recording():
 def test_a_refusal_in_an_inner_function_reaches_the_outermost_caller():
     def outer(s):
         try:
-            return ad.derivative(lambda t: np.fft.fft(t * np.ones(2))[0], s)
+            return ad.derivative(lambda t: fftpack.fft(t * np.ones(2))[0], s)
         except TypeError:
             return s
 

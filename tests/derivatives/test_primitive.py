@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from scipy import optimize
+from scipy import fftpack, optimize
 
 import autodiff as ad
 
@@ -62,7 +62,7 @@ def test_a_third_derivative():
 
 
 def test_a_rule_that_cannot_be_recorded_has_no_higher_order():
-    @ad.primitive(vjp=lambda w, value, a: (np.fft.ifft(np.fft.fft(2 * a * w)).real,))
+    @ad.primitive(vjp=lambda w, value, a: (fftpack.ifft(fftpack.fft(2 * a * w)).real,))
     def squared(a):
         return a * a
 

@@ -348,7 +348,7 @@ def test_a_value_that_leaves_the_step_by_the_side_is_refused(keep):
         (lambda s, x: (s, x), {"length": -1}, ValueError, "number of turns"),
         (lambda s, x: (s, x), {"length": 2.0}, TypeError, "integer"),
         (lambda s, x: (s, x), {"xs": [1.0, 2.0]}, ValueError, "a list counts as a tree"),
-        (lambda s, x: (s, x), {"xs": np.array([1j])}, TypeError, "real numbers"),
+        (lambda s, x: (s, x), {"xs": np.array(["a"])}, TypeError, "real numbers"),
         (lambda s, x: s, {"length": 2}, TypeError, "a pair"),
         (lambda s, x: (s * x, None), {"xs": DATA}, ValueError, r"state to keep its shape \(\)"),
         (lambda s, x: ((s, s), None), {"length": 2}, ValueError, "state of the form"),

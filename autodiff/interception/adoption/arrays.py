@@ -16,10 +16,11 @@ from autodiff.interception.adoption.places import Places, owner_of
 from autodiff.interception.adoption.references import Holder, Redirection
 from autodiff.interception.reach import home_of
 from autodiff.tape.operands import ZERO
+from autodiff.tracing.complex_values import COMPLEX, TracedComplexArray, from_parts
 from autodiff.tracing.lifting import dtype_of, slots_in
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.refusal import current_recording, refuse
-from autodiff.tracing.tracers import TracedArray, Tracer
+from autodiff.tracing.tracers import FLOAT, TracedArray, Tracer
 from autodiff.tracing.user_code import installed_package, is_followed_file
 
 #: A retired tuple may hold an array that is adopted later, and its reference must still be known.
@@ -51,13 +52,18 @@ def _adoptions(recording: Recording) -> _Adoptions:
 
 
 def is_adoptable(array: Any) -> bool:
-    """Whether `array` is a plain, real array whose memory a recording allocated."""
+    """Whether `array` is a plain array of numbers whose memory a recording allocated."""
     return (
         type(array) is np.ndarray
-        and array.dtype.kind in "biuf"
-        and array.dtype == owner_of(array).dtype
+        and (array.dtype.kind in "biuf" or array.dtype == COMPLEX)
+        and _has_entries_of(array, owner_of(array))
         and made_while_recording(owner_of(array))
     )
+
+
+def _has_entries_of(view: np.ndarray, owner: np.ndarray) -> bool:
+    """Whether its entries are those of `owner`, or their real or imaginary parts."""
+    return view.dtype == owner.dtype or (view.dtype, owner.dtype) == (FLOAT, COMPLEX)
 
 
 def _view_like(view: np.ndarray, owner: np.ndarray, flat: np.ndarray) -> np.ndarray:
@@ -119,12 +125,16 @@ class _Views:
     """The views of one block of memory that have been found so far, each with its tracer."""
 
     def __init__(self, recording: Recording, owner: np.ndarray) -> None:
-        self.recording, self.dtype = recording, dtype_of(owner)
-        numbers = owner.ravel("K")
+        self.recording, self.dtype = recording, dtype_of(owner.real)
+        numbers = owner.ravel("K").view(owner.real.dtype)
         self.former = numbers.copy() if np.count_nonzero(numbers.view(np.uint8)) else None
-        self.slots = np.full(owner.size, ZERO) if self.former is None else ~np.arange(owner.size)
+        self.slots = (
+            np.full(numbers.size, ZERO) if self.former is None else ~np.arange(numbers.size)
+        )
+        if owner.dtype == COMPLEX and self.former is not None:  # which has no lazy form
+            self.slots[...], self.former = slots_in(recording, self.former), None
         self.arrays: list[np.ndarray] = [owner]
-        self.tracers: dict[int, TracedArray] = {}
+        self.tracers: dict[int, Any] = {}
         # An object with one reference. Its count shows how many the counting itself adds.
         self.control = [object()]
 
@@ -133,12 +143,15 @@ class _Views:
         if (
             owner_of(array) is not owner
             or type(array) is not np.ndarray
-            or array.dtype != owner.dtype
+            or not _has_entries_of(array, owner)
         ):
             return array
         if id(array) not in self.tracers:
-            slots = _view_like(array, owner, self.slots)
-            if self.former is None:
+            is_complex = array.dtype == COMPLEX
+            slots = _view_like(array, owner, self.slots.view(COMPLEX) if is_complex else self.slots)
+            if is_complex:
+                self.tracers[id(array)] = TracedComplexArray(self.recording, slots)
+            elif self.former is None:
                 self.tracers[id(array)] = TracedArray(self.recording, slots, self.dtype)
             else:
                 self.tracers[id(array)] = LazyArray(self.recording, slots, self.dtype, self.former)
@@ -149,7 +162,7 @@ class _Views:
     def invalidate(self) -> None:
         """Make the plain arrays NaN and read-only, in case a retired reference is still used."""
         owner = self.arrays[0]
-        if owner.dtype.kind == "f" and owner.flags.writeable:
+        if owner.dtype.kind in "fc" and owner.flags.writeable:
             owner.fill(np.nan)
         for view in self.arrays:
             view.flags.writeable = False
@@ -224,7 +237,8 @@ def adopt(recording: Recording, box: list[Any], *others: Any, on_stack: int = 0)
         refuse_write("that was not made in this call, or is of a special kind")
     views, target = _Views(recording, owner_of(box[0])), id(box[0])
     adoptions = _adoptions(recording)
-    adoptions.buffers.append((weakref.ref(views.slots), views.former))
+    if views.arrays[0].dtype != COMPLEX:  # which is kept, if it outlives the recording
+        adoptions.buffers.append((weakref.ref(views.slots), views.former))
     redirection = Redirection(np.ndarray, views.tracer_for, adoptions.places)
     redirection.retire(adoptions.retired)
     for _ in _redirect(recording, redirection, (box, *others), id(views.arrays[0])):
@@ -248,8 +262,10 @@ def refuse_write(which: str) -> NoReturn:
     )
 
 
-def traced_copy(recording: Recording, array: np.ndarray) -> TracedArray:
+def traced_copy(recording: Recording, array: np.ndarray) -> Any:
     """A tracer with the numbers of `array`, which stays as it is."""
+    if array.dtype == COMPLEX:
+        return from_parts(traced_copy(recording, array.real), array.imag)
     return TracedArray(recording, np.array(slots_in(recording, array)), dtype_of(array))
 
 

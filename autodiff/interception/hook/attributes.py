@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.interception.adoption.arrays import adopt, recording_for
 from autodiff.interception.hook.calls import hooked, hooked_method
 from autodiff.interception.hook.copies import user_method
 from autodiff.tracing.registry import method_entry
@@ -86,6 +87,16 @@ def before_writing(value: Any, owner: Any, name: str) -> Any:
         if (entry := method_entry(owner, "__setattr__")) and holds_traced([value]):
             entry.implementation(name, value)
             return SimpleNamespace()
+        if (
+            kind is np.ndarray
+            and name in ("real", "imag")
+            and owner.dtype.kind == "c"
+            and holds_traced([value])
+        ):
+            box = [owner]
+            del owner
+            adopt(recording_for(value), box, on_stack=1)
+            return box[0]
         if not is_traceable_class(kind):
             return owner
     if kind.__setattr__ is not object.__setattr__:

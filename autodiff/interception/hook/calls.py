@@ -20,7 +20,8 @@ from autodiff.interception.hook.libraries.carriers import any_traced_under, need
 from autodiff.interception.hook.libraries.entering import enter
 from autodiff.interception.hook.libraries.iteration import is_solver, watching
 from autodiff.interception.hook.writers import call_from_hook
-from autodiff.tracing.lifting import lift, name_of, without_a_rule
+from autodiff.tracing.complex_values import lift_any
+from autodiff.tracing.lifting import name_of, without_a_rule
 from autodiff.tracing.refusal import entered_library
 from autodiff.tracing.registry import Function, entry_of, method_entry, on_no_rule
 from autodiff.tracing.traced import holds_traced, plain_example
@@ -138,7 +139,7 @@ def _in_numerical_package(module: Any) -> bool:
 def _calling_back(library_function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """As in ``np.apply_along_axis(callback, 0, data)``: only the callback may bring in tracers."""
     result = library_function(*map(hooked, args[:1]), *args[1:], **kwargs)
-    return lift(result) if holds_traced([result]) else result
+    return lift_any(result) if holds_traced([result]) else result
 
 
 def python_of(callee: Any) -> Function | None:
@@ -254,12 +255,12 @@ def _vectorized(ufunc: Any, /, *args: Any, **options: Any) -> Any:
     if options or len(args) != ufunc.nin:
         return without_a_rule(ufunc, args, options)
     results, shape = element_by_element(_compiled_copy(ufunc.__wrapped__), args)
-    return lift(results).reshape(shape)
+    return lift_any(results).reshape(shape)
 
 
 def element_by_element(function: Any, arrays: Any) -> tuple[list[Any], tuple[int, ...]]:
     """What the user's `function` gives for each element of `arrays`, and their broadcast shape."""
-    arrays = [np.asarray(each) if not holds_traced([each]) else lift(each) for each in arrays]
+    arrays = [np.asarray(each) if not holds_traced([each]) else lift_any(each) for each in arrays]
     shape, call = np.broadcast_shapes(*(each.shape for each in arrays)), hooked(function)
     columns = [np.broadcast_to(each, shape).reshape(-1) for each in arrays]
     return [call(*row) for row in zip(*columns, strict=True)], shape

@@ -28,6 +28,7 @@ from autodiff.interception.hook.attributes import before_reading, before_writing
 from autodiff.interception.hook.branches.merging import would_merge
 from autodiff.interception.hook.calls import hooked, hooked_method
 from autodiff.interception.hook.copies import user_method
+from autodiff.tracing.complex_values import TracedComplexArray, TracedComplexScalar, lift_any
 from autodiff.tracing.either import Either, as_double, python_truth
 from autodiff.tracing.lifting import concrete, has_derivative, lift
 from autodiff.tracing.promotion import with_sure_dtype
@@ -48,7 +49,8 @@ _MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "
 _SCALARS = frozenset({bool, int, float, str, np.float64, np.int64, np.bool_})
 _ORDINARY = _SCALARS | {list, tuple, dict, range, np.ndarray, ModuleType}
 _TRACERS = {TracedArray, TracedResult, LazyArray, TracedScalar, TracedFloat, Either}
-_OPERANDS = _SCALARS | _TRACERS | {np.ndarray}
+_COMPLEX = {complex, np.complex128, TracedComplexArray, TracedComplexScalar}
+_OPERANDS = _SCALARS | _TRACERS | _COMPLEX | {np.ndarray}
 _PYTHON_NUMBERS = frozenset({bool, int, float, TracedFloat})
 _ITEMS: Any = type({}.items())
 _SEQUENCES = (list, tuple, str)
@@ -86,9 +88,9 @@ def _binary(name: str, reflected: str, in_place: str | None = None) -> Callable[
         if issubclass(kind, TracedObject) and not is_user_class(type(right)):
             return left
         if isinstance(left, np.ndarray) and type(right) in _SEQUENCES and holds_traced(right):
-            return Done(getattr(operator, own[0])(left, lift(with_sure_dtype(right))))
+            return Done(getattr(operator, own[0])(left, lift_any(with_sure_dtype(right))))
         if isinstance(right, np.ndarray) and type(left) in _SEQUENCES and holds_traced(left):
-            return left if in_place else lift(with_sure_dtype(left))
+            return left if in_place else lift_any(with_sure_dtype(left))
         attempts = [(left, method, right) for method in own]
         if _reflects_first(left, right, backward):
             attempts.insert(len(own) - 1, (right, backward, left))
@@ -127,7 +129,7 @@ def _is_plain_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind != "O"
 
 
-def _adopted(box: list[Any], *sources: Any) -> TracedArray:
+def _adopted(box: list[Any], *sources: Any) -> Any:
     """The tracer that replaces an array on the user's stack.
 
     Adoption counts references, so the caller moves the array into `box` and keeps no name for it.
@@ -235,10 +237,11 @@ def _getitem(container: Any, key: Any) -> Any:
 
 
 def _setitem(value: Any, container: Any, key: Any) -> Any:
-    if type(container) in (TracedArray, list, dict):
+    if type(container) in (TracedArray, TracedComplexArray, list, dict):
         return container
     if _is_plain_array(container) and holds_traced([key, value]):
-        if not is_adoptable(container) and not has_derivative(value := lift(value)):
+        is_real = container.dtype.kind != "c"
+        if is_real and not is_adoptable(container) and not has_derivative(value := lift(value)):
             return Done(operator.setitem(container, _plain_key(key), concrete(value)))
         box = [container]
         del container

@@ -15,8 +15,11 @@ from autodiff.library.numpy_functions.signatures import (
     register,
 )
 from autodiff.tape.operands import ZERO
+from autodiff.tracing.complex_values import from_parts, holds_complex, part_of_each
 from autodiff.tracing.lifting import rearrange
+from autodiff.tracing.refusal import refuse
 from autodiff.tracing.registry import implements_method
+from autodiff.tracing.traced import holds_traced
 from autodiff.tracing.ufuncs import cast, convert
 
 _function: Any
@@ -167,6 +170,14 @@ def _is_piece(item: Any) -> bool:
 def _concatenator(self: Any, key: Any) -> Any:
     """``np.r_[key]`` and ``np.c_[key]``, whose ranges are numbers and not slots."""
     items = key if isinstance(key, tuple) else (key,)
+    if holds_complex(items):
+        if any(type(item) is slice for item in items):
+            refuse("A range cannot be joined to a complex traced value.", "Use np.arange for it.")
+        halves = (
+            [part_of_each(one, k) if _is_piece(one) else one for one in items] for k in (0, 1)
+        )
+        keys = map(tuple, halves)
+        return from_parts(*(_concatenator(self, k) if holds_traced(k) else self[k] for k in keys))
     pieces = [as_array(item) for item in items if _is_piece(item)]
 
     def joined(*arrays: Any) -> Any:

@@ -13,6 +13,8 @@ from autodiff.interception.hook import hooked
 from autodiff.interception.hook.attributes import before_reading
 from autodiff.interception.hook.copies import user_method
 from autodiff.interception.hook.operators import OPERATOR_HOOKS
+from autodiff.tracing.complex_operators import as_python
+from autodiff.tracing.complex_values import TracedComplexArray, from_parts, holds_complex
 from autodiff.tracing.either import Either, either
 from autodiff.tracing.lifting import dtype_of
 from autodiff.tracing.primitives import rule
@@ -32,6 +34,19 @@ def float_(*args: Any) -> Any:
         return float(*args)
     method = user_method(args[0], "__float__")
     return as_float(args[0] if method is None else method(args[0]))
+
+
+@implements(complex)
+def complex_(real: Any = 0.0, imag: Any = None) -> Any:
+    if imag is None:
+        return as_python(real)
+    first, second = as_python(real), as_python(imag)
+    # Only a complex argument brings in a second term, which could change the sign of a zero.
+    parts = (
+        first.real - second.imag if holds_complex([imag]) else first.real,
+        second.real + first.imag if holds_complex([real]) else second.real,
+    )
+    return as_python(from_parts(*parts))
 
 
 def _parsing(number: type) -> None:
@@ -54,7 +69,7 @@ def abs_(value: Any, /) -> Any:
 
 @implements(sum, always=True)
 def sum_(iterable: Iterable[Any], /, start: Any = 0) -> Any:
-    if isinstance(iterable, TracedArray) and iterable.ndim and len(iterable):
+    if isinstance(iterable, (TracedArray, TracedComplexArray)) and iterable.ndim and len(iterable):
         return start + iterable.sum(axis=0)
     return sum(_iterable(iterable), start)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from autodiff.interception.hook.calls import element_by_element, hooked
 from autodiff.interception.kept import for_a_recording
+from autodiff.tracing.complex_values import lift_any
 from autodiff.tracing.lifting import dtype_of, lift, without_a_rule
 from autodiff.tracing.origins import settled
 from autodiff.tracing.registry import Function, implements, implements_method
@@ -107,13 +108,18 @@ def vectorized(self: np.vectorize, *args: Any, **kwargs: Any) -> Any:
         return np.vectorize(float, options["otypes"])(np.empty(shape))  # or NumPy's own error
     outputs = list(zip(*results, strict=True)) if type(results[0]) is tuple else [results]
     # Unless it is told, NumPy gives each output the dtype of its first element.
-    firsts = (dtype_of(lift(settled(each[0]))) for each in outputs)
+    firsts = (dtype_of(lift_any(settled(each[0]))) for each in outputs)
     dtypes = map(np.dtype, options["otypes"] or firsts)
     arrays = [
-        convert(lift(each), FLOAT if dtype.kind == "O" else dtype).reshape(shape)
-        for each, dtype in zip(outputs, dtypes, strict=True)
+        _as_array(each, dtype).reshape(shape) for each, dtype in zip(outputs, dtypes, strict=True)
     ]
     return tuple(arrays) if len(arrays) > 1 else arrays[0]
+
+
+def _as_array(items: Any, dtype: np.dtype) -> Any:
+    if dtype.kind == "c":
+        return lift_any(items).astype(dtype)
+    return convert(lift(items), FLOAT if dtype.kind == "O" else dtype)
 
 
 def _closes_over_tracer(self: np.vectorize) -> bool:

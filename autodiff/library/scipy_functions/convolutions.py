@@ -1,11 +1,15 @@
-"""The convolutions and correlations of scipy.signal. Whatever the method, the sums are direct."""
+"""The convolutions and correlations of scipy.signal.
 
+Whatever the method, the sums are direct unless a Fourier transform is both allowed and quicker.
+"""
+
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
-from scipy import signal
+from scipy import fft, signal
 
 from autodiff.library.numpy_functions.signatures import (
     Array,
@@ -18,6 +22,8 @@ from autodiff.library.scipy_functions.windows import bordered, window_sums
 from autodiff.tracing.lifting import dtype_of
 from autodiff.tracing.ufuncs import cast
 
+#: A convolution by transforms of size n takes about as long as this many times n log2(n) products.
+_TRANSFORM_COST = 30
 #: The mode of ``np.pad`` for each name of a boundary.
 _BOUNDARIES = {
     "fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap",
@@ -69,8 +75,30 @@ def _transformed_axes(in1: Any, in2: Any, axes: Any) -> list[int]:
     return [axis for axis in axes if 1 not in (in1.shape[axis], in2.shape[axis])]
 
 
+def _by_transforms(in1: Any, in2: Any, mode: str, axes: list[int]) -> Any:
+    """The convolution of two arrays of doubles; None if the direct sums would be quicker."""
+    if not axes or any(one.dtype.kind != "f" for one in (in1, in2)):
+        return None
+    pairs = [(in1.shape[axis], in2.shape[axis]) for axis in axes]
+    lengths = [fft.next_fast_len(m + n - 1) for m, n in pairs]
+    products = math.prod(
+        (abs(m - n) + 1 if mode == "valid" else max(m, n)) * min(m, n) for m, n in pairs
+    )
+    if products <= _TRANSFORM_COST * (size := math.prod(lengths)) * math.log2(size):
+        return None
+    first, second = (np.fft.rfftn(real(one), lengths, axes) for one in (in1, in2))
+    whole, parts = np.fft.irfftn(first * second, lengths, axes), []
+    for axis, (m, n) in enumerate(zip(in1.shape, in2.shape, strict=True)):
+        full, valid = (m + n - 1, abs(m - n) + 1) if axis in axes else (max(m, n),) * 2
+        kept = {"full": full, "same": m, "valid": valid}[mode]
+        parts.append(slice(start := (full - kept) // 2, start + kept))
+    return whole[tuple(parts)].copy()
+
+
 def _as_if_transformed(in1: Any, in2: Any, mode: str, axes: list[int]) -> Any:
     """A Fourier transform spreads an infinity or a NaN all along its axes."""
+    if (result := _by_transforms(in1, in2, mode, axes)) is not None:
+        return result
     result = _convolution(in1, in2, mode, axes)
     if not axes or result.dtype.kind != "f":
         return result
@@ -107,7 +135,8 @@ def oaconvolve(in1: Array, in2: Array, mode: str = "full", axes: Any = None) -> 
     _check(signal.oaconvolve, in1, in2, mode, axes)
     if axes := _transformed_axes(in1, in2, axes):
         in1, in2 = real(in1), real(in2)
-    return _convolution(in1, in2, mode, axes)
+    result = _by_transforms(in1, in2, mode, axes)
+    return _convolution(in1, in2, mode, axes) if result is None else result
 
 
 def _on_a_plane(

@@ -29,8 +29,8 @@ REFUSED = [
     (lambda m: np.pad(m, 1, print), "mode="),
     (lambda m: np.histogram(m, "auto")[1], "bins='auto'"),
     (lambda m: np.polymul(m[0] - m[0, 0], m[1]), "leading coefficient"),
-    (lambda m: la.eigvals(m[:, :3]), "eigvals has no derivative rule"),
-    (lambda m: np.fft.fft(m), "fft has no derivative rule"),
+    (lambda m: np.median(m * 1j), "median cannot be differentiated with complex operands"),
+    (lambda m: np.fft.fftn(m, axes=(0, 0)), "repeated axes"),
     (lambda m: np.sum(m, 0, out=DATA), "plain array"),
     (lambda m: np.add.at(DATA, [0], m[0, 0]), "plain array"),
 ]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy_cases import CASES, arrays, mathematics
+from numpy_cases import CASES, arrays, complex_cases, mathematics
 from numpy_cases.common import after
 from numpy_oracle import check
 
@@ -51,10 +51,12 @@ def is_ufunc_method(function):
 
 def test_no_function_lacks_a_case():
     named = set()
-    for node in ast.walk(ast.parse(inspect.getsource(arrays) + inspect.getsource(mathematics))):
-        if isinstance(node, (ast.Attribute, ast.Name)) and "(" not in ast.unparse(node):
-            with contextlib.suppress(NameError, AttributeError):
-                named.add(id(eval(ast.unparse(node), vars(arrays) | vars(mathematics))))
+    for table in (arrays, mathematics, complex_cases):
+        for node in ast.walk(ast.parse(inspect.getsource(table))):
+            if isinstance(node, (ast.Attribute, ast.Name)) and "(" not in ast.unparse(node):
+                with contextlib.suppress(NameError, AttributeError):
+                    named.add(id(eval(ast.unparse(node), vars(table))))
+    named |= {id(getattr(np.fft, name)) for name in complex_cases.TRANSFORMS.split()}
     named.add(id(vars(np).get("trapz")))  # the older name of trapezoid
     named |= {id(type(np.r_)), id(type(np.c_))}
     assert len(ours()) > 200

@@ -2,10 +2,12 @@
 
 import contextlib
 import copy
+import functools
 import math
 
 import numpy as np
 import scipy
+from hypothesis import Phase, find, settings
 from hypothesis import strategies as st
 from numpy_oracle import point
 
@@ -16,6 +18,11 @@ from autodiff.tracing.lifting import name_of
 def example(*shape, seed=0):
     """Distinct numbers of both signs, whose sizes are between 0.2 and 1.7."""
     return point(math.prod(shape), seed).reshape(shape)[()]
+
+
+@functools.cache
+def simplest(strategy):
+    return find(strategy, lambda _: True, settings=settings(phases=[Phase.generate]))
 
 
 def map_nest(function, nest):

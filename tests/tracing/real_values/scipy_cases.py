@@ -1,6 +1,7 @@
 """Calls of SciPy's functions."""
 
 from tracing.real_values import (
+    complex_results,
     scipy_distributions,
     scipy_linalg,
     scipy_others,
@@ -8,5 +9,12 @@ from tracing.real_values import (
     scipy_tables,
 )
 
-_MODULES = (scipy_others, scipy_linalg, scipy_distributions, scipy_tables, scipy_special)
+_MODULES = (
+    scipy_others,
+    scipy_linalg,
+    scipy_distributions,
+    scipy_tables,
+    scipy_special,
+    complex_results,
+)
 CASES = [case for module in _MODULES for case in module.CASES]

@@ -8,12 +8,12 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from hypothesis import Phase, find, given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from scipy import linalg, special, stats
 from scipy.spatial import distance
 from tracing.real_values import numpy_calls, scipy_cases
-from tracing.real_values.cases import Case, computes, example, watching_calls
+from tracing.real_values.cases import Case, computes, example, simplest, watching_calls
 from tracing.real_values.harness import Program, check, quietly
 from tracing.real_values.operands import Operand, varied
 
@@ -42,11 +42,6 @@ def test_real_values(part, data, seed):
         except Exception as error:
             error.add_note(f"in {name}, with {case.filled(operands)}")
             raise
-
-
-@functools.cache
-def simplest(strategy):
-    return find(strategy, lambda _: True, settings=settings(phases=[Phase.generate]))
 
 
 def test_no_registered_function_lacks_a_case():

@@ -29,6 +29,7 @@ from autodiff.interception.hook.branches.speculation import Activation
 from autodiff.interception.hook.compiled_calls import CompiledCall
 from autodiff.interception.hook.copies import COMPILED
 from autodiff.tracing.arms import Unmergeable
+from autodiff.tracing.complex_values import TracedComplex, TracedComplexArray
 from autodiff.tracing.lifting import name_of
 from autodiff.tracing.traced import holds_traced
 from autodiff.tracing.tracers import TracedArray, Tracer
@@ -56,7 +57,9 @@ class SideBySide(NamedTuple):
 
 def require_indexable(value: Any) -> None:
     """A loop in an arm counts its turns, so it takes nothing out of an iterator."""
-    is_array = issubclass(type(value), (TracedArray, np.ndarray)) and is_inert(value)
+    is_array = issubclass(type(value), (TracedArray, TracedComplexArray, np.ndarray)) and is_inert(
+        value
+    )
     if not (is_array or type(value) is range or is_sequence(value)):
         raise Unmergeable(f"iterates over a {type(value).__name__}")
 
@@ -237,7 +240,7 @@ def _is_only_read(owner: Any, name: str, found: Any) -> bool:
     cls = type(owner)
     if cls is ModuleType:
         return name in vars(owner)
-    if issubclass(cls, Tracer):
+    if issubclass(cls, (Tracer, TracedComplex)):
         return True
     if cls is type:
         return _is_passive(class_attribute(owner, name))

@@ -12,9 +12,11 @@ from autodiff.interception.hook.branches.aliases import Aliases
 from autodiff.interception.hook.branches.conditions import Condition, Parting, Test
 from autodiff.interception.hook.branches.journal import ABSENT, Journal, Location, Writes
 from autodiff.tracing.arms import Unmergeable
+from autodiff.tracing.complex_operators import as_python
+from autodiff.tracing.complex_values import TracedComplex, from_parts, parts_of
 from autodiff.tracing.dtypes import fits_doubles
 from autodiff.tracing.either import either
-from autodiff.tracing.primitives import rule
+from autodiff.tracing.primitives import as_traced, rule
 from autodiff.tracing.recording import Recording
 from autodiff.tracing.traced import plain_example
 from autodiff.tracing.tracers import FLOAT, INTEGER, TRUTH, TracedArray, TracedScalar
@@ -156,6 +158,8 @@ class Joining:
     def _new_value(self, a: Any, b: Any) -> Any:
         if type(a) is not TracedScalar and _is_array(a) and _is_array(b):
             return self._array(a, b)
+        if _is_complex(a) and _is_complex(b):
+            return self._complex(a, b)
         cls = type(a)
         if cls is type(b) and (cls is tuple or is_named_tuple(cls)) and len(a) == len(b):
             return tuple.__new__(cls, list(map(self._value, a, b)))
@@ -179,6 +183,24 @@ class Joining:
         result.setflags(write=a.flags.writeable or b.flags.writeable)
         self._aliases.note(self._recording, a, b, result)
         return result
+
+    def _complex(self, a: Any, b: Any) -> Any:
+        """Two scalars or two arrays, part by part."""
+        examples = plain_example(a), plain_example(b)
+        are_arrays = {type(one) is np.ndarray for one in examples}
+        if are_arrays == {False}:
+            pairs = zip(parts_of(a), parts_of(b), strict=True)
+            result = from_parts(
+                *(self._where([as_traced(self._recording, x), y]) for x, y in pairs)
+            )
+            return as_python(result) if {*map(type, examples)} == {complex} else result
+        if are_arrays != {True} or not _is_array(a.real):
+            raise Unmergeable("gives an array of another shape or dtype than the other")
+        if plain := [one for one in (a, b) if type(one) is np.ndarray]:
+            raise PlainArrays(plain)
+        if not (a.flags.c_contiguous and b.flags.c_contiguous):
+            raise Unmergeable("gives an array of another layout than the other")
+        return self._array(a.view(FLOAT), b.view(FLOAT)).view(a.dtype)
 
     def _copies(self, a: Any, b: Any) -> list[Any]:
         """Of two lists or arrays, each as its own arm left it."""
@@ -218,6 +240,12 @@ def _is_array(value: Any) -> bool:
         return False
     is_usual = value.ndim and value.size and value.dtype in (FLOAT, INTEGER, TRUTH)
     return bool(is_usual) and (type(value) is not np.ndarray or fits_doubles(value))
+
+
+def _is_complex(value: Any) -> bool:
+    cls = type(value)
+    is_plain = cls in (complex, np.complex128) or (cls is np.ndarray and value.dtype == complex)
+    return is_plain or issubclass(cls, TracedComplex)
 
 
 def _order_of(array: Any) -> str | None:

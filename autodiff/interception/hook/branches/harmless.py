@@ -1,5 +1,6 @@
 """The values and the calls that are known to have no effect, or only one that can be undone."""
 
+import cmath
 import functools
 import math
 from collections.abc import Callable, Iterable
@@ -10,6 +11,7 @@ import numpy as np
 
 from autodiff.interception.hook.branches.arm_states import is_named_tuple
 from autodiff.interception.hook.writers import places_written
+from autodiff.tracing.complex_values import TracedComplex
 from autodiff.tracing.either import Either
 from autodiff.tracing.python_floats import TracedFloat
 from autodiff.tracing.registry import entry_of
@@ -20,24 +22,30 @@ from autodiff.tracing.user_code import package_of
 SCALARS = frozenset({
     bool, int, float, np.bool_, np.int64, np.float64, TracedScalar, TracedFloat, Either,
 })  # fmt: skip
-_ATOMS = SCALARS | {str, range, NoneType, type(...)}
+_ATOMS = SCALARS | {complex, str, range, NoneType, type(...)}
 _FUNCTIONS = frozenset(map(id, (
-    abs, all, any, bool, divmod, float, int, isinstance, len, list, max, min, pow, range, round,
-    slice, sum, tuple, np.arange, np.eye, np.identity, np.ones, np.zeros, stop_gradient,
-    *(each for each in vars(math).values() if callable(each)),
+    abs, all, any, bool, complex, divmod, float, int, isinstance, len, list, max, min, pow, range,
+    round, slice, sum, tuple, np.arange, np.eye, np.identity, np.ones, np.zeros, stop_gradient,
+    *(each for module in (math, cmath) for each in vars(module).values() if callable(each)),
 )))  # fmt: skip
 _ARRAY_METHODS = frozenset({
-    "all", "any", "argmax", "argmin", "astype", "clip", "copy", "cumsum", "diagonal", "dot",
+    "all", "any", "argmax", "argmin", "astype", "clip", "conj", "copy", "cumsum", "diagonal", "dot",
     "flatten", "item", "max", "mean", "min", "prod", "ravel", "reshape", "squeeze", "std", "sum",
     "tolist", "trace", "transpose", "var",
 })  # fmt: skip
-_METHODS = {np.ndarray: _ARRAY_METHODS, list: {"copy"}, dict: {"get"}}
+_METHODS = {
+    np.ndarray: _ARRAY_METHODS,
+    list: {"copy"},
+    dict: {"get"},
+    complex: {"conjugate"},
+    np.complex128: {"conj", "conjugate"},
+}
 
 
 def is_inert(value: Any) -> bool:
     """Whether operators and library functions can take `value` without running the user's code."""
     cls = type(value)
-    if cls in _ATOMS or issubclass(cls, Tracer):
+    if cls in _ATOMS or issubclass(cls, (Tracer, TracedComplex)):
         return True
     if cls is np.ndarray:
         return not value.dtype.hasobject
@@ -80,7 +88,7 @@ def is_harmless(callee: Any, count: int, keywords: dict[str, Any]) -> bool:
         return False
     cls = type(callee)
     owner = callee.__self__ if cls in (BuiltinFunctionType, MethodType) else None
-    if issubclass(type(owner), Tracer):
+    if issubclass(type(owner), (Tracer, TracedComplex)):
         return callee.__name__ != "setflags"
     if type(owner) in _METHODS:
         is_known = callee.__name__ in _METHODS[type(owner)] and "out" not in keywords

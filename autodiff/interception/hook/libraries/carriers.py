@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tracing.lifting import has_derivative, lift
+from autodiff.tracing.complex_values import lift_any
+from autodiff.tracing.lifting import has_derivative
 from autodiff.tracing.traced import Traced, holds_traced
 from autodiff.tracing.user_code import attributes_of
 
@@ -81,6 +82,6 @@ def _leaves(values: Iterable[Any]) -> Iterator[Any]:
 def needs_tracing(*roots: Any) -> bool:
     """Whether they cannot be made plain: one has a derivative, or is hidden in an object."""
     leaves = list(_leaves(roots))
-    if any(has_derivative(lift(leaf)) for leaf in leaves if holds_traced([leaf])):
+    if any(has_derivative(lift_any(leaf)) for leaf in leaves if holds_traced([leaf])):
         return True
     return any_traced_under(*(leaf for leaf in leaves if not holds_traced([leaf])))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.interception.foreign_errors import note_from_library
-from autodiff.tracing.lifting import lift
+from autodiff.tracing.complex_values import lift_any
 from autodiff.tracing.refusal import entered_library
 from autodiff.tracing.registry import Function
 from autodiff.tracing.traced import holds_traced
@@ -15,7 +15,7 @@ def _without_objects(result: Any) -> Any:
     """Code that the hook did not see may have gathered traced values in an array of objects."""
     if type(result) is tuple:
         return tuple(map(_without_objects, result))
-    return lift(result) if type(result) is np.ndarray and holds_traced([result]) else result
+    return lift_any(result) if type(result) is np.ndarray and holds_traced([result]) else result
 
 
 def enter(name: str, python: Function, /, *args: Any, **kwargs: Any) -> Any:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.interception.hook.copies import Hooks
+from autodiff.tracing.complex_values import TracedComplex, holds_complex
 from autodiff.tracing.primitives import rule
 from autodiff.tracing.refusal import GIVE_A_RULE, refuse
 from autodiff.tracing.registry import on_library_truth
@@ -30,7 +31,12 @@ _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "
 
 
 def _varying(value: Any) -> TracedArray | None:
-    """The entries that have a derivative, if there are any. A repeated one comes as one."""
+    """The entries that have a derivative, if there are any. A repeated one comes as one.
+
+    For a complex value, they are the distances of those entries from zero.
+    """
+    if isinstance(value, TracedComplex):
+        value = abs(value)
     if not isinstance(value, Tracer) or value.dtype.kind != "f":
         return None
     slots = value.slots[value.recording.varying(value.slots)]
@@ -77,10 +83,14 @@ def _note(use: str, value: Any) -> None:
 
 def _compared(value: Any, test: str, other: Any) -> None:
     """`value` is about to meet `other` in this test."""
-    if not isinstance(value, Tracer):
+    if not isinstance(value, (Tracer, TracedComplex)):
         return
     if isinstance(other, (np.ndarray, np.generic)) and other.size == 1:
         other = other.item()
+    if isinstance(value, TracedComplex) or type(other) is complex:
+        if test in ("eq", "ne") and type(other) in (int, float, complex):
+            _refuse_at(value - other, 0.0, _NEAR)
+        return
     if type(other) not in (int, float) or not abs(other) < math.inf:
         return
     if test in ("eq", "ne"):
@@ -97,7 +107,9 @@ def _refuse_if_equal(left: Any, right: Any, *rest: Any) -> None:
     """Refuse two arrays that are equal, but would not be at every point."""
     if np.shape(left) != np.shape(right) or all(_varying(one) is None for one in (left, right)):
         return
-    if not np.array_equal(getattr(left, "slots", ()), getattr(right, "slots", ())):
+    if holds_complex((left, right)) or not np.array_equal(
+        getattr(left, "slots", ()), getattr(right, "slots", ())
+    ):
         _require(np.any(np.not_equal(left, right)))
 
 
@@ -114,11 +126,20 @@ def _before_comparison(test: str, usual: Callable[[Any, Any], Any]) -> Callable[
 
 
 def _is_one_number(value: Any) -> bool:
-    return isinstance(value, Tracer) and value.size == 1 and _varying(value) is not None
+    return (
+        isinstance(value, (Tracer, TracedComplex))
+        and value.size == 1
+        and _varying(value) is not None
+    )
 
 
 def _before_in(value: Any, options: Any) -> Any:
-    if isinstance(value, Tracer) and type(options) in (tuple, list, set, frozenset):
+    if isinstance(value, (Tracer, TracedComplex)) and type(options) in (
+        tuple,
+        list,
+        set,
+        frozenset,
+    ):
         for option in options:
             _compared(value, "eq", option)
     return value
@@ -146,7 +167,7 @@ def _refuse_all_zeros(value: Any, *rest: Any) -> None:
 
 def _refuse_trimmed_zero(value: Any, ends: str = "fb", *rest: Any) -> None:
     for end, place in (("f", slice(1)), ("b", slice(-1, None))):
-        if end in ends.lower() and isinstance(value, TracedArray):
+        if end in ends.lower() and isinstance(value, (TracedArray, TracedComplex)):
             _refuse_at(value[place])
 
 
@@ -156,12 +177,14 @@ def _note_size(value: Any, *rest: Any) -> None:
 
 _FIND_ZEROS = (
     np.all, np.argwhere, np.count_nonzero, np.flatnonzero, np.logical_not, np.nonzero, np.sign,
-    vars(Tracer)["all"], vars(Tracer)["nonzero"],
+    *(vars(cls)[name] for cls in (Tracer, TracedComplex) for name in ("all", "nonzero")),
 )  # fmt: skip
 #: By the id of a function, what is shown its arguments first.
 _BEFORE: dict[int, Callable[..., None]] = {
     **dict.fromkeys(map(id, _FIND_ZEROS), _refuse_any_zero),
-    **dict.fromkeys(map(id, (np.any, vars(Tracer)["any"])), _refuse_all_zeros),
+    **dict.fromkeys(
+        map(id, (np.any, vars(Tracer)["any"], vars(TracedComplex)["any"])), _refuse_all_zeros
+    ),
     **dict.fromkeys(map(id, (abs, np.absolute, np.fabs)), _note_size),
     id(np.array_equal): _refuse_if_equal,
     id(np.trim_zeros): _refuse_trimmed_zero,

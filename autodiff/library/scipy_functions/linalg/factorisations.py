@@ -6,10 +6,12 @@ from typing import Any, NoReturn
 import numpy as np
 from scipy import linalg
 
+from autodiff.library.numpy_functions import eigenproblems
 from autodiff.library.numpy_functions.signatures import Array, UnsupportedError, numpy_function
 from autodiff.library.scipy_functions.common import detached, real, require_finite
 from autodiff.library.scipy_functions.linalg.shape_checks import matrix, symmetric
 from autodiff.library.scipy_functions.linalg.solvers import substitute
+from autodiff.tracing.complex_values import parts_of
 from autodiff.tracing.lifting import recording_of, slots_in, traced
 
 
@@ -24,13 +26,14 @@ class _ScipyVectors:
     """A callback that gives SciPy's own eigenvectors. Its inputs never have a derivative."""
 
     order: int
+    dtype: type
     options: dict[str, Any]
     name: str = "scipy.linalg.eigh"
     signature: str = name
 
     def evaluate(self, inputs: np.ndarray) -> np.ndarray:
-        matrices = np.nan_to_num(inputs).reshape(-1, self.order, self.order)
-        return linalg.eigh(*matrices, **self.options)[1].flatten()
+        matrices = np.nan_to_num(inputs).view(self.dtype).reshape(-1, self.order, self.order)
+        return linalg.eigh(*matrices, **self.options)[1].flatten().view(float)
 
     def apply_derivative(self, *args: Any) -> NoReturn:
         raise AssertionError("autodiff differentiated a constant: a bug")
@@ -38,14 +41,21 @@ class _ScipyVectors:
     differentiated = apply_derivative
 
 
-def _signed_like_scipy(vectors: Any, matrices: list[Any], **options: Any) -> Any:
-    """Each LAPACK driver has its own signs, and only running it tells them."""
+def scipys_vectors(matrices: list[Any], order: int, dtype: type, **options: Any) -> Any:
+    """The doubles in SciPy's eigenvectors, from those in its matrices of this `dtype`.
+
+    Each LAPACK driver has its own signs, and only running it tells them.
+    """
     flat = detached(np.concatenate([one.reshape(-1) for one in matrices]))
     recording = recording_of([flat])
     assert recording is not None
-    slots, call = slots_in(recording, flat), _ScipyVectors(len(vectors), options)
-    start = recording.call(call, slots, call.evaluate(recording.peek(slots)))
-    theirs = traced(recording, start + np.arange(vectors.size).reshape(vectors.shape))
+    slots, call = slots_in(recording, flat), _ScipyVectors(order, dtype, options)
+    numbers = call.evaluate(recording.peek(slots))
+    return traced(recording, recording.call(call, slots, numbers) + np.arange(len(numbers)))
+
+
+def _signed_like_scipy(vectors: Any, matrices: list[Any], **options: Any) -> Any:
+    theirs = scipys_vectors(matrices, len(vectors), float, **options).reshape(vectors.shape)
     return vectors * np.copysign(1.0, detached(np.sum(vectors * theirs, axis=0)))
 
 
@@ -80,6 +90,24 @@ def eigh(
         return values, vectors
     options["subset_by_index"] = None if subset_by_index is None else (first, last)
     return values, _signed_like_scipy(vectors, matrices, **options)
+
+
+def _eigensystem(a: Any) -> tuple[Any, Any]:
+    if a.ndim != 2 or a.shape[0] != a.shape[1] or not a.size:
+        raise UnsupportedError("anything but one square matrix")
+    require_finite(*parts_of(a))
+    return eigenproblems.of_any(a)
+
+
+@numpy_function(linalg.eig)
+def eig(a: eigenproblems.Operand) -> Any:
+    values, vectors = _eigensystem(a)
+    return values, vectors().real if eigenproblems.are_real(a, values) else vectors()
+
+
+@numpy_function(linalg.eigvals)
+def eigvals(a: eigenproblems.Operand) -> Any:
+    return _eigensystem(a)[0]
 
 
 @numpy_function(linalg.svd)

@@ -8,8 +8,10 @@ from scipy import sparse
 from autodiff.library.scipy_functions.common import any_has_derivative
 from autodiff.library.scipy_functions.sparse.sparse_arithmetic import METHODS
 from autodiff.library.scipy_functions.sparse.traced_sparse import pattern_data
+from autodiff.tracing.complex_values import holds_complex, parts_of
 from autodiff.tracing.refusal import refuse
 from autodiff.tracing.registry import implements_method
+from autodiff.tracing.traced import TracedObject, holds_traced
 
 
 def _refuse_to_change(matrix: Any, *operands: Any) -> NoReturn:
@@ -35,8 +37,28 @@ def _scaling(name: str, matrix: Any, other: Any) -> Any:
     return (METHODS[name] if getattr(other, "ndim", 1) else _refuse_to_change)(matrix, other)
 
 
+def _product(name: str, matrix: Any, other: Any) -> Any:
+    """A product with a dense array, in which either may be complex."""
+    if isinstance(other, TracedObject) or not holds_complex([matrix.dtype, other]):
+        return METHODS[name](matrix, other)
+    factors = (matrix.real, matrix.imag) if matrix.dtype.kind == "c" else (matrix,)
+    terms = [
+        1j ** (j + k) * _with_any(name, factor.astype(float), part)
+        for j, factor in enumerate(factors)
+        for k, part in enumerate(parts_of(other)[: 1 + holds_complex([other])])
+    ]
+    return sum(terms[1:], terms[0])
+
+
+def _with_any(name: str, matrix: Any, other: Any) -> Any:
+    return METHODS[name](matrix, other) if holds_traced([other]) else getattr(matrix, name)(other)
+
+
+_PRODUCTS = {
+    name: functools.partial(_product, name) for name in ("dot", "__matmul__", "__rmatmul__")
+}
 for _class in (sparse.sparray, sparse.spmatrix):
-    for _name, _method in METHODS.items():
+    for _name, _method in (METHODS | _PRODUCTS).items():
         implements_method(_class, _name)(_method)
     implements_method(_class, "__setitem__")(_assign)
     for _name, _in_place in (
