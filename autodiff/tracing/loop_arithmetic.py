@@ -12,25 +12,38 @@ import numpy as np
 from autodiff.rules import OPCODE
 from autodiff.tape.operands import ZERO
 from autodiff.tracing.float_errors import is_calm, raising_under, settings
+from autodiff.tracing.primitives import total
 from autodiff.tracing.python_floats import TracedFloat
+from autodiff.tracing.registry import on_subtraction
 from autodiff.tracing.small_arrays import NUMBERS, in_one_row, short_product
 from autodiff.tracing.tables import Line
 from autodiff.tracing.tracers import FLOAT, TracedArray, TracedScalar
 
 _new = object.__new__
-_SUBTRACT = OPCODE["subtract"]
-_TRACED = frozenset({TracedArray, TracedScalar})
-_TRACED_OR_PLAIN = _TRACED | {np.ndarray}
+_SUBTRACT, _MULTIPLY = OPCODE["subtract"], OPCODE["multiply"]
+_ARRAYS = frozenset({TracedArray, np.ndarray})
+_WITH_DTYPES = _ARRAYS | {TracedScalar}
 _PYTHONS = frozenset({TracedFloat, float, int})
 
 
 def _on_arrays(opcode: int, left: Any, right: Any, line: Line) -> Any:
-    # Plain data in a difference may be the point that a cache has kept, and has to be looked at.
-    known = _TRACED if opcode == _SUBTRACT else _TRACED_OR_PLAIN
     for operand in (left, right):
-        if type(operand) not in NUMBERS and not (type(operand) in known and operand.dtype is FLOAT):
+        kind = type(operand)
+        if kind not in NUMBERS and not (kind in _WITH_DTYPES and operand.dtype is FLOAT):
             return None
-    return None if raising_under(settings()) else in_one_row(opcode, (left, right), FLOAT, line)
+    if raising_under(settings()):
+        return None
+    result = in_one_row(opcode, (left, right), FLOAT, line)
+    if opcode == _SUBTRACT and result is not None and np.ndarray in (type(left), type(right)):
+        on_subtraction.call(left, right)
+    return result
+
+
+def _product(left: Any, right: Any, line: Line) -> Any:
+    if type(left) in _ARRAYS and type(right) in _ARRAYS and left.ndim == right.ndim == 1:
+        terms = _on_arrays(_MULTIPLY, left, right, line)
+        return None if terms is None else total(terms, (0,))
+    return short_product(left, right, line)
 
 
 def _arithmetic(rule: str, *, in_place: bool) -> Callable[[Any, Any, Line], Any]:
@@ -76,5 +89,5 @@ _RULES = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide
 LOOP_ARITHMETIC = {
     **{name: _arithmetic(rule, in_place=False) for name, rule in _RULES.items()},
     **{"i" + name: _arithmetic(rule, in_place=True) for name, rule in _RULES.items()},
-    "matmul": short_product,
+    "matmul": _product,
 }
