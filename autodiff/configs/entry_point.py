@@ -110,12 +110,9 @@ def serve(n: int, x: int, gradient: int, value: int, address: int, caller: int) 
         # A prange loop may leave an exception set when it goes on, and Python cannot run with one.
         state, pending = _take_gil(), _new_exception()
         _fetch_exception(pending, pending + DOUBLE, pending + 2 * DOUBLE)
-        is_served = (
-            call(entrance.fallback, n, x, gradient, value, plan, status, counter, caller) == 1
-        )
-        _restore_exception(
-            integers_at(pending)[0], integers_at(pending)[1], integers_at(pending)[2]
-        )
+        answer = call(entrance.fallback, n, x, gradient, value, plan, status, counter, caller)
+        parts, is_served = integers_at(pending), answer == 1
+        _restore_exception(parts[0], parts[1], parts[2])
         _release_gil(state)
     if counter:
         atomic_add(counter, -1)

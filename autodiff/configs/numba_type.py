@@ -100,13 +100,13 @@ def _contiguous_for(x: Any) -> Any:
     return (lambda x: x) if x.layout == "C" and x.aligned else (lambda x: x.copy())
 
 
-def _require_vector(kind: Any, name: str) -> None:
+def _require_vector(kind: Any) -> None:
     if not (isinstance(kind, types.Array) and kind.ndim == 1 and kind.dtype == types.float64):
-        raise TypingError(f"expected {name} to be a flat array of float64, received {kind}")
+        raise TypingError(f"expected x to be a flat array of float64, received {kind}")
 
 
 def _value(config: Any, x: Any) -> Any:
-    _require_vector(x, "x")
+    _require_vector(x)
 
     def alone(config: Any, x: Any) -> Any:
         outcome, value = _replay(config, _contiguous(x), 0)
@@ -118,7 +118,7 @@ def _value(config: Any, x: Any) -> Any:
 
 
 def _value_and_gradient(config: Any, x: Any) -> Any:
-    _require_vector(x, "x")
+    _require_vector(x)
 
     def both(config: Any, x: Any) -> Any:
         gradient = np.empty(len(x))
@@ -131,7 +131,7 @@ def _value_and_gradient(config: Any, x: Any) -> Any:
 
 
 def _gradient(config: Any, x: Any) -> Any:
-    _require_vector(x, "x")
+    _require_vector(x)
     return lambda config, x: config.value_and_gradient(x)[1]
 
 

@@ -16,7 +16,6 @@ from autodiff.configs.workspace import Workspace
 from autodiff.pipeline.derive import Kind
 from autodiff.pipeline.inputs import as_number, check_out, deliver, flatten_like, size_of
 from autodiff.tracing.tracers import FLOAT, Tracer
-from autodiff.tracing.user_code import is_user_class
 
 _ndarray, _empty = np.ndarray, np.empty
 
@@ -114,8 +113,10 @@ class Replayer:
         name = type(self).__name__
         if not self._store.scalar:
             raise TypeError(f"Numba code can call a GradientConfig or an ADGradient, not a {name}.")
-        for holder in (self, *filter(is_user_class, type(self).__mro__)):
-            for method in _numba_type().METHODS.keys() & vars(holder).keys():
+        base = next(c for c in type(self).__mro__ if c.__module__.partition(".")[0] == "autodiff")
+        for method in _numba_type().METHODS:
+            own = getattr(getattr(self, method, None), "__func__", None)
+            if hasattr(base, method) and own is not getattr(base, method):
                 raise TypeError(f"Numba code would bypass this {name}'s own {method}.")
 
     def _call(self, kind: Kind, x: Any, args: tuple[Any, ...], v: Any = None) -> Call:
