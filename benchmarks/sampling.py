@@ -138,7 +138,7 @@ def thread_ratio(wrapped, seconds=3):
     return statistics.median(ratios)
 
 
-def map_ratios(case, wrapped, seeds):
+def map_ratios(case, wrapped, seeds=5):
     """Medians of the time of `map`, which records its function, over that of two kinds of run.
 
     The first records and compiles its density too. The second reuses a wrapper's machine code.
@@ -167,7 +167,7 @@ def measure(name, seeds):
     end = time.perf_counter() + 2
     while time.perf_counter() < end:
         run_ours(wrapped, 0)
-    threads, mapping = thread_ratio(wrapped), map_ratios(case, wrapped, seeds)
+    threads, mapping = thread_ratio(wrapped), map_ratios(case, wrapped)
     run_numpyro = numpyro_runner(name)
     runs = {
         "autodiff": [run_ours(wrapped, seed) for seed in range(seeds)],
