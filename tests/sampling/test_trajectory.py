@@ -143,7 +143,10 @@ def test_draws_and_statistics_equal_those_of_the_recursive_tree(case, deadline):
     for position, found in zip(positions, stats, strict=True):
         x, expected = oracle.draw(x)
         np.testing.assert_allclose(position, x, rtol=1e-8, atol=1e-9)
-        assert {name: found[name] for name in found.dtype.names} == pytest.approx(
-            expected, rel=1e-7, abs=1e-8
-        )
+        own = {name: found[name] for name in found.dtype.names if name not in state.TALLIES}
+        assert own == pytest.approx(expected, rel=1e-7, abs=1e-8)
+    assert np.array_equal(stats["divergences"], stats["diverging"].cumsum())
+    assert np.array_equal(stats["saturations"], stats["reached_max_treedepth"].cumsum())
+    np.testing.assert_allclose(stats["energy_jumps"][1:], (np.diff(stats["energy"]) ** 2).cumsum())
+    assert np.random.PCG64(1).advance(int(stats["random_count"][-1])).state == chain._random.state
     assert expected_flag is None or 0 < stats[expected_flag].mean() < 1
