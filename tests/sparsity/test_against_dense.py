@@ -42,6 +42,7 @@ def unmixed(program, arrow=False):
     return f
 
 
+@some
 @given(programs(), st.booleans(), options)
 def test_jacobians(program, arrow, options):
     f, x = unmixed(program, arrow), program.point(1)
