@@ -5,7 +5,7 @@ import functools
 import inspect
 import numbers
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,6 +18,7 @@ from autodiff.interception.hook import hooked
 from autodiff.interception.hook.libraries.carriers import any_traced_under
 from autodiff.interception.hook.libraries.iteration import watching
 from autodiff.library.scipy_functions.common import any_has_derivative, real
+from autodiff.solvers.partial_results import Unreadable
 from autodiff.tracing.lifting import concrete, lift, map_leaves, name_of, without_a_rule
 from autodiff.tracing.refusal import refuse
 from autodiff.tracing.registry import Function, implements
@@ -79,11 +80,14 @@ def _solver(solver: Function) -> Callable[[Callable[["_Call"], Any]], None]:
 
 
 class TracedSolution(optimize.OptimizeResult):
-    """Records a field when it is first read, and refuses those that depend on the steps."""
+    """Has all of SciPy's keys. It records a field when that is first read.
 
-    def __init__(self, solver: str, x: Any, fields: dict[str, Function], others: set[str]) -> None:
+    Those that depend on the steps are refused: by name at once, and in a loop when they are used.
+    """
+
+    def __init__(self, solver: str, x: Any, fields: dict[str, Function], names: list[str]) -> None:
         super().__init__(x=x)
-        self.__dict__.update(_solver=solver, _fields=fields, _names={*fields, *others})
+        self.__dict__.update(_solver=solver, _fields=fields, _names=names)
 
     def __contains__(self, name: object) -> bool:
         return name in self._names or super().__contains__(name)
@@ -92,11 +96,45 @@ class TracedSolution(optimize.OptimizeResult):
         if name.startswith("_") or name not in self._names:
             raise KeyError(name)
         if name not in self._fields:
-            refuse(
-                f"The {name} of {self._solver} depends on the steps that the solver takes.",
-                f"Use only these: {', '.join(sorted({*self, *self._fields}))}.",
-            )
+            self._refuse(name)
         return self.setdefault(name, self._fields[name]())
+
+    def _readable(self) -> set[str]:
+        return {*super().keys(), *self._fields}
+
+    def _refuse(self, name: str) -> NoReturn:
+        refuse(
+            f"The {name} of {self._solver} depends on the steps that the solver takes.",
+            f"Use only these: {', '.join(sorted(self._readable()))}.",
+        )
+
+    def keys(self) -> Any:
+        return dict.fromkeys([*self._names, *super().keys()]).keys()
+
+    def copy(self) -> dict[str, Any]:
+        readable = self._readable()
+        return {
+            name: self[name]
+            if name in readable
+            else Unreadable(functools.partial(self._refuse, name))
+            for name in self
+        }
+
+    def items(self) -> Any:
+        return self.copy().items()
+
+    def values(self) -> Any:
+        return self.copy().values()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def __len__(self) -> int:
+        return len(self.keys())
+
+    def __repr__(self) -> str:
+        """Only what has been read, since reading is recorded."""
+        return repr(dict(super().items()))
 
     def get(self, name: str, default: Any = None) -> Any:
         return self[name] if name in self else default  # noqa: SIM401
@@ -179,7 +217,7 @@ class _Call:
         lazy = {name: functools.partial(self.at_solution, field) for name, field in fields.items()}
         lazy |= {name: functools.partial(self.reported, name) for name in _REPORTED}
         known: dict[str, Function] = {name: lazy[name] for name in lazy if name in self.plain}
-        return TracedSolution(self.name, self.x, known, set(self.plain))
+        return TracedSolution(self.name, self.x, known, list(self.plain))
 
 
 _REPORTED = ("success", "status", "message")

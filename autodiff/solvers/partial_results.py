@@ -1,6 +1,6 @@
 """SciPy's results, without what depends on the steps. Those are chosen anew in every replay."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -33,15 +33,45 @@ class Solution(OptimizeResult):
         return dict.__repr__(self)
 
 
-class Ends:
+class Unreadable:
+    """Stands for a number or an array that cannot be given. Any use of it is refused."""
+
+    def __init__(self, refusal: Callable[[], NoReturn]) -> None:
+        self._refusal = refusal
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        self._refusal()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(name)
+        self._refuse()
+
+    def __repr__(self) -> str:
+        return "<depends on the solver's steps>"
+
+    def __getitem__(self, key: Any) -> Any:
+        self._refuse()
+
+    def __len__(self) -> int:
+        self._refuse()
+
+    __array__ = __array_ufunc__ = __array_function__ = __setitem__ = __bool__ = __float__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = __abs__ = _refuse
+    __truediv__ = __rtruediv__ = __pow__ = __rpow__ = __matmul__ = __rmatmul__ = _refuse
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __int__ = __index__ = _refuse
+    __hash__ = object.__hash__
+
+
+class Ends(Unreadable):
     """An array with an axis of steps, of which only the first and the last can be read."""
 
     def __init__(self, both: Any, axis: int) -> None:
         """`both` has those two along the axis."""
+        super().__init__(
+            lambda: _refuse_steps("Without t_eval, all of the solution but its two ends")
+        )
         self._both, self._axis = both, axis
-
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        _refuse_steps("Without t_eval, all of the solution but its two ends")
 
     def __getitem__(self, key: Any) -> Any:
         keys = list(key) if type(key) is tuple else [key]
@@ -73,16 +103,5 @@ class Ends:
     def __iter__(self) -> Iterator[Any]:
         return (self[k] for k in range(len(self)))
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(name)
-        self._refuse()
-
     def __repr__(self) -> str:
         return f"<the two ends of a solution: {self._both}>"
-
-    __array__ = __array_ufunc__ = __array_function__ = __setitem__ = __bool__ = __float__ = _refuse
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = __abs__ = _refuse
-    __truediv__ = __rtruediv__ = __pow__ = __rpow__ = __matmul__ = __rmatmul__ = _refuse
-    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
-    __hash__ = object.__hash__

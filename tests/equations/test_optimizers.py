@@ -385,3 +385,18 @@ def test_a_pickled_config_records_the_same_tape():
     copy = pickle.loads(pickle.dumps(config))
     assert copy._store.digest() == config._store.digest()
     assert_allclose(copy.gradient(NEAR), 2 * ad.jacobian(closed_form, NEAR).sum(0))
+
+
+def test_a_loop_over_a_result_sees_every_field():
+    def fit(p):
+        return optimize.minimize(lambda y: (y[0] - p[0]) ** 2 + p[0] ** 3, [0.0])
+
+    def total(p, names):
+        result = fit(p)
+        assert list(result) == list(fit([1.0])) == list(result.keys())
+        assert len(result) == len(result.values())
+        return sum(np.sum(value) for name, value in result.items() if name in names)
+
+    assert_allclose(ad.gradient(lambda p: total(p, ("x", "fun")), [2.0]), [13])
+    with pytest.raises(ad.TraceError, match=r"nit of .* depends on the steps"):
+        ad.gradient(lambda p: total(p, ("x", "nit")), [2.0])
