@@ -5,11 +5,25 @@ adjoint, and a weight for each entry of each row. After that one's results, it h
 weighted sum in the first state and in the parameters.
 
 It chooses steps of its own, but ends one wherever the solution did. So it interpolates within one
-segment at a time, and steps over no pulse that the solution has met.
+segment at a time, and steps over no pulse that the solution has met. Where the rate jumps at a time
+that the inputs move, the adjoint jumps too.
 """
 
-from autodiff.drivers.integration import history_at, row_of, settings_at, times_of
-from autodiff.drivers.routines import BACKWARD, SOLVED, copy, driver, routine_of, run_at
+import math
+from typing import Any
+
+from autodiff.drivers.crossings import set_point
+from autodiff.drivers.integration import TOLERANCES, history_at, row_of, settings_at, times_of
+from autodiff.drivers.routines import (
+    BACKWARD,
+    BACKWARD_RESET,
+    SOLVED,
+    copy,
+    driver,
+    evaluate,
+    routine_of,
+    run_at,
+)
 from autodiff.drivers.stepper import (
     MOST_STEPS,
     lay_out,
@@ -25,13 +39,33 @@ from autodiff.native.memory import call, floats_at, get, release
 
 
 @helper
+def _cross_back(run: Any, s: Any) -> bool:
+    """Jump if the segment that it has just come to ends at a crossing. Tells whether it does.
+
+    The body takes the point before, and after the parameters the point beyond and the adjoint.
+    """
+    reset, segment, n = routine_of(run, BACKWARD_RESET), segment_at(s.along), s.coupled
+    if not reset.program or math.isnan(segment.crossing):
+        return False
+    adjoint = reset.inputs + DOUBLE * (reset.input_count - n)
+    set_point(reset.inputs, s.along, segment.crossing)
+    set_point(adjoint - DOUBLE * (1 + n), s.along, s.t)
+    copy(s.y, adjoint, n)
+    evaluate(reset)
+    for i in range(s.size):
+        floats_at(s.y)[i] += floats_at(reset.outputs)[i]
+    segment.crossing = math.nan
+    return True
+
+
+@helper
 def _go_back(address: int) -> None:
     run = run_at(address)
     settings, body, history = settings_at(run.settings), routine_of(run, BACKWARD), run.scratch
     forward, place = stepper_at(run.scratch + settings.stepper), settings.backward_stepper
     n, k, times = settings.size, settings.time_count - 1, times_of(run)
     parameter_count = body.input_count - 1 - 2 * n
-    atol = run.x + DOUBLE * (2 + 2 * n + settings.time_count + parameter_count)
+    atol = run.x + DOUBLE * (TOLERANCES + 2 * n + settings.time_count + parameter_count)
     weights = floats_at(atol + DOUBLE * body.output_count)
 
     s = lay_out(run.scratch + place, address, body.output_count, atol)
@@ -56,7 +90,7 @@ def _go_back(address: int) -> None:
         s.bound = segment_at(s.along).t
         if k >= 0 and s.sign * (times[k] - s.bound) < 0:
             s.bound = times[k]
-        if has_jumped:
+        if _cross_back(run, s) or has_jumped:
             restart(s)
         if not take_step(run.scratch + place):
             return

@@ -1,9 +1,9 @@
 """Integrates a differential equation, past the times that are asked for and up to any event.
 
-Its inputs are the first and the last time, the absolute tolerances, those times, the first state
-and the parameters. Its results are a status, how many of the times were reached, how many events
-were found, the last time and state, the state at each of the times, and then the number, the time
-and the state of each event.
+Its inputs are the first and the last time, the valleys of an earlier run, the absolute tolerances,
+those times, the first state and the parameters. Its results are a status, how many of the times
+were reached, how many events were found, its own valleys, the last time and state, the state at
+each of the times, and then the number, the time and the state of each event.
 """
 
 import math
@@ -40,10 +40,12 @@ from autodiff.drivers.stepper import (
     method_at,
     move_on,
     restart,
+    segment_at,
     segment_bytes,
     take_step,
 )
-from autodiff.kernels.matrix import DOUBLE
+from autodiff.drivers.valleys import VALLEY_NUMBERS, note_valley, slow_down
+from autodiff.kernels.matrix import DOUBLE, fill
 from autodiff.native.compile import helper
 from autodiff.native.memory import allocate, floats_at, put, release
 
@@ -51,7 +53,11 @@ from autodiff.native.memory import allocate, floats_at, put, release
 AT_AN_EVENT, TOO_MANY_STEPS, TOO_MANY_EVENTS = 1, 2, 3
 _GOING_ON = 4
 #: The places of the first results.
-STATUS, REACHED, FOUND, LAST_TIME, LAST_STATE = range(5)
+STATUS, REACHED, FOUND, VALLEYS = range(4)
+LAST_TIME = VALLEYS + VALLEY_NUMBERS
+LAST_STATE = LAST_TIME + 1
+#: The places of two of the inputs.
+_KNOWN_VALLEYS, TOLERANCES = 2, 2 + VALLEY_NUMBERS
 _LONGEST_HISTORY = 1 << 31  # bytes
 
 
@@ -100,7 +106,7 @@ _watch_at, WATCH_BYTES = viewer_of(_Watch), DOUBLE * len(_Watch._fields)
 
 @helper
 def times_of(run: Any) -> Any:
-    return floats_at(run.x + DOUBLE * (2 + settings_at(run.settings).size))
+    return floats_at(run.x + DOUBLE * (TOLERANCES + settings_at(run.settings).size))
 
 
 @helper
@@ -197,9 +203,10 @@ def _write_rows(run: Any, s: Any, end: float) -> None:
 
 
 @helper
-def _remember(history: Any, s: Any) -> bool:
+def _remember(history: Any, s: Any, crossing: float) -> bool:
     """Keep the present step, if there is memory for it."""
     fit(s)
+    segment_at(s.segment).crossing = crossing
     used = history.length * history.segment_bytes
     if history.length == history.room:
         room = max(2 * history.room, 64)
@@ -219,18 +226,18 @@ def _remember(history: Any, s: Any) -> bool:
 def _begin(address: int) -> Any:
     run = run_at(address)
     settings, x, history = settings_at(run.settings), floats_at(run.x), history_at(run.scratch)
-    s = lay_out(run.scratch + settings.stepper, address, settings.size, run.x + 2 * DOUBLE)
+    s = lay_out(run.scratch + settings.stepper, address, settings.size, run.x + DOUBLE * TOLERANCES)
     s.method, s.stiff_method = settings.method, settings.stiff_method
     s.block, s.depth, s.rtol = settings.block, settings.depth, settings.rtol
     s.t, s.t_new, s.bound, s.sign = x[0], x[0], x[1], -1.0 if x[1] < x[0] else 1.0
     s.max_step = settings.max_step
     if settings.fewest_steps and s.t != s.bound:
         s.max_step = min(s.max_step, abs(s.bound - s.t) / settings.fewest_steps)
-    copy(run.x + DOUBLE * (2 + s.size + settings.time_count), s.y, s.size)
+    copy(run.x + DOUBLE * (TOLERANCES + s.size + settings.time_count), s.y, s.size)
     copy(s.y, s.y_new, s.size)
     history.segments = history.length = history.room = 0
     history.segment_bytes = segment_bytes(s.size, method_at(s.method).degree)
-    floats_at(run.out)[REACHED] = floats_at(run.out)[FOUND] = 0
+    fill(run.out + DOUBLE * REACHED, LAST_TIME - REACHED, 0.0)
     _write_rows(run, s, s.t)
     restart(s)
     s.length = settings.first_step if settings.first_step or s.t == s.bound else guess_length(s)
@@ -278,14 +285,20 @@ def _go_across(run: Any, s: Any, before: float) -> None:
 def _advance(run: Any, s: Any) -> int:
     """Take a step and all that goes with it. Gives a status."""
     settings = settings_at(run.settings)
+    slow_down(s, run.x + DOUBLE * _KNOWN_VALLEYS)
+    second = int(floats_at(run.out)[REACHED]) + 1
+    if settings.fewest_steps and second < settings.time_count:  # The times may be crowded here.
+        s.length = min(s.length, abs(times_of(run)[second] - s.t))
     if not take_step(run.scratch + settings.stepper):
         if not s.stiff_method:
             return FAILED
         change_to_stiff_method(s)
         return _GOING_ON
-    if settings.integrate and not _remember(history_at(run.scratch), s):
-        return TOO_MANY_STEPS
+    note_valley(s, run.out + DOUBLE * VALLEYS)
     status, (is_cut, end) = _GOING_ON, _cut_at_crossing(run, s)
+    crossing = end if is_cut else math.nan
+    if settings.integrate and not _remember(history_at(run.scratch), s, crossing):
+        return TOO_MANY_STEPS
     if routine_of(run, EVENTS).program:
         _find_roots(run, s)
         status, t = _log_events(run, s)

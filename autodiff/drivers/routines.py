@@ -19,7 +19,7 @@ EPSILON = float(np.finfo(float).eps)
 #: has failed. Positive ones are each driver's own.
 SOLVED, FAILED, BROKEN = 0, -1, -2
 #: The bodies by their jobs. Every driver has the first, and `autodiff.solvers` describes them all.
-MAIN, LINEAR, EVENTS, SIDES, RESET, BACKWARD, MOST_BODIES = range(7)
+MAIN, LINEAR, EVENTS, SIDES, RESET, BACKWARD, BACKWARD_RESET, MOST_BODIES = range(8)
 #: Why a run was given up.
 FOR_PYTHON, OUT_OF_MEMORY = 1, 2
 

@@ -64,6 +64,7 @@ class Segment(NamedTuple):
     degree: int
     size: int
     stride: int
+    crossing: float  # in a history: the last time before a branch changes sides, or NaN
 
 
 class Stepper(NamedTuple):
@@ -100,6 +101,8 @@ class Stepper(NamedTuple):
     is_fitted: int  # whether `segment` is that of the latest step
     stiff_count: int
     calm_count: int
+    valley_count: int  # that it has left behind
+    longest: float  # of the steps since the last of them
     # For an implicit method.
     matrices: int
     jacobian_age: int  # in steps, or negative if a new one is needed
@@ -112,6 +115,7 @@ method_at, segment_at, stepper_at = map(viewer_of, (Method, Segment, Stepper))
 VECTOR = DOUBLE * WIDTH
 _ROW_BYTES, _SEGMENT_HEADER = DOUBLE * MOST_STAGES, VECTOR
 assert DOUBLE * len(Stepper._fields) <= _HEADER
+assert DOUBLE * len(Segment._fields) <= _SEGMENT_HEADER
 
 
 @everywhere
@@ -191,11 +195,13 @@ def find_rates(s: Any, t: float, y: int, rates: int) -> None:
 
 
 @helper
-def combine(s: Any, target: int, base: int, factor: float, rows: int, k: int, count: int) -> None:
-    """`base`, plus `factor` times the first `count` stages, weighted by row `k` of `rows`."""
+def combine(
+    s: Any, target: int, size: int, base: int, factor: float, rows: int, k: int, count: int
+) -> None:
+    """`size` entries of `base`, plus `factor` times `count` stages, weighted by ``rows[k]``."""
     weights, stages, stride = floats_at(rows + k * _ROW_BYTES), s.stages, s.stride
     place = 0
-    while place < stride:
+    while place < DOUBLE * size:
         total, j = splat(0.0), 0
         while j < count:
             total, j = fma(splat(weights[j]), load(stages + j * stride + place), total), j + 1
@@ -298,14 +304,15 @@ def fit(s: Any) -> None:
         return
     method, segment, h = method_at(s.method), segment_at(s.segment), s.t_new - s.t
     for k in range(method.last + 1, method.total):
-        combine(s, s.spare, s.y, h, method.weights, k, k)
+        combine(s, s.spare, s.coupled, s.y, h, method.weights, k, k)
         find_rates(s, s.t + floats_at(method.nodes)[k] * h, s.spare, stage(s, k))
     segment.t, segment.h, segment.degree = s.t, h, method.degree
     segment.size, segment.stride, s.is_fitted = s.size, s.stride, 1
     first, factor = s.segment + _SEGMENT_HEADER, 1.0 if method.is_implicit else h
     copy(s.y, first, s.size)
     for k in range(method.degree):
-        combine(s, first + (k + 1) * s.stride, s.zeros, factor, method.polynomial, k, method.total)
+        target = first + (k + 1) * s.stride
+        combine(s, target, s.size, s.zeros, factor, method.polynomial, k, method.total)
 
 
 @helper
@@ -313,7 +320,7 @@ def _has_proved_stiff(s: Any) -> bool:
     """The last two stages are at one time, so their difference tells the largest rate."""
     method, h = method_at(s.method), s.t_new - s.t
     k, apart, turned = method.last - 1, 0.0, 0.0
-    combine(s, s.spare, s.y, h, method.weights, k, k)
+    combine(s, s.spare, s.coupled, s.y, h, method.weights, k, k)
     for i in range(s.coupled):
         apart += (floats_at(s.y_new)[i] - floats_at(s.spare)[i]) ** 2
         turned += (floats_at(stage(s, k + 1))[i] - floats_at(stage(s, k))[i]) ** 2

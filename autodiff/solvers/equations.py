@@ -18,13 +18,21 @@ from autodiff.solvers.body import (
     Body,
     Columns,
     Direction,
+    detached,
     joined,
     shifted,
     split,
     times,
     written,
 )
-from autodiff.solvers.switches import Switches, has_switches, switches_of
+from autodiff.solvers.switches import (
+    NUDGE,
+    Switches,
+    has_switches,
+    kink_counter,
+    size_of_jump,
+    switches_of,
+)
 
 #: A jump that is in doubt makes no NaN if the doubt is within these: relative, and absolute.
 _NEGLIGIBLE, _TINY = 1e-9, 1e-12
@@ -59,7 +67,26 @@ class Equation:
 
     def jumps_with(self, parameters: Columns) -> bool:
         """Whether a derivative in these parameters may jump."""
-        return self.reset is not None or has_switches(self.rate, self.inputs_for(parameters))
+        if self.reset or (self.depth and kink_counter(self.rate)):
+            return True
+        return has_switches(self.rate, self.inputs_for(parameters))
+
+    def for_adjoint(self, parameters: Columns) -> tuple["Equation", Body | None]:
+        """Itself with the sides at which its adjoint jumps, and what that gains there.
+
+        The body takes the inputs of a `reset`, and then the adjoint. It gives the gains of the
+        adjoint, and of the slopes in these parameters.
+        """
+        if not self.jumps_with(parameters):
+            return self, None
+        columns, n = self.inputs_for(parameters), self.size
+        switches = switches_of(self.rate, (0, *columns))
+
+        def gains(before: Any, later: Any, adjoint: Any) -> Any:
+            return _Crossing(self, switches, before, later).gains(columns, adjoint)
+
+        body = written(gains, self.rate.input_count, 1 + n, n)
+        return dataclasses.replace(self, sides=switches.sides), body
 
     def with_delay(self) -> "Equation":
         """With one more parameter, which is added to the time."""
@@ -100,11 +127,14 @@ def _with_changes(old: Equation, patterns: tuple[Columns, ...]) -> Equation:
 
     def rate(*inputs: Any) -> Any:
         x, directions = taken_apart(*inputs)
-        return joined(old.rate(x), *(old.rate.push(x, direction) for direction in directions))
+        value, changes = old.rate(x), [old.rate.push(x, direction) for direction in directions]
+        if kinks := old.depth and kink_counter(old.rate):
+            changes[0] = changes[0] + _nan_if_resting_on(kinks, x, value, directions)
+        return joined(value, *changes)
 
     new = Equation(written(rate, *shape, is_sweep=True), old.block, old.depth + 1)
     moving = tuple(sorted({column for pattern in patterns for column in pattern}))
-    if not old.jumps_with(moving):
+    if not (old.reset or has_switches(old.rate, old.inputs_for(moving))):
         return new
     switches = switches_of(old.rate, (0, *old.inputs_for(moving)))
 
@@ -119,6 +149,19 @@ def _with_changes(old: Equation, patterns: tuple[Columns, ...]) -> Equation:
     return dataclasses.replace(
         new, sides=written(sides, *shape), reset=written(reset, *shape, *shape[:2])
     )
+
+
+def _nan_if_resting_on(kinks: Body, x: Any, rate: Any, directions: Sequence[Direction]) -> Any:
+    """Zero, unless the solution stays on a kink that one of the directions would take it off.
+
+    The slope there is a convention, and a second derivative that built on it would give
+    ``abs(y) ** 2`` no curvature.
+    """
+    onward = Direction.of(1.0, rate).dense(0, len(x))
+    later = detached(x + NUDGE * (1 + abs(x[0])) * onward)
+    count = kinks(later)
+    counts = [kinks(later + NUDGE * detached(one.dense(0, len(x)))) for one in directions]
+    return np.where((kinks(detached(x)) > 0) & np.any(joined(*counts) < count), np.nan, 0.0)
 
 
 class _Crossing:
@@ -141,6 +184,24 @@ class _Crossing:
         least = np.min(np.where(has_turned, leaps, np.inf)) + abs(later[0] - before[0])
         self._are_crossed = has_turned & ~(leaps > _LEAP * least)
         self._is_sliding = np.any(self._are_crossed & (arriving * leaving < 0))
+        self._count = np.maximum(np.sum(1.0 * self._are_crossed), 1)
+
+    def _jump_when_parted(self, direction: Direction, delay: Any, spread: Any) -> Any:
+        """That of the rate while only some of the switches have turned. Their jumps may cancel."""
+        x, size = detached(self._before), len(self._before)
+        onward = Direction.of(1.0, self._old_rate).dense(0, size)
+        apart = direction.dense(0, size) + times(onward, delay)
+        step = detached(times(apart, np.where(spread > 0, (1 + abs(x[0])) / spread, 0.0)))
+        old = detached(self._old_rate)
+        return size_of_jump(lambda h: self._equation.rate(x + h * step) - old, old)
+
+    def gains(self, columns: Columns, adjoint: Any) -> Any:
+        """The transpose of what `change_after` adds, and NaN if that is for a typical direction."""
+        weight = np.sum(times(adjoint, self._new_rate - self._old_rate)) / self._count
+        weights = np.where(self._are_crossed, times(weight, 1 / self._speeds), 0.0)
+        typical = Direction(columns, joined(np.random.default_rng(0).uniform(1, 2, len(columns))))
+        failure = np.where(np.isnan(self.change_after(typical)), np.nan, 0.0)
+        return self._levels.pull(self._before, columns, weights) + np.sum(failure)
 
     def change_after(self, direction: Direction) -> Any:
         """The change of the state, given that of the inputs before.
@@ -151,7 +212,7 @@ class _Crossing:
         change, crossed = direction.values[: self._equation.size], self._are_crossed
         lifts = self._levels.push(self._before, direction)
         delays = np.where(crossed, times(lifts, -1 / self._speeds), 0.0)
-        delay = np.sum(delays) / np.maximum(np.sum(1.0 * crossed), 1)
+        delay = np.sum(delays) / self._count
         moved = change + times(self._old_rate, delay)
         if reset := self._equation.reset:
             head = 1 + len(change)
@@ -163,5 +224,8 @@ class _Crossing:
         new = moved - times(self._new_rate, delay)
         spread = np.sum(np.where(crossed, abs(delays - delay), 0.0))
         doubt = spread + np.where(self._is_sliding, abs(delay), 0.0)
-        stake = times(abs(self._new_rate - self._old_rate), doubt)
+        jump = abs(self._new_rate - self._old_rate)
+        if len(crossed) > 1:
+            jump = jump + self._jump_when_parted(direction, delay, spread)
+        stake = times(jump, doubt)
         return new * np.where(stake > _NEGLIGIBLE * (abs(new) + abs(change)) + _TINY, np.nan, 1.0)

@@ -8,15 +8,14 @@ import numpy as np
 from autodiff.solvers.body import Body, Direction, detached, joined, times, written
 from autodiff.solvers.flows import Flow
 from autodiff.solvers.roots import Root
-from autodiff.solvers.switches import has_switches
-
-#: Two relative distances from an event, both beyond rounding. A jump is as large at the nearer.
-_NEAR, _FAR = 1e-10, 1e-6
+from autodiff.solvers.switches import has_switches, size_of_jump
 
 
 def _jumps(function: Callable[[Any], Any], x: Any, step: Any) -> Any:
-    near, far = (abs(function(x + h * step) - function(x - h * step)) for h in (_NEAR, _FAR))
-    return np.any(near > 0.1 * far + 1e-12 * abs(function(x)))
+    def across(h: float) -> Any:
+        return function(x + h * step) - function(x - h * step)
+
+    return np.any(size_of_jump(across, function(x)) > 0)
 
 
 def _roughness(rate: Body, events: Body, number: int, x: Any, first: Any) -> tuple[Any, Any]:
@@ -37,19 +36,21 @@ def event_times(
     numbers: Sequence[int],
     found: Any,
     start: Any,
+    valleys: Any,
     atol: Any,
     state: Any,
     parameters: Any,
 ) -> Any:
     """`found` has the time and the state of each event, and `numbers` its function."""
     assert flow.events is not None
-    events, rate, inputs = flow.events.body, flow.equation.rate, joined(start, state, parameters)
+    events, rate = flow.events.body, flow.equation.rate
+    inputs = joined(start, valleys, state, parameters)
 
-    def residual(when: Any, start: Any, state: Any, parameters: Any) -> Any:
-        rows = flow.at(start, atol, when, state, parameters)
+    def residual(when: Any, start: Any, valleys: Any, state: Any, parameters: Any) -> Any:
+        rows = flow.at(start, valleys, atol, when, state, parameters)
         return [events(when[k], rows[k], parameters)[number] for k, number in enumerate(numbers)]
 
-    root = Root(written(residual, len(numbers), 1, len(state), len(parameters)))
+    root = Root(written(residual, len(numbers), 1, len(valleys), len(state), len(parameters)))
     unlimited = np.full(len(numbers), np.inf)
     slope = written(lambda x: rate.push(x, Direction.of(x[: 1 + len(state)])), rate.input_count)
     if not any(has_switches(body, tuple(range(1 + len(state)))) for body in (rate, slope)):

@@ -8,10 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.drivers.adjoint import integrate_adjoint
-from autodiff.drivers.integration import LAST_STATE, WATCH_BYTES, WATCHES, FlowSettings, integrate
-from autodiff.drivers.routines import BACKWARD, EVENTS, LINEAR, MAIN, RESET, SIDES
+from autodiff.drivers.integration import (
+    LAST_STATE,
+    LAST_TIME,
+    TOLERANCES,
+    VALLEYS,
+    WATCH_BYTES,
+    WATCHES,
+    FlowSettings,
+    integrate,
+)
+from autodiff.drivers.routines import BACKWARD, BACKWARD_RESET, EVENTS, LINEAR, MAIN, RESET, SIDES
 from autodiff.drivers.stepper import stepper_bytes
 from autodiff.drivers.tableaux import tableau_of
+from autodiff.drivers.valleys import VALLEY_NUMBERS
 from autodiff.kernels.linked_loop import whole_lines
 from autodiff.kernels.matrix import DOUBLE
 from autodiff.native.memory import address_in_memory
@@ -76,6 +86,7 @@ class Events(NamedTuple):
 class _Inputs(NamedTuple):
     start: Any
     end: Any
+    valleys: Any
     atol: Any
     times: Any
     state: Any
@@ -86,7 +97,7 @@ class _Inputs(NamedTuple):
 class Flow(Problem):
     """`autodiff.drivers.integration` lists its inputs and results. Only the rows have derivatives.
 
-    The end and the tolerances must be detached, and with events every input.
+    The end, the valleys and the tolerances must be detached, and with events every input.
     """
 
     equation: Equation
@@ -97,7 +108,7 @@ class Flow(Problem):
     @property
     def _sizes(self) -> _Inputs:
         n = self.equation.size
-        return _Inputs(1, 1, n, self.time_count, n, self.equation.parameter_count)
+        return _Inputs(1, 1, VALLEY_NUMBERS, n, self.time_count, n, self.equation.parameter_count)
 
     def _place(self, part: str) -> tuple[int, int]:
         """The start and the size of a part of the inputs."""
@@ -122,10 +133,17 @@ class Flow(Problem):
         n = self.equation.size
         return out[LAST_STATE + n * (1 + self.time_count) :].reshape(-1, 2 + n)
 
-    def at(self, start: Any, atol: Any, when: Any, state: Any, parameters: Any) -> Any:
+    @staticmethod
+    def valleys(out: Any) -> Any:
+        """Where it took short steps. Another run of the equation has to slow down there."""
+        return detached(out[VALLEYS:LAST_TIME])
+
+    def at(
+        self, start: Any, valleys: Any, atol: Any, when: Any, state: Any, parameters: Any
+    ) -> Any:
         """The rows for these times, from an integration that ends at the last of them."""
         flow = Flow(self.equation, self.stepping, len(when))
-        return flow.rows(flow(start, detached(when[-1], atol), when, state, parameters))
+        return flow.rows(flow(start, detached(when[-1], valleys, atol), when, state, parameters))
 
     def setup(self) -> Setup:
         equation, events, stepping = self.equation, self.events, self.stepping
@@ -188,7 +206,8 @@ class Flow(Problem):
 
     @property
     def _has_adjoint(self) -> bool:
-        return not self.equation.jumps_with(self._within("parameters"))
+        """The jumps of a state that holds derivatives are followed only forwards."""
+        return not (self.equation.depth and self.equation.jumps_with(self._within("parameters")))
 
     @property
     def prefers_jacobian(self) -> bool:
@@ -207,7 +226,7 @@ class Flow(Problem):
         later = Flow(self.equation.with_delay(), self.stepping, self.time_count)
         first = rate(given.start, given.state, given.parameters)
         shift = Direction.of(first, start=self._place("state")[0]) + Direction.of(1.0, start=len(x))
-        better = later._changes_at_fixed_times(joined(x, 0.0), [shift], [1.0])[:, 0]
+        better = later._changes_at_fixed_times(joined(x, 0.0), out, [shift], [1.0])[:, 0]
         return {k: np.where(np.isnan(better[k]), rates[k], better[k]) for k in rates}
 
     def _first_change(self, given: _Inputs, direction: Direction) -> Any:
@@ -219,7 +238,7 @@ class Flow(Problem):
         return change - times(rate, direction.dense(0, 1))
 
     def _changes_at_fixed_times(
-        self, x: Any, directions: Sequence[Direction], scales: Iterable[Any]
+        self, x: Any, out: Any, directions: Sequence[Direction], scales: Iterable[Any]
     ) -> Any:
         """By time, direction and entry. The `scales` are those of the absolute tolerances."""
         given, shape = self._taken_apart(x), (self.time_count, len(directions), self.equation.size)
@@ -230,6 +249,7 @@ class Flow(Problem):
         larger = Flow(equation, self.stepping.for_derivatives(equation), self.time_count)
         rows = larger.at(
             given.start,
+            self.valleys(out),
             joined(given.atol, *(given.atol * scale for scale in scales)),
             given.times,
             joined(given.state, *(self._first_change(given, one) for one in directions)),
@@ -238,7 +258,8 @@ class Flow(Problem):
         return rows[:, self.equation.size :].reshape(shape)
 
     def push(self, x: Any, out: Any, directions: Sequence[Direction]) -> list[Any]:
-        changes = self._changes_at_fixed_times(x, directions, (one.reach(x) for one in directions))
+        scales = (direction.reach(x) for direction in directions)
+        changes = self._changes_at_fixed_times(x, out, directions, scales)
         delays = [direction.within(*self._place("times")) for direction in directions]
         rates, results = self._rates(x, out, {k for one in delays for k in one.columns}), []
         for j, own in enumerate(delays):
@@ -248,7 +269,7 @@ class Flow(Problem):
             results.append(joined(np.zeros(LAST_STATE + self.equation.size), *rows))
         return results
 
-    def _adjoint(self, x: Any, weights: Any) -> Any:
+    def _adjoint(self, x: Any, out: Any, weights: Any) -> Any:
         """The slopes in the first state, and in the parameters that vary."""
         given, equation, moving = self._taken_apart(x), self.equation, self._within("parameters")
         rate, inputs = equation.rate, equation.inputs_for(moving)
@@ -259,9 +280,11 @@ class Flow(Problem):
         low, high = (self.stepping.rtol * share for share in _ADJOINT_SHARES)
         sizes = np.maximum(abs(given.parameters[list(moving)]), 1)
         atol = largest * joined(np.clip(least, low, high) * np.ones(equation.size), least / sizes)
+        equation, reset = equation.for_adjoint(moving)
         forward = Flow(equation, self.stepping._replace(is_watchful=True), self.time_count)
-        out = Adjoint(forward, backward)(x[0], given.times[-1], x[2:], atol, weights)
-        return out[self.counts[1] :]
+        head = given.start, given.times[-1], self.valleys(out)
+        results = Adjoint(forward, backward, reset)(*head, x[TOLERANCES:], atol, weights)
+        return results[self.counts[1] :]
 
     def pull(self, x: Any, out: Any, weights: Any) -> Any:
         given, rows = self._taken_apart(x), self.rows(weights)
@@ -271,7 +294,7 @@ class Flow(Problem):
             return joined(*in_times)
         if not self._has_adjoint:
             return self.pull_by_slopes(x, out, weights)
-        in_state, in_parameters = split(self._adjoint(x, rows), self.equation.size)
+        in_state, in_parameters = split(self._adjoint(x, out, rows), self.equation.size)
         rate = self.equation.rate(given.start, given.state, given.parameters)
         in_start = [-np.sum(times(rate, in_state))] if 0 in self.columns else []
         return joined(*in_start, *in_times, in_state[list(self._within("state"))], in_parameters)
@@ -284,6 +307,8 @@ class Adjoint(Problem):
     flow: Flow
     #: The rates of the adjoint and of the slopes. It takes the adjoint after the other inputs.
     backward: Body
+    #: What they gain at a crossing, if anything.
+    reset: Body | None
 
     @property
     def counts(self) -> tuple[int, int]:
@@ -295,7 +320,7 @@ class Adjoint(Problem):
         place = whole_lines(forward.scratch_bytes)
         return forward._replace(
             driver=integrate_adjoint,
-            bodies={**forward.bodies, BACKWARD: self.backward},
+            bodies={**forward.bodies, BACKWARD: self.backward, BACKWARD_RESET: self.reset},
             settings=forward.settings._replace(integrate=integrate.address, backward_stepper=place),
             scratch_bytes=place + stepper_bytes(self.backward.output_count, self.flow.order),
         )

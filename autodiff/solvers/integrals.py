@@ -10,9 +10,9 @@ from autodiff.drivers.kronrod import (
     INTEGRALS,
     QuadratureSettings,
     integrate_unit_interval,
-    kronrod_rule,
     quadrature_bytes,
 )
+from autodiff.drivers.kronrod_rules import kronrod_rule
 from autodiff.drivers.routines import MAIN, RESET, SIDES
 from autodiff.kernels.matrix import DOUBLE
 from autodiff.native.memory import address_in_memory
@@ -42,8 +42,8 @@ class Integral(Problem):
     equation: Equation
     rtol: float
     most_pieces: int
-    #: Of the Gauss rule that is extended. It is 10 at most.
-    order: int
+    #: Whether zero stands for an infinite limit.
+    is_infinite: bool
 
     @property
     def counts(self) -> tuple[int, int]:
@@ -52,13 +52,15 @@ class Integral(Problem):
     def setup(self) -> Setup:
         equation, n = self.equation, self.equation.size
         sides = equation.sides.output_count if equation.sides else 0
-        rule = kronrod_rule(self.order)
+        order, margin = (7, 1e-13) if self.is_infinite else (10, 0.0)
+        rule = kronrod_rule(order)
+        nodes = address_in_memory(rule), len(rule)
         return Setup(
             integrate_unit_interval,
             {MAIN: equation.rate, SIDES: equation.sides, RESET: equation.reset},
             1 + n,
             range(n, self.counts[0]),
-            QuadratureSettings(n, self.rtol, self.most_pieces, address_in_memory(rule), len(rule)),
+            QuadratureSettings(n, self.rtol, self.most_pieces, *nodes, margin),
             quadrature_bytes(n, self.most_pieces) + DOUBLE * sides,
             rule,
         )
@@ -80,7 +82,7 @@ class Integral(Problem):
 
     def _further(self, larger: Equation, x: Any, atol: Any, parameters: Any) -> Any:
         """The integrals that a larger equation adds, with their tolerances and parameters."""
-        n, problem = self.equation.size, Integral(larger, self.rtol, self.most_pieces, self.order)
+        n, problem = self.equation.size, dataclasses.replace(self, equation=larger, columns=())
         out = problem(detached(x[:n], atol), x[n:], parameters)
         return out[INTEGRALS + n :] * np.where(out[0] != 0, np.nan, 1.0)
 
@@ -102,9 +104,8 @@ class Integral(Problem):
             slopes = equation.rate.pull(inputs, shifted(moving, 1 + n), weights)
             return joined(equation.rate(inputs), slopes)
 
-        larger = Equation(
-            written(rate, 1, n + len(moving), len(x) - n, n, is_sweep=True), equation.block
-        )
+        body = written(rate, 1, n + len(moving), len(x) - n, n, is_sweep=True)
+        larger = Equation(body, equation.block, equation.depth + 1)
         (atol, parameters), weights = split(detached(x), n), weights[INTEGRALS:]
         sizes = np.maximum(abs(parameters[list(moving)]), 1)
         return self._further(larger, x, np.max(atol * abs(detached(weights))) / sizes, weights)

@@ -22,6 +22,7 @@ from autodiff.solvers.body import (
 )
 from autodiff.solvers.linked_solver import Setup
 from autodiff.solvers.problem import Problem
+from autodiff.solvers.switches import NUDGE, kink_counter
 
 #: The share by which the slope may change along Newton's step. At a double root it changes by half.
 _MOST_CHANGE = 0.1
@@ -54,7 +55,7 @@ class Root(Problem):
     Its inputs are the roots, the *slack* of each, and the parameters. A derivative is NaN if one
     more step of Newton's method would be longer than the slack, as it is where r only jumps past
     zero; if the slope changes along that step, as at a pole or a double root; and if r is not
-    elementwise.
+    elementwise. A second derivative is NaN too if the root is exactly at a kink of r.
     """
 
     residual: Body
@@ -98,7 +99,14 @@ class Root(Problem):
             weights = np.random.default_rng(0).uniform(1, 2, n)
             mixed = residual.push(inputs, Direction.of(weights))
             is_sound = is_sound & (abs(mixed - weights * slopes) <= 1e-9 * abs(mixed))
-        return inputs, -1 / slopes, undefined_where(~is_sound, parameters)
+        failures = undefined_where(~is_sound, parameters)
+        if kinks := kink_counter(residual):
+            here = detached(inputs)
+            nudges = NUDGE * np.random.default_rng(0).uniform(1, 2, len(here))
+            leaves = kinks(here + nudges * np.where(here, abs(here), 1)) < kinks(here)
+            zeros = parameters - here[n:]  # which have derivatives
+            failures = failures + np.sum(times(np.where(leaves, np.nan, 0.0), zeros))
+        return inputs, -1 / slopes, failures
 
     def push(self, x: Any, out: Any, directions: Sequence[Direction]) -> list[Any]:
         inputs, factors, failures = self._linearised(x, out)

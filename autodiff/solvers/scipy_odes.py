@@ -13,9 +13,11 @@ from autodiff.drivers.integration import (
     LAST_TIME,
     TOO_MANY_EVENTS,
     TOO_MANY_STEPS,
+    VALLEYS,
 )
 from autodiff.drivers.routines import EPSILON, EVENTS, FAILED, MAIN, SOLVED
 from autodiff.drivers.stepper import MOST_STEPS
+from autodiff.drivers.valleys import VALLEY_NUMBERS
 from autodiff.library.scipy_functions.common import everywhere, real
 from autodiff.solvers.body import detached, joined, undefined_where
 from autodiff.solvers.equations import Equation
@@ -87,18 +89,20 @@ class _Integration:
         self._flow = flow = Flow(
             Equation(user.bodies[MAIN], len(state)), stepping, len(when), events
         )
-        x = joined(span[0], detached(span[1]), atol, when, state, user.parameters)
+        no_valleys = np.zeros(VALLEY_NUMBERS)
+        x = joined(span[0], detached(span[1]), no_valleys, atol, when, state, user.parameters)
         self._out = flow(detached(x) if events else x)
-        self.status, self.reached, found = map(int, user.outcome(flow, x, self._out[:LAST_TIME]))
+        self.status, self.reached, found = map(int, user.outcome(flow, x, self._out[:VALLEYS]))
         if self.status == TOO_MANY_EVENTS:
             refuse(f"More than {most} events have occurred.", "Integrate in several parts.")
-        self._log = flow.log(self._out)[:found]
+        self._log, self._valleys = flow.log(self._out)[:found], flow.valleys(self._out)
 
     def _with_derivatives(self, rows: Any, when: Any) -> Any:
         """They come from an integration that goes only to those times, and has no events."""
         if not len(when):
             return np.empty(rows.shape)
-        model = self._flow.at(self._start, self._atol, when, self._state, self._user.parameters)
+        state, parameters = self._state, self._user.parameters
+        model = self._flow.at(self._start, self._valleys, self._atol, when, state, parameters)
         return rule("graft", rows, model)
 
     def rows(self) -> Any:
@@ -118,7 +122,7 @@ class _Integration:
         if not len(self._log):
             return np.empty(0, int), np.empty(0), np.empty((0, len(self._state)))
         numbers, found = concrete(self._log[:, 0]).astype(int).tolist(), self._log[:, 1:]
-        given = self._start, self._atol, self._state, self._user.parameters
+        given = self._start, self._valleys, self._atol, self._state, self._user.parameters
         when = event_times(self._flow, numbers, found, *given)
         return np.array(numbers), when, self._with_derivatives(found[:, 1:], when)
 

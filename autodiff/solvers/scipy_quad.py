@@ -1,5 +1,6 @@
 """`quad`. Its range is mapped to the unit interval, so the limits are parameters like any other."""
 
+import functools
 import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,6 +14,7 @@ from autodiff.library.scipy_functions.common import real
 from autodiff.solvers.body import detached, joined, times
 from autodiff.solvers.equations import Equation
 from autodiff.solvers.integrals import Integral
+from autodiff.solvers.switches import has_switches, kink_counter
 from autodiff.solvers.takeover import refuse_options, setting, takes_over, tightened
 from autodiff.solvers.user_bodies import BodyJob, UserBodies, numbers_from, warn_in_each_call
 from autodiff.tracing.refusal import refuse
@@ -22,14 +24,21 @@ _QUAD, _TOLERANCE = "scipy.integrate.quad", 1.49e-8
 _PIECES = 4000
 
 
+def _between_finite(f: Callable[[Any], Any], limits: Any, u: Any) -> Any:
+    """Both limits are met exactly, so two ranges agree on the side of a branch where they meet."""
+    u, a, b = joined(u, limits)  # or the width would be a parameter of its own
+    width = b - a
+    rounding = b - (a + width)
+    return times(width, f(a + width * u + rounding * u))
+
+
 def _on_unit_interval(f: Callable[[Any], Any], a: Any, b: Any) -> Callable[[Any], Any]:
     """A function whose integral from 0 to 1 is that of `f` from `a` to `b`.
 
     Even plain limits become parameters, so that integrals over other ranges share one body.
     """
     if np.isfinite(a) and np.isfinite(b):
-        start, width = joined(a, b - a)
-        return lambda u: times(width, f(start + width * u))
+        return functools.partial(_between_finite, f, joined(a, b))
     if np.isnan(a) or np.isnan(b) or a == b:
         return lambda u: joined(0.0 if a == b else np.nan)
     sign = 1.0 if a < b else -1.0
@@ -79,19 +88,24 @@ def quad(
     def integrand(t: Any) -> Any:
         return numbers_from(func, t, *args, size=1)
 
-    def between(a: Any, b: Any) -> Any:
+    def between(a: Any, b: Any, atol: float) -> Any:
         mapped = _on_unit_interval(integrand, a, b)
         job = BodyJob(lambda head: mapped(head[0]), (func, args))
         user = UserBodies(_QUAD, joined(0.5, 0.0), {MAIN: job})
-        pieces, order = max(int(limit), _PIECES), 10 if np.isfinite(a) & np.isfinite(b) else 7
-        problem = Integral(Equation(user.bodies[MAIN], 1), float(epsrel), pieces, order)
-        x = joined(max(epsabs, 0.0) / (len(edges) - 1), user.parameters)
+        body, zero = user.bodies[MAIN], np.float64(0)
+        if np.isinf(a) and a == -b and (has_switches(body, (0,)) or kink_counter(body)):
+            # Folding the line, as SciPy does, would lay the jumps at t and -t on each other.
+            return between(a, zero, atol / 2) + between(zero, b, atol / 2)
+        pieces, is_infinite = max(int(limit), _PIECES), not np.isfinite(a) & np.isfinite(b)
+        problem = Integral(Equation(body, 1), float(epsrel), pieces, is_infinite)
+        x = joined(atol, user.parameters)
         out = problem(x)
         if user.outcome(problem, x, out[:1])[0] != SOLVED:
             message = "The integral has not converged. It may be divergent, or too singular."
             warn_in_each_call(out, message, integrate.IntegrationWarning)
         return joined(out[INTEGRALS], detached(out[ERROR]))
 
-    first, *rest = itertools.starmap(between, itertools.pairwise(edges))
+    atol = max(epsabs, 0.0) / (len(edges) - 1)
+    first, *rest = (between(*ends, atol) for ends in itertools.pairwise(edges))
     total = sum(rest, first)
     return total[0], total[1]

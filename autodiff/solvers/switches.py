@@ -5,11 +5,12 @@ and a *level*, a smooth function whose passing of some constant is what changes 
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.loops.kinks_in_loops import KinksAnywhere
 from autodiff.passes.splice import copy_slots
 from autodiff.passes.varying import Varying
 from autodiff.rules import OPCODE
@@ -17,6 +18,7 @@ from autodiff.solvers.body import CACHED, Body, Columns, joined, written
 from autodiff.tape.builder import Builder
 from autodiff.tape.format import fields, instructions
 from autodiff.tape.operations import Op
+from autodiff.tape.tape import Tape
 from autodiff.tracing.primitives import rule
 
 _COMPARISONS = "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"
@@ -36,6 +38,16 @@ _FORMULAS: dict[int, Callable[[Any, Any, Any], tuple[Any, Any]]] = {
     # Which entries have changed places is not followed, so a derivative across this is NaN.
     **dict.fromkeys((Op.ARGSORT, Op.ROW_ARGMAX, Op.ROW_ARGMIN), lambda a, b, y: (y, np.nan * a)),
 }
+_ABSOLUTE, _DIVIDE, _ARCTAN = (OPCODE[name] for name in ("absolute", "divide", "arctan"))
+#: These count only in ``v / abs(v)`` and ``arctan(y / v)``, which jump where v is zero.
+_BESIDE_DIVISIONS: dict[int, Callable[[Any, Any, Any], tuple[Any, Any]]] = {
+    _ABSOLUTE: lambda a, b, y: (rule("signbit", a), a),
+    _DIVIDE: lambda a, b, y: (rule("signbit", b), b),
+}
+#: Two relative distances, both beyond rounding. A jump is as large at the nearer.
+_NEAR, _FAR = 1e-10, 1e-6
+#: How far a point is moved, to see whether that takes it off a kink.
+NUDGE = 1e-6
 
 
 class Switches(NamedTuple):
@@ -45,17 +57,36 @@ class Switches(NamedTuple):
     levels: Body
 
 
+def _slots_of(tape: Tape, *ops: int) -> Iterator[tuple[int, np.ndarray]]:
+    """For each such instruction its opcode, and rows for `a`, `b` and the result."""
+    for step in instructions(tape.code[np.isin(fields(tape.code)["op"], ops)]):
+        places = np.broadcast_arrays(*map(tape.addresses, (step.a, step.b, step.out)))
+        yield step.op, np.reshape(places, (3, -1))
+
+
+def _beside_divisions(tape: Tape, columns: Columns) -> list[tuple[int, np.ndarray]]:
+    sizes, angles, ratios = (
+        np.hstack([np.empty((3, 0), np.int64), *(slots for _, slots in _slots_of(tape, op))])
+        for op in (_ABSOLUTE, _ARCTAN, _DIVIDE)
+    )
+    if not (ratios.size and sizes.size + angles.size):
+        return []
+    ratios = ratios[:, Varying(tape, columns).among(ratios[1])]
+    return [
+        (_ABSOLUTE, sizes[:, np.isin(sizes[2], ratios[:2])]),
+        (_DIVIDE, ratios[:, np.isin(ratios[2], angles[0])]),
+    ]
+
+
 def _slots_of_switches(body: Body, columns: Columns) -> dict[int, np.ndarray]:
     """By opcode, rows for `a`, `b` and the result, of those that vary with these inputs."""
     tape, found = body.tape, dict[int, list[np.ndarray]]()
-    candidates = tape.code[np.isin(fields(tape.code)["op"], list(_FORMULAS))]
-    varying = Varying(tape, columns) if len(candidates) else None
-    for step in instructions(candidates):
+    candidates = [*_slots_of(tape, *_FORMULAS), *_beside_divisions(tape, columns)]
+    varying = Varying(tape, columns) if candidates else None
+    for op, slots in candidates:
         assert varying is not None
-        places = np.broadcast_arrays(*map(tape.addresses, (step.a, step.b, step.out)))
-        slots = np.reshape(places, (3, -1))
         if (chosen := varying.among(slots[:2]).any(axis=0)).any():
-            found.setdefault(step.op, []).append(slots[:, chosen])
+            found.setdefault(op, []).append(slots[:, chosen])
     return {op: np.hstack(parts) for op, parts in found.items()}
 
 
@@ -63,6 +94,19 @@ def _slots_of_switches(body: Body, columns: Columns) -> dict[int, np.ndarray]:
 def has_switches(body: Body, columns: Columns) -> bool:
     """Whether any varies with these inputs."""
     return bool(_slots_of_switches(body, columns))
+
+
+def size_of_jump(across: Callable[[float], Any], value: Any) -> Any:
+    """`across` gives the change of a value over a relative distance. Zero if that is smooth."""
+    near, far = abs(across(_NEAR)), abs(across(_FAR))
+    return np.where(near > 0.1 * far + 1e-12 * abs(value), near, 0.0)
+
+
+@functools.lru_cache(CACHED)
+def kink_counter(body: Body) -> Body | None:
+    """If it has kinks, a body that tells how many of them its inputs are exactly at."""
+    kinks = KinksAnywhere(body.unguarded)
+    return Body(kinks.counted()) if kinks else None
 
 
 def uses_the_time(body: Body) -> bool:
@@ -86,7 +130,7 @@ def switches_of(body: Body, columns: Columns) -> Switches:
     def formulas(which: int, x: Any) -> Any:
         table, parts = operands(x).reshape(3, -1), []
         for op, own in found.items():
-            parts.append(_FORMULAS[op](*table[:, : own.shape[1]])[which])
+            parts.append((_FORMULAS | _BESIDE_DIVISIONS)[op](*table[:, : own.shape[1]])[which])
             table = table[:, own.shape[1] :]
         return joined(*parts)
 

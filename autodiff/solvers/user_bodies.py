@@ -8,6 +8,7 @@ import numpy as np
 
 from autodiff.drivers.routines import BROKEN
 from autodiff.interception.hook import hooked
+from autodiff.library.numpy_functions.ranges import QuickWayOnly
 from autodiff.loops.unrolling import unrolled
 from autodiff.passes.splice import copy_slots, splice
 from autodiff.pipeline.record import Recorded, captured
@@ -59,8 +60,12 @@ class UserBodies:
         }
 
     def _record(self, job: BodyJob, head: Any) -> Recorded:
+        def on_head(inputs: Any) -> Any:
+            inputs.recording.attach(QuickWayOnly())
+            return job.on_head(inputs)
+
         cure = "Make it a function of its arguments and of what it captures."
-        recorded = recorded_for_reuse(job.on_head, lambda: head, job.user, self._subject, cure)
+        recorded = recorded_for_reuse(on_head, lambda: head, job.user, self._subject, cure)
         require_merged(recorded, self._subject, _USE_WHERE)
         return recorded
 

@@ -191,9 +191,12 @@ def test_steps_that_are_not_scipys_go_over_no_pulse_and_no_event_in_it(method):
 
 def test_the_adjoint_steps_over_no_pulse():
     def f(x):
-        return last(lambda t, y: np.mean(x + y) * (5 < t < 5.001), (0, 9), [0.0])[0]
+        def rate(t, y):
+            return np.mean(x + y) * (5 < t < 5.001)
 
-    assert_allclose(ad.gradient(f, np.ones(20)), np.full(20, np.expm1(0.001) / 20), atol=2e-10)
+        return last(rate, (0, 9), [0.0], rtol=1e-10, atol=1e-14)[0]
+
+    assert_allclose(ad.gradient(f, np.ones(20)), np.full(20, np.expm1(0.001) / 20), rtol=1e-7)
 
 
 @pytest.mark.parametrize("method", ["RK45", "Radau"])

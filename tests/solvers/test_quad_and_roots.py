@@ -101,12 +101,14 @@ def test_a_divergent_integral_warns_in_every_call_and_has_no_derivative():
             assert np.isnan(config.gradient([-1.0])).all()
 
 
-def test_a_pole_at_a_limit_that_moves_gives_nan():
+def test_a_pole_at_a_limit_that_moves():
     value, slope = ad.value_and_gradient(
         lambda x: quad(lambda t: (x[0] - t) ** -0.5, 0, x[0]), [4.0]
     )
     assert_allclose(value, 4)
-    assert np.isnan(slope).all()
+    assert_allclose(slope, 0.5)
+    # Here the limit and its square are two parameters, and the slope in each alone is infinite.
+    assert np.isnan(ad.derivative(lambda b: quad(lambda t: (b * b - t * t) ** -0.5, 0, b), 1.3))
 
 
 def cubic(r, a, b):
