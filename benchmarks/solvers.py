@@ -86,10 +86,12 @@ def main():
         rows = {name: measure(name, *workload) for name, workload in WORKLOADS.items()}
     print_table("microseconds", rows)
     beside_jax = {"prey": rows["prey"]["gradient"] / rows["prey"]["JAX's gradient"]}
+    overheads = {name: row["gradient"] / row["value"] for name, row in rows.items()}
     few, many = (rows[f"network of {size}"] for size in (80, 800))
     growth = {"network": (many["gradient"] / many["value"]) / (few["gradient"] / few["value"])}
     return [
         verdict("a gradient, against JAX's", beside_jax, 0.33),
+        verdict("a gradient, against the value, however many parameters", overheads, 8),
         verdict("a gradient over its value, with ten times the parameters", growth, 2),
     ]
 

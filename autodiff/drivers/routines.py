@@ -10,7 +10,9 @@ from autodiff.kernels.matrix import DOUBLE, fill
 from autodiff.kernels.program import STEP_COST
 from autodiff.kernels.structs import library_at, program_at
 from autodiff.native.compile import c_kernel, helper
+from autodiff.native.ir_values import WIDTH
 from autodiff.native.memory import c_function, call, floats_at, put, struct_viewer
+from autodiff.native.simd import any_nan, load
 from autodiff.tape.format import INSTRUCTION_BYTES, instruction_at
 from autodiff.tape.operations import Op
 
@@ -146,6 +148,8 @@ def evaluate(routine: Any) -> None:
     machine, end, i = routine.machine, routine.end, 0
     is_done = machine != 0 and call(machine, routine.program, routine.frame, 0, end) == end
     outputs, count = floats_at(routine.outputs), routine.output_count
+    while is_done and i + 2 * WIDTH <= count:  # A wide load of the last would wait for its stores.
+        is_done, i = not any_nan(load(routine.outputs + DOUBLE * i)), i + WIDTH
     while is_done and i < count:
         is_done, i = outputs[i] == outputs[i], i + 1
     if not is_done:
