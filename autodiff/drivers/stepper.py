@@ -236,7 +236,7 @@ def norm(s: Any, vector: int, tempering: int) -> float:
         for i in range(start, stop):
             one, other = first[i] * scales[i], second[i] * scales[i]
             fine, coarse = fine + one * one, coarse + other * other
-        if fine != 0:
+        if fine != 0 and not fine < worst * (stop - start):  # which spares most divisions
             square = fine * fine / ((fine + 0.01 * coarse) * (stop - start))
             worst = max(worst, square) if square == square else math.inf
         start = stop
