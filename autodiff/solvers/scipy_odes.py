@@ -19,6 +19,7 @@ from autodiff.drivers.routines import EPSILON, EVENTS, FAILED, MAIN, SOLVED
 from autodiff.drivers.stepper import MOST_STEPS
 from autodiff.drivers.valleys import VALLEY_NUMBERS
 from autodiff.library.scipy_functions.common import everywhere, real
+from autodiff.pipeline.failed_solvers import note_solver_failure
 from autodiff.solvers.body import detached, joined, undefined_where
 from autodiff.solvers.equations import Equation
 from autodiff.solvers.event_times import event_times
@@ -208,6 +209,8 @@ def solve_ivp(
     each = [numbers == k for k in range(len(watched))]
     states = [y_events[own] if own.any() else np.empty(0) for own in each]
     status = run.status if run.status in (SOLVED, AT_AN_EVENT) else FAILED
+    if status == FAILED:
+        note_solver_failure(f"solve_ivp failed: {_MESSAGES[run.status]}")
     return Solution(
         message=_MESSAGES[run.status], success=status >= 0, status=status, t=t, y=y, sol=None,
         t_events=None if events is None else [t_events[own] for own in each],
