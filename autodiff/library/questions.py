@@ -1,5 +1,6 @@
 """Questions about a value's type or layout, which are put to a plain value of the same kind."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from autodiff.tracing.complex_values import TracedComplexArray, lift_any
 from autodiff.tracing.lifting import lift, map_leaves
-from autodiff.tracing.registry import Function, implements
+from autodiff.tracing.registry import Function, implementation_of, implements
 from autodiff.tracing.traced import holds_traced, plain_example
 from autodiff.tracing.tracers import TracedArray
 
@@ -24,27 +25,26 @@ def look_alike(value: Any) -> Any:
     )
 
 
-def _asked(question: Function) -> Function:
-    def answer(*args: Any, **kwargs: Any) -> Any:
-        named = {name: map_leaves(look_alike, value) for name, value in kwargs.items()}
-        return question(*map_leaves(look_alike, args), **named)
+def _answer(question: Function, /, *args: Any, **kwargs: Any) -> Any:
+    named = {name: map_leaves(look_alike, value) for name, value in kwargs.items()}
+    return question(*map_leaves(look_alike, args), **named)
 
-    return answer
+
+def is_question(function: Any) -> bool:
+    return getattr(implementation_of(function), "func", None) is _answer
 
 
 def answer_as_plain(*questions: Function) -> None:
     """Register functions whose result does not depend on the numbers in their arguments."""
     for question in set(questions):
-        implements(question)(_asked(question))
+        implements(question)(functools.partial(_answer, question))
 
 
-#: These need no numbers, even of a complex array.
-ABOUT_TYPES = (
+answer_as_plain(
     np.can_cast, np.common_type, np.result_type, np.isscalar, np.iterable, np.shape, np.ndim,
-    np.size, np.iscomplexobj, np.isrealobj, np.diag_indices_from,
+    np.size, np.iscomplexobj, np.isrealobj, np.iscomplex, np.isreal, np.diag_indices_from,
     np.tril_indices_from, np.triu_indices_from,
 )  # fmt: skip
-answer_as_plain(*ABOUT_TYPES, np.iscomplex, np.isreal)
 
 
 @implements(np.broadcast)

@@ -158,8 +158,9 @@ def view_through(array: Any, real: Any) -> Any:
 
 
 _REAL = frozenset({
-    TracedArray, TracedResult, TracedScalar, float, int, bool, str, slice, type(None), np.float64,
+    TracedArray, TracedResult, TracedScalar, float, int, bool, slice, type(None), np.float64,
 })  # fmt: skip
+_NAMES = frozenset({"complex", "complex128", "cdouble", "c16"})
 _SCALARS = (complex, np.complexfloating)
 
 
@@ -181,6 +182,8 @@ def holds_complex(values: Iterable[Any]) -> bool:
 
 
 def is_complex_type(value: Any) -> bool:
+    if type(value) is str:
+        return value in _NAMES
     if type(value) is type:
         return issubclass(value, _SCALARS)
     return issubclass(type(value), np.dtype) and value.kind == "c"

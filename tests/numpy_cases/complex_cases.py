@@ -6,7 +6,7 @@ import numpy as np
 from numpy import fft
 from numpy import linalg as la
 from scipy import fft as scipy_fft
-from scipy import linalg, signal, sparse, special
+from scipy import integrate, linalg, signal, sparse, special
 
 from numpy_cases.common import GRID, MASK, each, guarded
 
@@ -147,6 +147,14 @@ _ARRAYS = [
         np.prod(a, keepdims=True), np.sort_complex(a[0]), np.sum(m, dtype=complex),
         np.max(np.round(m) + 1j * n), np.allclose(a, a), np.array_equal(a, DATA),
     ))(z(m, n)),
+    guarded(lambda v, w: (lambda a: (
+        np.poly(a), np.poly([a[0], a[0].conj()]), np.insert(a, 1, 2), linalg.toeplitz(a),
+        np.cov(a, w), np.nansum(a), np.multiply.reduce(a), np.array(v, "complex"),
+        np.polynomial.Polynomial(v)(1j * GRID), np.polynomial.chebyshev.chebval(a, w),
+        integrate.simpson(a, x=GRID), integrate.cumulative_trapezoid(a, GRID),
+        linalg.solve_banded((1, 2), np.array([a, w, a + 9j, v]), a), linalg.circulant(a),
+        la.lstsq(np.stack([a, w], 1), v)[:3], signal.welch(v, nperseg=4)[1],
+    ))(z(v, w))),
     guarded(lambda v, w: (z(v, w)[v > 0], np.emath.sqrt(v), np.real_if_close(z(v, 0 * w)))),
     lambda m, n: (lambda a: (
         a @ a.conj().T, m @ DATA.T, DATA @ [n[0, 0], 1j, 2, a[0, 0]], a.dot(m[0]), DATA.dot(a[0]),

@@ -13,8 +13,9 @@ from autodiff.library.complex_forms import (  # noqa: F401
 from autodiff.library.complex_forms.admission import call_on_complex
 from autodiff.tracing.registry import register_late
 
-register_late("numpy.fft", f"{__name__}.on_numpy_fft")
-for _library in ("special", "linalg", "signal", "fft"):
+for _library in ("fft", "polynomial"):
+    register_late(f"numpy.{_library}", f"{__name__}.on_numpy_{_library}")
+for _library in ("special", "linalg", "signal", "fft", "integrate"):
     register_late(f"scipy.{_library}", f"{__name__}.on_scipy_{_library}")
 
 __all__ = ["call_on_complex"]

@@ -8,6 +8,7 @@ import numpy as np
 
 from autodiff.library.numpy_functions.as_written import recorded
 from autodiff.library.numpy_functions.signatures import Caller
+from autodiff.library.questions import is_question
 from autodiff.tracing import float_errors, ufuncs
 from autodiff.tracing.complex_operators import TracedPythonComplex, raising_like
 from autodiff.tracing.complex_values import (
@@ -55,8 +56,7 @@ def admit(function: Any, form: Function) -> None:
 
 
 def admit_method(cls: type, name: str, form: Function) -> None:
-    """For a method that is in the registry. `form` first gets the bound method, or for
-    ``__call__`` the object."""
+    """For one in the registry. `form` first gets the bound method, or for a call the object."""
     _methods[cls, name] = form
 
 
@@ -149,6 +149,8 @@ def call_on_complex(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """``function(*args, **kwargs)``, where something is traced and something is complex."""
     values = (*args, *kwargs.values())
     if (form := _form_of(function)) is None:
+        if is_question(function):
+            return as_registered(function, *args, **kwargs)
         entry = entry_of(function)
         if entry is None and type(function) is not np.ufunc:
             return on_no_rule.call(function, args, kwargs)

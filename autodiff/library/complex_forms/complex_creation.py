@@ -1,4 +1,4 @@
-"""Making complex arrays, and asking about their types."""
+"""Making complex arrays."""
 
 import functools
 from typing import Any
@@ -7,7 +7,6 @@ import numpy as np
 
 from autodiff.interception.adoption.arrays import recording_for
 from autodiff.library.complex_forms.admission import admit, admit_as_written, admit_registered
-from autodiff.library.questions import ABOUT_TYPES
 from autodiff.tape.operands import ZERO
 from autodiff.tracing.complex_values import (
     COMPLEX,
@@ -99,4 +98,4 @@ admit(np.full_like, _full_like)
 admit(np.zeros_like, functools.partial(_like, 0))
 admit(np.ones_like, functools.partial(_like, 1))
 admit_as_written(np.asarray_chkfinite)
-admit_registered(*ABOUT_TYPES, np.complex128)
+admit_registered(np.complex128)

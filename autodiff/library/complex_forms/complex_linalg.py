@@ -28,13 +28,13 @@ _SlogdetResult = type(np.linalg.slogdet(np.empty((0, 0))))
 _EighResult = type(np.linalg.eigh(np.empty((0, 0))))
 
 
-def _as_pairs(a: Any) -> Any:
+def as_pairs(a: Any) -> Any:
     """A real matrix in which each row of `a` is two: its real part, and its imaginary part."""
     parts = np.stack([part_of_each(a, 0), part_of_each(a, 1)], -2)
     return parts.reshape(*a.shape[:-2], 2 * a.shape[-2], a.shape[-1])
 
 
-def _from_pairs(a: Any) -> Any:
+def from_pairs(a: Any) -> Any:
     return from_parts(a[..., ::2, :], a[..., 1::2, :])
 
 
@@ -46,7 +46,7 @@ def doubled(a: Any) -> Any:
 
 
 def through_doubled(function: Callable[..., Any], a: Any, *settings: Any) -> Any:
-    return _from_pairs(call_on_parts(function, doubled(a), *settings)[..., ::2])
+    return from_pairs(call_on_parts(function, doubled(a), *settings)[..., ::2])
 
 
 def hermitian(a: Any, lower: bool) -> Any:
@@ -64,7 +64,7 @@ def solve(a: AnyArray, b: AnyArray) -> Any:
     if columns.shape[-2:-1] != a.shape[-1:]:
         raise ValueError(f"solve: shapes {a.shape} and {b.shape} are not aligned")
     if a.dtype == COMPLEX:
-        result = _from_pairs(np.linalg.solve(doubled(a), _as_pairs(columns)))
+        result = from_pairs(np.linalg.solve(doubled(a), as_pairs(columns)))
     else:
         both = np.linalg.solve(a, np.concatenate([columns.real, columns.imag], -1))
         result = from_parts(*np.split(both, 2, -1))
@@ -80,6 +80,17 @@ def inv(a: AnyArray) -> Any:
 def pinv(a: AnyArray, rcond: Any = None) -> Any:
     matrices(a.real)
     return through_doubled(np.linalg.pinv, a, rcond)
+
+
+@complex_function(np.linalg.lstsq)
+def lstsq(a: AnyArray, b: AnyArray, rcond: Any = None) -> tuple[Any, ...]:
+    if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b) or not (a.size and b.size):
+        np.linalg.lstsq(np.zeros(a.shape), np.zeros(b.shape))  # NumPy's own error
+        raise UnsupportedError("an empty array")
+    rcond = np.finfo(float).eps * max(a.shape) if rcond is None else rcond
+    columns = as_pairs(b[:, None] if b.ndim == 1 else b)
+    x, residuals, rank, values = np.linalg.lstsq(doubled(a), columns, rcond)
+    return from_pairs(x)[:, 0] if b.ndim == 1 else from_pairs(x), residuals, rank // 2, values[::2]
 
 
 @complex_function(np.linalg.cholesky)

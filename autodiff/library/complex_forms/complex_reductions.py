@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from autodiff.library.complex_forms.admission import AnyArray, admit, complex_function, refuse_call
-from autodiff.library.numpy_functions.signatures import Given
+from autodiff.library.numpy_functions.signatures import Given, UnsupportedError
 from autodiff.tracing.complex_values import lift_any
 from autodiff.tracing.primitives import root_of_squares
 from autodiff.tracing.ufuncs import holds_everywhere
@@ -44,6 +44,24 @@ def cumprod(a: AnyArray, axis: Any = None) -> Any:
         products[reach:] = products[reach:] * products[:-reach]
         reach *= 2
     return result
+
+
+@complex_function(np.multiply.reduce)
+def product_of_rows(array: AnyArray, axis: Any = 0, *, keepdims: bool = False) -> Any:
+    return prod(array, axis, keepdims=keepdims)
+
+
+@complex_function(np.poly)
+def poly(seq_of_zeros: AnyArray) -> Any:
+    """It is real if the roots are in conjugate pairs. This is guarded."""
+    zeros = seq_of_zeros.reshape(-1) if seq_of_zeros.ndim < 2 else np.linalg.eigvals(seq_of_zeros)
+    if zeros.ndim > 1 or not zeros.size:
+        raise UnsupportedError("no roots, or a stack of matrices")
+    coefficients: Any = np.ones(1, complex)
+    for zero in zeros:
+        coefficients = np.append(coefficients, 0) - zero * np.append(0, coefficients)
+    are_paired = np.all(np.sort(zeros) == np.sort(zeros.conj()))
+    return coefficients.real.copy() if are_paired else coefficients
 
 
 @complex_function(np.var)

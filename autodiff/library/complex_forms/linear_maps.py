@@ -135,7 +135,8 @@ admit_with(_moving, {
 admit_with(by_parts, {
     np.concatenate: "ARRAYS axis", np.stack: "ARRAYS axis", np.block: "ARRAYS",
     **dict.fromkeys((np.hstack, np.vstack, np.dstack, np.column_stack), "TUP"),
-    np.append: "ARR VALUES axis", np.delete: "ARR obj axis", np.tile: "A reps",
+    np.append: "ARR VALUES axis", np.delete: "ARR obj axis",
+    np.insert: "ARR obj VALUES axis", np.tile: "A reps",
     np.repeat: "A repeats axis", np.roll: "A shift axis", np.resize: "A new_shape",
     np.take: "A indices axis * mode", np.take_along_axis: "ARR indices axis",
     np.compress: "condition A axis", np.extract: "condition ARR", np.where: "condition X Y",
@@ -168,6 +169,7 @@ admit_with(functools.partial(as_a_product, conjugated=0), {
 admit_as_written(
     np.average, np.trapezoid, np.polyval, np.polyadd, np.polysub, np.polyder,
     np.atleast_1d, np.atleast_2d, np.atleast_3d, np.linalg.matrix_power, np.linalg.multi_dot,
+    np.polyint, np.nansum, np.nanmean, np.cov, np.linalg.cond,
 )
 # fmt: on
 

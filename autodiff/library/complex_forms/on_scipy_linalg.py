@@ -14,10 +14,11 @@ from autodiff.library.complex_forms.admission import (
     call_on_parts,
     complex_function,
 )
-from autodiff.library.complex_forms.linear_maps import by_parts
+from autodiff.library.complex_forms.linear_maps import admit_with, by_parts
 from autodiff.library.numpy_functions.signatures import UnsupportedError
 from autodiff.library.scipy_functions.common import require_finite
 from autodiff.library.scipy_functions.linalg.factorisations import scipys_vectors
+from autodiff.tracing.complex_values import part_of_each
 
 
 def _square(a: Any, check_finite: bool = False) -> Any:
@@ -53,6 +54,32 @@ def solve(a: AnyArray, b: AnyArray, *, check_finite: bool = True) -> Any:
     if check_finite:
         require_finite(b.real, b.imag)
     return complex_linalg.solve(_square(a, check_finite), b)
+
+
+@complex_function(linalg.solve_banded)
+def solve_banded(l_and_u: Any, ab: AnyArray, b: AnyArray, *, check_finite: bool = True) -> Any:
+    """The doubled matrix is banded too. Each column becomes two, which start a row apart."""
+    if ab.ndim != 2 or b.ndim not in (1, 2) or not b.size:
+        raise UnsupportedError("a stack or an empty array")
+    real, imag = part_of_each(ab, 0), part_of_each(ab, 1)
+    first, second = (
+        np.stack(pair, 1).reshape(2 * len(ab), -1) for pair in ((real, imag), (-imag, real))
+    )
+    bands = np.stack([np.pad(first, ((1, 0), (0, 0))), np.pad(second, ((0, 1), (0, 0)))], -1)
+    x = call_on_parts(
+        linalg.solve_banded,
+        tuple(2 * width + 1 for width in l_and_u),
+        bands.reshape(len(bands), -1),
+        complex_linalg.as_pairs(b.reshape(len(b), -1)),
+        check_finite=check_finite,
+    )
+    return complex_linalg.from_pairs(x).reshape(b.shape)
+
+
+@complex_function(linalg.toeplitz)
+def toeplitz(c: AnyArray, r: AnyArray = None) -> Any:
+    real = functools.partial(call_on_parts, linalg.toeplitz)
+    return by_parts(real, c, c.conj() if r is None else r)
 
 
 @complex_function(linalg.inv)
@@ -114,4 +141,5 @@ admit(
     linalg.block_diag,
     lambda *arrs: by_parts(functools.partial(call_on_parts, linalg.block_diag), *arrs),
 )
+admit_with(by_parts, {linalg.circulant: "C", linalg.hankel: "C R"})
 admit_registered(linalg.eig, linalg.eigvals)
