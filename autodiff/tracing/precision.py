@@ -172,6 +172,14 @@ def _computed(
             "Convert the data with .astype(float) first.",
             *operands,
         )
+    if any(getattr(leaf, "dtype", FLOAT) == np.complex64 for leaf in _leaves(real)):
+        if may_guard:
+            return without_a_rule(function, args, kwargs)
+        refuse(
+            f"{name_of(function)} would give complex64, which has no traced form.",
+            "Convert the data with .astype(float) first.",
+            *operands,
+        )
     loses = any(is_narrow(one) or not fits_doubles(one) for one in operands)
     differs = any(map(is_narrow, _leaves(real))) or (loses and not any(map(_is_double, operands)))
     is_rounding = all(map(fits_doubles, operands)) and _differs_by_rounding(function, real)

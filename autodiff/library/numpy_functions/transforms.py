@@ -72,6 +72,8 @@ def transform(kind: int, backward: bool, x: Any, wanted: dict[int, Any], norm: A
     lengths = {axis: x.shape[axis] if n is None else n for axis, n in wanted.items()}
     if kind == HALF_TO_REAL and wanted[last] is None:
         lengths[last] = 2 * (x.shape[last] - 1)
+    if kind == HALF_TO_REAL and wanted[last] == 0:  # which is an error in NumPy, but not in SciPy
+        raise UnsupportedError("a length of zero")
     if kind == REAL_TO_HALF and x.dtype == COMPLEX:
         raise TypeError("A real transform needs a real array.")
     parts, half = parts_of(x)[: 1 + (x.dtype == COMPLEX)], lengths[last] // 2 + 1
