@@ -135,8 +135,7 @@ admit_with(_moving, {
 admit_with(by_parts, {
     np.concatenate: "ARRAYS axis", np.stack: "ARRAYS axis", np.block: "ARRAYS",
     **dict.fromkeys((np.hstack, np.vstack, np.dstack, np.column_stack), "TUP"),
-    np.append: "ARR VALUES axis", np.delete: "ARR obj axis",
-    np.insert: "ARR obj VALUES axis", np.tile: "A reps",
+    np.append: "ARR VALUES axis", np.delete: "ARR obj axis", np.tile: "A reps",
     np.repeat: "A repeats axis", np.roll: "A shift axis", np.resize: "A new_shape",
     np.take: "A indices axis * mode", np.take_along_axis: "ARR indices axis",
     np.compress: "condition A axis", np.extract: "condition ARR", np.where: "condition X Y",
@@ -203,6 +202,12 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> 
     return by_parts(padded, array, options["constant_values"])
 
 
+def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+    if not holds_complex([arr]):  # whose dtype the result has
+        refuse_call(np.insert, " for a real array")
+    return by_parts(lambda part, new: np.insert(part, obj, new, axis), arr, values)
+
+
 def _broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Any, ...]:
     shape = np.broadcast_shapes(*map(np.shape, args))
     return tuple(np.broadcast_to(lift_any(array), shape) for array in args)
@@ -224,4 +229,5 @@ admit(np.meshgrid, _meshgrid)
 admit(np.einsum, _einsum)
 admit(np.correlate, _correlate)
 admit(np.pad, _pad)
+admit(np.insert, _insert)
 admit(np.broadcast_arrays, _broadcast_arrays)

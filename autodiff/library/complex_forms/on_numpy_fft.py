@@ -3,7 +3,7 @@
 import numpy as np
 
 from autodiff.library.complex_forms.admission import admit_as_written, admit_registered
-from autodiff.library.numpy_functions.transforms import TRANSFORMS
+from autodiff.library.numpy_functions.fft_module import TRANSFORMS
 
 admit_registered(*TRANSFORMS)
 admit_as_written(np.fft.fftshift, np.fft.ifftshift)

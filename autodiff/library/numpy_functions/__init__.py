@@ -27,5 +27,5 @@ from autodiff.library.numpy_functions import (  # noqa: F401
 )
 from autodiff.tracing.registry import register_late
 
-register_late("numpy.fft", f"{__name__}.transforms")
+register_late("numpy.fft", f"{__name__}.fft_module")
 register_late("numpy.polynomial", f"{__name__}.series")

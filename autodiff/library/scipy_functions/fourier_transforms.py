@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import fft
 
-from autodiff.library.numpy_functions import transforms
+from autodiff.library.numpy_functions import fft_module
 from autodiff.library.numpy_functions.eigenproblems import Operand
 from autodiff.library.numpy_functions.signatures import register
 from autodiff.tracing.complex_values import COMPLEX, from_parts, parts_of
@@ -27,7 +27,7 @@ def _one(
     overwrite_x: bool = False,
     workers: Any = None,
 ) -> Any:
-    return transforms.along_one(kind, backward, x, n, axis, norm)
+    return fft_module.along_one(kind, backward, x, n, axis, norm)
 
 
 def _two(
@@ -40,7 +40,7 @@ def _two(
     overwrite_x: bool = False,
     workers: Any = None,
 ) -> Any:
-    return transforms.along_many(kind, backward, x, s, axes, norm)
+    return fft_module.along_many(kind, backward, x, s, axes, norm)
 
 
 def _many(
@@ -53,7 +53,7 @@ def _many(
     overwrite_x: bool = False,
     workers: Any = None,
 ) -> Any:
-    return transforms.along_many(kind, backward, x, s, axes, norm)
+    return fft_module.along_many(kind, backward, x, s, axes, norm)
 
 
 def _sums(
@@ -69,11 +69,11 @@ def _sums(
     share = np.sqrt(0.5) if (norm == "ortho" if orthogonalize is None else orthogonalize) else 1.0
     before = np.where(in_once, 1 / share, 2.0)
     before = before * np.exp(-0.5j * np.pi * b / m * places) if b else before
-    after = np.where(out_once, share, 1.0) * transforms.scale_for(norm, 2 * m, inverse)
+    after = np.where(out_once, share, 1.0) * fft_module.scale_for(norm, 2 * m, inverse)
     after = after * np.exp(-0.25j * np.pi * a / m * (2 * places + b)) * (1j if is_sine else 1)
-    before, after = (transforms.along(axis, x.ndim, weights) for weights in (before, after))
-    spectrum = transforms.along_one(transforms.COMPLEX_TO_COMPLEX, False, x * before, 2 * m, axis)
-    return (transforms.resized(spectrum, {axis: length}) * after).real.copy()
+    before, after = (fft_module.along(axis, x.ndim, weights) for weights in (before, after))
+    spectrum = fft_module.along_one(fft_module.COMPLEX_TO_COMPLEX, False, x * before, 2 * m, axis)
+    return (fft_module.resized(spectrum, {axis: length}) * after).real.copy()
 
 
 def _sums_along_many(
@@ -90,11 +90,11 @@ def _sums_along_many(
 ) -> Any:
     if type not in _COSINE:
         raise ValueError("invalid DCT or DST type")
-    wanted = transforms.lengths_along(x, s, axes)
+    wanted = fft_module.lengths_along(x, s, axes)
     lengths = {axis: x.shape[axis] if n is None else n for axis, n in wanted.items()}
 
     def of_real(part: Any) -> Any:
-        part = transforms.resized(part, lengths)
+        part = fft_module.resized(part, lengths)
         for axis in lengths:
             part = _sums(is_sine, inverse, part, type, axis, norm, orthogonalize)
         return part
@@ -123,7 +123,7 @@ def _sums_along_one(
 #: For each function, its implementation and the first arguments of that.
 TRANSFORMS: dict[Any, tuple[Any, ...]] = {
     getattr(fft, name + suffix): (implementation, *kind)
-    for name, kind in transforms.KINDS.items()
+    for name, kind in fft_module.KINDS.items()
     for suffix, implementation in (("", _one), ("2", _two), ("n", _many))
 } | {
     getattr(fft, name + suffix): (implementation, "s" in name, name.startswith("i"))
