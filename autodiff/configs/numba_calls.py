@@ -8,7 +8,7 @@ is inside a ``prange`` loop it then drops it, so the call's `Visit` raises it wh
 import ctypes
 import queue
 import threading
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from numba import types
 
@@ -120,7 +120,8 @@ _idle_visits: queue.SimpleQueue[Visit] = queue.SimpleQueue()
 
 
 def _visit_of(ticket: int) -> Visit:
-    return ctypes.py_object.from_address(ticket).value
+    word: Any = ctypes.py_object.from_address(ticket)
+    return word.value
 
 
 class Relay(Exception):

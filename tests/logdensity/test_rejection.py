@@ -145,6 +145,19 @@ def test_a_failure_in_an_inner_recording_does_not_spread(f):
     assert evaluate(np.array([0.3, 1.0]))[0] == pytest.approx(f(0.3), rel=1e-3)
 
 
+@pytest.mark.parametrize("misfit", [lambda y: np.sum(y - GRID), lambda y: y[3]])
+def test_an_error_that_a_failed_solver_brings_about_is_rejected(misfit):
+    def solution(rate):
+        return integrate.solve_ivp(lambda t, y: rate * y * y, (0, 3), [0.1], t_eval=GRID).y[0]
+
+    density = ad.ADGradient(counted := Counted(lambda a: misfit(solution(a))), dimension=1)
+    evaluate = through(density._chain_function(rule := policy()))
+    assert np.isfinite(evaluate(np.ones(1))[0]) and evaluate(np.array([6.0]))[0] == -np.inf
+    calls = counted.calls
+    assert evaluate(np.array([6.5]))[0] == -np.inf and counted.calls == calls
+    assert "after solve_ivp failed" in rule.take().message
+
+
 def test_an_error_from_cython_is_not_the_users_own():
     assert is_numerical(caught(linalg.solve_toeplitz, [0, 1], [1, 1]))
 
