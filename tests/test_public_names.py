@@ -1,4 +1,4 @@
-"""Pins the public names and signatures. A line of ``public_names.txt`` may be added, never changed.
+"""Pins the public names and signatures. ``public_names.txt`` may only gain lines and options.
 
 Run this file as a script to print today's lines.
 """
