@@ -1,6 +1,8 @@
 """Complex numbers at the edges of their domains, in control flow, and where they are refused."""
 
 import cmath
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import mpmath as mp
 import numpy as np
@@ -226,6 +228,44 @@ def test_a_ground_state_below_degenerate_levels():
     assert_allclose(ad.gradient(lambda x: energies(x)[0], np.ones(3)), -1)
     assert_allclose(ad.hessian(lambda x: energies(x)[0], np.ones(3)), 0, atol=1e-13)
     assert np.isnan(ad.hessian(lambda x: energies(x)[1], np.ones(3))).all()
+
+
+def test_the_margin_that_a_conjugate_pair_sets():
+    check(lambda x: np.roots([1, 2 + x[0], 3 + x[1], 6 + x[2]]).real.max())
+
+
+def test_transforms_and_eigenvalues_in_a_sparse_jacobian():
+    def f(x):
+        block = x[:4].reshape(2, 2) * [[1, -9], [1, 1]]
+        waves = np.fft.irfft(np.fft.rfft(x[4:12]) ** 2)
+        return np.concatenate([np.linalg.eigvals(block).imag, waves, np.sqrt(x[12:] + 1j).imag])
+
+    x = np.linspace(1, 2, 40)
+    found = ad.JacobianConfig(f, x, sparse=True).jacobian(x)
+    assert_allclose(found.toarray(), differences(f, x).T, 1e-6, 1e-7)
+    assert found.nnz == 2 * 4 + 8 * 8 + 28
+
+
+def test_threads_share_a_config_with_transforms():
+    config, barrier = ad.GradientConfig(split_step, X), threading.Barrier(4)
+    points = [X * (1 + k / 10) for k in range(4)]
+    expected = [config.gradient(point) for point in points]
+
+    def run(point):
+        barrier.wait()
+        return [config.gradient(point) for _ in range(20)]
+
+    with ThreadPoolExecutor(4) as pool:
+        for found, wanted in zip(pool.map(run, points), expected, strict=True):
+            assert_array_equal(found, [wanted] * 20)
+
+
+def test_a_scan_that_is_too_long_to_check_in_python():
+    def f(x):
+        turn = np.exp(1e-5j * x[0])
+        return ad.scan(lambda z, _: (z * turn, None), 1 + 0j, length=200_000)[0].imag
+
+    assert_allclose(ad.GradientConfig(f, [0.3]).gradient([0.4]), 2 * np.cos(0.8), 1e-9)
 
 
 def test_a_long_convolution_is_not_a_direct_sum():
