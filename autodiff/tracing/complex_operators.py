@@ -133,10 +133,10 @@ class _CommonToComplex:
             on_library_truth.call(self, sys._getframe(1))
         return bool(self != 0)
 
-    def __complex__(self: TracedComplex) -> None:
+    def __complex__(self: Any) -> None:
         self._escape("was converted to a plain complex number")
 
-    def __float__(self: TracedComplex) -> NoReturn:
+    def __float__(self: Any) -> None:
         self.to_numpy()
 
     __int__ = __float__

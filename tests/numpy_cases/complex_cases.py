@@ -11,6 +11,7 @@ from scipy import integrate, linalg, signal, sparse, special
 from numpy_cases.common import GRID, MASK, each, guarded
 
 DATA = np.exp(1j * np.arange(12.0)).reshape(3, 4) + 0.3
+EYE = np.eye(4)
 SPARSE = sparse.csr_array(np.where(MASK, 0, DATA))
 
 
@@ -174,7 +175,9 @@ _LINEAR_ALGEBRA = [
     lambda k, a: [(la.det(c), la.slogdet(c)) for n in (1, 2, 4) for c in [z(k, a)[:, :n, :n]]],
     lambda a, b: [la.det(z(a, b)[:, :k] @ z(b, a)[:k] / 4 + 1e-12 * b) for k in (2, 3)],
     guarded(lambda a, b: (linalg.expm(1j * hermitian(a, b)), linalg.cosm(a), linalg.det(z(a, b)))),
-    guarded(lambda a, b: all_of(linalg, "sqrtm logm", on_diagonal(z(a, b)) + 5 * np.eye(4))),
+    guarded(lambda a, b: [  # SciPy 1.14 gives long doubles
+        one.astype(complex) for one in all_of(linalg, "sqrtm logm", on_diagonal(z(a, b)) + 9 * EYE)
+    ]),
     lambda a, b: [la.cholesky(z(a, b) + 9 * np.eye(4), upper=upper) for upper in (False, True)],
     *each(lambda side, k, a: la.eigh(on_diagonal(z(k, a)), side), "L", "U"),
     lambda a, b: linalg.eigh(on_diagonal(z(a, b)), subset_by_index=(1, 2)),

@@ -13,12 +13,16 @@ from autodiff.library.complex_forms.admission import (
     admit_registered,
     call_on_parts,
     complex_function,
+    refuse_call,
 )
 from autodiff.library.complex_forms.linear_maps import admit_with, by_parts
 from autodiff.library.numpy_functions.signatures import UnsupportedError
 from autodiff.library.scipy_functions.common import require_finite
 from autodiff.library.scipy_functions.linalg.factorisations import scipys_vectors
 from autodiff.tracing.complex_values import part_of_each
+
+#: The root of a singular matrix has only half its digits.
+_MISMATCH = 1e-6
 
 
 def _square(a: Any, check_finite: bool = False) -> Any:
@@ -37,14 +41,23 @@ def expm(A: AnyArray) -> Any:
     return complex_linalg.through_doubled(linalg.expm, A)
 
 
+def _off_the_cut(function: Any, a: Any) -> Any:
+    """With a negative eigenvalue, the doubled matrix may have a real root that doubles nothing."""
+    real = call_on_parts(function, complex_linalg.doubled(_square(a)))
+    result = complex_linalg.from_pairs(real[:, ::2])
+    if np.max(abs(complex_linalg.doubled(result) - real)) > _MISMATCH * np.max(abs(real)):
+        refuse_call(function, " at a matrix with a negative eigenvalue", a)
+    return result
+
+
 @complex_function(linalg.sqrtm)
 def sqrtm(A: AnyArray) -> Any:
-    return complex_linalg.through_doubled(linalg.sqrtm, _square(A))
+    return _off_the_cut(linalg.sqrtm, A)
 
 
 @complex_function(linalg.logm)
 def logm(A: AnyArray) -> Any:
-    return complex_linalg.through_doubled(linalg.logm, _square(A))
+    return _off_the_cut(linalg.logm, A)
 
 
 @complex_function(linalg.solve)

@@ -1,6 +1,7 @@
 """Complex numbers at the edges of their domains, in control flow, and where they are refused."""
 
 import cmath
+import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -266,6 +267,15 @@ def test_a_scan_that_is_too_long_to_check_in_python():
         return ad.scan(lambda z, _: (z * turn, None), 1 + 0j, length=200_000)[0].imag
 
     assert_allclose(ad.GradientConfig(f, [0.3]).gradient([0.4]), 2 * np.cos(0.8), 1e-9)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_root_on_the_cut_is_a_root_or_is_refused(seed):
+    a = np.random.default_rng(seed).normal(size=(3, 6)).view(complex)
+    a = a + a.conj().T
+    with contextlib.suppress(ad.TraceError):
+        (real, imag), _ = ad.jvp(lambda x: parts(linalg.sqrtm(x * a)), 1.0, 1.0)
+        assert_allclose(np.linalg.matrix_power(real + 1j * imag, 2), a, atol=1e-5)
 
 
 def test_a_long_convolution_is_not_a_direct_sum():
