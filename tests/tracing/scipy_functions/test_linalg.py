@@ -92,6 +92,8 @@ CASES = {
         *linalg.eigh(a, subset_by_index=[1, 2]),
         linalg.eigh(a, eigvals_only=True),
     ],
+    "eig": lambda a: [abs(part) for part in linalg.eig(a)],
+    "eigvals": lambda a: linalg.eigvals(a).real,
     "eigvalsh": lambda a: [linalg.eigvalsh(a), linalg.eigvalsh(a, np.diag([3, 1, 0.5]))],
     "svd": lambda a: [*linalg.svd(a), *linalg.svd(_tall(a), full_matrices=False)],
     "svdvals": lambda a: linalg.svdvals(a[:2]),
