@@ -7,7 +7,18 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import integrate, interpolate, linalg, ndimage, optimize, signal, sparse, special, stats
+from scipy import (
+    fft,
+    integrate,
+    interpolate,
+    linalg,
+    ndimage,
+    optimize,
+    signal,
+    sparse,
+    special,
+    stats,
+)
 from scipy.sparse import linalg as sparse_linalg
 from scipy.spatial import distance
 from tracing.scipy_functions.oracle import (
@@ -97,7 +108,7 @@ def test_every_function_has_a_case():
         assert registered(module) - solvers == set(cases)
     modules = (*CASES, linalg, sparse, special, special._ufuncs, stats)
     modules += (interpolate, interpolate._rgi, ndimage, signal)  # which have files of their own
-    modules += (sparse_linalg,)
+    modules += (sparse_linalg, fft)
     tested = {id(value) for module in modules for value in vars(module).values()}
     for entry in entries():
         is_method = isinstance(entry.original, tuple) or hasattr(entry.original, "__self__")
