@@ -3,8 +3,6 @@
 import functools
 import inspect
 import math
-import pickle
-import random
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -17,12 +15,12 @@ from autodiff.configs.plans import Path
 from autodiff.configs.runner import Call, Runner
 from autodiff.errors import PerformanceWarning, StaleConfigError, TapeLimitError, TraceError
 from autodiff.interception.hook import hooked
-from autodiff.interception.reach import Reach
 from autodiff.kernels.program import Program
+from autodiff.kernels.structs import ProgramStruct
 from autodiff.pipeline.derive import Kind, Options
 from autodiff.pipeline.inputs import Shape, real_array
+from autodiff.sampling.randomness import RandomSources
 from autodiff.sampling.streams import seed_sequence, stream
-from autodiff.specialise import first_budget
 from autodiff.tracing.traced import Traced
 
 #: What a function gave, by key. A result that is no dict has the one key None.
@@ -33,7 +31,6 @@ _TRIAL_DRAWS, _MOST_PATHS = 32, 6
 #: A config is compiled after a small budget of runs, in the hope of many more. Here their number is
 #: known, and compiling pays only if it is so many times that budget.
 _BUDGETS_TO_COMPILE = 20
-_GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 
 
 def map_draws(
@@ -91,6 +88,8 @@ def _by_key(result: Any) -> dict[Any, Any]:
     parts = dict(result) if isinstance(result, Mapping) else {None: result}
     if any(value is None or isinstance(value, Mapping) for value in parts.values()):
         raise TypeError(f"fn must return a number, an array or a dict of these, got {result!r}")
+    if any(isinstance(value, np.ma.MaskedArray) for value in parts.values()):
+        raise TypeError("fn returned a masked array, whose mask would be lost: use filled(np.nan)")
     return parts
 
 
@@ -111,6 +110,11 @@ def _spans(shapes: Mapping[Any, Shape]) -> dict[Any, slice]:
     return dict(zip(shapes, map(slice, ends, ends[1:]), strict=True))
 
 
+def _joined(arrays: list[Any]) -> Any:
+    """Along their last axis. A single one is not copied."""
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=-1)
+
+
 class _OnVectors:
     """The user's function, from a vector of its arguments to a vector of its results."""
 
@@ -128,7 +132,7 @@ class _OnVectors:
         result = (hooked(self._fn) if isinstance(x, Traced) else self._fn)(**arguments)
         parts = {key: real_array(value, "fn's result") for key, value in _by_key(result).items()}
         _checked(parts, self._outputs)
-        return np.concatenate([parts[key].reshape(-1) for key in self._outputs])
+        return _joined([parts[key].reshape(-1) for key in self._outputs])
 
     @property
     def _traced_parts(self) -> tuple[Any, ...]:
@@ -149,7 +153,8 @@ class _StoreForPoints(PathStore):
     def program(self, path: Path, kind: Kind) -> Program:
         with self._lock.here():
             is_new, program = kind not in path.programs, super().program(path, kind)
-            if is_new and self._runs < _BUDGETS_TO_COMPILE * first_budget(program):
+            budget = ProgramStruct._make(program.words).budget
+            if is_new and self._runs < _BUDGETS_TO_COMPILE * budget:
                 program.prepare_for_plans(0)
             return program
 
@@ -164,7 +169,7 @@ def _replayed(fn: Callable[..., Any], given: Parts, first: Parts) -> Parts | Non
     rows = [values.reshape(math.prod(values.shape[:2]), -1) for values in given.values()]
     function = _OnVectors(fn, {name: given[name].shape[2:] for name in given}, _shapes(first))
     try:
-        table = _values(function, np.ascontiguousarray(np.hstack(rows)))
+        table = _values(function, np.ascontiguousarray(_joined(rows)))
     except (TraceError, TapeLimitError, StaleConfigError) as error:
         message = f"map runs this function in Python, since it cannot be replayed. {error}"
         warnings.warn(message, PerformanceWarning, stacklevel=4)
@@ -180,9 +185,7 @@ def _replayed(fn: Callable[..., Any], given: Parts, first: Parts) -> Parts | Non
 
 def _values(function: _OnVectors, points: np.ndarray) -> np.ndarray | None:
     """The value at each point, or None if the function takes too many paths."""
-    generators = [one for one in Reach(function).objects.values() if type(one) in _GENERATORS]
-    random_states = _random_states(generators)
-    store = _StoreForPoints(function, points)
+    sources, store = RandomSources(function), _StoreForPoints(function, points)
     runner = Runner(store, None)
     for point in points[:: math.ceil(len(points) / _TRIAL_DRAWS)]:
         runner.run(Call(Kind.VALUE, point, store.arguments))
@@ -190,14 +193,9 @@ def _values(function: _OnVectors, points: np.ndarray) -> np.ndarray | None:
             return None
     table = batch_values(store, points)
     # Two recordings of a random function may well agree, as for a rare event.
-    if _random_states(generators) != random_states:
+    if sources.may_have_been_used():
         raise TraceError("It draws random numbers. Let it name rng, and draw them from that.")
     return table
-
-
-def _random_states(generators: list[Any]) -> bytes:
-    """Of these generators, and of the global ones."""
-    return pickle.dumps([np.random.get_state(), random.getstate(), *generators])
 
 
 def _narrowed(values: np.ndarray, dtype: np.dtype) -> np.ndarray:

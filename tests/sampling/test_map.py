@@ -1,6 +1,7 @@
 """`SamplingResult.map`, against a plain loop over the draws."""
 
 import functools
+import itertools
 import math
 import random
 
@@ -141,10 +142,15 @@ def test_what_cannot_be_replayed_runs_in_python():
     assert caught[0].filename == __file__
 
 
-@pytest.mark.parametrize("source", ["own", "bound", "global", "scipy", "python"])
+@pytest.mark.parametrize("source", ["own", "bound", "global", "scipy", "python", "new", "frozen"])
 def test_a_captured_generator_is_not_frozen_even_if_its_draws_seldom_differ(source):
-    own = np.random.default_rng(0)
+    own = np.random.default_rng(1)
+    frozen = stats.uniform()
+    frozen.random_state = np.random.default_rng(1)
+    seeds = itertools.count(4)
     draw = {
+        "new": lambda: np.random.default_rng(next(seeds)).random(),
+        "frozen": lambda: frozen.rvs(),
         "bound": own.random,
         "python": random.random,
         "own": lambda: own.random(),
@@ -154,6 +160,23 @@ def test_a_captured_generator_is_not_frozen_even_if_its_draws_seldom_differ(sour
     with pytest.warns(ad.PerformanceWarning, match="random"):
         found = RESULT.map(lambda mu: mu + (draw() < 0.1)) - RESULT["mu"]
     assert 0 < found.mean() < 0.3
+
+
+def test_data_that_a_constructor_has_simulated_is_replayed():
+    class Model:
+        def __init__(self):
+            self.y = np.random.default_rng(0).normal(size=3)
+
+        def residuals(self, mu):
+            return self.y - mu
+
+    model = Model()
+    assert np.array_equal(RESULT.map(model.residuals), model.y - RESULT["mu"][..., None])
+
+
+def test_the_result_shares_no_memory_with_the_draws():
+    assert np.array_equal(found := RESULT.map(lambda z: z), RESULT["z"])
+    assert not np.shares_memory(found, RESULT["z"])
 
 
 def test_an_exception_at_any_draw_reaches_the_caller():
@@ -168,6 +191,7 @@ def test_an_exception_at_any_draw_reaches_the_caller():
         (lambda nu: nu, TypeError, r"needs 'nu'.*\['mu', 'sigma', 'z'\]"),
         (lambda mu, /: mu, TypeError, "by keyword"),
         (lambda *args: 0, TypeError, "must name"),
+        (lambda z: np.ma.masked_less(z, 0), TypeError, "mask would be lost"),
         (lambda mu: None, TypeError, "must return"),
         (lambda z, mu: z if mu > 0 else z.T, ValueError, "same shapes"),
         (lambda mu, rng: {str(mu > 0): 1}, ValueError, "same shapes"),
