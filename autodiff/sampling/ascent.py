@@ -21,6 +21,8 @@ _LEAST_EXACT, _LEAST_BY_DIFFERENCES = 1e-12, 1e-7
 _STEADY = 0.1
 #: Without a Hessian, scales are refined so many times, each with so many random directions.
 _SWEEPS, _PROBES = 8, 8
+#: The most halvings of the way from a plateau to the origin.
+_HALVINGS = 30
 _EPSILON = float(np.finfo(float).eps)
 _NOT_LEVEL = (
     "The gradient is not zero at the best point that was found. The density may grow without "
@@ -28,11 +30,17 @@ _NOT_LEVEL = (
 )
 
 
+#: A position, with the value and the gradient there.
+_Point = tuple[np.ndarray, float, np.ndarray]
+
+
 class Curvature:
     """Minus a Hessian, decomposed in a way that does not depend on the scales of the coordinates.
 
     Attributes
     ----------
+    scales : ndarray
+        For each coordinate, about its standard deviation while the others are held.
     root : ndarray
         ``root @ root.T`` is its inverse if it is positive definite. In any case it is invertible.
     """
@@ -41,9 +49,13 @@ class Curvature:
         self.matrix = -surface.hessian(x)
         self.is_finite = bool(np.isfinite(self.matrix).all())
         usable = self.matrix if self.is_finite else np.zeros_like(self.matrix)
-        # The first term is for a diagonal entry that is small beside the rest of its row.
-        sizes = np.maximum(_EPSILON**2 * abs(usable).max(axis=0), abs(np.diag(usable)))
+        # A diagonal entry may be small beside the rest of its row. Those others count for less
+        # where they are large only because their own coordinate has a tiny scale.
+        entries, diagonal = abs(usable), abs(np.diag(usable))
+        others = (entries * np.fmin(entries / diagonal, 1)).max(axis=1)
+        sizes = np.maximum(_EPSILON**2 * others, diagonal)
         scales = np.where(sizes > np.finfo(float).tiny, sizes**-0.5, np.maximum(abs(x), 1))
+        self.scales = scales
         values, self._vectors = np.linalg.eigh(scales[:, None] * usable * scales)
         least = _LEAST_EXACT if surface.is_exact else _LEAST_BY_DIFFERENCES
         self.is_definite, self.is_saddle = values[0] > least, values[0] < -math.sqrt(least)
@@ -79,9 +91,7 @@ class Summit(NamedTuple):
     weakest: np.ndarray | None = None
 
 
-def _search(
-    surface: Surface, start: np.ndarray, root: np.ndarray
-) -> tuple[np.ndarray, float, np.ndarray]:
+def _search(surface: Surface, start: np.ndarray, root: np.ndarray) -> _Point:
     """The best point that L-BFGS-B finds among ``start + root @ z``, its value and its gradient.
 
     A vector for `root` stands for a diagonal matrix.
@@ -117,12 +127,47 @@ def _is_close(distance: float, value: float) -> bool:
     return distance < math.sqrt(min(_blur(value), 1))
 
 
+def _off_plateaus(surface: Surface, point: _Point, scales: np.ndarray) -> _Point | None:
+    """A higher point, if a search has overshot to where a map such as exp(x) is all but constant.
+
+    That shows in a coordinate that is flat, and does not slope away from the origin.
+    """
+    x, value, gradient = point
+    stranded = np.flatnonzero((scales >= abs(x)) & (gradient * np.sign(x) <= 0) & (x != 0))
+    if not stranded.size:
+        return None
+    # Coordinates that move together may mislead each other, so the flattest is also tried alone.
+    for chosen in stranded, stranded[[scales[stranded].argmax()]]:
+        if (best := _bisected(surface, point, chosen))[1] > value + _blur(value):
+            return best
+    return None
+
+
+def _bisected(surface: Surface, point: _Point, chosen: np.ndarray) -> _Point:
+    """The best that is met as the `chosen` coordinates are each bisected between there and zero.
+
+    On a plateau values tell nothing, but the sign of a slope does.
+    """
+    best, near, far = point, point[0].copy(), point[0]
+    near[chosen] = 0
+    for _ in range(_HALVINGS):
+        middle = near + (far - near) / 2
+        value, gradient = surface.at(middle)
+        if value > best[1]:
+            best = middle, value, gradient
+        is_too_far = gradient * np.sign(middle) <= 0
+        near, far = np.where(is_too_far, near, middle), np.where(is_too_far, middle, far)
+    return best
+
+
 def climb(surface: Surface, start: np.ndarray) -> Summit:
     """Search from a point with a finite value, and end with a step of Newton's method."""
     x, root, before = start, np.ones(len(start)), -math.inf
     for _ in range(_ROUNDS):
         x, value, gradient = _search(surface, x, root)
         curvature = Curvature(surface, x)
+        if higher := _off_plateaus(surface, (x, value, gradient), curvature.scales):
+            (x, value, gradient), curvature = higher, Curvature(surface, higher[0])
         if _is_close(curvature.distance(gradient), value):
             return _finished(surface, x, curvature)
         if value <= before:
@@ -172,6 +217,8 @@ def climb_without_hessians(surface: Surface, start: np.ndarray) -> Summit:
     for _ in range(_ROUNDS):
         x, value, gradient = _search(surface, x, scales)
         scales = _scales(surface, x)
+        if higher := _off_plateaus(surface, (x, value, gradient), scales):
+            (x, value, gradient), scales = higher, _scales(surface, higher[0])
         if value <= before + _blur(value):
             break
         before = value

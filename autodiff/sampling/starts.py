@@ -78,7 +78,9 @@ def given_points(target: Target, init: Any, chains: int) -> np.ndarray:
 
     def vector(point: Any) -> np.ndarray:
         if isinstance(point, Mapping):
-            return _named_point(target, point)
+            if target.model is not None or list(point) != ["x"]:
+                return _named_point(target, point)
+            point = point["x"]  # as in what `optimize` gives for a problem without names
         if not np.isfinite(numbers := real_array(point, "init")).all():
             raise ValueError(f"init must be finite, got {numbers}")
         return numbers

@@ -160,6 +160,47 @@ def test_without_a_proper_maximum_there_is_no_normal(f, init, success, message):
         ad.laplace(f, dimension=2, init=init, seed=3)
 
 
+@pytest.mark.parametrize(
+    ("constraint", "mode", "widths"),
+    [
+        (c.Interval(0, 1, 5), [0.97, 0.01, 0.5, 0.999, 0.2], [1e-3, 0.1, 1, 0.01, 1e-4]),
+        (c.Positive(5), [1e-3, 0.1, 50, 3e3, 0.2], [1e-3, 0.1, 1, 0.1, 1]),
+        (c.Ordered(5), [-30, -29.9, 0, 0.01, 50], 1.0),
+    ],
+    ids=["interval", "positive", "ordered"],
+)
+def test_a_search_that_overshoots_to_a_bound_comes_back(constraint, mode, widths):
+    model = ad.TransformedLogDensity(
+        lambda p: -np.sum(((p - mode) / widths) ** 2), {"p": constraint}
+    )
+    density = ad.ADGradient(model)
+    for seed in range(8):
+        found = ad.optimize(density, seed=seed)
+        assert found.success and found["p"] == pytest.approx(mode, abs=1e-5)
+
+
+def test_a_start_where_the_slope_has_underflowed_is_no_maximum():
+    model = ad.TransformedLogDensity(lambda p: -((p - 0.5) ** 2), {"p": c.Positive()})
+    assert ad.optimize(model, init=[-800.0])["p"] == pytest.approx(0.5)
+
+
+def test_the_neck_of_a_funnel_is_no_maximum():
+    def logp(tau, z):
+        return stats.norm.logpdf(z, 0, tau).sum() - tau - np.sum((z - 1) ** 2) / 100
+
+    density = ad.ADGradient(ad.TransformedLogDensity(logp, {"tau": c.Positive(), "z": c.Real(5)}))
+    assert not any(ad.optimize(density, seed=seed).success for seed in range(3))
+
+
+def test_a_mode_without_names_serves_as_init():
+    def f(x):
+        return -((x[0] ** 2 - 1) ** 2)
+
+    for side in (-1, 1):
+        mode = ad.optimize(f, dimension=1, init=[0.8 * side])
+        assert ad.optimize(f, dimension=1, init=mode, seed=0)["x"] == pytest.approx([side])
+
+
 def test_a_parameter_without_a_prior_is_named():
     model = ad.TransformedLogDensity(lambda a, b: -a @ a, {"a": c.Real(2), "b": c.Positive()})
     with pytest.raises(ValueError, match=r"direction of b\. Look for a missing prior"):
