@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from autodiff.library.numpy_functions.signatures import UnsupportedError, numpy_function
+from autodiff.library.numpy_functions.signatures import UnsupportedError, as_float, numpy_function
 from autodiff.library.numpy_functions.stacks import matrices, raise_if
 from autodiff.tape.operations import Op
 from autodiff.tracing import linear_algebra, repeated_values
@@ -137,7 +137,7 @@ def _without_zeros(coefficients: Any, end: int) -> Any:
 def roots(p: Operand) -> Any:
     if p.ndim > 1:
         raise ValueError("Input must be a rank-1 array.")
-    p = _without_zeros(p.reshape(-1), 0)
+    p = _without_zeros((p if p.dtype == COMPLEX else as_float(p)).reshape(-1), 0)
     kept = _without_zeros(p, -1)
     zeros, degree = np.zeros(len(p) - len(kept)), len(kept) - 1
     if degree < 1:

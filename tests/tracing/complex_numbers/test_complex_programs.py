@@ -231,6 +231,11 @@ def test_a_ground_state_below_degenerate_levels():
     assert np.isnan(ad.hessian(lambda x: energies(x)[1], np.ones(3))).all()
 
 
+def test_the_roots_for_unsigned_coefficients():
+    found, _ = ad.jvp(lambda x: np.sort(np.roots(x.astype(np.uint8))), [1.0, 3, 2], np.ones(3))
+    assert_allclose(found, [-2, -1])
+
+
 def test_the_margin_that_a_conjugate_pair_sets():
     check(lambda x: np.roots([1, 2 + x[0], 3 + x[1], 6 + x[2]]).real.max())
 
