@@ -3,8 +3,10 @@
 `TREES.take_apart` gives a tree's leaves, and a `Structure` that puts other leaves in their places.
 """
 
+import collections
 import copy
 import dataclasses
+import enum
 import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -142,7 +144,13 @@ class Trees:
                 leaves.append(value)
             return Structure(None, (), (), noted)
 
-        return leaves, self._fold(tree, place, leaf, _structure_of)
+        def branch(node: Any, keys: Sequence[Any], parts: list[Structure]) -> Structure:
+            emptied = None
+            if type(node) is not dict and isinstance(node, dict):
+                emptied = Constant(_like(node, keys, [None] * len(keys)), _settings_of(node, place))
+            return Structure(type(node), keys, tuple(parts), emptied)
+
+        return leaves, self._fold(tree, place, leaf, branch)
 
     def leaves_like(self, expected: Structure, tree: Any, name: str) -> list[Any]:
         """The leaves of a tree that must have this structure, but for labels and the keys' order.
@@ -267,13 +275,6 @@ def _step(kind: Any, key: Any) -> str:
     return f"[{key!r}]" if issubclass(kind, (dict, list, tuple, slice)) else f".{key}"
 
 
-def _structure_of(node: Any, keys: Sequence[Any], parts: list[Structure]) -> Structure:
-    emptied = None
-    if type(node) is not dict and isinstance(node, dict):
-        emptied = Constant(_like(node, keys, [None] * len(keys)), None)
-    return Structure(type(node), keys, tuple(parts), emptied)
-
-
 def _like(node: Any, keys: Sequence[Any], children: list[Any]) -> Any:
     return _assembled(type(node), keys, children, node)
 
@@ -287,12 +288,66 @@ def _assembled(kind: Any, keys: Sequence[Any], children: list[Any], original: An
     if kind is slice:
         return slice(*children)
     if issubclass(kind, dict):
-        node = {} if kind is dict else copy.copy(original)
-        for key, child in zip(keys, children, strict=True):
-            node[key] = child
-        return node
+        entries = dict(zip(keys, children, strict=True))
+        return entries if kind is dict else _refilled(original, entries)
     # `__init__` is not run: `__post_init__` would check or transform the values a second time.
     instance = object.__new__(kind)
     for name, child in zip(keys, children, strict=True):
         object.__setattr__(instance, name, child)
     return instance
+
+
+def _attributes(node: dict[Any, Any]) -> dict[Any, Any]:
+    """Of a subclass of dict, whose `getattr` might look among its entries."""
+    return vars(node) if type(node).__dictoffset__ else {}
+
+
+def _is_entry(node: dict[Any, Any], name: Any) -> bool:
+    if name not in node:
+        return False
+    entry, attribute = node[name], _attributes(node)[name]
+    # A pickle makes two numbers of one.
+    is_number = type(entry) is type(attribute) and type(entry) in (float, int)
+    return entry is attribute or (is_number and entry == attribute)
+
+
+def _refilled(original: dict[Any, Any], entries: dict[Any, Any]) -> dict[Any, Any]:
+    """A copy with these entries, under both their names, and with the same settings."""
+    node, attributes = copy.copy(original), _attributes(original)
+    for key, entry in entries.items():
+        node[key] = entry
+    if attributes is original:
+        object.__setattr__(node, "__dict__", node)
+    else:
+        _attributes(node).update(
+            {name: node[name] for name in attributes if _is_entry(original, name)}
+        )
+    return node
+
+
+def _settings_of(node: dict[Any, Any], place: object) -> Hashable:
+    """What a subclass of dict holds besides its entries, which its attributes may also show.
+
+    Raises TypeError for what may be data, which no derivative or replay would follow.
+    """
+
+    def identity(value: Any, name: str) -> Hashable:
+        if isinstance(value, (list, tuple)):
+            return type(value), *(identity(part, name) for part in value)
+        if type(value) is dict:
+            return dict, *((key, identity(part, name)) for key, part in value.items())
+        if isinstance(value, (type(None), str, int, enum.Enum)) or (
+            callable(value) and isinstance(value, Hashable)
+        ):
+            return type(value), value
+        raise TypeError(
+            f"{place}.{name} is an attribute of the {type(node).__name__}, and not one of its "
+            "entries. Make it an entry, or a property."
+        )
+
+    factory = node.default_factory if isinstance(node, collections.defaultdict) else None
+    return identity(factory, "default_factory"), *(
+        (name, identity(value, name))
+        for name, value in _attributes(node).items()
+        if not _is_entry(node, name) and not name.startswith("__")
+    )

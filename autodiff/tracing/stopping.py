@@ -34,7 +34,8 @@ def stop_gradient(value: Any) -> Any:
     >>> grad(lambda x: x * stop_gradient(x))(3.0)
     3.0
     """
-    return TREES.map_leaves(_stopped, value)
+    leaves, structure = TREES.take_apart(value, "value")
+    return structure.rebuild(map(_stopped, leaves))
 
 
 def _stopped(leaf: Any) -> Any:
@@ -50,7 +51,7 @@ def _stopped(leaf: Any) -> Any:
         if isinstance(leaf, TracedArray) and not leaf.ndim:
             return result[...]
         return as_float(result) if isinstance(leaf, TracedFloat) else result
-    if leaf is None or isinstance(leaf, (str, numbers.Number, np.generic)):
+    if isinstance(leaf, (numbers.Number, np.generic)):
         return leaf
     if isinstance(leaf, Traced) and holds_traced([leaf]):
         refuse(
