@@ -23,12 +23,17 @@ from autodiff.tracing.refusal import refuse
 from autodiff.tracing.tracers import FLOAT, TracedArray, TracedScalar, Tracer
 from autodiff.trees import Constant, Place, Structure, Trees, is_collection
 
+
+class Unchanging:
+    """The base of our own objects that may be among `args`, where they count as functions do."""
+
+
 _MOST_BLOCKS = 1000
 _SIMPLE = (int, bool, str, type(None))
 _IMMUTABLE = (
     type(None), type(Ellipsis), numbers.Number, fractions.Fraction, str, bytes, range, enum.Enum,
     np.generic, np.dtype, np.ufunc, type(np.sum), pathlib.PurePath, type, types.ModuleType,
-    types.FunctionType, types.BuiltinFunctionType,
+    types.FunctionType, types.BuiltinFunctionType, Unchanging,
 )  # fmt: skip
 
 

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from autodiff.configs import pickles
+from autodiff.configs.arguments import Unchanging
 from autodiff.pipeline.inputs import flatten_leaves, flatten_like, unflatten
 from autodiff.pipeline.tree_forms import TreeForm
 
 
-class Unflatten:
+class Unflatten(Unchanging):
     """Makes a tree of one form from a vector. Pickles name this class."""
 
     def __init__(self, form: TreeForm) -> None:
@@ -21,6 +22,12 @@ class Unflatten:
     def _traced_parts(self) -> tuple[str]:
         """What tells one from another, for the test of whether a function has changed."""
         return (repr(self),)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Unflatten) and self._form.structure == other._form.structure
+
+    def __hash__(self) -> int:
+        return hash(self._form.size)
 
     def __repr__(self) -> str:
         return f"<unflatten to {self._form.structure}>"

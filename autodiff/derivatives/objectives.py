@@ -13,6 +13,7 @@ from autodiff.interception.hook import hooked
 from autodiff.pipeline.contexts import tolerance_scale
 from autodiff.pipeline.inputs import as_number, real_array, require_scalar, unflatten
 from autodiff.pipeline.tree_forms import TreeForm
+from autodiff.tracing.complex_values import from_parts, holds_complex, lift_any, parts_of
 from autodiff.tracing.dtypes import require_exact
 from autodiff.tracing.lifting import dtype_of, lift
 from autodiff.tracing.primitives import rule
@@ -71,8 +72,18 @@ def _require_constant_text(aux: Any, recording: Recording) -> None:
             )
 
 
+def _numbers_of(leaf: Any) -> tuple[Any, np.dtype]:
+    """An auxiliary result as a vector of doubles, and its own dtype."""
+    if holds_complex([leaf]):
+        return np.stack(parts_of(leaf)).reshape(-1), lift_any(leaf).dtype
+    return real_array(leaf, "aux").reshape(-1), dtype_of(lift(leaf))
+
+
 class AuxLayout(NamedTuple):
-    """How a vector holds the result of one run: its value, a 1, and the auxiliary numbers."""
+    """How a vector holds the result of one run: its value, a 1, and the auxiliary numbers.
+
+    A complex array has its real parts there, and then its imaginary ones.
+    """
 
     structure: Structure  # whose labels are shapes
     dtypes: list[np.dtype]
@@ -86,9 +97,13 @@ class AuxLayout(NamedTuple):
         """The value and the auxiliary results."""
         leaves, start = [], 2
         for shape, dtype in zip(self.structure.labels(), self.dtypes, strict=True):
-            part = vector[start : (start := start + math.prod(shape))].reshape(shape)
-            typed = relabel(part, dtype) if isinstance(part, Tracer) else part.astype(dtype)
-            leaves.append(typed if shape else typed[()])
+            whole = (2, *shape) if dtype.kind == "c" else shape
+            part = vector[start : (start := start + math.prod(whole))].reshape(whole)
+            if dtype.kind == "c":
+                typed = from_parts(*part)
+            else:
+                typed = relabel(part, dtype) if isinstance(part, Tracer) else part.astype(dtype)
+            leaves.append(typed if shape or dtype.kind == "c" else typed[()])
         return as_number(vector[:1]), self.structure.rebuild(leaves)
 
 
@@ -121,8 +136,8 @@ class WithAux:
         if self._for_replay and isinstance(x, Tracer):
             _require_constant_text(result[1], x.recording)
         leaves, structure = TREES.take_apart(result[1], "aux", self._label)
-        dtypes = [dtype_of(lift(leaf)) for leaf in leaves]
-        parts = [real_array(leaf, "aux").reshape(-1) for leaf in leaves]
+        packed = list(map(_numbers_of, leaves))
+        parts, dtypes = [part for part, _ in packed], [dtype for _, dtype in packed]
         # The empty slice brings the values of outer recordings into this one.
         head, tail = np.concatenate([x[:0], value.reshape(1), [1]]), np.concatenate([x[:0], *parts])
         layout = AuxLayout(structure, dtypes, len(head) + len(tail))
@@ -141,14 +156,14 @@ class WithAux:
         if not holds_traced([leaf]):
             if not self._for_replay:
                 return Constant(leaf, None)
-            is_plain = type(leaf) is np.ndarray or isinstance(leaf, (numbers.Real, np.generic))
-            if not is_plain or np.asarray(leaf).dtype.kind not in "biuf":
+            is_plain = type(leaf) is np.ndarray or isinstance(leaf, (numbers.Complex, np.generic))
+            if not is_plain or np.asarray(leaf).dtype.kind not in "biufc":
                 raise TypeError(
                     f"{place} is a {type(leaf).__name__}, which a replay cannot renew. "
-                    "Return a tree of real numbers and arrays."
+                    "Return a tree of numbers and arrays."
                 )
-            require_exact(leaf)
-        return np.shape(lift(leaf))
+            require_exact(np.real(leaf))
+        return np.shape(lift_any(leaf))
 
     def __repr__(self) -> str:
         return repr(self._objective)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.configs.arguments import Unchanging
 from autodiff.derivatives.functions import record_once, run_once, value_and_gradient
 from autodiff.derivatives.objectives import Named, Objective, WithAux
 from autodiff.derivatives.records import Records
@@ -51,7 +52,7 @@ def _once(f: Function, chosen: Named, others: Named, *, has_aux: bool) -> tuple[
     return layout.pair(vector), unflatten(slopes, form)
 
 
-class _Derivative:
+class _Derivative(Unchanging):
     """What `grad` and `value_and_grad` return."""
 
     def __init__(

@@ -299,3 +299,29 @@ def test_they_agree_with_the_other_derivatives_on_a_loop_and_a_solver(replay):
     gradient, total = ad.grad(f, has_aux=True, replay=replay)(x, 2.0)
     root = f(x, 2.0)[0]
     assert_allclose(gradient, -root / (3 * root**2 + total) * np.where(x > 0, 2 * x, -1))
+
+
+@both_ways
+def test_complex_auxiliary_results(replay):
+    def f(x):
+        wave = np.exp(1j * x)
+        return np.sum(wave.real), {"wave": wave, "first": wave[0, 0], "fixed": 2j, "x": x}
+
+    slope = ad.grad(f, has_aux=True, replay=replay)
+    for x in np.arange(12.0).reshape(2, 2, 3):
+        slopes, aux = slope(x)
+        assert_allclose(slopes, -np.sin(x), atol=1e-15)
+        for name, expected in f(x)[1].items():
+            assert_allclose(aux[name], expected, strict=True)
+    assert_allclose(ad.grad(lambda x: slope(x)[1]["wave"].imag.sum())(x), np.cos(x))
+
+
+def test_an_unflatten_or_a_derivative_may_be_an_argument_of_a_replay():
+    def loss(vector, unflatten, inner):
+        return inner(unflatten(vector)["a"], 0.0)
+
+    slope, inner = ad.grad(loss, replay=True), ad.grad(cubic)
+    for tree in ({"a": 1.0, "b": 2.0}, {"a": 3.0, "b": 2.0}, {"b": 2.0, "a": 3.0}):
+        vector, unflatten = ad.flatten(tree)
+        assert unflatten(slope(vector, unflatten, inner)) == {"a": 6 * tree["a"], "b": 0}
+    assert ad.flatten(tree)[1] == unflatten
