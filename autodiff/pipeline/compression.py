@@ -128,6 +128,7 @@ def sparse_compression(tape: Tape, mode: str, limit: int, *, symmetric: bool) ->
             f"This derivative is not sparse enough: its pattern needs room for more than {most} "
             "entries. A sort, a solver, a primitive or indices that are computed make all their "
             "results depend on all their inputs, and so does a loop that is too long to write out. "
+            "Reading x[mask] and np.piecewise compute indices, but np.where does not. "
             "Use sparse=False, or raise the limit: "
             f"with autodiff.limits(tape_bytes={4 * limit}): ..."
         )
@@ -138,6 +139,8 @@ def dense_compression(
     tape: Tape, limit: int, calls: float, *, symmetric: bool
 ) -> Compression | None:
     """For a full matrix, if that is quicker. The search may take as long as so many `calls`."""
+    if symmetric and tape.calls():  # A primitive's rule need not be a true derivative.
+        return None
     shape = tape.length(tape.outputs[-1]), tape.length(tape.inputs)
     places = shape[0] * shape[1]
     spare = calls * _PLACE_COST * places - _SEARCH_COST

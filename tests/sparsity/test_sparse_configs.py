@@ -266,3 +266,14 @@ def test_so_does_a_very_large_one_without_a_config(f, monkeypatch):
 @pytest.mark.parametrize(("f", "size"), [(chain, 60), (np.cumsum, 300)])
 def test_a_small_or_a_well_filled_matrix_takes_plain_sweeps(f, size):
     assert sparsity_line(ad.JacobianConfig(f, np.ones(size))) is None
+
+
+def test_a_full_hessian_keeps_to_a_rule_that_makes_it_unsymmetric():
+    @ad.primitive(vjp=lambda w, value, a, b: (w * b, 2 * w * a))
+    def product(a, b):
+        return a * b
+
+    expected = 2 * np.eye(300)
+    expected[0, 1], expected[1, 0] = 1, 2
+    config = ad.HessianConfig(lambda x: product(x[0], x[1]) + x @ x, np.zeros(300))
+    assert_near(config.hessian(point(300)), expected)
