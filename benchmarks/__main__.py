@@ -4,8 +4,8 @@ import subprocess
 import sys
 
 NAMES = (
-    "gradients", "large", "loops", "solvers", "equations", "sparse", "transforms", "modes",
-    "startup", "scaling", "threads", "latency", "shards", "sampling", "soak",
+    "gradients", "large", "loops", "solvers", "equations", "sparse", "fourier", "transforms",
+    "modes", "startup", "scaling", "threads", "latency", "shards", "sampling", "soak",
 )  # fmt: skip
 
 missed = []
