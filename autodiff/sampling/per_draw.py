@@ -15,12 +15,15 @@ from autodiff.configs.plans import Path
 from autodiff.configs.runner import Call, Runner
 from autodiff.errors import PerformanceWarning, StaleConfigError, TapeLimitError, TraceError
 from autodiff.interception.hook import hooked
-from autodiff.kernels.program import Program
-from autodiff.kernels.structs import ProgramStruct
-from autodiff.pipeline.derive import Kind, Options
+from autodiff.kernels.program import Derived, Program
+from autodiff.pipeline.derive import Kind, Options, for_many_calls
 from autodiff.pipeline.inputs import Shape, real_array
 from autodiff.sampling.randomness import RandomSources
 from autodiff.sampling.streams import seed_sequence, stream
+from autodiff.specialise import first_budget
+from autodiff.tape.format import COPY, fields
+from autodiff.tape.operands import WORK, Operand, block_of, offset_of, view_number
+from autodiff.tape.tape import Tape
 from autodiff.tracing.traced import Traced
 
 #: What a function gave, by key. A result that is no dict has the one key None.
@@ -144,7 +147,7 @@ class _OnVectors:
 
 
 class _StoreForPoints(PathStore):
-    """The paths of a function that is replayed once for each of these points, and then dropped."""
+    """The paths of a function that gives its value once at each of these points, and no more."""
 
     def __init__(self, function: _OnVectors, points: np.ndarray) -> None:
         super().__init__(function, points.shape[1:], (), Options(), scalar=False, check=True)
@@ -152,11 +155,23 @@ class _StoreForPoints(PathStore):
 
     def program(self, path: Path, kind: Kind) -> Program:
         with self._lock.here():
-            is_new, program = kind not in path.programs, super().program(path, kind)
-            budget = ProgramStruct._make(program.words).budget
-            if is_new and self._runs < _BUDGETS_TO_COMPILE * budget:
-                program.prepare_for_plans(0)
-            return program
+            if kind not in path.programs:
+                program = Program(for_many_calls(Derived(_without_last_copy(path.tape))))
+                budget = first_budget(program)
+                program.prepare_for_plans(budget * (self._runs >= _BUDGETS_TO_COMPILE * budget))
+                path.programs[kind] = program
+            return path.programs[kind]
+
+
+def _without_last_copy(tape: Tape) -> Tape:
+    """A recording ends by copying its result together, even if that already lies in one piece."""
+    last, output = fields(tape.code)[-1], tape.outputs[0]
+    source = Operand(int(last["a"]))
+    is_computed = block_of(source) == WORK and offset_of(source) >= tape.length(tape.inputs)
+    is_whole = last["out"] == output and view_number(source) == view_number(output)
+    if last["op"] == COPY and is_computed and is_whole:
+        return tape._replace(code=tape.code[:-1], outputs=(source,))
+    return tape
 
 
 def _replayed(fn: Callable[..., Any], given: Parts, first: Parts) -> Parts | None:

@@ -174,6 +174,16 @@ def test_data_that_a_constructor_has_simulated_is_replayed():
     assert np.array_equal(RESULT.map(model.residuals), model.y - RESULT["mu"][..., None])
 
 
+@pytest.mark.parametrize("size", [9, 70_000], ids=["small", "tiled"])
+@pytest.mark.parametrize(
+    "part", [slice(None), slice(2, -3), slice(None, None, -1), slice(1, None, 2), 4], ids=str
+)
+def test_a_result_may_be_any_part_of_an_array(part, size):
+    data, few = np.linspace(0, 1, size), result_with(2, 3)
+    expected = np.exp(few["mu"][..., None] * data)[..., part]
+    assert np.allclose(few.map(lambda mu: np.exp(mu * data)[part]), expected, rtol=1e-14, atol=0)
+
+
 def test_the_result_shares_no_memory_with_the_draws():
     assert np.array_equal(found := RESULT.map(lambda z: z), RESULT["z"])
     assert not np.shares_memory(found, RESULT["z"])
