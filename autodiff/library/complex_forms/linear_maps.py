@@ -77,7 +77,19 @@ def by_parts(function: Callable[..., Any], *operands: Any) -> Any:
     real, imag = (function(*part_of_each(operands, part)) for part in (0, 1))
     if isinstance(real, (list, tuple)):
         return type(real)(map(from_parts, real, imag))
-    return from_parts(real, imag)
+    view = view_through(operands[0], real) if operands else None
+    return from_parts(real, imag) if view is None else view
+
+
+def _summing(function: Callable[..., Any], operand: Any) -> Any:
+    """NumPy's sums begin with +0.0, so they are never below a branch cut."""
+    return by_parts(lambda part: 0.0 + function(part), operand)
+
+
+def _pairing(function: Callable[..., Any], *operands: Any) -> Any:
+    """For products without a sum. Their zeros have the signs that ``*`` gives."""
+    (a, c), (b, d) = (part_of_each(operands, part) for part in (0, 1))
+    return from_parts(function(a, c) - function(b, d), function(a, d) + function(b, c))
 
 
 def _writing(function: Callable[..., Any], target: Any, source: Any) -> None:
@@ -141,23 +153,28 @@ admit_with(by_parts, {
     np.compress: "condition A axis", np.extract: "condition ARR", np.where: "condition X Y",
     np.select: "condlist CHOICELIST DEFAULT", np.choose: "a CHOICES * mode",
     np.diag: "V k", np.diagflat: "V k", np.tril: "M k", np.triu: "M k",
-    **dict.fromkeys((np.sum, np.mean, np.add.reduce), "A axis * keepdims where"),
     **dict.fromkeys((np.cumsum, np.add.accumulate), "A axis"),
     np.add.outer: "A B", np.subtract.outer: "A B",
-    np.trace: "A offset axis1 axis2", np.linalg.trace: "X * offset",
     np.diff: "A n axis PREPEND APPEND", np.gradient: "F h0 h1 h2 * axis edge_order",
     np.linspace: "START STOP num endpoint * axis", np.interp: "x xp FP * period",
     # These are not linear, but they too treat each part by itself.
     np.round: "A decimals", np.around: "A decimals", np.nan_to_num: "X * nan posinf neginf",
     **_present(cumulative_sum="X * axis include_initial"),
 })
+admit_with(_summing, {
+    **dict.fromkeys((np.sum, np.mean, np.add.reduce), "A axis * keepdims where"),
+    np.trace: "A offset axis1 axis2", np.linalg.trace: "X * offset",
+})
+admit_with(_pairing, {
+    **dict.fromkeys((np.outer, np.kron, np.multiply.outer), "A B"), np.linalg.outer: "X1 X2",
+})
 admit_with(_writing, {
     np.copyto: "DST SRC * where", np.fill_diagonal: "A VAL wrap", np.put: "A ind V mode",
     np.putmask: "A mask VALUES", np.add.at: "A indices B", np.subtract.at: "A indices B",
 })
 admit_with(as_a_product, {
-    **dict.fromkeys((np.matmul, np.linalg.matmul, np.linalg.outer, *if_present("matvec")), "X1 X2"),
-    **dict.fromkeys((np.dot, np.inner, np.outer, np.kron, np.multiply.outer), "A B"),
+    **dict.fromkeys((np.matmul, np.linalg.matmul, *if_present("matvec")), "X1 X2"),
+    **dict.fromkeys((np.dot, np.inner), "A B"),
     np.tensordot: "A B axes", np.linalg.tensordot: "X1 X2 * axes", np.convolve: "A V mode",
     np.cross: "A B axisa axisb axisc axis", np.linalg.cross: "X1 X2 * axis",
 })

@@ -118,10 +118,17 @@ def along_many(
     return transform(kind, backward, a, lengths_along(a, s, axes), norm)
 
 
-TRANSFORMS = []
+def ihfft(a: Operand, n: Any = None, axis: int = -1, norm: Any = None) -> Any:
+    """NumPy's is a conjugate, so its real entries lie below a branch cut. SciPy's do not."""
+    opposite = {None: "forward", "backward": "forward", "forward": "backward"}.get(norm, norm)
+    return along_one(REAL_TO_HALF, False, a, n, axis, opposite).conj()
+
+
+register(np.fft.ihfft, ihfft)
+TRANSFORMS: list[Any] = [np.fft.ihfft]
 for _name, _kind in KINDS.items():
     for _suffix, _implementation in (("", along_one), ("2", along_two), ("n", along_many)):
-        if _function := getattr(np.fft, _name + _suffix, None):
+        if (_function := getattr(np.fft, _name + _suffix, None)) and _function not in TRANSFORMS:
             register(_function, _implementation, *_kind)
             TRANSFORMS.append(_function)
 record_as_written(np.fft.fftshift, np.fft.ifftshift)

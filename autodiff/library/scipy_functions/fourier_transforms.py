@@ -17,6 +17,24 @@ _SINE = {1: (2, 2, 1), 2: (1, 2, 0), 3: (2, 1, 0), 4: (1, 1, 0)}
 _INVERSE_TYPE = {1: 1, 2: 3, 3: 2, 4: 4}
 
 
+def _symmetric(kind: int, x: Any, spectrum: Any, axes: tuple[int, ...]) -> Any:
+    """SciPy computes half of a real array's spectrum, and fills the rest with the conjugates.
+
+    So mirrored entries tie exactly in `argmax`, and the real ones lie below a branch cut.
+    """
+    if kind != fft_module.COMPLEX_TO_COMPLEX or x.dtype == COMPLEX:
+        return spectrum
+    places = np.arange(spectrum.size).reshape(spectrum.shape)
+    mirrors = np.roll(np.flip(places, axes), 1, axes)
+    length = spectrum.shape[axes[-1]]
+    steps = fft_module.along(axes[-1], x.ndim, np.arange(length))
+    is_computed = np.where(2 * steps % length, 2 * steps < length, places < mirrors)
+    sources = np.where(is_computed, places, mirrors)
+    real, imag = (part.ravel()[sources] for part in spectrum.parts())
+    imag = np.where(places == mirrors, 0.0, imag)
+    return from_parts(real, imag * np.where(is_computed, 1.0, -1.0))
+
+
 def _one(
     kind: int,
     backward: bool,
@@ -27,7 +45,8 @@ def _one(
     overwrite_x: bool = False,
     workers: Any = None,
 ) -> Any:
-    return fft_module.along_one(kind, backward, x, n, axis, norm)
+    result = fft_module.along_one(kind, backward, x, n, axis, norm)
+    return _symmetric(kind, x, result, (axis % x.ndim,))
 
 
 def _two(
@@ -40,7 +59,7 @@ def _two(
     overwrite_x: bool = False,
     workers: Any = None,
 ) -> Any:
-    return fft_module.along_many(kind, backward, x, s, axes, norm)
+    return _many(kind, backward, x, s, axes, norm)
 
 
 def _many(
@@ -53,7 +72,8 @@ def _many(
     overwrite_x: bool = False,
     workers: Any = None,
 ) -> Any:
-    return fft_module.along_many(kind, backward, x, s, axes, norm)
+    wanted = fft_module.lengths_along(x, s, axes)
+    return _symmetric(kind, x, fft_module.transform(kind, backward, x, wanted, norm), (*wanted,))
 
 
 def _sums(
