@@ -74,10 +74,23 @@ def _are_repeated(parts: list[Any], values: Any, vectors: Any, inverse: Any) -> 
     return ~np.all(are_apart | np.eye(reach.shape[-1], dtype=bool), -1)
 
 
+def _scale_into_range(parts: list[Any]) -> Any:
+    """A power of two for each matrix, which is one unless its size is extreme.
+
+    LAPACK would scale such a matrix itself, but some releases fail to scale the values back.
+    """
+    largest = np.max(_size(parts), (-2, -1))[..., None]
+    is_tiny = (largest > 0) & (largest < 1e-100)
+    return np.where(largest > 1e100, 2.0**-640, np.where(is_tiny, 2.0**640, 1.0))
+
+
 def of_any(a: Any) -> tuple[Any, Any]:
     """The complex eigenvalues of matrices that are not empty, and a function for the vectors."""
     parts = [a.real, a.imag] if a.dtype == COMPLEX else [matrices(a)]
     op = Op.COMPLEX_EIG if a.dtype == COMPLEX else Op.EIG
+    with np.errstate(all="ignore"):
+        scale = _scale_into_range(parts)
+        parts = [part * scale[..., None] for part in parts]
     values, right, left, failed = linear_algebra.eigensystem(op, *parts)
     raise_if(failed, "Array must not contain infs or NaNs, and its eigenvalues must converge")
     with np.errstate(all="ignore"):
@@ -94,7 +107,7 @@ def of_any(a: Any) -> tuple[Any, Any]:
         turned = _with_fixed_phase(whole, np.sum(np.where(is_chosen, whole, 0), -2, keepdims=True))
         return turned * (1 / np.linalg.norm(whole, axis=-2, keepdims=True))
 
-    return from_parts(*values), vectors
+    return from_parts(*(part / scale for part in values)), vectors
 
 
 def are_real(a: Any, values: Any) -> bool:
