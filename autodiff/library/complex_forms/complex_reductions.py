@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from autodiff.library.complex_forms.admission import AnyArray, admit, complex_function, refuse_call
+from autodiff.library.numpy_functions import polynomials, shapes
 from autodiff.library.numpy_functions.signatures import Given, UnsupportedError
 from autodiff.tracing.complex_values import lift_any
 from autodiff.tracing.primitives import root_of_squares
@@ -133,6 +134,16 @@ def _admit_extreme(negates: bool, finds_place: Any, *finds_value: Any) -> None:
 
 _admit_extreme(False, np.argmax, np.max, np.amax)
 _admit_extreme(True, np.argmin, np.min, np.amin)
+
+
+@complex_function(np.polymul)
+def polymul(a1: AnyArray, a2: AnyArray) -> Any:
+    return polynomials.polymul(a1, a2)
+
+
+@complex_function(np.apply_along_axis)
+def apply_along_axis(func1d: Any, axis: int, arr: AnyArray, *args: Given, **kwargs: Any) -> Any:
+    return shapes.apply_along_axis(func1d, axis, arr, *args, **kwargs)
 
 
 @complex_function(np.vander)

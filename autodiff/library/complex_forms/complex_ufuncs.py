@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.library.complex_forms.admission import AnyArray, admit, complex_function
+from autodiff.library.numpy_functions import elementwise
 from autodiff.tracing.complex_values import from_parts, parts_of
 from autodiff.tracing.known_roots import note_roots
 from autodiff.tracing.primitives import rule
@@ -244,6 +245,11 @@ def imag(val: AnyArray) -> Any:
 def angle(z: AnyArray, deg: bool = False) -> Any:
     radians = np.arctan2(z.imag, z.real)
     return radians * (180 / math.pi) if deg else radians
+
+
+@complex_function(np.sinc)
+def sinc(x: AnyArray) -> Any:
+    return elementwise.sinc(x)
 
 
 @complex_function(np.iscomplex)

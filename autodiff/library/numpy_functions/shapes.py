@@ -20,6 +20,7 @@ from autodiff.library.numpy_functions.signatures import (
     numpy_function,
     register,
 )
+from autodiff.tracing.complex_values import holds_complex, lift_any
 from autodiff.tracing.lifting import dtype_of
 from autodiff.tracing.promotion import with_sure_dtype
 from autodiff.tracing.tracers import Tracer
@@ -115,7 +116,10 @@ def apply_along_axis(func1d: Any, axis: int, arr: Array, *args: Given, **kwargs:
     if 0 in lines.shape[:-1]:
         raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
     first, *others = (function(lines[at], *args, **kwargs) for at in np.ndindex(lines.shape[:-1]))
-    each = list(map(as_array, (with_sure_dtype(first), *others)))
+    each = [
+        lift_any(result) if holds_complex([result]) else as_array(result)
+        for result in (with_sure_dtype(first), *others)
+    ]
     results = np.stack(each).astype(dtype_of(each[0]))  # NumPy goes by the first
     inner = results.ndim - 1
     results = results.reshape(lines.shape[:-1] + results.shape[1:])
