@@ -39,8 +39,18 @@ from autodiff.native.memory import (
     put,
     scratch,
 )
-from autodiff.native.simd import add_lanes, add_product, any_nan, blend, fma, like_last, splat
-from autodiff.rules import RULES
+from autodiff.native.simd import (
+    add_lanes,
+    add_product,
+    any_nan,
+    blend,
+    fma,
+    like_last,
+    load,
+    splat,
+    store,
+)
+from autodiff.rules import OPCODE, RULES
 from autodiff.rules.templates import MAX_OPERANDS
 from autodiff.tape.format import INSTRUCTION_BYTES, TRANSPOSED, instruction_at
 from autodiff.tape.opcodes import IN_PYTHON, IS_SOLVER, is_inline_rule, is_rule
@@ -49,6 +59,9 @@ from autodiff.tape.operations import Op
 
 _ufunc_arguments = scratch(DOUBLE * (2 * (MAX_OPERANDS + 1) + 1))
 _MACHINE, _HASTY_MACHINE = (field_offset(LoopStruct, one) for one in ("machine", "hasty_machine"))
+_ADD, _SUBTRACT, _MULTIPLY, _SQUARE = map(OPCODE.get, ("add", "subtract", "multiply", "square"))
+_VECTOR = DOUBLE * WIDTH
+_two_vectors = scratch(2 * _VECTOR)
 
 
 @operation(like_last)
@@ -71,9 +84,43 @@ def _apply_rule(builder: ir.IRBuilder, opcode: ir.Value, *operands: ir.Value) ->
 
 
 @helper
+def _vectors_of(matrix: Matrix, i: int, spare: int) -> tuple[int, int]:
+    """The address of a row's first vector, and the step. A broadcast number is put in `spare`."""
+    if matrix.across:
+        return at(matrix, i, 0), _VECTOR
+    store(spare, splat(get(at(matrix, i, 0))))
+    return spare, 0
+
+
+@helper
+def _arithmetic(op: int, out: Matrix, a: Matrix, b: Matrix, i: int) -> int:
+    """Do the whole vectors of a row without gaps, if the rule is cheaper than choosing it.
+
+    Returns the number of columns that are done.
+    """
+    count, target, spare = out.columns // WIDTH, at(out, i, 0), _two_vectors()
+    (x, dx), (y, dy) = _vectors_of(a, i, spare), _vectors_of(b, i, spare + _VECTOR)
+    if op == _ADD:
+        for k in range(count):
+            store(target + k * _VECTOR, load(x + k * dx) + load(y + k * dy))
+    elif op == _SUBTRACT:
+        for k in range(count):
+            store(target + k * _VECTOR, load(x + k * dx) - load(y + k * dy))
+    elif op in (_MULTIPLY, _SQUARE):
+        y, dy = (x, dx) if op == _SQUARE else (y, dy)
+        for k in range(count):
+            store(target + k * _VECTOR, load(x + k * dx) * load(y + k * dy))
+    else:
+        return 0
+    return count * WIDTH
+
+
+@helper
 def _elementwise(op: int, out: Matrix, a: Matrix, b: Matrix, c: Matrix) -> None:
+    has_no_gaps = out.across == DOUBLE and not (a.across | b.across) & ~DOUBLE
     for i in range(out.rows):
-        for j in range(0, out.columns, WIDTH):
+        done = _arithmetic(op, out, a, b, i) if has_no_gaps and out.columns >= 8 * WIDTH else 0
+        for j in range(done, out.columns, WIDTH):
             count = out.columns - j
             first, second = read(at(a, i, j), a.across, count), read(at(b, i, j), b.across, count)
             result = _apply_rule(op, first, second, read(at(c, i, j), c.across, count))
