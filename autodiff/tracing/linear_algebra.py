@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.rules import OPCODE
 from autodiff.tape.format import TRANSPOSED
-from autodiff.tape.operands import Operand
+from autodiff.tape.operands import ONE, ZERO, Operand
 from autodiff.tape.operations import Op
 from autodiff.tracing.known_zeros import (
     above_diagonal,
@@ -19,7 +20,8 @@ from autodiff.tracing.layout import (
 )
 from autodiff.tracing.lifting import traced
 from autodiff.tracing.primitives import contiguous_in, emit_matrix, recording_for, rule, total
-from autodiff.tracing.tracers import TracedArray
+from autodiff.tracing.small_arrays import SMALL
+from autodiff.tracing.tracers import TracedArray, TracedScalar
 
 
 def _factorised(op: Op, length: int, a: TracedArray, flags: int = 0) -> TracedArray:
@@ -112,6 +114,21 @@ class LU:
     def count_swaps(self) -> Any:
         swapped = rule("not_equal", self.swaps, np.arange(float(self._order)))
         return total(swapped, (swapped.ndim - 1,))
+
+    def small_sign(self) -> TracedScalar | None:
+        """That of the determinant, in few steps, if this is one matrix of a few rows."""
+        n, recording = self._order, self._packed.recording
+        if n > SMALL or self._packed.ndim > 2:
+            return None
+        slots, flips = self._packed.slots[0].tolist(), list[Any]()
+        for test, *columns in (
+            ("less", slots[: n * n : n + 1], [ZERO] * n),
+            ("not_equal", slots[n * n : -1], [recording.number(float(k)) for k in range(n)]),
+        ):
+            flips += range(start := recording.scalars(OPCODE[test], columns), start + n)
+        is_odd, where = recording.fold(OPCODE["logical_xor"], flips), OPCODE["where"]
+        sign = recording.scalar(where, is_odd, recording.number(-1.0), ONE)
+        return TracedScalar(recording, recording.scalar(where, slots[-1], ZERO, sign))
 
     def solve(self, b: Any, *, transposed: bool = False) -> TracedArray:
         """``inv(a) @ b`` or ``inv(a.T) @ b``, for matrices `b`."""

@@ -199,3 +199,11 @@ def test_guards_in_a_loop_see_products_inverses_and_new_data():
         return x[0] * np.array(signs)
 
     assert ad.jacobian(f, X[:9])[:, 0].tolist() == np.sign(f(X[:9])).tolist()
+
+
+@pytest.mark.parametrize("n", [2, 3, 4, 5])
+def test_the_sign_of_a_small_determinant(n):
+    matrices = np.random.default_rng(n).normal(size=(40, n, n))
+    matrices[-1, :, 0] = 0
+    config = ad.JacobianConfig(lambda a: np.linalg.slogdet(a)[0], matrices[0])
+    assert list(map(config.value, matrices)) == np.linalg.slogdet(matrices)[0].tolist()

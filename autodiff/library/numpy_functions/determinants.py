@@ -35,6 +35,8 @@ def _sign_of(negatives: Any) -> Any:
 
 def _sign(factors: Factors) -> Any:
     """P A = L U and L has a unit diagonal, so each swap and each negative pivot flips the sign."""
+    if isinstance(factors, linear_algebra.LU) and (sign := factors.small_sign()) is not None:
+        return sign
     swaps, are_negative = factors.count_swaps(), rule("less", factors.pivots, 0.0)
     flips = swaps + total(are_negative, (are_negative.ndim - 1,))
     return rule("where", factors.singular, 0.0, _sign_of(flips))

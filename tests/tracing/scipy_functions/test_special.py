@@ -27,6 +27,7 @@ FIXED = {
     "hyp0f1": (1.5,), "hyp1f1": (0.5, 1.5), "hyperu": (0.5, 1.25), "hyp2f1": (0.5, 0.75, 2.5),
 }  # fmt: skip
 FUNCTIONS = {
+    "wofz": lambda x: [special.wofz(x).real, special.wofz(x).imag],
     "logsumexp": lambda x: [
         *(special.logsumexp(x[:n]) for n in range(1, 7)),
         special.logsumexp(x[0]),
