@@ -17,7 +17,7 @@ import numpy as np
 
 from autodiff.tracing.known_roots import note_copies
 from autodiff.tracing.layout import is_regular
-from autodiff.tracing.pieces import copied, regular_pieces
+from autodiff.tracing.pieces import Piece, copied, regular_pieces
 from autodiff.tracing.tracers import TracedArray, Tracer
 
 #: A smaller array is gathered as quickly as it is copied in pieces.
@@ -30,6 +30,8 @@ _COPY, _LOOK = 1 / 4, 1 / 32
 class _Account:
     owner: weakref.ref[Any]
     credit: float = 0.0
+    #: The shape of the view that was last copied, and its pieces.
+    last_pieces: tuple[tuple[int, ...], list[Piece] | None] = (), None
 
 
 class _Accounts(dict[int, _Account]):
@@ -49,9 +51,17 @@ def note_assignment(array: TracedArray, count: int) -> None:
         array.recording.attach(_Accounts()).of(array.slots).credit += count
 
 
-def _make_regular(array: Tracer) -> None:
+def _pieces_of(slots: np.ndarray, account: _Account) -> list[Piece] | None:
+    """A loop mostly breaks an array in the same places at each turn."""
+    shape, pieces = account.last_pieces
+    if not (shape == slots.shape and pieces and all(is_regular(slots[one]) for one in pieces)):
+        account.last_pieces = slots.shape, (pieces := regular_pieces(slots))
+    return pieces
+
+
+def _make_regular(array: Tracer, account: _Account) -> None:
     with array.recording:  # or an assignment by another thread could be undone
-        if pieces := regular_pieces(array.slots):
+        if pieces := _pieces_of(array.slots, account):
             copies = copied(array.recording, array.slots, pieces)
             note_copies(array.recording, copies, array.slots)
             array.slots[...] = copies
@@ -68,5 +78,5 @@ def subscript(array: Tracer, key: Any) -> Any:
             account.credit -= _LOOK * slots.size
             if slots.flags.writeable and not is_regular(view):
                 account.credit = 0.0
-                _make_regular(array)
+                _make_regular(array, account)
     return array.with_slots(view)

@@ -12,6 +12,7 @@ import numpy as np
 from autodiff.rules import OPCODE
 from autodiff.tape.operands import ZERO
 from autodiff.tracing.float_errors import is_calm, raising_under, settings
+from autodiff.tracing.known_roots import squares_of
 from autodiff.tracing.primitives import total
 from autodiff.tracing.python_floats import TracedFloat
 from autodiff.tracing.registry import on_subtraction
@@ -20,7 +21,7 @@ from autodiff.tracing.tables import Line
 from autodiff.tracing.tracers import FLOAT, TracedArray, TracedScalar
 
 _new = object.__new__
-_SUBTRACT, _MULTIPLY = OPCODE["subtract"], OPCODE["multiply"]
+_SUBTRACT, _MULTIPLY, _SQUARE = OPCODE["subtract"], OPCODE["multiply"], OPCODE["square"]
 _ARRAYS = frozenset({TracedArray, np.ndarray})
 _WITH_DTYPES = _ARRAYS | {TracedScalar}
 _PYTHONS = frozenset({TracedFloat, float, int})
@@ -44,6 +45,17 @@ def _product(left: Any, right: Any, line: Line) -> Any:
         terms = _on_arrays(_MULTIPLY, left, right, line)
         return None if terms is None else total(terms, (0,))
     return short_product(left, right, line)
+
+
+def _square(base: Any, exponent: Any, line: Line) -> Any:
+    kind = type(base)
+    if type(exponent) is not int or exponent != 2 or kind not in (TracedScalar, TracedArray):
+        return None
+    if base.dtype is not FLOAT or raising_under(settings()) or squares_of(base) is not None:
+        return None
+    if kind is TracedArray:
+        return in_one_row(_SQUARE, (base,), FLOAT, line)
+    return TracedScalar(base.recording, base.recording.scalar(_SQUARE, base.slot, ZERO, ZERO, line))
 
 
 def _arithmetic(rule: str, *, in_place: bool) -> Callable[[Any, Any, Line], Any]:
@@ -90,4 +102,5 @@ LOOP_ARITHMETIC = {
     **{name: _arithmetic(rule, in_place=False) for name, rule in _RULES.items()},
     **{"i" + name: _arithmetic(rule, in_place=True) for name, rule in _RULES.items()},
     "matmul": _product,
+    "pow": _square,
 }

@@ -105,7 +105,7 @@ def outcome(source, errors):
 @given(
     st.tuples(*[st.sampled_from(KINDS)] * 2),
     st.sampled_from(["c = a {} b", "c = a; c {}= b"]),
-    st.sampled_from("+-*/@"),
+    st.sampled_from([*"+-*/@", "**"]),
     st.sampled_from(["ignore", "raise"]),
 )
 def test_arithmetic_in_a_loop_is_what_it_is_outside(kinds, form, symbol, errors):
@@ -121,6 +121,13 @@ def f(x):
         for head in ("for _ in [0]", "if True")
     )
     assert inside == outside
+
+
+@pytest.mark.parametrize("kind", [*KINDS[:-1], "np.linalg.norm(x)"])
+def test_a_square_in_a_loop_is_what_it_is_outside(kind):
+    source = "def f(x):\n    a = {}\n    {}: c = a**2\n    return np.sum(c) + x[8]"
+    inside, outside = (source.format(kind, head) for head in ("for _ in [0]", "if True"))
+    assert outcome(inside, "ignore") == outcome(outside, "ignore")
 
 
 def test_a_numpy_scalar_on_the_left_keeps_its_meaning():
