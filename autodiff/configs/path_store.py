@@ -40,9 +40,9 @@ _running: contextvars.ContextVar[tuple["PathStore", ...]] = contextvars.ContextV
 )
 
 
-def _with_loops(recorded: Recorded, options: Options) -> Recorded:
+def _with_loops(recorded: Recorded) -> Recorded:
     tape = recorded.tape
-    tape = rolled(tape) if is_worth_rolling(tape, options.mode) else tape
+    tape = rolled(tape) if is_worth_rolling(tape) else tape
     return recorded._replace(tape=vectorised(tape))
 
 
@@ -154,7 +154,7 @@ class PathStore:
             self._fingerprint = fingerprint(self.f, self.arguments.fixed())
             first = self._record(point, self.arguments)
             outline, is_long = Outline(first.tape), len(first.tape.code) >= _LONG_TAPE
-            first = _with_loops(first, self.options)
+            first = _with_loops(first)
             if self.expected_digest and self.expected_digest != first.tape.digest():
                 raise StaleConfigError(
                     f"{self.f!r} records another tape in this process than where it was sent from. "
@@ -224,7 +224,7 @@ class PathStore:
             self.failures.raise_if_known(self, x, arguments)
 
             def path_of(recorded: Recorded) -> Path:
-                return Path(_with_loops(recorded, self.options), arguments.form)
+                return Path(_with_loops(recorded), arguments.form)
 
             start, keep = Moment.now(), functools.partial(self.failures.keep, self, path_of)
             with self._on_fresh_data():

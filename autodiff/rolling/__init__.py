@@ -19,9 +19,9 @@ from autodiff.tape.tape import Tape
 
 #: A run of fewer scalar instructions compiles quickly as it is.
 _SHORTEST_RUN = 1000
-#: With its derivative, a tape of so many compiles in about a second. Dual numbers take half as
-#: long again to compile, and lose little in a loop, since they compute nothing twice.
-_LONGEST_FLAT, _LONGEST_FLAT_FORWARD = 6000, 4000
+#: With its derivative, a tape of so many compiles in about a second. As a loop it takes a tenth of
+#: that, and then runs about a fifth slower.
+_LONGEST_FLAT = 4000
 
 
 def _in_order_of_use(body: Tape) -> Tape:
@@ -42,9 +42,9 @@ def _is_short(tape: Tape, least: int) -> bool:
     return len(tape.code) < max(least // ARRAY_WEIGHT, FEWEST_TURNS)
 
 
-def is_worth_rolling(tape: Tape, mode: str) -> bool:
+def is_worth_rolling(tape: Tape) -> bool:
     """A short tape of scalars is quicker as it is, since it computes nothing twice."""
-    if len(tape.code) >= (_LONGEST_FLAT_FORWARD if mode == "forward" else _LONGEST_FLAT):
+    if len(tape.code) >= _LONGEST_FLAT:
         return True
     on_arrays = int(np.count_nonzero(~is_scalar(operands(tape.code)).all(axis=1)))
     return on_arrays * ARRAY_WEIGHT >= _SHORTEST_RUN

@@ -121,7 +121,7 @@ def test_a_tape_is_rolled_once_and_then_let_go(recordings, monkeypatch):
         return tape._replace(code=tape.code.copy())
 
     monkeypatch.setattr(path_store, "rolled", rolled)
-    monkeypatch.setattr(path_store, "is_worth_rolling", lambda tape, mode: True)
+    monkeypatch.setattr(path_store, "is_worth_rolling", lambda tape: True)
     config = ad.GradientConfig(lambda x: calls.append(1) or long(x), X)
     assert len(rolls) == 1 and [code() for code in recordings] == [None, None] and config
 
