@@ -327,7 +327,7 @@ def test_the_largest_number_of_a_loop_is_that_of_its_turns(case):
     assert largest <= expected <= max([largest, *constant_states(tape)])
 
 
-def test_forward_mode_rolls_a_tape_that_reverse_mode_leaves_flat():
+def test_a_tape_that_would_take_seconds_to_compile_is_rolled_in_both_modes():
     def f(x):
         level = x[0]
         for _ in range(2500):
@@ -336,5 +336,5 @@ def test_forward_mode_rolls_a_tape_that_reverse_mode_leaves_flat():
 
     x = np.array([0.3, 1.1])
     forward, reverse = (ad.GradientConfig(f, x, mode=mode) for mode in ("forward", "reverse"))
-    assert [any(one._store.paths[0].tape.loops()) for one in (forward, reverse)] == [True, False]
+    assert all(any(one._store.paths[0].tape.loops()) for one in (forward, reverse))
     np.testing.assert_allclose(forward.gradient(x), reverse.gradient(x), 1e-12)
