@@ -58,11 +58,6 @@ _PLAIN = {
 }
 
 
-def note_as_plain(ufunc: np.ufunc, name: str) -> None:
-    """On doubles, another library's ufunc is just the rule of that name. Call this on import."""
-    _PLAIN[ufunc] = OPCODE[name], FLOAT, ufunc.nin
-
-
 def on_doubles(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
     """`call` in the commonest case, with none of its questions about types; otherwise None."""
     entry = _PLAIN.get(ufunc)

@@ -59,13 +59,6 @@ def register(name: str, formula: Formula, fixed: tuple[int, ...] = ()) -> None:
     _register(name, fixed, run)
 
 
-def register_rule(name: str, fixed: tuple[int, ...]) -> None:
-    """For a ufunc that is the rule of its name."""
-    register(name, functools.partial(rule, name), fixed)
-    if not fixed and hasattr(sc, name):
-        ufuncs.note_as_plain(getattr(sc, name), name)
-
-
 def register_model(name: str, model: Formula, fixed: tuple[int, ...] = ()) -> None:
     """`model` has the derivatives of the ufunc, or of each of its results in a tuple."""
 

@@ -7,12 +7,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.library.scipy_functions.common import ABOVE_ZERO, choose
-from autodiff.library.scipy_functions.special_forms import (
-    hyp2f1,
-    register,
-    register_model,
-    register_rule,
-)
+from autodiff.library.scipy_functions.special_forms import hyp2f1, register, register_model
 from autodiff.rules import OPCODE, RULES
 from autodiff.rules.formulas import UNKNOWN
 from autodiff.rules.rule import Symbol
@@ -40,10 +35,9 @@ _WITH_A_KINK: dict[str, Callable[..., Any]] = {
 _EXTENDED = ("_zeta", "chndtr", "_ncx2_sf", "_ncx2_pdf")
 _OUR_OWN = ("expit", "log_expit", "expm1", "log1p", "exp2", "cbrt")
 for _name in (*_OUR_OWN, *(entry.name for entry in RULES if entry.is_scipys_ufunc)):
-    if _name in _WITH_A_KINK:
-        register(_name, _WITH_A_KINK[_name], _unknown_partials(_name))
-    elif _name not in _EXTENDED:
-        register_rule(_name, _unknown_partials(_name))
+    if _name not in _EXTENDED:
+        _formula = _WITH_A_KINK.get(_name, functools.partial(rule, _name))
+        register(_name, _formula, _unknown_partials(_name))
 
 
 def _each(names: list[str], x: Any) -> tuple[Any, ...]:
