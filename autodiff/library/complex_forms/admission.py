@@ -9,7 +9,7 @@ import numpy as np
 from autodiff.library.numpy_functions.as_written import recorded
 from autodiff.library.numpy_functions.signatures import Caller
 from autodiff.library.questions import is_question
-from autodiff.tracing import float_errors, ufuncs
+from autodiff.tracing import float_errors
 from autodiff.tracing.complex_operators import TracedPythonComplex, raising_like
 from autodiff.tracing.complex_values import (
     COMPLEX,
@@ -166,13 +166,3 @@ def call_on_complex(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if must_check and holds_traced([result]) and result.dtype.kind in "fc":
         raising_like(function, result, *args)
     return result
-
-
-def stored_in(out: Any, function: Any, result: Any) -> Any:
-    """`result`, by way of the argument ``out=`` if that was given."""
-    if out is None:
-        return result
-    out = out[0] if isinstance(out, tuple) else out
-    if out.shape != result.shape:
-        raise ValueError(f"the output has shape {out.shape}, but the result has {result.shape}")
-    return ufuncs.store(function, out, result)

@@ -19,9 +19,8 @@ from autodiff.library.complex_forms.admission import (
     as_registered,
     call_on_parts,
     refuse_call,
-    stored_in,
 )
-from autodiff.library.numpy_functions.signatures import if_present
+from autodiff.library.numpy_functions.signatures import if_present, stored_in
 from autodiff.tracing.complex_values import (
     COMPLEX,
     TracedComplexArray,

@@ -198,12 +198,17 @@ class Caller:
             if dtype is None
             else self._run_in(np.dtype(dtype), args, kwargs)
         )
-        if out is None:
-            return result
-        out = out[0] if isinstance(out, tuple) else out
-        if out.shape != result.shape:
-            raise ValueError(f"the output has shape {out.shape}, but the result has {result.shape}")
-        return ufuncs.store(original, out, result)
+        return stored_in(out, original, result)
+
+
+def stored_in(out: Any, function: Any, result: Any) -> Any:
+    """`result`, by way of the argument ``out=`` if that was given."""
+    if out is None:
+        return result
+    out = out[0] if isinstance(out, tuple) else out
+    if out.shape != result.shape:
+        raise ValueError(f"the output has shape {out.shape}, but the result has {result.shape}")
+    return ufuncs.store(function, out, result)
 
 
 def register(original: Any, implementation: Callable[..., Any], *bound: Any) -> None:
